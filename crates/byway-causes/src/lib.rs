@@ -1,0 +1,1 @@
+//! The catalogue of reasons why a path fails.

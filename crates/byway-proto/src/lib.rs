@@ -1,0 +1,3 @@
+//! byway's protocol, with no I/O and no clock.
+
+pub mod path;

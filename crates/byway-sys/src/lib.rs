@@ -1,0 +1,4 @@
+//! System calls and run-time-loaded drivers as safe owning types.
+
+pub mod cuda;
+pub mod os;

@@ -1,0 +1,92 @@
+//! The library's one error type.
+
+use std::fmt;
+
+/// The result of a byway call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of thing went wrong. The [`Error`]'s text has the particulars.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A setting is misspelt, missing or out of range.
+    Setting,
+    /// The ranks did not manage to find each other.
+    Rendezvous,
+    /// The call named a rank that the world does not have.
+    NoSuchRank,
+    /// The message does not fit the buffers given. It stays queued for another receive.
+    BufferTooSmall,
+    /// A buffer is not the memory it was said to be.
+    InvalidBuffer,
+    /// A stated limit was exceeded.
+    Limit,
+    /// The operation did not finish in time, and was given up.
+    Timeout,
+    /// The operation was cancelled.
+    Cancelled,
+    /// The peer died, closed its world or broke the protocol.
+    PeerGone,
+    /// No path joins the two ranks for this kind of memory.
+    NoPath,
+    /// Strict mode forbids the degraded route that is left.
+    Degraded,
+    /// The GPU driver is missing, or failed.
+    Gpu,
+    /// A GPU copy never finished. It may still touch the buffer, which must not be used again.
+    BufferLost,
+    /// The operating system refused something that byway cannot do without.
+    System,
+}
+
+/// A failure, with its kind, the rank it concerns and a sentence that names the cause.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, PartialEq, Eq)]
+struct Details {
+    kind: ErrorKind,
+    rank: Option<usize>,
+    text: String,
+}
+
+impl Error {
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, text: impl Into<String>) -> Self {
+        Self(Box::new(Details {
+            kind,
+            rank: None,
+            text: text.into(),
+        }))
+    }
+
+    pub(crate) fn about(mut self, rank: usize) -> Self {
+        self.0.rank = Some(rank);
+        self
+    }
+
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The other rank that the failure concerns, if there is one.
+    pub fn rank(&self) -> Option<usize> {
+        self.0.rank
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.text)
+    }
+}
+
+// `unwrap` and a `main` that returns an error print this form, so it reads as a sentence too.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.0.kind, self.0.text)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,1 @@
+//! Runs a test's ranks as processes, under real faults.
