@@ -1,0 +1,50 @@
+"""byway's own limits, which have no peer: start-up time, idle CPU and memory."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from dataclasses import dataclass
+from typing import Callable
+
+from .install import Layout
+from .process import output_of
+
+STARTS = 11
+
+
+@dataclass(frozen=True)
+class Budget:
+    title: str
+    unit: str
+    limit: float
+    measure: Callable[[Layout], float]
+
+
+def _job(layout: Layout, ranks: int, what: str) -> str:
+    command = [str(layout.program), "run", "-n", str(ranks), str(layout.budgets), what]
+    return output_of(command, env={"BYWAY_PATHS": ""})
+
+
+def _start_up(layout: Layout) -> float:
+    times = []
+    for _ in range(STARTS):
+        start = time.perf_counter()
+        _job(layout, 2, "first-message")
+        times.append(time.perf_counter() - start)
+    return statistics.median(times) * 1000
+
+
+def _idle(layout: Layout) -> float:
+    return max(map(float, _job(layout, 2, "idle").split()))
+
+
+def _memory(layout: Layout) -> float:
+    return float(_job(layout, 5, "memory"))
+
+
+BUDGETS = (
+    Budget("Start two ranks, move and verify 1 MiB, and exit", "ms", 50, _start_up),
+    Budget("CPU of a connected rank that sleeps or waits", "% of a core", 0.5, _idle),
+    Budget("Host memory per connected local peer", "MiB", 2, _memory),
+)

@@ -1,0 +1,155 @@
+"""How each library is started on a piece of work."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from .install import Layout
+from .process import Command, RunError, output_of
+
+
+@dataclass(frozen=True)
+class Work:
+    """Arguments that `byway bench` and the C benchmark both take."""
+
+    arguments: tuple[str, ...]
+    sizes: tuple[int, ...]
+
+    def command_line(self) -> list[str]:
+        return [*self.arguments, "--sizes", ",".join(map(str, self.sizes))]
+
+
+@dataclass(frozen=True)
+class Rig:
+    """The programs, and the CPUs of ranks 0 and 1."""
+
+    layout: Layout
+    cpus: tuple[int, int]
+
+    def benchmark(self, package: str, work: Work) -> Command:
+        program = self.layout.benchmark(package)
+        if not program.exists():
+            raise RunError(f"{package} is not installed here")
+        return [program, *work.command_line(), "--cpus", f"{self.cpus[0]},{self.cpus[1]}"]
+
+
+@dataclass(frozen=True)
+class Sample:
+    microseconds: float
+    path: str | None
+
+
+class Contender(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def package(self) -> str | None:
+        """What must be installed for it."""
+
+    def launch(self, rig: Rig, work: Work) -> str:
+        """Runs the work and returns what it printed."""
+
+
+def measure(contender: Contender, rig: Rig, work: Work) -> dict[int, Sample]:
+    """One verified sample for each size."""
+    lines = contender.launch(rig, work).splitlines()
+    reports = [line for line in lines if line.startswith("{")]
+    try:
+        results = json.loads(reports[-1])["results"]
+    except (IndexError, KeyError, ValueError) as error:
+        raise RunError("it printed no results") from error
+    samples = {r["bytes"]: Sample(r["median_us"], r.get("path")) for r in results if r["verified"]}
+    if set(samples) != set(work.sizes):
+        raise RunError("a size is missing, or its data arrived wrong")
+    return samples
+
+
+LOOPBACK = {"UCX_NET_DEVICES": "lo", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
+
+
+@dataclass(frozen=True)
+class Ucx:
+    name: str
+    env: Mapping[str, str] = field(default_factory=dict)
+    package = "ucx"
+
+    def launch(self, rig: Rig, work: Work) -> str:
+        return output_of(rig.benchmark(self.package, work), env={**LOOPBACK, **self.env})
+
+
+@dataclass(frozen=True)
+class OpenMpi:
+    name: str
+    mca: Mapping[str, str]
+    env: Mapping[str, str] = field(default_factory=dict)
+    package = "openmpi"
+
+    def launch(self, rig: Rig, work: Work) -> str:
+        prefix = rig.layout.peers / self.package
+        mca = {"mpi_yield_when_idle": "0", "coll": "^ucc", "btl_tcp_if_include": "lo", **self.mca}
+        options = ["-n", "2", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+        options += [word for item in mca.items() for word in ("--mca", *item)]
+        # A packed prefix runs from another folder than it was installed in.
+        moved = dict.fromkeys(("OPAL_PREFIX", "PRTE_PREFIX", "PMIX_PREFIX"), str(prefix))
+        command: Command = [prefix / "bin/mpirun", *options, *rig.benchmark(self.package, work)]
+        return output_of(command, env={**LOOPBACK, **moved, **self.env})
+
+
+@dataclass(frozen=True)
+class Mpich:
+    name: str
+    env: Mapping[str, str] = field(default_factory=dict)
+    package = "mpich"
+
+    def launch(self, rig: Rig, work: Work) -> str:
+        launcher = rig.layout.peers / self.package / "bin/mpiexec"
+        options = ["-n", "2", "-launcher", "fork", "-localhost", "127.0.0.1"]
+        command: Command = [launcher, *options, *rig.benchmark(self.package, work)]
+        return output_of(command, env={**LOOPBACK, **self.env})
+
+
+class Pcie:
+    """Not a library but a limit: plain copies to and from pinned memory, both at once."""
+
+    name = "PCIe, both ways"
+    package = None
+
+    def launch(self, rig: Rig, work: Work) -> str:
+        (size,) = work.sizes
+        return output_of([rig.layout.pcie, str(size)])
+
+
+@dataclass(frozen=True)
+class Byway:
+    paths: str = ""
+    """The value of BYWAY_PATHS."""
+    name = "byway"
+    package = None
+
+    def launch(self, rig: Rig, work: Work) -> str:
+        command: Command = [rig.layout.program, "bench", *work.command_line(), "--json"]
+        return output_of(command, env={"BYWAY_PATHS": self.paths, "BYWAY_INTERFACES": "lo"})
+
+
+_OVER_UCX = {"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any"}
+_UCX_TCP = {"UCX_TLS": "tcp"}
+_NO_SHARED_MEMORY = {"MPIR_CVAR_NOLOCAL": "1"}
+
+SHARED_MEMORY: tuple[Contender, ...] = (
+    Ucx("UCX"),
+    OpenMpi("Open MPI, sm", {"pml": "ob1", "btl": "self,sm"}),
+    OpenMpi("Open MPI, UCX", _OVER_UCX),
+    Mpich("MPICH"),
+)
+TCP: tuple[Contender, ...] = (
+    Ucx("UCX", _UCX_TCP),
+    OpenMpi("Open MPI, tcp", {"pml": "ob1", "btl": "self,tcp"}),
+    OpenMpi("Open MPI, UCX", _OVER_UCX, _UCX_TCP),
+    Mpich("MPICH, UCX", {**_NO_SHARED_MEMORY, "MPIR_CVAR_CH4_NETMOD": "ucx", **_UCX_TCP}),
+    Mpich("MPICH, libfabric", {**_NO_SHARED_MEMORY, "MPIR_CVAR_CH4_NETMOD": "ofi"}),
+)
+CUDA: tuple[Contender, ...] = (OpenMpi("Open MPI, UCX", {**_OVER_UCX, "opal_cuda_support": "1"}),)

@@ -1,0 +1,48 @@
+"""The hardware that a run is on."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+from pathlib import Path
+
+from .process import RunError, output_of
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text().strip()
+    except OSError:
+        return ""
+
+
+def two_cpus() -> tuple[int, int]:
+    """Two allowed CPUs, on different cores where there are such."""
+    first, *others = sorted(os.sched_getaffinity(0))
+    if not others:
+        raise RunError("the comparison needs two CPUs, and this process may use one")
+
+    def core(cpu: int) -> str:
+        return _read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+
+    return first, next((cpu for cpu in others if core(cpu) != core(first)), others[0])
+
+
+def gpus() -> list[str]:
+    try:
+        listed = output_of(
+            ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+        )
+    except RunError:
+        return []
+    return [line.replace(", ", ", driver ") for line in listed.splitlines()]
+
+
+def describe() -> str:
+    model = re.search(r"^model name\s*: (.*)", _read("/proc/cpuinfo"), re.MULTILINE)
+    huge = re.search(r"\[(\w+)\]", _read("/sys/kernel/mm/transparent_hugepage/enabled"))
+    return (
+        f"{model[1] if model else platform.machine()}, {os.cpu_count()} CPUs, "
+        f"Linux {platform.release()}, transparent huge pages: {huge[1] if huge else 'none'}"
+    )

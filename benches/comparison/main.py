@@ -1,0 +1,157 @@
+"""Runs byway and its peers in alternation on the same work, and prints Markdown tables.
+
+A figure is the median over the rounds, with their range in brackets if that is wide.
+The ratio is the fastest peer's time over byway's.
+The exit status is 0 if every target that was measured is met, 1 if not, and 2 if nothing could run.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from . import install, machine, pack, report
+from .budgets import BUDGETS, Budget
+from .contenders import Contender, Rig, measure
+from .process import RunError, progress
+from .tables import TABLES, Table
+
+GROUPS = (*(table.name for table in TABLES), "budgets")
+
+
+def _groups(text: str) -> list[str]:
+    """The groups that a list names, where `gpu` stands for every `gpu-...`."""
+    chosen = []
+    for word in text.split(","):
+        found = [group for group in GROUPS if word in (group, group.split("-")[0])]
+        if not found:
+            raise argparse.ArgumentTypeError(f"{word!r} is not one of {', '.join(GROUPS)}")
+        chosen += found
+    return chosen
+
+
+def _rounds(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a count of at least 1")
+    return int(text)
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="benches/compare", description=__doc__)
+    parser.add_argument(
+        "--only",
+        type=_groups,
+        metavar="GROUP,...",
+        help=f"from {', '.join(GROUPS)}; host and gpu stand for all of theirs",
+    )
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument("--rounds", type=_rounds, default=5, help="default: 5")
+    length.add_argument("--quick", dest="rounds", action="store_const", const=1, help="one round")
+    parser.add_argument("--peers-only", action="store_true", help="neither build nor run byway")
+    place = parser.add_mutually_exclusive_group()
+    place.add_argument(
+        "--pack",
+        type=Path,
+        metavar="DIR",
+        help="measure nothing, but put Open MPI, the benchmarks and byway in DIR",
+    )
+    place.add_argument(
+        "--from",
+        dest="packed",
+        type=Path,
+        metavar="DIR",
+        help="run what --pack put in DIR; needs no cargo, micromamba or network",
+    )
+    return parser.parse_args()
+
+
+def _compare(table: Table, rig: Rig, rounds: int, *, with_byway: bool) -> report.Section:
+    everyone: list[Contender] = [*table.peers, table.byway]
+    columns = {contender.name: report.Column() for contender in everyone}
+    order = everyone if with_byway else list(table.peers)
+    for number in range(rounds):
+        progress(f"{table.name}: round {number + 1} of {rounds}")
+        # Each round starts with another contender, so that none always follows the same one.
+        first = number % len(order)
+        for contender in order[first:] + order[:first]:
+            column = columns[contender.name]
+            if column.failure is None:
+                try:
+                    column.rounds.append(measure(contender, rig, table.work))
+                except RunError as error:
+                    column.failure = str(error)
+    section = report.comparison(table, columns)
+    if with_byway:
+        return section
+    return report.Section(section.text, not any(column.failure for column in columns.values()))
+
+
+def _budgets(rig: Rig, rounds: int) -> report.Section:
+    figures: dict[Budget, list[float]] = {budget: [] for budget in BUDGETS}
+    failures: dict[Budget, str] = {}
+    for budget in BUDGETS:
+        progress(f"budgets: {budget.title}")
+        try:
+            figures[budget] = [budget.measure(rig.layout) for _ in range(rounds)]
+        except RunError as error:
+            failures[budget] = str(error)
+    return report.budgets(figures, failures)
+
+
+def _sections(
+    options: argparse.Namespace, tables: Sequence[Table], layout: install.Layout, *, budgets: bool
+) -> Iterator[report.Section]:
+    rig, gpus = Rig(layout, machine.two_cpus()), machine.gpus()
+    # byway pins its ranks to the CPUs that it may use, which are now the peers' two.
+    os.sched_setaffinity(0, rig.cpus)
+    versions = [f"{name} {v}" for name in install.PACKAGES if (v := layout.version(name))]
+    facts = [
+        f"- Machine: {machine.describe()}",
+        f"- GPU: {'; '.join(gpus) or 'none'}",
+        f"- Peers: {', '.join(versions) or 'none'}",
+        f"- Ranks on CPUs {rig.cpus[0]} and {rig.cpus[1]}; rounds: {options.rounds}",
+    ]
+    yield report.Section("\n".join(facts), passed=True)
+    for table in tables:
+        if table.needs_gpu and not gpus:
+            text = f"### {table.title}\n\nNOT RUN: nvidia-smi finds no GPU."
+            yield report.Section(text, passed=options.only is None)
+        else:
+            yield _compare(table, rig, options.rounds, with_byway=not options.peers_only)
+    if budgets:
+        yield _budgets(rig, options.rounds)
+
+
+def _run(options: argparse.Namespace, scratch: Path) -> bool:
+    groups = options.only or GROUPS
+    tables = [table for table in TABLES if table.name in groups]
+    budgets = "budgets" in groups and not options.peers_only
+    if options.packed:
+        layout = pack.unpack(options.packed.resolve(), scratch)
+    else:
+        layout = install.LOCAL
+        needed = {peer.package for table in tables for peer in table.peers if peer.package}
+        install.install_peers(["openmpi"] if options.pack else sorted(needed))
+        if not options.peers_only:
+            install.build_byway(budgets=budgets or options.pack is not None)
+    if options.pack:
+        pack.pack(options.pack, with_byway=not options.peers_only)
+        return True
+    passed = True
+    for section in _sections(options, tables, layout, budgets=budgets):
+        print(section.text, end="\n\n", flush=True)
+        passed &= section.passed
+    return passed
+
+
+def main() -> int:
+    options = _parse()
+    try:
+        with tempfile.TemporaryDirectory(prefix="byway-compare-") as scratch:
+            return 0 if _run(options, Path(scratch)) else 1
+    except RunError as error:
+        progress(f"benches/compare: {error}")
+        return 2

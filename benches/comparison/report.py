@@ -1,0 +1,104 @@
+"""Samples, and the Markdown tables made of them."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from .budgets import Budget
+from .contenders import Sample
+from .tables import K, M, Table
+
+MET = "met"
+WIDE_SPREAD = 1.5
+"""Rounds that differ by this factor are shown as a range. A virtual machine's CPUs can move to
+cores that share no cache between one launch and the next, which triples a small message's time."""
+
+
+@dataclass
+class Column:
+    """One contender's rounds on one table. After a failure none of them counts."""
+
+    rounds: list[dict[int, Sample]] = field(default_factory=list)
+    failure: str | None = None
+
+    def median(self, size: int) -> float | None:
+        if self.failure or not self.rounds:
+            return None
+        return statistics.median(samples[size].microseconds for samples in self.rounds)
+
+    def paths(self, size: int) -> str:
+        return ", ".join(sorted({str(samples[size].path) for samples in self.rounds}))
+
+
+@dataclass(frozen=True)
+class Section:
+    text: str
+    passed: bool
+
+
+def _figure(value: float) -> str:
+    """At least three significant digits."""
+    decimals = max(0, 2 - math.floor(math.log10(value))) if value > 0 else 0
+    return f"{value:,.{decimals}f}"
+
+
+def _size(size: int) -> str:
+    unit, name = next(u for u in ((M, "MiB"), (K, "KiB"), (1, "B")) if size % u[0] == 0)
+    return f"{size // unit} {name}"
+
+
+def _time(column: Column, size: int) -> str:
+    time = column.median(size)
+    if time is None:
+        return "failed" if column.failure else "not run"
+    rate = f" ({_figure(size / time / 1000)} GB/s)" if size >= 64 * M else ""
+    fastest, *_, slowest = sorted([time, *(r[size].microseconds for r in column.rounds)])
+    wide = slowest > fastest * WIDE_SPREAD
+    spread = f" [{_figure(fastest)} to {_figure(slowest)}]" if wide else ""
+    return _figure(time) + spread + rate
+
+
+def _markdown(title: str, rows: Sequence[Sequence[str]], notes: Iterable[str]) -> str:
+    header, *body = (f"| {' | '.join(row)} |" for row in rows)
+    lines = [f"### {title}", "", header, "|---" * len(rows[0]) + "|", *body]
+    return "\n".join([*lines, *(f"\n{note}" for note in notes)])
+
+
+def _judge(table: Table, size: int, columns: Mapping[str, Column]) -> tuple[str, str]:
+    """The ratio and the verdict. A target is met only if every peer ran."""
+    byway = columns[table.byway.name]
+    own = byway.median(size)
+    times = [t for peer in table.peers if (t := columns[peer.name].median(size)) is not None]
+    if own is None or not times:
+        return "", "MISSED" if byway.failure else "no verdict"
+    ratio = min(times) / own
+    # Rounded down, so that a miss never reads as the target.
+    shown = f"{math.floor(ratio * 100) / 100:.2f}"
+    if ratio < table.targets[size] or table.path not in (None, byway.paths(size)):
+        return shown, "MISSED"
+    return shown, MET if len(times) == len(table.peers) else "no verdict"
+
+
+def comparison(table: Table, columns: Mapping[str, Column]) -> Section:
+    rows = [["Size", *columns, "Path", "Ratio", "Target", ""]]
+    for size, target in table.targets.items():
+        ratio, verdict = _judge(table, size, columns)
+        times = [_time(column, size) for column in columns.values()]
+        path = columns[table.byway.name].paths(size)
+        rows.append([_size(size), *times, path, ratio, f"{target:.1f}", verdict])
+    notes = [f"{name} failed: {c.failure}" for name, c in columns.items() if c.failure]
+    return Section(_markdown(table.title, rows, notes), all(row[-1] == MET for row in rows[1:]))
+
+
+def budgets(figures: Mapping[Budget, Sequence[float]], failures: Mapping[Budget, str]) -> Section:
+    rows = [["Budget", "byway", "Target", ""]]
+    for budget, values in figures.items():
+        value = None if budget in failures else statistics.median(values)
+        shown = "failed" if value is None else f"{_figure(value)} {budget.unit}"
+        verdict = MET if value is not None and value < budget.limit else "MISSED"
+        rows.append([budget.title, shown, f"under {budget.limit}", verdict])
+    notes = [f"{budget.title}: {failure}" for budget, failure in failures.items()]
+    return Section(_markdown("Budgets", rows, notes), all(row[-1] == MET for row in rows[1:]))
