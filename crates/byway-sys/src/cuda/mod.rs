@@ -1,1 +1,30 @@
-//! The CUDA driver.
+//! The CUDA driver, loaded at run time.
+//!
+//! ```no_run
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let context = byway_sys::cuda::driver()?.primary(0)?;
+//! let memory = context.alloc(4096)?;
+//! memory.write(0, b"payload")?;
+//! let handle = context.export(memory.address())?;
+//! # Ok(()) }
+//! ```
+//!
+//! Every method works from any thread and leaves that thread's current context as it was.
+//! `docs/cuda.md` lists the driver's rules that these types rely on.
+
+mod abi;
+mod context;
+mod driver;
+mod error;
+mod ipc;
+mod memory;
+mod stream;
+mod table;
+mod vmm;
+
+pub use context::Context;
+pub use driver::{Allocation, Driver, Pointer, driver};
+pub use error::{Error, LoadError, Result};
+pub use ipc::{IpcHandle, IpcMapping};
+pub use memory::{GpuMemory, Pinned};
+pub use stream::{Event, Stream};

@@ -1,0 +1,105 @@
+//! The driver's types and constants, under the names that `cuda.h` gives them.
+
+#![allow(non_camel_case_types, non_snake_case, clippy::upper_case_acronyms)]
+
+use std::ffi::{c_int, c_uchar, c_uint, c_ulonglong, c_ushort, c_void};
+
+pub type CUresult = c_int;
+pub type CUdevice = c_int;
+pub type CUdeviceptr = c_ulonglong;
+pub type CUpointer_attribute = c_uint;
+pub type CUmemAllocationGranularity_flags = c_uint;
+pub type CUmemGenericAllocationHandle = c_ulonglong;
+pub type CUcontext = Handle;
+pub type CUstream = Handle;
+pub type CUevent = Handle;
+
+/// A pointer that only the driver follows. Held as an integer, so it is `Send` and `Sync`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Handle(usize);
+
+impl Handle {
+    pub fn is_null(self) -> bool {
+        self.0 == 0
+    }
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub struct CUuuid {
+    pub bytes: [u8; 16],
+}
+
+#[repr(C)]
+pub struct CUipcMemHandle {
+    pub reserved: [u8; 64],
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct CUmemLocation {
+    pub r#type: c_uint,
+    pub id: c_int,
+}
+
+#[repr(C)]
+pub struct CUmemAllocationProp {
+    pub r#type: c_uint,
+    pub requestedHandleTypes: c_uint,
+    pub location: CUmemLocation,
+    pub win32HandleMetaData: *mut c_void,
+    pub allocFlags: AllocFlags,
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub struct AllocFlags {
+    pub compressionType: c_uchar,
+    pub gpuDirectRDMACapable: c_uchar,
+    pub usage: c_ushort,
+    pub reserved: [c_uchar; 4],
+}
+
+#[repr(C)]
+pub struct CUmemAccessDesc {
+    pub location: CUmemLocation,
+    pub flags: c_uint,
+}
+
+macro_rules! constants {
+    ($($name:ident: $type:ty = $value:literal;)*) => {
+        $(pub const $name: $type = $value;)*
+
+        #[cfg(test)]
+        pub const CONSTANTS: &[(&str, i64)] = &[$((stringify!($name), $name as i64)),*];
+    };
+}
+
+constants! {
+    CUDA_SUCCESS: CUresult = 0;
+    CUDA_ERROR_INVALID_VALUE: CUresult = 1;
+    CUDA_ERROR_OUT_OF_MEMORY: CUresult = 2;
+    CUDA_ERROR_INVALID_DEVICE: CUresult = 101;
+    CUDA_ERROR_NOT_READY: CUresult = 600;
+    CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED: CUresult = 704;
+    CU_POINTER_ATTRIBUTE_CONTEXT: CUpointer_attribute = 1;
+    CU_POINTER_ATTRIBUTE_MEMORY_TYPE: CUpointer_attribute = 2;
+    CU_POINTER_ATTRIBUTE_BUFFER_ID: CUpointer_attribute = 7;
+    CU_POINTER_ATTRIBUTE_IS_MANAGED: CUpointer_attribute = 8;
+    CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: CUpointer_attribute = 9;
+    CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE: CUpointer_attribute = 10;
+    CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: CUpointer_attribute = 11;
+    CU_POINTER_ATTRIBUTE_RANGE_SIZE: CUpointer_attribute = 12;
+    CU_MEMORYTYPE_HOST: c_uint = 1;
+    CU_STREAM_NON_BLOCKING: c_uint = 1;
+    CU_EVENT_DISABLE_TIMING: c_uint = 2;
+    CU_MEMHOSTREGISTER_PORTABLE: c_uint = 1;
+    CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
+    CU_MEM_ATTACH_GLOBAL: c_uint = 1;
+    CU_MEM_ALLOCATION_TYPE_PINNED: c_uint = 1;
+    CU_MEM_HANDLE_TYPE_NONE: c_uint = 0;
+    CU_MEM_LOCATION_TYPE_DEVICE: c_uint = 1;
+    CU_MEM_ACCESS_FLAGS_PROT_READWRITE: c_uint = 3;
+    CU_MEM_ALLOC_GRANULARITY_MINIMUM: CUmemAllocationGranularity_flags = 0;
+}

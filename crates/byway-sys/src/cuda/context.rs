@@ -1,0 +1,104 @@
+//! A context, and making it current for the length of a call.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::abi::*;
+use super::driver::Driver;
+use super::error::Result;
+use super::table::Table;
+
+/// Set once a copy is stuck. Calls that synchronise wait for other contexts too, so it is global.
+static WEDGED: AtomicBool = AtomicBool::new(false);
+
+/// A CUDA context on one GPU. Equal contexts are the same object.
+#[derive(Debug)]
+pub struct Context {
+    driver: &'static Driver,
+    handle: CUcontext,
+    /// 0 where the driver has no `cuCtxGetId`.
+    id: u64,
+    ordinal: usize,
+}
+
+impl Context {
+    pub(super) fn new(driver: &'static Driver, handle: CUcontext, id: u64, ordinal: usize) -> Self {
+        Self {
+            driver,
+            handle,
+            id,
+            ordinal,
+        }
+    }
+
+    /// The device, as this process numbers them.
+    pub fn ordinal(&self) -> usize {
+        self.ordinal
+    }
+
+    /// The driver that the context belongs to.
+    pub fn driver(&self) -> &'static Driver {
+        self.driver
+    }
+
+    /// The device's free and total memory, in bytes.
+    pub fn memory_info(&self) -> Result<(usize, usize)> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: both are valid for the write.
+        self.enter(|cuda| unsafe { cuda.cuMemGetInfo_v2(&mut free, &mut total) })?;
+        Ok((free, total))
+    }
+
+    /// Lets this context reach `other`'s memory directly. Contexts on one device already can.
+    pub fn enable_peer(&self, other: &Context) -> Result<()> {
+        if self.ordinal == other.ordinal {
+            return Ok(());
+        }
+        // SAFETY: the handle came from the driver.
+        match self.enter(|cuda| unsafe { cuda.cuCtxEnablePeerAccess(other.handle, 0) }) {
+            Err(error) if error.code == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED => Ok(()),
+            result => result,
+        }
+    }
+
+    /// Records that a copy is stuck. Freeing, closing and unregistering would wait for it for ever,
+    /// so from now on every such `Drop` in the process leaks instead.
+    pub fn wedge(&self) {
+        WEDGED.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether [`Context::wedge`] was called on any context of the process.
+    pub fn is_wedged(&self) -> bool {
+        WEDGED.load(Ordering::Relaxed)
+    }
+
+    /// Runs `calls` with this context current.
+    pub(super) fn enter<T>(&self, calls: impl FnOnce(&Table) -> Result<T>) -> Result<T> {
+        let cuda = &self.driver.table;
+        if self.driver.current()? == self.handle {
+            return calls(cuda);
+        }
+        // SAFETY: the handle came from the driver.
+        unsafe { cuda.cuCtxPushCurrent_v2(self.handle) }?;
+        let result = calls(cuda);
+        let mut popped = CUcontext::default();
+        // SAFETY: `popped` is valid for the write.
+        let restored = unsafe { cuda.cuCtxPopCurrent_v2(&mut popped) };
+        result.and_then(|value| restored.map(|()| value))
+    }
+
+    /// The body of a `Drop` that may synchronise.
+    pub(super) fn release(&self, calls: impl FnOnce(&Table) -> Result<()>) {
+        if !self.is_wedged() {
+            // It fails when the context is broken or gone, and the resource goes with the context.
+            let _ = self.enter(calls);
+        }
+    }
+}
+
+impl PartialEq for Context {
+    fn eq(&self, other: &Self) -> bool {
+        (self.handle, self.id, self.ordinal) == (other.handle, other.id, other.ordinal)
+    }
+}
+
+impl Eq for Context {}

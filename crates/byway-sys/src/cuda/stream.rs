@@ -1,0 +1,112 @@
+//! Streams, copies on them, and the events that tell when a copy is done.
+
+use std::mem::ManuallyDrop;
+
+use super::abi::*;
+use super::context::Context;
+use super::error::Result;
+use super::table::Table;
+
+/// A queue of GPU work that does not synchronise with the default stream.
+#[derive(Debug)]
+pub struct Stream {
+    context: &'static Context,
+    pub(super) handle: CUstream,
+}
+
+/// A mark in a stream.
+#[derive(Debug)]
+pub struct Event {
+    context: &'static Context,
+    handle: CUevent,
+}
+
+impl Context {
+    /// Creates a non-blocking stream.
+    pub fn stream(&'static self) -> Result<Stream> {
+        let mut handle = CUstream::default();
+        // SAFETY: `handle` is valid for the write.
+        self.enter(|cuda| unsafe { cuda.cuStreamCreate(&mut handle, CU_STREAM_NON_BLOCKING) })?;
+        Ok(Stream {
+            context: self,
+            handle,
+        })
+    }
+
+    /// Creates an event without timing. It counts as done until it is recorded.
+    pub fn event(&'static self) -> Result<Event> {
+        let mut handle = CUevent::default();
+        // SAFETY: `handle` is valid for the write.
+        self.enter(|cuda| unsafe { cuda.cuEventCreate(&mut handle, CU_EVENT_DISABLE_TIMING) })?;
+        Ok(Event {
+            context: self,
+            handle,
+        })
+    }
+
+    /// Runs `work` on a stream of its own and waits for that stream alone.
+    pub(super) fn complete(&'static self, work: impl FnOnce(&Stream) -> Result<()>) -> Result<()> {
+        let stream = ManuallyDrop::new(self.stream()?);
+        let result = work(&stream).and_then(|()| stream.synchronize());
+        // SAFETY: the stream is not used again. It is idle, so this returns in a wedged process too.
+        let destroyed = self.enter(|cuda| unsafe { cuda.cuStreamDestroy_v2(stream.handle) });
+        result.and(destroyed)
+    }
+}
+
+impl Stream {
+    /// Enqueues a copy between any two addresses, of host or GPU memory. With pageable host memory
+    /// the call may wait for the stream.
+    ///
+    /// # Safety
+    /// Both ranges stay valid, and nothing else writes either or reads `to`, until the copy is done.
+    pub unsafe fn copy(&self, to: u64, from: u64, len: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the ranges.
+        self.context
+            .enter(|cuda| unsafe { cuda.cuMemcpyAsync(to, from, len, self.handle) })
+    }
+
+    /// Makes `event`, of the same context, stand for everything enqueued so far.
+    pub fn record(&self, event: &Event) -> Result<()> {
+        // SAFETY: both handles are live.
+        self.context
+            .enter(|cuda| unsafe { cuda.cuEventRecord(event.handle, self.handle) })
+    }
+
+    /// Waits for everything enqueued so far. A stuck copy makes it wait for ever.
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the handle is live.
+        self.context
+            .enter(|cuda| unsafe { cuda.cuStreamSynchronize(self.handle) })
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: the handle is live and not used again.
+        self.context
+            .release(|cuda| unsafe { cuda.cuStreamDestroy_v2(self.handle) });
+    }
+}
+
+impl Event {
+    /// Whether the work before the latest record has finished. It never blocks.
+    pub fn is_done(&self) -> Result<bool> {
+        // SAFETY: the handle is live.
+        let query = |cuda: &Table| unsafe { cuda.cuEventQuery(self.handle) };
+        match self.context.enter(query) {
+            Ok(()) => Ok(true),
+            Err(error) if error.code == CUDA_ERROR_NOT_READY => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: the handle is live and not used again. The call does not wait for a pending record.
+        let _ = self
+            .context
+            .enter(|cuda| unsafe { cuda.cuEventDestroy_v2(self.handle) });
+    }
+}
