@@ -1,0 +1,173 @@
+//! Rank 0's record of who has claimed which rank. It does no I/O.
+
+use std::collections::BTreeMap;
+
+use super::message::{self, Claim, Frame, Message, Nonce, Seal};
+use super::{Cards, Failure, MAX_CARD, Meeting};
+
+/// How many missing ranks an error lists.
+const NAMED: usize = 8;
+
+pub(super) struct Roster<'a> {
+    meeting: &'a Meeting<'a>,
+    nonce: Nonce,
+    seal: Seal,
+    claims: BTreeMap<usize, Claim>,
+    /// Every claim that has not been withdrawn, conflicting ones too.
+    waiting: Vec<Nonce>,
+    conflict: Option<Failure>,
+    rejected: usize,
+}
+
+/// What a frame turned out to be.
+pub(super) enum Heard {
+    Claim(Nonce),
+    Leave(Nonce),
+    /// It was not sealed with the job's secret. The sender gets this reply.
+    Stranger(Vec<u8>),
+    Nothing,
+}
+
+/// How the meeting ended, and the frame that tells the ranks in `to`.
+pub(super) struct Verdict {
+    pub result: Result<Cards, Failure>,
+    pub frame: Vec<u8>,
+    pub to: Vec<Nonce>,
+}
+
+impl<'a> Roster<'a> {
+    pub fn new(meeting: &'a Meeting<'a>, nonce: Nonce) -> Self {
+        Self {
+            meeting,
+            nonce,
+            seal: Seal::new(&meeting.member.secret, &nonce),
+            claims: BTreeMap::new(),
+            waiting: Vec::new(),
+            conflict: None,
+            rejected: 0,
+        }
+    }
+
+    pub fn greeting(&self) -> Vec<u8> {
+        message::greeting(&self.nonce)
+    }
+
+    pub fn vacancies(&self) -> usize {
+        self.meeting.member.size - 1 - self.claims.len()
+    }
+
+    pub fn hear(&mut self, frame: &Frame<'_>) -> Heard {
+        match self.seal.open(frame) {
+            Some(Message::Claim(claim)) => {
+                let nonce = claim.nonce;
+                self.waiting.push(nonce);
+                match self.objection(&claim) {
+                    Some(text) => {
+                        _ = self
+                            .conflict
+                            .get_or_insert(Failure::about(claim.rank, text))
+                    }
+                    None => _ = self.claims.insert(claim.rank, claim),
+                }
+                Heard::Claim(nonce)
+            }
+            Some(Message::Leave(nonce)) => Heard::Leave(nonce),
+            Some(Message::Answer { .. }) => Heard::Nothing,
+            None if frame.is_rejection() => Heard::Nothing,
+            None => {
+                self.rejected += 1;
+                Heard::Stranger(frame.rejection())
+            }
+        }
+    }
+
+    fn objection(&self, claim: &Claim) -> Option<String> {
+        let Claim {
+            version,
+            size,
+            rank,
+            ..
+        } = *claim;
+        let (own_version, own_size) = (self.meeting.version, self.meeting.member.size);
+        Some(if version != own_version {
+            format!(
+                "rank {rank} speaks version {version} of byway's protocol and rank 0 version \
+                 {own_version}; install the same byway everywhere"
+            )
+        } else if size != own_size {
+            format!("rank {rank} says that the world has {size} ranks, and rank 0 says {own_size}")
+        } else if rank >= size || claim.card.len() > MAX_CARD {
+            format!("the claim to rank {rank} is malformed")
+        } else if rank == 0 || self.claims.contains_key(&rank) {
+            format!("two processes claim rank {rank}")
+        } else {
+            return None;
+        })
+    }
+
+    /// Frees the rank of a process that gave up, and returns the frame that tells it who was missing.
+    pub fn withdraw(&mut self, nonce: Nonce) -> Vec<u8> {
+        let (to, result) = (vec![nonce], Err(self.absence()));
+        self.claims.retain(|_, claim| claim.nonce != nonce);
+        self.waiting.retain(|waiting| *waiting != nonce);
+        self.seal.close(&Message::Answer { to, result })
+    }
+
+    /// `None` while the meeting goes on.
+    pub fn verdict(&self) -> Option<Verdict> {
+        let result = if let Some(conflict) = &self.conflict {
+            Err(conflict.clone())
+        } else if self.vacancies() == 0 {
+            let others = self.claims.values().map(|claim| claim.card.clone());
+            Ok([self.meeting.card.to_vec()]
+                .into_iter()
+                .chain(others)
+                .collect())
+        } else if self.meeting.is_over() {
+            Err(self.absence())
+        } else {
+            return None;
+        };
+        Some(self.conclude(result))
+    }
+
+    pub fn conclude(&self, result: Result<Cards, Failure>) -> Verdict {
+        let to = self.waiting.clone();
+        let frame = self.seal.close(&Message::Answer {
+            to: to.clone(),
+            result: result.clone(),
+        });
+        Verdict { result, frame, to }
+    }
+
+    /// Blames the rank that claimed with `nonce` for not taking the table.
+    pub fn unheard_by(&self, nonce: &Nonce) -> Failure {
+        let claim = self.claims.values().find(|claim| claim.nonce == *nonce);
+        claim.map_or_else(
+            || self.absence(),
+            |Claim { rank, .. }| {
+                Failure::about(*rank, format!("rank {rank} arrived, and then fell silent"))
+            },
+        )
+    }
+
+    fn absence(&self) -> Failure {
+        let ranks = 1..self.meeting.member.size;
+        let missing: Vec<_> = ranks.filter(|r| !self.claims.contains_key(r)).collect();
+        let named: Vec<_> = missing.iter().take(NAMED).map(usize::to_string).collect();
+        let mut text = match (missing.len(), named.join(", ")) {
+            (0, _) => "the last rank did not arrive".to_owned(),
+            (1, rank) => format!("rank {rank} did not arrive"),
+            (..=NAMED, ranks) => format!("ranks {ranks} did not arrive"),
+            (count, ranks) => format!("ranks {ranks} and {} more did not arrive", count - NAMED),
+        };
+        text += " before the timeout";
+        if self.rejected > 0 {
+            text += "; a process with another BYWAY_SECRET was turned away";
+        }
+        Failure {
+            text,
+            rank: missing.first().copied(),
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! Rank 0's side of a `tcp://` rendezvous: one loop that never blocks on a connection.
+
+use std::io::{self, ErrorKind, Read};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
+use std::time::Instant;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType, sockopt};
+
+use super::message::{self, Frame, MAX_CLAIM, Nonce};
+use super::roster::{Heard, Roster, Verdict};
+use super::{Cards, Failure, GRACE, Meeting};
+use crate::settings::MAX_SIZE;
+
+/// How many connections without a claim are kept, beyond one per missing rank. The oldest makes
+/// room for a new one, and tries again if it was a rank.
+pub(super) const SPARE_CONNECTIONS: usize = 64;
+
+pub(super) fn host(meeting: &Meeting<'_>, host: &str, port: u16) -> Result<Cards, Failure> {
+    let listener = listen(host, port).map_err(|error| match error.kind() {
+        ErrorKind::AddrInUse => Failure::new(format!(
+            "port {port} is taken, by another program or by another rank 0; \
+             choose a free one with BYWAY_RENDEZVOUS"
+        )),
+        _ => Failure::new(format!("rank 0 cannot listen on port {port}: {error}")),
+    })?;
+    let mut server = Server {
+        roster: Roster::new(meeting, message::fresh_nonce()?),
+        members: Vec::new(),
+        callers: Vec::new(),
+    };
+    let verdict = loop {
+        if let Some(verdict) = server.roster.verdict() {
+            break verdict;
+        }
+        if let Err(failure) = server.serve(&listener, meeting.deadline) {
+            break server.roster.conclude(Err(failure));
+        }
+    };
+    // No rank has its answer yet, so none can be here for the job's next world. Closing alone would
+    // leave the port listening while a child between fork and exec holds a copy.
+    net::shutdown(&listener, net::Shutdown::Both).ok();
+    drop(listener);
+    server.announce(verdict, meeting.deadline)
+}
+
+/// The addresses to try listening on. A name says nothing about which interface the others will
+/// come in by: it may resolve to 127.0.1.1 here and to a real address elsewhere.
+pub(super) fn listening_addresses(host: &str) -> Vec<IpAddr> {
+    match host.parse::<IpAddr>() {
+        Ok(address) if address.is_loopback() => vec![address],
+        _ => vec![Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()],
+    }
+}
+
+fn listen(host: &str, port: u16) -> io::Result<TcpListener> {
+    let mut result = Err(Errno::ADDRNOTAVAIL);
+    for address in listening_addresses(host) {
+        result = listen_at(SocketAddr::new(address, port));
+        if matches!(result, Ok(_) | Err(Errno::ADDRINUSE)) {
+            break;
+        }
+    }
+    Ok(result?)
+}
+
+fn listen_at(address: SocketAddr) -> Result<TcpListener, Errno> {
+    let family = if address.is_ipv6() {
+        AddressFamily::INET6
+    } else {
+        AddressFamily::INET
+    };
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = net::socket_with(family, SocketType::STREAM, flags, None)?;
+    sockopt::set_socket_reuseaddr(&socket, true)?;
+    if address.is_ipv6() {
+        sockopt::set_ipv6_v6only(&socket, false)?;
+    }
+    net::bind(&socket, &address)?;
+    net::listen(&socket, MAX_SIZE as i32)?;
+    Ok(socket.into())
+}
+
+struct Server<'a> {
+    roster: Roster<'a>,
+    members: Vec<Member>,
+    /// Oldest first.
+    callers: Vec<Caller>,
+}
+
+/// A connection whose claim was heard.
+struct Member {
+    stream: TcpStream,
+    nonce: Nonce,
+    sent: usize,
+}
+
+/// A connection that has not made a claim yet.
+struct Caller {
+    stream: TcpStream,
+    received: Vec<u8>,
+}
+
+impl Server<'_> {
+    fn serve(&mut self, listener: &TcpListener, deadline: Instant) -> Result<(), Failure> {
+        let members = self.members.iter().map(|member| &member.stream);
+        let streams = members.chain(self.callers.iter().map(|caller| &caller.stream));
+        let mut fds: Vec<_> = streams.map(|s| PollFd::new(s, PollFlags::IN)).collect();
+        fds.push(PollFd::new(listener, PollFlags::IN));
+        wait(&mut fds, deadline)?;
+        let ready: Vec<_> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
+        let mut ready = ready.into_iter();
+
+        // A member speaks again only by hanging up. That comes first, so that a rank which was
+        // started again finds its number free.
+        for member in self.members.extract_if(.., |_| ready.next() == Some(true)) {
+            send(&member.stream, &self.roster.withdraw(member.nonce)).ok();
+        }
+        for mut caller in std::mem::take(&mut self.callers) {
+            if ready.next() == Some(true) && caller.receive().is_err() {
+                continue;
+            }
+            let Some(frame) = Frame::take(&mut &caller.received[..]) else {
+                self.callers.push(caller);
+                continue;
+            };
+            let stream = caller.stream;
+            match self.roster.hear(&frame) {
+                Heard::Claim(nonce) => self.members.push(Member {
+                    stream,
+                    nonce,
+                    sent: 0,
+                }),
+                Heard::Stranger(reply) => _ = send(&stream, &reply),
+                Heard::Leave(_) | Heard::Nothing => {}
+            }
+        }
+        self.accept(listener)
+    }
+
+    /// Takes a bounded batch, so that a flood of connections cannot keep claims from being read.
+    fn accept(&mut self, listener: &TcpListener) -> Result<(), Failure> {
+        for _ in 0..SPARE_CONNECTIONS / 4 {
+            let stream =
+                match net::accept_with(listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
+                    Ok(socket) => TcpStream::from(socket),
+                    Err(Errno::MFILE | Errno::NFILE) => return self.free_a_descriptor(),
+                    // Either nobody is calling, or the caller has hung up already.
+                    Err(_) => break,
+                };
+            if self.callers.len() >= self.roster.vacancies() + SPARE_CONNECTIONS {
+                self.callers.remove(0);
+            }
+            if send(&stream, &self.roster.greeting()) == Ok(message::GREETING_LEN) {
+                self.callers.push(Caller {
+                    stream,
+                    received: Vec::new(),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn free_a_descriptor(&mut self) -> Result<(), Failure> {
+        if self.callers.len() > self.roster.vacancies() {
+            self.callers.remove(0);
+        } else if self.callers.len() < self.roster.vacancies() {
+            return Err(Failure::new(
+                "rank 0 needs a descriptor for each rank and has run out; raise `ulimit -n`",
+            ));
+        }
+        Ok(())
+    }
+
+    fn announce(mut self, verdict: Verdict, deadline: Instant) -> Result<Cards, Failure> {
+        self.callers.clear();
+        let soon = Instant::now() + GRACE;
+        let deadline = if verdict.result.is_ok() {
+            deadline.max(soon)
+        } else {
+            soon
+        };
+        loop {
+            self.members.retain_mut(|member| {
+                match send(&member.stream, &verdict.frame[member.sent..]) {
+                    Ok(count) => member.sent += count,
+                    Err(Errno::AGAIN | Errno::INTR) => {}
+                    // The rank has died, which the others learn when they first talk to it.
+                    Err(_) => return false,
+                }
+                member.sent < verdict.frame.len()
+            });
+            let Some(slowest) = self.members.first() else {
+                return verdict.result;
+            };
+            if Instant::now() >= deadline {
+                return verdict
+                    .result
+                    .and(Err(self.roster.unheard_by(&slowest.nonce)));
+            }
+            let streams = self.members.iter().map(|member| &member.stream);
+            let mut fds: Vec<_> = streams.map(|s| PollFd::new(s, PollFlags::OUT)).collect();
+            wait(&mut fds, deadline)?;
+        }
+    }
+}
+
+impl Caller {
+    /// Reads what has come of one frame. Fails if the caller hung up or the frame is too long.
+    fn receive(&mut self) -> io::Result<()> {
+        loop {
+            let expected = Frame::expected_len(&self.received, MAX_CLAIM);
+            let missing = expected.ok_or(ErrorKind::InvalidData)? - self.received.len();
+            if missing == 0 {
+                return Ok(());
+            }
+            match (&self.stream)
+                .take(missing as u64)
+                .read_to_end(&mut self.received)
+            {
+                Ok(count) if count < missing => return Err(ErrorKind::UnexpectedEof.into()),
+                Ok(_) => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
+
+fn send(stream: &TcpStream, bytes: &[u8]) -> Result<usize, Errno> {
+    net::send(stream, bytes, SendFlags::NOSIGNAL)
+}
+
+fn wait(fds: &mut [PollFd<'_>], deadline: Instant) -> io::Result<()> {
+    let left = deadline.saturating_duration_since(Instant::now());
+    let left = Timespec::try_from(left).map_err(io::Error::other)?;
+    match rustix::event::poll(fds, Some(&left)) {
+        Ok(_) | Err(Errno::INTR) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}

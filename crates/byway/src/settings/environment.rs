@@ -1,0 +1,90 @@
+//! Reads variables, and words the error when one is wrong.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fmt::Debug;
+
+use crate::{Error, ErrorKind, Result};
+
+const PREFIX: &str = "BYWAY_";
+
+const NAMES: [&str; 8] = [
+    "BYWAY_INTERFACES",
+    "BYWAY_LOG",
+    "BYWAY_PATHS",
+    "BYWAY_PORTS",
+    "BYWAY_RENDEZVOUS",
+    "BYWAY_SECRET",
+    "BYWAY_STRICT",
+    "BYWAY_TIMEOUT",
+];
+
+/// A snapshot of environment variables. An empty variable counts as unset.
+pub(super) struct Environment(BTreeMap<String, OsString>);
+
+impl Environment {
+    pub fn of_process() -> Self {
+        Self::new(std::env::vars_os())
+    }
+
+    pub fn new(variables: impl Iterator<Item = (OsString, OsString)>) -> Self {
+        let set = variables.filter(|(_, value)| !value.is_empty());
+        let named = set.map(|(name, value)| (name.to_string_lossy().into_owned(), value));
+        Self(named.collect())
+    }
+
+    pub fn raw(&self, name: &str) -> Option<&OsStr> {
+        self.0.get(name).map(OsString::as_os_str)
+    }
+
+    /// Parses the variable `name`. `parse` says why it refuses a value.
+    pub fn variable<T>(
+        &self,
+        name: &str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<Option<T>> {
+        let Some(value) = self.raw(name) else {
+            return Ok(None);
+        };
+        let text = value.to_str().ok_or_else(|| "it is not UTF-8".to_owned());
+        let parsed = text.and_then(|text| parse(text.trim()));
+        parsed.map(Some).map_err(|why| invalid(name, &value, &why))
+    }
+
+    /// Parses `option` if it is given, and otherwise the variable `name`.
+    pub fn setting<T>(
+        &self,
+        option: &Option<String>,
+        name: &str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<Option<T>> {
+        match option.as_deref().map(str::trim) {
+            None => self.variable(name, parse),
+            Some("") => Ok(None),
+            Some(text) => parse(text).map(Some).map_err(|why| {
+                let option = name.trim_start_matches(PREFIX).to_ascii_lowercase();
+                invalid(&format!("the {option} option"), &text, &why)
+            }),
+        }
+    }
+
+    /// Refuses a `BYWAY_*` variable that is not a setting. Its value may be a secret, and is not shown.
+    pub fn check_names(&self) -> Result<()> {
+        let mut names = self.0.keys().map(String::as_str);
+        let Some(unknown) = names.find(|n| n.starts_with(PREFIX) && !NAMES.contains(n)) else {
+            return Ok(());
+        };
+        let upper = unknown.to_ascii_uppercase();
+        let distances = NAMES.map(|name| (strsim::osa_distance(&upper, name), name));
+        let advice = match distances.into_iter().min() {
+            Some((..=3, nearest)) => format!("did you mean {nearest}?"),
+            _ => format!("the settings are {}", NAMES.join(", ")),
+        };
+        let text = format!("{} is not a setting; {advice}", unknown.escape_debug());
+        Err(Error::new(ErrorKind::Setting, text))
+    }
+}
+
+pub(super) fn invalid(setting: &str, value: &dyn Debug, why: &str) -> Error {
+    Error::new(ErrorKind::Setting, format!("{setting} is {value:?}: {why}"))
+}

@@ -1,0 +1,158 @@
+//! What the user asked for: options of the API, over `BYWAY_*` variables, over defaults.
+
+mod environment;
+mod interfaces;
+mod membership;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use byway_proto::path::{PathListError, PathSet};
+
+use crate::Result;
+use environment::{Environment, invalid};
+pub(crate) use interfaces::Interfaces;
+pub(crate) use membership::{MAX_SIZE, Membership, Place, launched};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1800);
+
+/// Ten years. Longer timeouts are cut to this, so adding one to an `Instant` cannot overflow.
+pub(crate) const MAX_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 86_400);
+
+/// What was set through the API. `None` leaves a setting to the environment.
+#[derive(Clone, Default)]
+pub(crate) struct Options {
+    pub rank: Option<usize>,
+    pub size: Option<usize>,
+    pub rendezvous: Option<String>,
+    pub paths: Option<String>,
+    pub strict: Option<bool>,
+    pub secret: Option<String>,
+    pub interfaces: Option<String>,
+    pub ports: Option<String>,
+    pub timeout: Option<Duration>,
+    pub log: Option<String>,
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Options")
+            .field("rank", &self.rank)
+            .field("size", &self.size)
+            .field("rendezvous", &self.rendezvous)
+            .field("paths", &self.paths)
+            .field("strict", &self.strict)
+            .field("secret", &self.secret.as_ref().map(|_| "hidden"))
+            .field("interfaces", &self.interfaces)
+            .field("ports", &self.ports)
+            .field("timeout", &self.timeout)
+            .field("log", &self.log)
+            .finish()
+    }
+}
+
+/// How much byway writes to stderr.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Level {
+    Off,
+    #[default]
+    Warn,
+    Info,
+    Debug,
+}
+
+/// How a world behaves, checked and with defaults filled in.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub paths: PathSet,
+    pub strict: bool,
+    pub interfaces: Interfaces,
+    /// Where the `tcp` path may listen. `None` lets the kernel choose.
+    pub ports: Option<RangeInclusive<u16>>,
+    pub timeout: Duration,
+    pub log: Level,
+}
+
+impl Settings {
+    /// Fails on a bad value, and on a `BYWAY_*` variable that is not a setting.
+    pub fn resolve(options: &Options) -> Result<Self> {
+        Self::resolve_in(options, &Environment::of_process())
+    }
+
+    fn resolve_in(options: &Options, env: &Environment) -> Result<Self> {
+        env.check_names()?;
+        let strict = match options.strict {
+            Some(strict) => Some(strict),
+            None => env.variable("BYWAY_STRICT", parse_switch)?,
+        };
+        let timeout = match options.timeout {
+            Some(given) => Some(
+                bound_timeout(given).map_err(|why| invalid("the timeout option", &given, &why))?,
+            ),
+            None => env.variable("BYWAY_TIMEOUT", parse_timeout)?,
+        };
+        let paths = env.setting(&options.paths, "BYWAY_PATHS", parse_paths)?;
+        let interfaces = env.setting(&options.interfaces, "BYWAY_INTERFACES", Interfaces::parse)?;
+        let log = env.setting(&options.log, "BYWAY_LOG", parse_level)?;
+        Ok(Self {
+            paths: paths.unwrap_or(PathSet::ALL),
+            strict: strict.unwrap_or(false),
+            interfaces: interfaces.unwrap_or_default(),
+            ports: env.setting(&options.ports, "BYWAY_PORTS", parse_ports)?,
+            timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
+            log: log.unwrap_or_default(),
+        })
+    }
+}
+
+fn parse_paths(text: &str) -> Result<PathSet, String> {
+    text.parse().map_err(|why: PathListError| why.to_string())
+}
+
+fn parse_switch(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "true" | "yes" | "on" => Ok(true),
+        "0" | "false" | "no" | "off" => Ok(false),
+        _ => Err("it must be 1 or 0".into()),
+    }
+}
+
+fn parse_level(text: &str) -> Result<Level, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "off" => Ok(Level::Off),
+        "warn" => Ok(Level::Warn),
+        "info" => Ok(Level::Info),
+        "debug" => Ok(Level::Debug),
+        _ => Err("it must be off, warn, info or debug".into()),
+    }
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().filter(|&seconds: &f64| seconds >= 0.0);
+    let seconds = seconds.ok_or("it must be a number of seconds above zero")?;
+    bound_timeout(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+}
+
+fn bound_timeout(timeout: Duration) -> Result<Duration, String> {
+    if timeout.is_zero() {
+        return Err("it must be above zero".into());
+    }
+    Ok(timeout.min(MAX_TIMEOUT))
+}
+
+fn parse_ports(text: &str) -> Result<RangeInclusive<u16>, String> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let ports = parse_port(first)?..=parse_port(last)?;
+    if ports.is_empty() {
+        return Err("a range runs from low to high, such as 50000-50100".into());
+    }
+    Ok(ports)
+}
+
+fn parse_port(text: &str) -> Result<u16, String> {
+    let port = text.trim().parse().ok().filter(|&port| port != 0);
+    port.ok_or_else(|| format!("{text:?} is not a port from 1 to 65535"))
+}
