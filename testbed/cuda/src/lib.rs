@@ -1,1 +1,28 @@
-//! A strict stand-in for the CUDA driver.
+//! A strict stand-in for `libcuda.so.1`: several GPUs and their faults, on a machine with none.
+//!
+//! It is loaded with `dlopen`, never linked. `byway_harness::standin` finds it, the variable
+//! `STANDIN_CUDA` scripts it, and `docs/cuda.md` says what it models.
+
+mod abi;
+mod block;
+mod context;
+mod copy;
+mod counters;
+mod device;
+mod event;
+mod exports;
+mod ipc;
+mod memory;
+mod pointer;
+mod queue;
+mod region;
+mod script;
+mod stream;
+mod vmm;
+
+use std::sync::{Mutex, MutexGuard};
+
+/// A panic cannot leave an exported function without aborting, so no lock is ever seen poisoned.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("the stand-in driver panicked")
+}

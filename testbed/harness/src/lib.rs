@@ -19,6 +19,7 @@ mod outcome;
 pub mod pattern;
 mod rank;
 pub mod seccomp;
+pub mod standin;
 mod supervisor;
 pub mod usage;
 

@@ -1,0 +1,188 @@
+//! The machine to imitate and its faults, read from `STANDIN_CUDA`.
+
+use std::str::FromStr;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use crate::abi::{Code, Result};
+use crate::counters;
+use crate::exports::SYMBOLS;
+
+pub const MAX_GPUS: usize = 64;
+
+/// GPUs are numbered here as in the machine, whatever `CUDA_VISIBLE_DEVICES` says.
+#[derive(Debug, Default)]
+pub struct Script {
+    pub gpus: usize,
+    pub memory: usize,
+    pub peer_corrupt_above: Option<usize>,
+    pub peer_copies_hang: bool,
+    pub peer_copy_delay: Duration,
+    pub export_fails_for_sizes: Vec<usize>,
+    /// `None` when every pair may map each other.
+    peers: Option<Vec<(usize, usize)>>,
+    failures: Vec<Failure>,
+}
+
+#[derive(Debug)]
+struct Failure {
+    symbol: &'static str,
+    code: Code,
+    after: u64,
+    calls: AtomicU64,
+}
+
+/// The script of this process. A faulty one aborts it: a test must not run without its fault.
+pub fn get() -> &'static Script {
+    static SCRIPT: LazyLock<Script> = LazyLock::new(|| {
+        let text = std::env::var_os("STANDIN_CUDA").unwrap_or_default();
+        Script::parse(&text.to_string_lossy()).unwrap_or_else(|problem| {
+            eprintln!("STANDIN_CUDA: {problem}");
+            std::process::abort()
+        })
+    });
+    &SCRIPT
+}
+
+impl Script {
+    pub fn are_peers(&self, a: usize, b: usize) -> bool {
+        let listed = |pairs: &Vec<_>| pairs.contains(&(a, b)) || pairs.contains(&(b, a));
+        a != b && self.peers.as_ref().is_none_or(listed)
+    }
+
+    /// Counts a call, and fails it if the script says so.
+    pub fn admit(&self, symbol: &str) -> Result {
+        for failure in self
+            .failures
+            .iter()
+            .filter(|failure| failure.symbol == symbol)
+        {
+            if failure.calls.fetch_add(1, Ordering::Relaxed) >= failure.after {
+                counters::FAILED_CALLS.add();
+                return Err(failure.code);
+            }
+        }
+        Ok(())
+    }
+
+    fn parse(text: &str) -> std::result::Result<Self, String> {
+        let mut script = Self {
+            gpus: 1,
+            memory: 16 << 30,
+            ..Self::default()
+        };
+        for item in text
+            .split(';')
+            .map(str::trim)
+            .filter(|item| !item.is_empty())
+        {
+            script
+                .apply(item)
+                .ok_or_else(|| format!("cannot understand {item:?}"))?;
+        }
+        match script
+            .peers
+            .iter()
+            .flatten()
+            .find(|(a, b)| *a.max(b) >= script.gpus)
+        {
+            Some((a, b)) => Err(format!("peers names {a}-{b}, but gpus={}", script.gpus)),
+            None => Ok(script),
+        }
+    }
+
+    fn apply(&mut self, item: &str) -> Option<()> {
+        if item == "peer-copies-hang" {
+            self.peer_copies_hang = true;
+            return Some(());
+        }
+        match item.split_once('=')? {
+            ("gpus", n) => self.gpus = number(n).filter(|n| *n <= MAX_GPUS)?,
+            ("memory", n) => self.memory = number(n)?,
+            ("peers", list) => {
+                self.peers = Some(
+                    list.split_terminator(',')
+                        .map(pair)
+                        .collect::<Option<_>>()?,
+                );
+            }
+            ("peer-corrupt-above", n) => self.peer_corrupt_above = Some(number(n)?),
+            ("peer-copy-delay-ms", n) => self.peer_copy_delay = Duration::from_millis(number(n)?),
+            ("export-fails-for-size", n) => self.export_fails_for_sizes.push(number(n)?),
+            ("init-fails", code) => self.failures.push(Failure::parse("cuInit", code)?),
+            ("fail", rule) => {
+                let (name, rest) = rule.split_once(':')?;
+                self.failures.push(Failure::parse(name, rest)?);
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+}
+
+impl Failure {
+    /// `rule` is `CODE`, `CODE:N` or `CODE:after N calls`.
+    fn parse(name: &str, rule: &str) -> Option<Self> {
+        let named = |symbol: &&str| *symbol == name || symbol.strip_suffix("_v2") == Some(name);
+        let (code, after) = rule.split_once(':').unwrap_or((rule, "0"));
+        Some(Self {
+            symbol: SYMBOLS.iter().copied().find(named)?,
+            code: number(code).filter(|code| *code > 0)?,
+            after: number(after.trim_start_matches("after").trim_end_matches("calls"))?,
+            calls: AtomicU64::new(0),
+        })
+    }
+}
+
+fn number<T: FromStr>(text: &str) -> Option<T> {
+    text.trim().parse().ok()
+}
+
+fn pair(text: &str) -> Option<(usize, usize)> {
+    let (a, b) = text.split_once('-')?;
+    Some((number(a)?, number(b)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_faulty_item_is_named() {
+        let items = [
+            "gpu=2",
+            "gpus=65",
+            "memory=1G",
+            "peers=0",
+            "peer-copies-hang=1",
+            "fail=cuNothing:1",
+            "fail=cuInit:0",
+            "fail=cuInit:1:soon",
+        ];
+        for item in items {
+            let problem = Script::parse(&format!("gpus=2;{item}")).unwrap_err();
+            assert!(problem.contains(item), "{problem}");
+        }
+        assert_eq!(
+            Script::parse("peers=0-2;gpus=2").unwrap_err(),
+            "peers names 0-2, but gpus=2"
+        );
+    }
+
+    #[test]
+    fn an_empty_list_of_peers_allows_no_pair() {
+        assert!(Script::parse("gpus=2").unwrap().are_peers(1, 0));
+        assert!(!Script::parse("gpus=2;peers=").unwrap().are_peers(1, 0));
+    }
+
+    #[test]
+    fn a_failure_starts_after_its_count_in_either_spelling() {
+        for text in ["fail=cuMemAlloc:2:2", "fail=cuMemAlloc_v2:2:after 2 calls"] {
+            let script = Script::parse(text).unwrap();
+            let results = [(); 4].map(|()| script.admit("cuMemAlloc_v2"));
+            assert_eq!(results, [Ok(()), Ok(()), Err(2), Err(2)]);
+            assert_eq!(script.admit("cuMemFree_v2"), Ok(()));
+        }
+    }
+}
