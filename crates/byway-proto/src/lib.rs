@@ -1,3 +1,17 @@
-//! byway's protocol, with no I/O and no clock.
+//! byway's protocol: frames, tag matching, credits and route choice.
+//!
+//! Nothing here does I/O or reads a clock, so all of it can be tested on its own.
 
+#![forbid(unsafe_code)]
+
+pub mod credit;
+pub mod frame;
+pub mod manifest;
+pub mod matching;
 pub mod path;
+pub mod route;
+
+/// Something a peer sent that no correct peer would.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Malformed(pub &'static str);

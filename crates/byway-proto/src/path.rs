@@ -102,6 +102,12 @@ impl PathSet {
         Self(self.0 | 1 << path as u8)
     }
 
+    /// The set with `path` taken out.
+    #[must_use]
+    pub fn without(self, path: Path) -> Self {
+        Self(self.0 & !(1 << path as u8))
+    }
+
     fn any(self, wanted: impl Fn(&Facts) -> bool) -> bool {
         PATHS.iter().any(|f| self.contains(f.path) && wanted(f))
     }
@@ -148,7 +154,10 @@ impl FromStr for PathSet {
         }
         if exclude || named == Self::default() {
             let left = Self(Self::ALL.0 & !named.0);
-            return left.any(|f| f.wire).then_some(left).ok_or(PathListError::NoWire);
+            return left
+                .any(|f| f.wire)
+                .then_some(left)
+                .ok_or(PathListError::NoWire);
         }
         if !named.any(|f| f.memory == Memory::Host) {
             named = named.with_all(|f| f.memory == Memory::Host);

@@ -1,1 +1,45 @@
-//! Linux.
+//! The parts of Linux that `rustix` does not offer safely.
+
+mod mapping;
+mod process;
+mod socket;
+
+use std::{fmt, io};
+
+pub use mapping::Mapping;
+pub use process::{Process, at_exit, exit_now};
+pub use socket::{Credentials, peer_credentials, unacknowledged_bytes};
+
+/// A system call that failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Error {
+    /// The call's name.
+    pub call: &'static str,
+    /// What it returned.
+    pub errno: rustix::io::Errno,
+}
+
+impl Error {
+    /// For `map_err`: names the call that an error number came from.
+    pub fn of(call: &'static str) -> impl Fn(rustix::io::Errno) -> Self {
+        move |errno| Self { call, errno }
+    }
+
+    fn last(call: &'static str) -> Self {
+        let code = io::Error::last_os_error()
+            .raw_os_error()
+            .unwrap_or(libc::EIO);
+        Self {
+            call,
+            errno: rustix::io::Errno::from_raw_os_error(code),
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} failed: {}", self.call, self.errno)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,120 @@
+//! Credits bound what an eager sender can make a receiver hold.
+//!
+//! A sender without credit does not wait for more: it offers the message instead, and the payload
+//! stays with it until a receive matches. So credits can never deadlock a job.
+
+use crate::Malformed;
+
+/// The bytes of unreceived eager messages that one peer may leave with a rank.
+pub const WINDOW: usize = 1 << 20;
+
+/// What a held message costs beside its payload.
+const OVERHEAD: usize = 256;
+
+/// Both ends' books for one pair.
+#[derive(Debug)]
+pub struct Credits {
+    /// What this rank may still send.
+    available: usize,
+    /// What the peer has spent and not got back.
+    lent: usize,
+    /// The part of `lent` that has been received since.
+    freed: usize,
+}
+
+impl Default for Credits {
+    fn default() -> Self {
+        Self {
+            available: WINDOW,
+            lent: 0,
+            freed: 0,
+        }
+    }
+}
+
+impl Credits {
+    /// Whether a message of `len` bytes may go eagerly.
+    #[inline]
+    pub fn covers(&self, len: usize) -> bool {
+        len + OVERHEAD <= self.available
+    }
+
+    /// Pays for a message that [`covers`](Self::covers) allowed.
+    #[inline]
+    pub fn spend(&mut self, len: usize) {
+        self.available -= len + OVERHEAD;
+    }
+
+    /// Takes credit back from the peer.
+    pub fn refill(&mut self, amount: u64) -> Result<(), Malformed> {
+        if amount > (WINDOW - self.available) as u64 {
+            return Err(Malformed("it returned more credit than was spent"));
+        }
+        self.available += amount as usize;
+        Ok(())
+    }
+
+    /// Books an eager message from the peer.
+    #[inline]
+    pub fn admit(&mut self, len: usize) -> Result<(), Malformed> {
+        self.lent += len + OVERHEAD;
+        if self.lent > WINDOW {
+            return Err(Malformed("it sent more than its credit"));
+        }
+        Ok(())
+    }
+
+    /// Books an admitted message as received. Returns credit to send back, once it is worth a frame.
+    #[inline]
+    pub fn release(&mut self, len: usize) -> Option<u64> {
+        self.freed += len + OVERHEAD;
+        (self.freed >= WINDOW / 4).then(|| {
+            self.lent -= self.freed;
+            std::mem::take(&mut self.freed) as u64
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn an_honest_sender_stays_in_the_window_and_gets_its_credit_back(
+            steps in prop::collection::vec(prop::option::of(0..200_000usize), 0..300),
+        ) {
+            let (mut sender, mut receiver) = (Credits::default(), Credits::default());
+            let mut held = VecDeque::new();
+            for step in steps.into_iter().chain([None; 300]) {
+                match step {
+                    Some(len) if sender.covers(len) => {
+                        sender.spend(len);
+                        receiver.admit(len).unwrap();
+                        held.push_back(len);
+                    }
+                    Some(_) => {}
+                    None => {
+                        if let Some(amount) = held.pop_front().and_then(|len| receiver.release(len)) {
+                            sender.refill(amount).unwrap();
+                        }
+                    }
+                }
+                prop_assert!(held.iter().sum::<usize>() <= WINDOW);
+            }
+            prop_assert!(sender.covers(WINDOW / 2));
+        }
+    }
+
+    #[test]
+    fn cheating_is_caught() {
+        assert!(Credits::default().refill(1).is_err());
+        let mut books = Credits::default();
+        let admitted = (0..WINDOW).take_while(|_| books.admit(0).is_ok()).count();
+        assert_eq!(admitted, WINDOW / OVERHEAD);
+    }
+}

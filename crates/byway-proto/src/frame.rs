@@ -1,0 +1,283 @@
+//! The frames that two ranks exchange over a wire: a 32-byte header, then `len` bytes of body.
+//!
+//! A small host message is one `Eager` or `Bundle` frame. Any other is an `Offer`. Once a receive
+//! matches it, the receiver picks a path for each part and sends `Start`; the two halves of that
+//! path move the part, talking through notes and `Data`; and the receiver ends with `Done`.
+
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned};
+
+use crate::path::{PATHS, Path};
+use crate::{Malformed, manifest};
+
+/// The length of an encoded [`Header`].
+pub const HEADER_LEN: usize = size_of::<Header>();
+/// The most payload that any wire sends eagerly.
+pub const MAX_EAGER: usize = 256 << 10;
+/// The most payload in one `Data` frame. Other frames wait for no more than this.
+pub const MAX_DATA: usize = 4 << 20;
+/// The longest note or reason.
+pub const MAX_NOTE: usize = 16 << 10;
+
+/// What a frame says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
+#[repr(u8)]
+pub enum Kind {
+    /// A whole message of one host buffer. `lane` is its context, `value` its tag.
+    Eager = 1,
+    /// A whole message of any shape: a manifest, then the parts' bytes.
+    Bundle,
+    /// The manifest of message `id`, whose parts wait with the sender.
+    Offer,
+    /// `value` bytes of credit come back.
+    Credit,
+    /// The receiver wants the part moved by this path, to the site in `value`.
+    Start,
+    /// A path's note to its sending half.
+    ToSender,
+    /// A path's note to its receiving half.
+    ToReceiver,
+    /// Bytes of a part, from offset `value`.
+    Data,
+    /// The sending half of a path gave up on a part.
+    Failed,
+    /// The receiver has stopped every move of message `id`. The offer stands.
+    Reset,
+    /// The receiver read the sender's memory, and asks whether the offer still stood.
+    Confirm,
+    /// It did.
+    Confirmed,
+    /// Message `id` was received, its largest part by this path.
+    Done,
+    /// Message `id` can never be received, for the reason in the body.
+    Reject,
+    /// The sender takes its offer back.
+    Withdraw,
+    /// The receiver has forgotten the offer.
+    Withdrawn,
+    /// This path died on the route between the sites in `value`.
+    Retire,
+    /// Prove the route between the sites in `value`.
+    Prove,
+    /// The rank is closing in good order.
+    Goodbye,
+}
+
+impl Kind {
+    fn max_body(self) -> usize {
+        match self {
+            Self::Eager => MAX_EAGER,
+            Self::Bundle | Self::Offer => manifest::MAX_LEN,
+            Self::Data => MAX_DATA,
+            _ => MAX_NOTE,
+        }
+    }
+}
+
+/// Names one attempt to move one part of an offered message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ticket {
+    /// The sender's id for the message.
+    pub message: u64,
+    /// Which of its parts.
+    pub part: u32,
+    /// How often the receiver has started the message over. Frames of past rounds are ignored.
+    pub round: u32,
+}
+
+/// The fixed start of every frame. Each [`Kind`] says which fields it uses.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub struct Header {
+    kind: u8,
+    path: u8,
+    reserved: U16,
+    len: U32,
+    lane: U32,
+    round: U32,
+    id: U64,
+    value: U64,
+}
+
+impl Header {
+    /// A frame of `kind` with every field zero.
+    #[inline]
+    pub fn new(kind: Kind) -> Self {
+        Self {
+            kind: kind as u8,
+            ..Self::default()
+        }
+    }
+
+    /// A frame that carries or offers a message.
+    #[inline]
+    pub fn message(kind: Kind, context: u32, tag: u64) -> Self {
+        Self {
+            lane: context.into(),
+            ..Self::new(kind).with_value(tag)
+        }
+    }
+
+    /// A frame about one move.
+    #[inline]
+    pub fn moving(kind: Kind, path: Path, ticket: Ticket) -> Self {
+        Self {
+            lane: ticket.part.into(),
+            round: ticket.round.into(),
+            ..Self::new(kind).with_path(path).with_id(ticket.message)
+        }
+    }
+
+    /// Sets the sender's id for the message.
+    #[inline]
+    pub fn with_id(self, id: u64) -> Self {
+        Self {
+            id: id.into(),
+            ..self
+        }
+    }
+
+    /// Sets the field whose meaning depends on the kind.
+    #[inline]
+    pub fn with_value(self, value: u64) -> Self {
+        Self {
+            value: value.into(),
+            ..self
+        }
+    }
+
+    /// Sets the path.
+    #[inline]
+    pub fn with_path(self, path: Path) -> Self {
+        Self {
+            path: path as u8,
+            ..self
+        }
+    }
+
+    /// Sets the round.
+    pub fn with_round(self, round: u32) -> Self {
+        Self {
+            round: round.into(),
+            ..self
+        }
+    }
+
+    /// Sets the length of the body, which is within its kind's limit.
+    #[inline]
+    pub fn with_len(self, len: usize) -> Self {
+        debug_assert!(len <= MAX_DATA);
+        Self {
+            len: (len as u32).into(),
+            ..self
+        }
+    }
+
+    /// The kind of a frame from a peer, if the header makes sense.
+    #[inline]
+    pub fn check(&self) -> Result<Kind, Malformed> {
+        let kind = Kind::try_read_from_bytes(&[self.kind])
+            .map_err(|_| Malformed("a frame is of no known kind"))?;
+        if self.body_len() > kind.max_body() {
+            return Err(Malformed("a frame is too long for its kind"));
+        }
+        if usize::from(self.path) >= PATHS.len() {
+            return Err(Malformed("a frame names no known path"));
+        }
+        Ok(kind)
+    }
+
+    /// The length of the body.
+    #[inline]
+    pub fn body_len(&self) -> usize {
+        self.len.get() as usize
+    }
+
+    /// The message space of a message frame.
+    #[inline]
+    pub fn context(&self) -> u32 {
+        self.lane.get()
+    }
+
+    /// The sender's id for the message.
+    #[inline]
+    pub fn id(&self) -> u64 {
+        self.id.get()
+    }
+
+    /// The field whose meaning depends on the kind.
+    #[inline]
+    pub fn value(&self) -> u64 {
+        self.value.get()
+    }
+
+    /// The path of a [checked](Self::check) header.
+    #[inline]
+    pub fn path(&self) -> Path {
+        PATHS[usize::from(self.path)].path
+    }
+
+    /// The move that the frame is about.
+    #[inline]
+    pub fn ticket(&self) -> Ticket {
+        Ticket {
+            message: self.id(),
+            part: self.lane.get(),
+            round: self.round.get(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn fields_survive_the_wire() {
+        let ticket = Ticket {
+            message: u64::MAX - 1,
+            part: 7,
+            round: 3,
+        };
+        let sent = Header::moving(Kind::Data, Path::Staged, ticket)
+            .with_value(1 << 40)
+            .with_len(99);
+        assert_eq!(HEADER_LEN, 32);
+        let got = Header::read_from_bytes(sent.as_bytes()).unwrap();
+        assert_eq!(got.check(), Ok(Kind::Data));
+        assert_eq!((got.ticket(), got.path()), (ticket, Path::Staged));
+        assert_eq!((got.value(), got.body_len()), (1 << 40, 99));
+    }
+
+    #[test]
+    fn senseless_headers_are_refused() {
+        assert!(Header::default().check().is_err());
+        assert!(
+            Header::new(Kind::Eager)
+                .with_len(MAX_EAGER + 1)
+                .check()
+                .is_err()
+        );
+        assert!(
+            Header {
+                path: 200,
+                ..Header::new(Kind::Done)
+            }
+            .check()
+            .is_err()
+        );
+    }
+
+    proptest! {
+        #[test]
+        fn a_checked_header_is_safe_to_use(kind in 0..24u8, path in 0..8u8, len in 0..8u32 << 20) {
+            let header = Header { kind, path, len: len.into(), ..Header::default() };
+            if header.check().is_ok() {
+                prop_assert!(header.body_len() <= MAX_DATA);
+                prop_assert_eq!(header.path() as u8, path);
+            }
+        }
+    }
+}
