@@ -45,7 +45,8 @@ def output_of(
     except subprocess.TimeoutExpired as error:
         raise RunError(f"{name} did not finish in {timeout:.0f} s") from error
     finally:
-        _end(child)
+        with child:
+            _end(child)
     if child.returncode != 0:
         said = " ".join((err or out).split())[-600:]
         raise RunError(f"{name} exited with status {child.returncode}: {said}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .contenders import CUDA, SHARED_MEMORY, TCP, Byway, Contender, Pcie, Work
 
@@ -19,7 +19,7 @@ class Table:
     targets: Mapping[int, float]
     """For each size, the least that the fastest peer's time over byway's may be."""
     peers: tuple[Contender, ...]
-    byway: Byway = Byway()
+    byway: Byway = field(default_factory=Byway)
     path: str | None = None
     """The path that byway must report, where the table is about one."""
 
