@@ -14,6 +14,7 @@ pub const NOT_INITIALIZED: Code = 3;
 pub const NO_DEVICE: Code = 100;
 pub const INVALID_DEVICE: Code = 101;
 pub const INVALID_CONTEXT: Code = 201;
+pub const ALREADY_MAPPED: Code = 208;
 pub const PEER_ACCESS_UNSUPPORTED: Code = 217;
 pub const OPERATING_SYSTEM: Code = 304;
 pub const INVALID_HANDLE: Code = 400;

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use crate::abi::*;
 use crate::region::{self, Kind, Region};
-use crate::{block, counters, script, stream};
+use crate::{counters, pages, script, stream};
 
 /// Every copy starts late, so that a caller who does not wait for it sees stale data.
 const DELAY: Duration = Duration::from_micros(30);
@@ -95,8 +95,8 @@ impl Span {
 
     fn with_flag<T>(&self, access: impl FnOnce(&AtomicU32) -> T) -> Result<T> {
         let held = self.hold()?;
-        Ok(block::settled(|| {
-        // SAFETY: `flag` checked the alignment and the 4 bytes, and the memory is held.
+        Ok(pages::settled(|| {
+            // SAFETY: `flag` checked the alignment and the 4 bytes, and the memory is held.
             access(unsafe { AtomicU32::from_ptr(held.run_at(0).0.cast()) })
         }))
     }
@@ -185,7 +185,7 @@ fn run(to: &Span, from: &Span, between_gpus: bool) -> Result {
     });
 
     let (len, to, from) = (to.len, to.hold()?, from.hold()?);
-    block::settled(|| {
+    pages::settled(|| {
         let mut done = 0;
         while done < len {
             let ((target, room), (source, available)) = (to.run_at(done), from.run_at(done));

@@ -13,6 +13,7 @@ mod event;
 mod exports;
 mod ipc;
 mod memory;
+mod pages;
 mod pointer;
 mod queue;
 mod region;

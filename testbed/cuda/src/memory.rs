@@ -15,8 +15,10 @@ pub fn info(free: Out<usize>, total: Out<usize>) -> Result {
 
 pub fn alloc(address: Out<u64>, len: usize) -> Result {
     let context = context::current()?;
-    let block = Block::allocate(context.gpu, len)?;
+    ensure(len > 0, INVALID_VALUE)?;
     let base = region::claim_addresses(len, 0)?;
+    let block = Block::allocate_at(&context, base, len)
+        .inspect_err(|_| region::return_addresses(base, len))?;
     address.set(region::insert(
         Region::new(Kind::Plain, base, block, context),
         OUT_OF_MEMORY,

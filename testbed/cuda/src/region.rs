@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use crate::abi::*;
-use crate::block::{self, Block};
+use crate::block::{Block, LARGEST_IN_SLAB, SLAB_LEN};
 use crate::context::Context;
 use crate::counters::Counter;
-use crate::lock;
+use crate::{lock, pages};
 
 const ARENA_LEN: usize = 1 << 40;
 /// Allocations are packed this closely, so an overrun lands in a neighbour.
@@ -20,7 +20,7 @@ const ALIGNMENT: usize = 512;
 
 static ARENA: LazyLock<Range<u64>> = LazyLock::new(|| {
     let start =
-        block::map_anonymous(ARENA_LEN, libc::PROT_NONE).expect("1 TiB of addresses") as u64;
+        pages::map_anonymous(ARENA_LEN, libc::PROT_NONE).expect("1 TiB of addresses") as u64;
     start..start + ARENA_LEN as u64
 });
 /// The start and end of each unused stretch of the arena.
@@ -102,7 +102,7 @@ impl Region {
         self.context.as_ref().map(|context| context.id)
     }
 
-    /// Where the byte at `address` really is. Call it within [`block::settled`].
+    /// Where the byte at `address` really is. Call it within [`pages::settled`].
     pub fn host_address(&self, address: u64) -> usize {
         let start = self
             .block
@@ -116,14 +116,18 @@ pub fn in_arena(address: u64) -> bool {
     ARENA.contains(&address)
 }
 
-/// Takes the lowest addresses that fit, so a freed address comes back at once.
+/// Takes the lowest addresses that fit, so a freed address comes back at once. A range
+/// that is small enough for a slab lies within one.
 pub fn claim_addresses(len: usize, alignment: usize) -> Result<u64> {
     let len = len
         .checked_next_multiple_of(ALIGNMENT)
         .ok_or(OUT_OF_MEMORY)? as u64;
     let mut holes = lock(&HOLES);
     let fit = |(&start, &end): (&u64, &u64)| {
-        let base = start.checked_next_multiple_of(alignment.max(ALIGNMENT) as u64)?;
+        let mut base = start.checked_next_multiple_of(alignment.max(ALIGNMENT) as u64)?;
+        if len <= LARGEST_IN_SLAB as u64 && base % SLAB_LEN + len > SLAB_LEN {
+            base = base.next_multiple_of(SLAB_LEN);
+        }
         (end.checked_sub(base)? >= len).then_some((start, base, end))
     };
     let (start, base, end) = holes.iter().find_map(fit).ok_or(OUT_OF_MEMORY)?;

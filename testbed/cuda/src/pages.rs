@@ -1,0 +1,200 @@
+//! The host pages that hold a GPU's bytes, at an address that callers never see.
+//!
+//! They are private until exported, and then move to a System V segment that is marked as removed
+//! at once. Linux lets others attach such a segment by its id and frees it with its last user. So
+//! sharing takes no file, no descriptor and no common PID or network namespace, and still works
+//! where a test forbids `memfd_create`.
+
+use std::ffi::c_int;
+use std::ops::Range;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, RwLock};
+
+use crate::abi::*;
+use crate::lock;
+
+/// The page before the bytes. It starts with the token of shared pages, or 0 once they are freed.
+const HEADER: usize = 4096;
+/// A new allocation starts with this much junk, so that nobody comes to rely on zeroes.
+const JUNK: usize = 64 << 10;
+
+/// Read-locked while bytes are accessed, write-locked while pages move.
+static MOVING: RwLock<()> = RwLock::new(());
+
+pub struct Pages {
+    len: usize,
+    /// Whether this process made them.
+    owned: bool,
+    state: Mutex<State>,
+}
+
+struct State {
+    mapping: Mapping,
+    share: Option<Share>,
+    /// Covers every byte that was ever allocated. The rest need not move.
+    used: Option<Range<usize>>,
+}
+
+/// How another process finds pages. The token tells them from a later segment with the same id.
+#[derive(Clone, Copy)]
+pub struct Share {
+    pub segment: c_int,
+    pub token: u64,
+}
+
+/// Runs `access` while no pages move, so that [`Pages::host_address`] stays true.
+pub fn settled<T>(access: impl FnOnce() -> T) -> T {
+    let _still = MOVING.read();
+    access()
+}
+
+/// Maps zeroed private memory, which costs nothing until touched.
+pub fn map_anonymous(len: usize, protection: c_int) -> Result<usize> {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+    // SAFETY: the kernel picks an unused address.
+    let start = unsafe { libc::mmap(null_mut(), len, protection, flags, -1, 0) };
+    ensure(start != libc::MAP_FAILED, OUT_OF_MEMORY)?;
+    Ok(start as usize)
+}
+
+/// The size of a segment that some process still has attached.
+pub fn segment_len(segment: c_int) -> Option<usize> {
+    // SAFETY: all zeroes is a valid `shmid_ds`, which the call then fills.
+    unsafe {
+        let mut status: libc::shmid_ds = std::mem::zeroed();
+        (libc::shmctl(segment, libc::IPC_STAT, &mut status) == 0).then_some(status.shm_segsz)
+    }
+}
+
+impl Pages {
+    pub fn new(len: usize) -> Result<Self> {
+        let total = len.checked_add(HEADER).ok_or(OUT_OF_MEMORY)?;
+        let start = map_anonymous(total, libc::PROT_READ | libc::PROT_WRITE)?;
+        let state = State {
+            mapping: Mapping { start, len: total },
+            share: None,
+            used: None,
+        };
+        Ok(Self {
+            len,
+            owned: true,
+            state: Mutex::new(state),
+        })
+    }
+
+    /// Attaches another process's pages, unless they have been freed.
+    pub fn attach(share: Share) -> Option<Self> {
+        let mapping = Mapping::attach(share.segment)?;
+        let len = mapping.len.checked_sub(HEADER)?;
+        let same = mapping.token().load(Ordering::SeqCst) == share.token;
+        let state = State {
+            mapping,
+            share: Some(share),
+            used: None,
+        };
+        same.then(|| Self {
+            len,
+            owned: false,
+            state: Mutex::new(state),
+        })
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn host_address(&self, offset: usize) -> usize {
+        lock(&self.state).mapping.at(offset) as usize
+    }
+
+    /// Puts a range to use for a new allocation.
+    pub fn occupy(&self, range: Range<usize>) {
+        assert!(range.end <= self.len);
+        let mut state = lock(&self.state);
+        // SAFETY: the range is within the mapping, which cannot move while it is locked.
+        unsafe {
+            state
+                .mapping
+                .at(range.start)
+                .write_bytes(0xcd, range.len().min(JUNK))
+        };
+        let used = state.used.get_or_insert(range.clone());
+        *used = used.start.min(range.start)..used.end.max(range.end);
+    }
+
+    /// Moves the bytes to a segment, unless they are in one.
+    pub fn share(&self) -> Result<Share> {
+        if let Some(share) = lock(&self.state).share {
+            return Ok(share);
+        }
+        let _moving = MOVING.write();
+        let mut state = lock(&self.state);
+        if let Some(share) = state.share {
+            return Ok(share);
+        }
+        let (segment, shared) = Mapping::new_segment(state.mapping.len).ok_or(OPERATING_SYSTEM)?;
+        let share = Share {
+            segment,
+            token: fastrand::u64(1..),
+        };
+        shared.token().store(share.token, Ordering::SeqCst);
+        let used = state.used.clone().unwrap_or_default();
+        // SAFETY: both mappings hold the range, and no copy is running.
+        unsafe {
+            shared
+                .at(used.start)
+                .copy_from(state.mapping.at(used.start), used.len())
+        };
+        (state.mapping, state.share) = (shared, Some(share));
+        Ok(share)
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        let state = lock(&self.state);
+        if self.owned && state.share.is_some() {
+            state.mapping.token().store(0, Ordering::SeqCst);
+        }
+    }
+}
+
+struct Mapping {
+    start: usize,
+    len: usize,
+}
+
+impl Mapping {
+    fn new_segment(len: usize) -> Option<(c_int, Self)> {
+        // SAFETY: the call takes no pointers.
+        let segment = unsafe { libc::shmget(libc::IPC_PRIVATE, len, libc::IPC_CREAT | 0o600) };
+        let mapping = Self::attach(segment);
+        // SAFETY: this command reads no buffer.
+        unsafe { libc::shmctl(segment, libc::IPC_RMID, null_mut()) };
+        Some((segment, mapping?))
+    }
+
+    fn attach(segment: c_int) -> Option<Self> {
+        let len = segment_len(segment)?;
+        // SAFETY: the kernel picks an unused address.
+        let start = unsafe { libc::shmat(segment, null_mut(), 0) } as usize;
+        (start != usize::MAX).then(|| Self { start, len })
+    }
+
+    fn at(&self, offset: usize) -> *mut u8 {
+        (self.start + HEADER + offset) as *mut u8
+    }
+
+    fn token(&self) -> &AtomicU64 {
+        // SAFETY: the first page is mapped while `self` lives, and the token is only used atomically.
+        unsafe { AtomicU64::from_ptr(self.start as *mut u64) }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours and unused. Unmapping a segment detaches it.
+        unsafe { libc::munmap(self.start as *mut _, self.len) };
+    }
+}
