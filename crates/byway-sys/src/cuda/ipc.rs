@@ -4,7 +4,8 @@ use super::abi::*;
 use super::context::Context;
 use super::error::Result;
 
-/// Names a whole allocation to other processes on this host.
+/// Names a whole allocation to other processes on this host. A small allocation that replaces one
+/// of the same size can have the same handle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct IpcHandle(pub [u8; 64]);
 
@@ -25,6 +26,9 @@ impl Context {
     }
 
     /// Maps another process's allocation, enabling peer access if it is on another GPU.
+    ///
+    /// Error 208 means that an open mapping of a freed allocation overlaps this one: close that
+    /// first. Opening one handle twice gives one address, which lasts until both are dropped.
     pub fn import(&'static self, handle: &IpcHandle) -> Result<IpcMapping> {
         let handle = CUipcMemHandle { reserved: handle.0 };
         let mut address = 0;

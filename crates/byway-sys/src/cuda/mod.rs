@@ -16,6 +16,8 @@ mod abi;
 mod context;
 mod driver;
 mod error;
+#[cfg(test)]
+mod header_check;
 mod ipc;
 mod memory;
 mod stream;

@@ -1,0 +1,141 @@
+//! Has a C++ compiler compare the table's signatures, layouts and constants with the real `cuda.h`.
+
+use std::io::Write;
+use std::mem::offset_of;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use super::abi::*;
+use super::error::CODE_NAMES;
+use super::table::SIGNATURES;
+
+const PRELUDE: &str = "
+#include <cstddef>
+#include <type_traits>
+#include <cuda.h>
+using c_char = char;
+using c_int = int;
+using c_uint = unsigned;
+using c_ulonglong = unsigned long long;
+using c_void = void;
+using usize = size_t;
+using AllocFlags = decltype(CUmemAllocationProp::allocFlags);
+";
+
+fn include_dir() -> Option<PathBuf> {
+    let dir = std::env::var_os("TESTBED_CUDA_INCLUDE");
+    if dir.is_none() {
+        let reason =
+            "TESTBED_CUDA_INCLUDE is not set; scripts/install-cuda-headers prints its value";
+        assert!(std::env::var_os("CI").is_none(), "{reason}");
+        byway_harness::skip(reason);
+    }
+    dir.map(PathBuf::from)
+}
+
+/// Asserts that each C++ condition holds, and that the compiler would have objected otherwise.
+fn assert_in_header(conditions: &[String]) {
+    let Some(dir) = include_dir() else { return };
+    let compile = |conditions: &[String]| {
+        let mut compiler = Command::new("c++")
+            .args(["-std=c++17", "-fsyntax-only", "-x", "c++", "-", "-I"])
+            .arg(&dir)
+            .stdin(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .expect("starting c++");
+        let asserts = conditions
+            .iter()
+            .map(|it| format!("static_assert({it}, \"{it}\");\n"));
+        let source = PRELUDE.to_owned() + &asserts.collect::<String>();
+        compiler
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(source.as_bytes())
+            .unwrap();
+        let output = compiler.wait_with_output().unwrap();
+        (
+            output.status.success(),
+            String::from_utf8_lossy(&output.stderr).into_owned(),
+        )
+    };
+    let (accepted, complaints) = compile(conditions);
+    assert!(accepted, "{complaints}");
+    assert!(
+        !compile(&[format!("!({})", conditions[0])]).0,
+        "the compiler accepts anything"
+    );
+}
+
+fn c_type(rust: &str) -> String {
+    let pointee = |qualifier| rust.strip_prefix('*')?.trim_start().strip_prefix(qualifier);
+    match (pointee("mut"), pointee("const")) {
+        (Some(pointee), _) => format!("{}*", c_type(pointee.trim_start())),
+        (_, Some(pointee)) => format!("{} const*", c_type(pointee.trim_start())),
+        _ => rust.to_owned(),
+    }
+}
+
+#[test]
+fn signatures_match() {
+    let same = |(name, arguments): &(&str, &[&str])| {
+        let arguments: Vec<_> = arguments.iter().map(|argument| c_type(argument)).collect();
+        format!(
+            "std::is_same_v<decltype({name}), CUresult({})>",
+            arguments.join(", ")
+        )
+    };
+    assert_in_header(&SIGNATURES.iter().map(same).collect::<Vec<_>>());
+}
+
+#[test]
+fn constants_match() {
+    let constants = CONSTANTS
+        .iter()
+        .map(|(name, value)| format!("{name} == {value}"));
+    let errors = CODE_NAMES
+        .iter()
+        .map(|(code, name)| format!("CUDA_ERROR_{name} == {code}"));
+    assert_in_header(&constants.chain(errors).collect::<Vec<_>>());
+}
+
+#[test]
+fn layouts_match() {
+    fn size_of_field<T, F>(_: fn(&T) -> &F) -> usize {
+        size_of::<F>()
+    }
+
+    let mut conditions = Vec::new();
+    macro_rules! layouts {
+        ($($type:ident { $($field:ident),* })*) => {$(
+            let name = stringify!($type);
+            conditions.push(format!("sizeof({name}) == {}", size_of::<$type>()));
+            conditions.push(format!("alignof({name}) == {}", align_of::<$type>()));
+            $(
+                let field = stringify!($field).trim_start_matches("r#");
+                let size = size_of_field(|whole: &$type| &whole.$field);
+                conditions.push(format!("offsetof({name}, {field}) == {}", offset_of!($type, $field)));
+                conditions.push(format!("sizeof({name}::{field}) == {size}"));
+            )*
+        )*};
+    }
+    layouts! {
+        CUresult {}
+        CUdevice {}
+        CUdeviceptr {}
+        CUpointer_attribute {}
+        CUmemAllocationGranularity_flags {}
+        CUmemGenericAllocationHandle {}
+        CUcontext {}
+        CUstream {}
+        CUevent {}
+        CUuuid { bytes }
+        CUipcMemHandle { reserved }
+        CUmemLocation { r#type, id }
+        CUmemAllocationProp { r#type, requestedHandleTypes, location, win32HandleMetaData, allocFlags }
+        AllocFlags { compressionType, gpuDirectRDMACapable, usage, reserved }
+        CUmemAccessDesc { location, flags }
+    }
+    assert_in_header(&conditions);
+}

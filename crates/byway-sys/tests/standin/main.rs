@@ -1,0 +1,8 @@
+//! What only the stand-in driver can show: several GPUs, scripted faults, and misuse on which the
+//! real driver would crash or get lucky.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod faults;
+mod loading;
+mod strictness;
