@@ -105,6 +105,11 @@ impl Rank {
         crate::wait_until("a rank to stop", || self.is_stopped(rank));
     }
 
+    /// Stops this rank with SIGSTOP, until another resumes it.
+    pub fn stop_self(&self) {
+        self.signal(self.index, Signal::STOP);
+    }
+
     /// Whether every thread of `rank` is stopped.
     pub fn is_stopped(&self, rank: usize) -> bool {
         let states = self.thread_states(rank);
