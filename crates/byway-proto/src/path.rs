@@ -92,20 +92,34 @@ impl PathSet {
     pub const ALL: Self = Self((1 << PATHS.len()) - 1);
 
     /// Whether `path` is in the set.
+    #[inline]
     pub fn contains(self, path: Path) -> bool {
         self.0 & 1 << path as u8 != 0
     }
 
     /// The set with `path` added.
+    #[inline]
     #[must_use]
     pub fn with(self, path: Path) -> Self {
         Self(self.0 | 1 << path as u8)
     }
 
     /// The set with `path` taken out.
+    #[inline]
     #[must_use]
     pub fn without(self, path: Path) -> Self {
         Self(self.0 & !(1 << path as u8))
+    }
+
+    /// The paths in the set, best first.
+    #[inline]
+    pub fn iter(self) -> impl Iterator<Item = Path> {
+        let mut left = self.0;
+        std::iter::from_fn(move || {
+            let facts = PATHS.get(left.trailing_zeros() as usize)?;
+            left &= left - 1;
+            Some(facts.path)
+        })
     }
 
     fn any(self, wanted: impl Fn(&Facts) -> bool) -> bool {

@@ -1,6 +1,14 @@
 //! The library's one error type.
 
 use std::fmt;
+use std::time::Duration;
+
+use byway_proto::matching::Key;
+use byway_proto::path::Path;
+use byway_proto::route::Fault;
+use byway_sys::os;
+
+use crate::paths::Hangup;
 
 /// The result of a byway call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -48,6 +56,8 @@ struct Details {
     kind: ErrorKind,
     rank: Option<usize>,
     text: String,
+    /// Why the transfer of a proof failed.
+    fault: Option<Fault>,
 }
 
 impl Error {
@@ -57,7 +67,43 @@ impl Error {
             kind,
             rank: None,
             text: text.into(),
+            fault: None,
         }))
+    }
+
+    pub(crate) fn peer_gone(rank: usize, how: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::PeerGone, format!("rank {rank} is gone: {how}")).about(rank)
+    }
+
+    pub(crate) fn hung_up(rank: usize, wire: Path, hangup: Hangup) -> Self {
+        match hangup {
+            Hangup::Closed => Self::peer_gone(rank, format_args!("it died or exited, and its `{wire}` connection closed")),
+            _ => Self::peer_gone(rank, format_args!("on its `{wire}` connection, {hangup}")),
+        }
+    }
+
+    /// `what` ends in a preposition, which the key's rank follows.
+    pub(crate) fn timeout(what: &str, key: Key, after: Duration, why: &str) -> Self {
+        let rank = key.source.map_or("any rank".into(), |rank| format!("rank {rank}"));
+        let tag = key.tag.map_or(String::new(), |tag| format!(" with tag {tag}"));
+        let mut error = Self::new(ErrorKind::Timeout, format!("{what} {rank}{tag} timed out after {after:?}: {why}"));
+        error.0.rank = key.source.map(|rank| rank as usize);
+        error
+    }
+
+    pub(crate) fn failed_proof(fault: Fault) -> Self {
+        let mut error = Self::new(ErrorKind::NoPath, fault.evidence.clone());
+        error.0.fault = Some(fault);
+        error
+    }
+
+    pub(crate) fn fault(&self) -> Option<&Fault> {
+        self.0.fault.as_ref()
+    }
+
+    /// The same failure in other words.
+    pub(crate) fn reworded(&self, text: String) -> Self {
+        Self(Box::new(Details { text, ..*self.0.clone() }))
     }
 
     pub(crate) fn about(mut self, rank: usize) -> Self {
@@ -90,3 +136,13 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<os::Error> for Error {
+    fn from(error: os::Error) -> Self {
+        let advice = match error.errno {
+            rustix::io::Errno::MFILE => "; raise the limit on open files (ulimit -n)",
+            _ => "",
+        };
+        Self::new(ErrorKind::System, format!("{error}{advice}"))
+    }
+}

@@ -1,7 +1,52 @@
 //! Moves host and GPU tensors between processes by the fastest path that really works.
+//!
+//! A path carries user data only after it has carried a random pattern between that very pair of
+//! ranks. One that fails costs that path, for that pair, and [`World::routes`] says why.
+//!
+//! ```
+//! use byway::World;
+//!
+//! fn rank(world: World) -> byway::Result<()> {
+//!     if world.rank() == 0 {
+//!         world.send(&vec![0.5f32; 1 << 20], 1, 7)?;
+//!     } else {
+//!         let mut tensor = vec![0f32; 1 << 20];
+//!         world.recv(&mut tensor, 0, 7)?;
+//!         assert!(tensor.iter().all(|&x| x == 0.5));
+//!         println!("{}", world.routes()[0]);
+//!     }
+//!     Ok(())
+//! }
+//!
+//! // Here the ranks are threads. Under `byway run`, each process calls `World::from_env()`.
+//! let worlds = World::builder().build_local(2)?;
+//! let threads: Vec<_> = worlds.into_iter().map(|w| std::thread::spawn(|| rank(w))).collect();
+//! threads.into_iter().try_for_each(|thread| thread.join().unwrap())?;
+//! # Ok::<(), byway::Error>(())
+//! ```
 
+mod buffer;
+mod engine;
 mod error;
+mod gpu;
+mod message;
+mod paths;
+mod region;
 mod rendezvous;
+mod report;
+mod request;
+mod route;
 mod settings;
+mod setup;
+mod world;
 
+pub use buffer::{Buffer, BufferMut, Owned, RawBuffer};
+pub use byway_proto::path::{Memory, Path};
+pub use byway_proto::route::Verdict;
 pub use error::{Error, ErrorKind, Result};
+pub use message::{Envelope, Part, Status};
+pub use request::{Claimed, Request};
+pub use route::{Refusal, Route};
+#[doc(hidden)]
+pub use setup::serve_gpu_proof;
+pub use world::{Builder, World};

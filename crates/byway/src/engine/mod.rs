@@ -1,0 +1,117 @@
+//! The state of one rank: its operations, the messages that wait for them, and its peers.
+//!
+//! Everything here runs under one lock and never blocks. [`Shared`] decides which thread drives it.
+
+mod driver;
+mod fence;
+mod inlet;
+mod moving;
+mod op;
+mod orders;
+mod pace;
+mod peer;
+mod poller;
+mod pool;
+mod progress;
+mod receiving;
+mod routes;
+mod sending;
+mod waiters;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use byway_proto::matching::Queue;
+use byway_sys::cuda::Context;
+use slotmap::SlotMap;
+
+pub(crate) use driver::{Guard, Shared};
+pub(crate) use op::{MessageId, OpId, Parts, Patience, Transfer};
+pub(crate) use orders::{Order, Orders};
+pub(crate) use peer::Joined;
+pub(crate) use poller::Bell;
+pub(crate) use waiters::Interest;
+
+use crate::paths::Copiers;
+use crate::report::Reporter;
+use fence::Fence;
+use op::{Message, Op};
+use peer::Peer;
+use poller::Poller;
+use pool::Pool;
+use waiters::Waiters;
+
+/// The message space of the world's own sends and receives.
+pub(crate) const USER: u32 = 0;
+/// The message space in which two ranks prove a route. It flows before the route is known, and its
+/// few short messages take no credit.
+pub(crate) const CONTROL: u32 = u32::MAX;
+
+pub(crate) struct Engine {
+    rank: usize,
+    peers: Vec<Peer>,
+    /// The peers that have a link.
+    linked: Vec<usize>,
+    /// How many of those links are read by a system call.
+    sockets: usize,
+    /// How many other ranks are gone.
+    lost: usize,
+    ops: SlotMap<OpId, Op>,
+    messages: SlotMap<MessageId, Message>,
+    posted: Queue<OpId>,
+    held: Queue<MessageId>,
+    /// Counts receives and messages, to order them.
+    age: u64,
+    fences: Vec<Fence>,
+    pool: Pool,
+    scratch: Vec<u8>,
+    copiers: Copiers,
+    /// The context last used on each GPU.
+    contexts: Vec<&'static Context>,
+    /// Counts polls, to space out the rarer work.
+    turn: u32,
+    next_look: Instant,
+    next_tending: Instant,
+    closed: bool,
+    waiters: Waiters,
+    poller: Arc<Poller>,
+    orders: Arc<Orders>,
+    reporter: Reporter,
+}
+
+impl Engine {
+    fn new(rank: usize, size: usize, poller: Arc<Poller>, orders: Arc<Orders>, reporter: Reporter) -> Self {
+        let now = Instant::now();
+        Self {
+            rank,
+            peers: std::iter::repeat_with(Peer::default).take(size).collect(),
+            linked: Vec::new(),
+            sockets: 0,
+            lost: 0,
+            ops: SlotMap::default(),
+            messages: SlotMap::default(),
+            posted: Queue::default(),
+            held: Queue::default(),
+            age: 0,
+            fences: Vec::new(),
+            pool: Pool::default(),
+            scratch: Vec::new(),
+            copiers: Copiers::default(),
+            contexts: Vec::new(),
+            turn: 0,
+            next_look: now,
+            next_tending: now,
+            closed: false,
+            waiters: Waiters::default(),
+            poller,
+            orders,
+            reporter,
+        }
+    }
+
+    #[inline]
+    fn next_age(&mut self) -> u64 {
+        self.age += 1;
+        self.age
+    }
+}

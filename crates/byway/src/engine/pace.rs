@@ -1,0 +1,91 @@
+//! How a thread with nothing to do spends its wait: it spins, then yields, then sleeps.
+
+use std::time::{Duration, Instant};
+
+/// Long enough for the answer to a small message over any path.
+const SPIN: Duration = Duration::from_micros(30);
+/// A yield that takes longer than this has let another thread run.
+const SHARED: Duration = Duration::from_micros(1);
+/// A yield that takes longer than this has lost a whole time slice to a thread that computes.
+const HOGGED: Duration = Duration::from_micros(1500);
+const SHUN: Duration = Duration::from_millis(50);
+
+/// What the last yield showed of the threads that share this core.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Neighbours {
+    #[default]
+    None,
+    /// Other ranks, most likely. Spinning only keeps them from answering.
+    Polite,
+    /// Until then, sleep rather than yield: a thread that wakes gets the core back at once.
+    Hogging(Instant),
+}
+
+impl Neighbours {
+    /// Yields, and sees who took the core.
+    pub(super) fn meet() -> Self {
+        let before = Instant::now();
+        std::thread::yield_now();
+        let after = Instant::now();
+        match after - before {
+            away if away > HOGGED => Self::Hogging(after + SHUN),
+            away if away > SHARED => Self::Polite,
+            _ => Self::None,
+        }
+    }
+
+    /// How many polls to make between looks at the clock.
+    #[inline]
+    pub(super) fn burst(self) -> usize {
+        if matches!(self, Self::Polite) { 1 } else { 64 }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Step {
+    Spin,
+    Yield,
+    Sleep,
+}
+
+/// The clock of one wait. It is first read when the wait has not ended at once.
+pub(super) struct Pace {
+    timeout: Duration,
+    /// How long to stay awake with nothing to do.
+    stamina: Duration,
+    began: Option<Instant>,
+    idle_since: Option<Instant>,
+}
+
+impl Pace {
+    #[inline]
+    pub(super) fn new(timeout: Duration, stamina: Duration) -> Self {
+        Self { timeout, stamina, began: None, idle_since: None }
+    }
+
+    /// What remains of the timeout.
+    pub(super) fn left(&mut self, now: Instant) -> Duration {
+        self.timeout.saturating_sub(now - *self.began.get_or_insert(now))
+    }
+
+    /// Something got done.
+    pub(super) fn refresh(&mut self) {
+        self.idle_since = None;
+    }
+
+    /// What to do next, given whether the last polls got anything done.
+    pub(super) fn step(&mut self, now: Instant, moved: bool, neighbours: Neighbours) -> Step {
+        if moved {
+            self.refresh();
+            return Step::Spin;
+        }
+        let idle = now - *self.idle_since.get_or_insert(now);
+        match neighbours {
+            _ if idle > self.stamina => Step::Sleep,
+            Neighbours::Polite => Step::Yield,
+            _ if idle < SPIN => Step::Spin,
+            Neighbours::Hogging(until) if now < until => Step::Sleep,
+            _ => Step::Yield,
+        }
+    }
+}

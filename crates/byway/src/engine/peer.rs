@@ -1,0 +1,276 @@
+//! What a rank knows of one peer, from its first use until it is gone.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+
+use byway_proto::credit::Credits;
+use byway_proto::frame::{Header, Kind};
+use byway_proto::path::{PATHS, Path, PathSet};
+use byway_proto::route::{Fault, Sites};
+use rustc_hash::FxHashMap;
+
+use super::inlet::Inlet;
+use super::op::State;
+use super::routes::PairRoute;
+use super::{Engine, Interest, MessageId, OpId, Order};
+use crate::error::{Error, ErrorKind, Result};
+use crate::paths::shm::Segments;
+use crate::paths::{Event, Mover, Outlet, Post, Wire, local};
+
+#[derive(Default)]
+pub(super) struct Peer {
+    /// It outlasts `gone` until every fence on it has cleared.
+    pub link: Option<Box<Link>>,
+    /// The host route is known and the peer is there: user messages may go.
+    pub open: bool,
+    pub dialled: bool,
+    pub gone: Option<Error>,
+    /// Sends that are not on the wire yet, in order. Those given up since are skipped.
+    pub queued: VecDeque<OpId>,
+    pub routes: Vec<PairRoute>,
+    pub unopened: Vec<(Path, Fault)>,
+    pub same_host: bool,
+    /// Either rank is in strict mode.
+    pub strict: bool,
+}
+
+impl Peer {
+    /// The link of a peer that has sent a frame or has a move under way.
+    #[inline]
+    pub(super) fn link(&mut self) -> &mut Link {
+        self.link.as_mut().expect("a link outlasts its frames, moves and fences")
+    }
+}
+
+pub(super) struct Link {
+    pub outlet: Outlet,
+    pub inlet: Inlet,
+    pub credits: Credits,
+    pub eager_limit: usize,
+    /// The wire's path. A rank's link to itself uses the place of `shm`.
+    pub wire: Path,
+    /// What a status says of a message that came over the wire.
+    pub shown: Option<Path>,
+    pub is_socket: bool,
+    /// A socket may have bytes to read.
+    pub readable: bool,
+    pub watching_room: bool,
+    pub movers: [Option<Box<dyn Mover>>; PATHS.len()],
+    /// The movers that may have work.
+    pub active: PathSet,
+    pub events: VecDeque<Event>,
+    /// The peer's standing offers, by its ids.
+    pub offers: FxHashMap<u64, MessageId>,
+    /// Matched messages that wait for fewer parts to be moving.
+    pub ready: VecDeque<MessageId>,
+    /// Matched messages that wait for a route's proof.
+    pub parked: Vec<MessageId>,
+    /// How many parts are moving towards this rank.
+    pub moving: usize,
+    segments: Option<Segments>,
+}
+
+/// A pair whose wire has been proved.
+pub(crate) struct Joined {
+    pub wire: (Path, Box<dyn Wire>),
+    /// With the mover that uses the wire itself.
+    pub movers: Vec<(Path, Box<dyn Mover>)>,
+    /// Why this rank lacks the other movers.
+    pub unopened: Vec<(Path, Fault)>,
+    pub segments: Option<Segments>,
+    pub same_host: bool,
+    pub strict: bool,
+}
+
+impl Link {
+    /// Calls a mover, if the pair has it.
+    #[inline]
+    pub(super) fn with_mover<T>(&mut self, path: Path, call: impl FnOnce(&mut dyn Mover, &mut Post) -> T) -> Option<T> {
+        let mover = self.movers[path as usize].as_deref_mut()?;
+        self.active = self.active.with(path);
+        Some(call(mover, &mut Post { path, outlet: &mut self.outlet, events: &mut self.events }))
+    }
+
+    /// Call this before handing back an offered buffer without the receiver's consent.
+    pub(super) fn make_peer_wary(&self) {
+        if let Some(segments) = &self.segments {
+            segments.outbound.wary().store(1, SeqCst);
+        }
+    }
+
+    /// Whether bytes just fetched from the peer might have been changed by their owner.
+    pub(super) fn must_be_wary(&self) -> bool {
+        fence(SeqCst);
+        self.segments.as_ref().is_none_or(|segments| segments.inbound.wary().load(Relaxed) != 0)
+    }
+}
+
+impl Engine {
+    /// Sees to it that a peer is, or will be, connected.
+    #[inline]
+    pub(crate) fn reach(&mut self, rank: usize) {
+        if !self.peers[rank].dialled {
+            self.dial(rank);
+        }
+    }
+
+    #[cold]
+    fn dial(&mut self, rank: usize) {
+        self.peers[rank].dialled = true;
+        if rank != self.rank {
+            return self.orders.give(Order::Dial(rank));
+        }
+        let joined = Joined {
+            wire: (Path::Shm, Box::new(local::Loopback::default())),
+            movers: vec![(Path::Shm, Box::new(local::Direct::default()))],
+            unopened: Vec::new(),
+            segments: None,
+            same_host: true,
+            strict: false,
+        };
+        self.peers[rank].open = self.join(rank, joined).is_ok();
+    }
+
+    /// Takes over a pair's wire. Only control messages flow until the host route is known.
+    pub(crate) fn join(&mut self, rank: usize, joined: Joined) -> Result<()> {
+        self.check_present(rank)?;
+        let (path, wire) = joined.wire;
+        if let Some(descriptor) = wire.descriptor() {
+            self.poller.add(descriptor, rank)?;
+        }
+        let mut link = Link {
+            inlet: Inlet::default(),
+            credits: Credits::default(),
+            eager_limit: wire.eager_limit(false),
+            wire: path,
+            shown: (rank != self.rank).then_some(path),
+            is_socket: wire.is_socket(),
+            readable: true,
+            watching_room: false,
+            outlet: Outlet::new(wire),
+            movers: Default::default(),
+            active: PathSet::default(),
+            events: VecDeque::new(),
+            offers: FxHashMap::default(),
+            ready: VecDeque::new(),
+            parked: Vec::new(),
+            moving: 0,
+            segments: joined.segments,
+        };
+        for (path, mover) in joined.movers {
+            link.movers[path as usize] = Some(mover);
+        }
+        self.sockets += usize::from(link.is_socket);
+        self.linked.push(rank);
+        let peer = &mut self.peers[rank];
+        (peer.same_host, peer.strict) = (joined.same_host, joined.strict);
+        peer.unopened = joined.unopened;
+        if rank != self.rank {
+            peer.entry(Sites::HOST);
+        }
+        (peer.link, peer.dialled) = (Some(Box::new(link)), true);
+        Ok(())
+    }
+
+    /// Fails if nothing more can be exchanged with a peer.
+    #[inline]
+    pub(crate) fn check_present(&self, rank: usize) -> Result<()> {
+        self.peers[rank].gone.clone().map_or(Ok(()), Err)
+    }
+
+    /// Fails if no new message can come from `source`, or for `None` from any other rank.
+    #[inline]
+    pub(crate) fn check_source(&self, source: Option<usize>) -> Result<()> {
+        match source {
+            Some(rank) => self.check_present(rank),
+            None if self.lost > 0 && self.lost == self.peers.len() - 1 => {
+                let last = self.peers.iter().rev().find_map(|peer| peer.gone.as_ref());
+                let text = format!("no other rank is left to send: {}", last.expect("a rank was lost"));
+                Err(last.expect("a rank was lost").reworded(text))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Ends all business with a peer. What it has delivered stays receivable.
+    #[cold]
+    pub(crate) fn lose(&mut self, rank: usize, error: Error) {
+        let peer = &mut self.peers[rank];
+        if peer.gone.is_some() {
+            return;
+        }
+        let error = error.about(rank);
+        (peer.gone, peer.open, peer.dialled) = (Some(error.clone()), false, true);
+        peer.queued.clear();
+        self.lost += usize::from(rank != self.rank);
+        let offers: Vec<_> = peer.link.iter().flat_map(|link| link.offers.values().copied()).collect();
+        for message in offers {
+            self.drop_offer(message, Some(error.clone()));
+        }
+        let nobody_left = self.check_source(None).err();
+        let doomed = self.ops.iter().filter_map(|(id, op)| match (&op.state, op.transfer.peer()) {
+            (State::Filling(source), _) if *source == rank => Some((id, error.clone())),
+            (State::Posted(_), None) => Some((id, nobody_left.clone()?)),
+            (_, peer) => (peer == Some(rank)).then(|| (id, error.clone())),
+        });
+        for (id, error) in doomed.collect::<Vec<_>>() {
+            self.fail(id, error);
+        }
+        if let Some(link) = &mut self.peers[rank].link {
+            if let Some(descriptor) = link.outlet.wire.descriptor() {
+                self.poller.remove(descriptor);
+            }
+            self.sockets -= usize::from(std::mem::take(&mut link.is_socket));
+            // Movers that are being fenced may still post. Nobody will read it.
+            link.outlet = Outlet::new(Box::new(local::Loopback::default()));
+        }
+        self.unlink_if_fenced(rank);
+        self.waiters.notify(Interest::News);
+    }
+
+    /// Drops the link of a peer that is gone, once no fence needs its movers.
+    pub(super) fn unlink_if_fenced(&mut self, rank: usize) {
+        if self.peers[rank].gone.is_some() && !self.fences.iter().any(|fence| fence.peer == rank) {
+            self.peers[rank].link = None;
+            self.linked.retain(|&linked| linked != rank);
+        }
+    }
+
+    /// Gives up the operations that were leaked.
+    pub(crate) fn fail_all(&mut self) {
+        for id in self.ops.keys().collect::<Vec<_>>() {
+            self.fail(id, closed());
+        }
+    }
+
+    /// Whether no buffer is waiting to be safe.
+    pub(crate) fn is_fenced(&self) -> bool {
+        self.fences.is_empty()
+    }
+
+    /// Tells every peer that this rank is closing.
+    pub(crate) fn say_goodbye(&mut self) {
+        for &rank in self.linked.iter().filter(|&&rank| rank != self.rank) {
+            self.peers[rank].link().outlet.send(Header::new(Kind::Goodbye), &[]);
+        }
+    }
+
+    /// Whether every finished send would survive this process.
+    pub(crate) fn is_flushed(&self) -> bool {
+        let links = self.linked.iter().filter_map(|&rank| self.peers[rank].link.as_ref());
+        links.map(|link| &link.outlet).all(|outlet| outlet.is_clear() && outlet.wire.is_delivered())
+    }
+
+    /// Ends all business with every peer.
+    pub(crate) fn close(&mut self) {
+        self.closed = true;
+        (0..self.peers.len()).for_each(|rank| self.lose(rank, closed()));
+        self.waiters.wake_background();
+        self.orders.give(Order::Close);
+    }
+}
+
+fn closed() -> Error {
+    Error::new(ErrorKind::Cancelled, "the world is closed")
+}

@@ -1,0 +1,83 @@
+//! What an engine sleeps on: its wires' descriptors, and a bell.
+
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use byway_sys::os::Error;
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{EventfdFlags, Timespec, eventfd};
+use smallvec::SmallVec;
+
+/// A descriptor that is readable from when it is rung until it is silenced.
+pub(crate) struct Bell(OwnedFd);
+
+impl Bell {
+    pub(crate) fn new() -> Result<Self, Error> {
+        eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map(Self).map_err(Error::of("eventfd"))
+    }
+
+    pub(crate) fn ring(&self) {
+        // It fails only when the count is full, and then the bell is ringing.
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+
+    pub(crate) fn silence(&self) {
+        let _ = rustix::io::read(&self.0, &mut [0; 8]);
+    }
+}
+
+impl AsFd for Bell {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+const BELL: u64 = u64::MAX;
+const BATCH: usize = 64;
+/// A longer sleep is cut short, since kernels before 5.11 count milliseconds in an `int`.
+const LONGEST: Duration = Duration::from_secs(3600);
+
+/// The ranks whose wires have signalled.
+pub(super) type Signalled = SmallVec<[u32; BATCH]>;
+
+pub(super) struct Poller {
+    epoll: OwnedFd,
+    pub bell: Bell,
+}
+
+impl Poller {
+    pub(super) fn new() -> Result<Self, Error> {
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(Error::of("epoll_create1"))?;
+        let bell = Bell::new()?;
+        epoll::add(&epoll, &bell, EventData::new_u64(BELL), EventFlags::IN).map_err(Error::of("epoll_ctl"))?;
+        Ok(Self { epoll, bell })
+    }
+
+    pub(super) fn add(&self, wire: BorrowedFd, rank: usize) -> Result<(), Error> {
+        epoll::add(&self.epoll, wire, EventData::new_u64(rank as u64), EventFlags::IN).map_err(Error::of("epoll_ctl"))
+    }
+
+    /// Sets whether room to write is a signal too.
+    pub(super) fn watch_room(&self, wire: BorrowedFd, rank: usize, watch: bool) {
+        let flags = if watch { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
+        // Changing an entry that exists allocates nothing, and cannot fail.
+        let _ = epoll::modify(&self.epoll, wire, EventData::new_u64(rank as u64), flags);
+    }
+
+    pub(super) fn remove(&self, wire: BorrowedFd) {
+        let _ = epoll::delete(&self.epoll, wire);
+    }
+
+    /// Waits for a signal or the bell, which is left ringing.
+    pub(super) fn wait(&self, timeout: Duration) -> Signalled {
+        let timeout = timeout.min(LONGEST);
+        let timeout = Timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos() as _ };
+        let mut events = [MaybeUninit::uninit(); BATCH];
+        let Ok((events, _)) = epoll::wait(&self.epoll, &mut events, Some(&timeout)) else {
+            return Signalled::new();
+        };
+        let tokens = events.iter().map(|event| { event.data }.u64());
+        tokens.filter(|&token| token != BELL).map(|rank| rank as u32).collect()
+    }
+}

@@ -1,0 +1,179 @@
+//! Matching: brings messages and receives together.
+
+use byway_proto::Malformed;
+use byway_proto::frame::{Header, Kind};
+use byway_proto::manifest::{Manifest, Piece};
+use byway_proto::matching::Key;
+use byway_proto::route::Site;
+use smallvec::smallvec;
+
+use super::inlet::key_of;
+use super::op::{Body, Message, Offer, Place, State};
+use super::{Engine, Interest, MessageId, OpId, Transfer};
+use crate::error::{Error, ErrorKind, Result};
+use crate::message::{Envelope, Part};
+
+impl Engine {
+    #[inline]
+    pub(crate) fn post_receive(&mut self, transfer: Transfer) -> OpId {
+        let age = self.next_age();
+        let id = self.new_op(transfer, Some(age), State::Fencing(None));
+        self.seek(id);
+        id
+    }
+
+    /// Finds a receive its message, or has it wait for one.
+    #[inline]
+    pub(super) fn seek(&mut self, id: OpId) {
+        let op = &self.ops[id];
+        let (key, source) = (op.transfer.key, op.transfer.peer());
+        let Some(age) = op.age else {
+            return self.finish(id, Err(self.claim_lapsed(source)));
+        };
+        if let Some((handle, message)) = self.held.message_for(&key) {
+            if let Err(error) = self.check_fit(id, message) {
+                return self.finish(id, Err(error));
+            }
+            self.held.remove(handle);
+            return self.pair_up(id, message);
+        }
+        if let Err(error) = self.check_source(source) {
+            return self.finish(id, Err(error));
+        }
+        self.ops[id].state = State::Posted(self.posted.insert(key, age, id));
+        if let Some(source) = source {
+            self.reach(source);
+        }
+    }
+
+    /// Takes in a message frame that went to no receive directly.
+    pub(super) fn on_message(&mut self, rank: usize, kind: Kind, header: &Header, frame: Vec<u8>) -> Result<(), Malformed> {
+        let (end, age) = (header.body_len(), self.next_age());
+        let (user_header, parts, start) = if kind == Kind::Eager {
+            (Vec::new(), smallvec![Piece::new(Site::HOST, 0, end).into()], 0)
+        } else {
+            let manifest = Manifest::decode(&frame[..end], kind == Kind::Bundle)?;
+            let parts = manifest.pieces.iter().map(|&piece| piece.into()).collect();
+            (manifest.header.to_vec(), parts, end - manifest.payload.len())
+        };
+        let link = self.peers[rank].link();
+        let body = if kind == Kind::Offer {
+            if link.offers.contains_key(&header.id()) {
+                return Err(Malformed("it made one offer twice"));
+            }
+            self.pool.give_back(frame);
+            Body::Offered(Offer { id: header.id(), ..Offer::default() })
+        } else {
+            Body::Here { frame, start, end, path: link.shown }
+        };
+        let key = key_of(rank, header);
+        let id = self.messages.insert(Message { key, age, header: user_header, parts, place: Place::Claimed, body });
+        if kind == Kind::Offer {
+            link.offers.insert(header.id(), id);
+        }
+        self.arrive(id);
+        Ok(())
+    }
+
+    /// Finds a message that is on no queue its receive, or holds it for one.
+    pub(super) fn arrive(&mut self, message: MessageId) {
+        let Message { key, age, .. } = self.messages[message];
+        while let Some((handle, id)) = self.posted.receive_for(&key) {
+            self.posted.remove(handle);
+            match self.check_fit(id, message) {
+                Ok(()) => return self.pair_up(id, message),
+                Err(error) => self.finish(id, Err(error)),
+            }
+        }
+        self.messages[message].place = Place::Held(self.held.insert(key, age, message));
+        self.waiters.notify(Interest::News);
+    }
+
+    fn check_fit(&self, id: OpId, message: MessageId) -> Result<()> {
+        let (buffers, message) = (&self.ops[id].transfer.parts, &self.messages[message]);
+        let sizes = message.parts.iter().map(|part| part.piece.size());
+        let misfit = sizes.zip(buffers).enumerate().find(|(_, (size, buffer))| *size > buffer.len());
+        let problem = match (misfit, message.parts.len()) {
+            (_, parts) if parts != buffers.len() => format!("has {parts} parts, but the receive has {} buffers", buffers.len()),
+            (None, _) => return Ok(()),
+            (Some((_, (size, buffer))), 1) => format!("has {size} bytes, but the receive's buffer holds only {}", buffer.len()),
+            (Some((part, (size, buffer))), _) => format!("has {size} bytes in part {part}, but that buffer holds only {}", buffer.len()),
+        };
+        let (source, tag) = (message.source(), message.key.tag.unwrap_or_default());
+        let text = format!("the message from rank {source} with tag {tag} {problem}; it stays queued");
+        Err(Error::new(ErrorKind::BufferTooSmall, text).about(source))
+    }
+
+    /// Receives a message that fits and is on no queue.
+    fn pair_up(&mut self, id: OpId, message_id: MessageId) {
+        let (op, message) = (&mut self.ops[id], &mut self.messages[message_id]);
+        let source = message.source();
+        let &Body::Here { ref frame, start, end, path } = &message.body else {
+            (op.state, message.place) = (State::Matched(message_id), Place::Matched(id));
+            return self.advance(source, message_id);
+        };
+        let mut payload = &frame[start..end];
+        let delivered = message.parts.iter().zip(&op.transfer.parts).try_for_each(|(part, &buffer)| {
+            let bytes;
+            (bytes, payload) = payload.split_at(part.piece.size());
+            self.copiers.deliver(buffer, bytes)
+        });
+        let (status, context) = (message.status(path), message.key.context);
+        if let Err(error) = delivered {
+            message.place = Place::Held(self.held.insert(message.key, message.age, message_id));
+            self.waiters.notify(Interest::News);
+            let text = format!("the message from rank {source} stays queued, since {error}");
+            return self.finish(id, Err(Error::new(ErrorKind::Gpu, text).about(source)));
+        }
+        if let Some(Message { body: Body::Here { frame, .. }, .. }) = self.messages.remove(message_id) {
+            self.pool.give_back(frame);
+        }
+        self.return_credit(source, context, end);
+        self.finish(id, Ok(status));
+    }
+
+    /// Describes the message that a receive for `key` would get, and claims it if asked to.
+    pub(crate) fn probe(&mut self, key: &Key, claim: bool) -> Result<Option<(MessageId, Envelope)>> {
+        let Some((handle, id)) = self.held.message_for(key) else {
+            let source = key.source.map(|rank| rank as usize);
+            source.inspect(|&source| self.reach(source));
+            return self.check_source(source).map(|()| None);
+        };
+        let message = &mut self.messages[id];
+        if claim {
+            self.held.remove(handle);
+            message.place = Place::Claimed;
+        }
+        let parts = message.parts.iter().map(|part| Part { len: part.piece.size(), memory: part.piece.site().memory() });
+        let (source, tag) = (message.source(), message.key.tag.unwrap_or_default());
+        Ok(Some((id, Envelope { source, tag, header: message.header.clone(), parts: parts.collect() })))
+    }
+
+    /// Receives a claimed message. One that does not fit goes back to its queue.
+    pub(crate) fn receive_claimed(&mut self, message: MessageId, transfer: Transfer) -> OpId {
+        let id = self.new_op(transfer, None, State::Fencing(None));
+        if !self.messages.contains_key(message) {
+            self.seek(id);
+        } else if let Err(error) = self.check_fit(id, message) {
+            self.finish(id, Err(error));
+            self.arrive(message);
+        } else {
+            self.pair_up(id, message);
+        }
+        id
+    }
+
+    /// Puts a claimed message back, in its old place.
+    pub(crate) fn release_claim(&mut self, message: MessageId) {
+        if self.messages.contains_key(message) {
+            self.arrive(message);
+        }
+    }
+
+    #[cold]
+    fn claim_lapsed(&self, source: Option<usize>) -> Error {
+        let rank = source.unwrap_or_default();
+        let withdrawn = || Error::new(ErrorKind::Cancelled, format!("rank {rank} took the claimed message back"));
+        self.check_present(rank).err().unwrap_or_else(|| withdrawn().about(rank))
+    }
+}

@@ -1,0 +1,162 @@
+//! The routes of each pair: asking for their proofs, keeping the outcome, and choosing from it.
+
+use byway_proto::Malformed;
+use byway_proto::frame::{Header, Kind};
+use byway_proto::path::{Path, PathSet};
+use byway_proto::route::{Fault, Ranking, Sites};
+use byway_sys::cuda::Context;
+
+use super::peer::Peer;
+use super::{Engine, Interest, Order};
+use crate::error::{Error, ErrorKind, Result};
+use crate::paths::decode;
+use crate::report::printable_fault;
+use crate::route::{Devices, Route};
+
+pub(super) struct PairRoute {
+    sites: Sites,
+    devices: Devices,
+    /// `None` while it is being proved.
+    ranking: Option<Ranking>,
+}
+
+impl Peer {
+    fn route(&self, sites: Sites) -> Option<&PairRoute> {
+        self.routes.iter().find(|route| route.sites == sites)
+    }
+
+    pub(super) fn entry(&mut self, sites: Sites) -> &mut PairRoute {
+        let at = self.routes.iter().position(|route| route.sites == sites).unwrap_or_else(|| {
+            self.routes.push(PairRoute { sites, devices: [None; 2], ranking: None });
+            self.routes.len() - 1
+        });
+        &mut self.routes[at]
+    }
+
+    /// Whether both sites are the same GPU.
+    pub(super) fn is_one_gpu(&self, sites: Sites) -> bool {
+        matches!(self.route(sites), Some(PairRoute { devices: [Some(own), Some(peer)], .. }) if own == peer)
+    }
+}
+
+impl Engine {
+    /// The path for a part, or `None` until its route has been proved.
+    pub(super) fn choose(&mut self, rank: usize, sites: Sites, avoid: PathSet) -> Result<Option<Path>> {
+        let peer = &mut self.peers[rank];
+        if rank == self.rank {
+            let path = Some(peer.link().wire).filter(|&path| !avoid.contains(path));
+            return path.map(Some).ok_or_else(|| Error::new(ErrorKind::Gpu, format!("rank {rank} cannot copy to itself")));
+        }
+        let Some(ranking) = peer.route(sites).and_then(|route| route.ranking.as_ref()) else {
+            self.ask_for_proof(rank, sites);
+            return Ok(None);
+        };
+        match ranking.choose(avoid).filter(|_| !peer.strict || ranking.degradations().next().is_none()) {
+            Some(path) => Ok(Some(path)),
+            None => Err(self.route(rank, sites).expect("the route is known").obstacle(self.peers[rank].strict)),
+        }
+    }
+
+    /// Has both ranks prove a GPU route, unless they have begun to. The host route needs no asking.
+    pub(crate) fn ask_for_proof(&mut self, rank: usize, sites: Sites) {
+        let peer = &mut self.peers[rank];
+        if sites == Sites::HOST || peer.route(sites).is_some() || peer.gone.is_some() {
+            return;
+        }
+        peer.entry(sites);
+        peer.link().outlet.send(Header::new(Kind::Prove).with_value(sites.pack()), &[]);
+        let context = self.contexts.iter().copied().find(|context| Some(context.ordinal()) == sites.own.ordinal());
+        self.orders.give(Order::Prove { peer: rank, sites, context });
+    }
+
+    /// Fails if a route that is not known never will be. A proof that has begun may still end well
+    /// after the peer has gone, on what the peer had already said.
+    pub(crate) fn check_provable(&self, rank: usize, sites: Sites) -> Result<()> {
+        self.peers[rank].route(sites).map_or_else(|| self.check_present(rank), |_| Ok(()))
+    }
+
+    /// Ends a proof that could not reach a verdict, and the pair with it.
+    pub(crate) fn abandon_proof(&mut self, rank: usize, sites: Sites, error: Error) {
+        self.peers[rank].routes.retain(|route| route.sites != sites || route.ranking.is_some());
+        self.lose(rank, error);
+        self.waiters.notify(Interest::News);
+    }
+
+    /// Why this rank could not open a path's mover, if it could not.
+    pub(crate) fn check_mover(&self, rank: usize, path: Path) -> Result<(), Fault> {
+        let unopened = self.peers[rank].unopened.iter().find(|(of, _)| *of == path);
+        unopened.map_or(Ok(()), |(_, fault)| Err(fault.clone()))
+    }
+
+    /// What a path must do before its first move in `context`.
+    pub(crate) fn preparation(&mut self, rank: usize, path: Path, context: &'static Context) -> Option<Box<dyn FnOnce() + Send>> {
+        self.peers[rank].link.as_mut()?.movers[path as usize].as_mut()?.preparation(context)
+    }
+
+    /// Notes which GPUs a route joins, before its paths are proved.
+    pub(crate) fn set_devices(&mut self, rank: usize, sites: Sites, devices: Devices) {
+        self.peers[rank].entry(sites).devices = devices;
+    }
+
+    /// Puts a route to use, now that both ranks agree on it.
+    pub(crate) fn set_route(&mut self, rank: usize, sites: Sites, ranking: Ranking) {
+        self.peers[rank].entry(sites).ranking = Some(ranking);
+        self.on_route_change(rank, sites);
+        let peer = &mut self.peers[rank];
+        if let Some(link) = peer.link.as_mut().filter(|_| peer.gone.is_none()) {
+            peer.open |= sites == Sites::HOST;
+            for message in std::mem::take(&mut link.parked) {
+                self.resume(rank, message);
+            }
+        }
+        self.waiters.notify(Interest::News);
+    }
+
+    /// Takes a path that died off its route, and if `tell_peer` off the peer's too.
+    pub(super) fn retire(&mut self, rank: usize, sites: Sites, path: Path, fault: Fault, tell_peer: bool) {
+        let peer = &mut self.peers[rank];
+        let ranking = peer.routes.iter_mut().find(|route| route.sites == sites).and_then(|route| route.ranking.as_mut());
+        if !ranking.is_some_and(|ranking| ranking.wire() != Some(path) && ranking.retire(path, fault.clone())) {
+            return;
+        }
+        if tell_peer {
+            peer.link().outlet.send_value(Header::new(Kind::Retire).with_path(path).with_value(sites.pack()), &fault);
+        }
+        self.on_route_change(rank, sites);
+    }
+
+    fn on_route_change(&mut self, rank: usize, sites: Sites) {
+        let peer = &mut self.peers[rank];
+        let Some(ranking) = peer.route(sites).and_then(|route| route.ranking.clone()) else { return };
+        if let Some(link) = peer.link.as_mut().filter(|_| sites == Sites::HOST) {
+            link.eager_limit = link.outlet.wire.eager_limit(ranking.choose(PathSet::default()) != Some(link.wire));
+        }
+        // On one host only the lower rank speaks for the pair. Strict mode has an error instead.
+        let warn = !peer.strict && (!peer.same_host || self.rank < rank);
+        if let Some(route) = self.route(rank, sites) {
+            self.reporter.route(&route, warn);
+        }
+    }
+
+    pub(super) fn on_route_frame(&mut self, rank: usize, kind: Kind, header: &Header, body: &[u8]) -> Result<(), Malformed> {
+        let sites = Sites::unpack(header.value()).flipped();
+        match kind {
+            Kind::Retire => self.retire(rank, sites, header.path(), printable_fault(decode(body)?), false),
+            _ => self.ask_for_proof(rank, sites),
+        }
+        Ok(())
+    }
+
+    /// A route, if it has been proved.
+    pub(crate) fn route(&self, rank: usize, sites: Sites) -> Option<Route> {
+        let route = self.peers[rank].route(sites)?;
+        Some(Route::new([self.rank, rank], sites, route.devices, route.ranking.as_ref()?))
+    }
+
+    /// Every route that has been proved, by peer, each peer's host route first.
+    pub(crate) fn routes(&self) -> Vec<Route> {
+        let mut known: Vec<_> = self.peers.iter().enumerate().flat_map(|(rank, peer)| peer.routes.iter().map(move |route| (rank, route.sites))).collect();
+        known.sort_by_key(|&(rank, sites)| (rank, sites.pack()));
+        known.into_iter().filter_map(|(rank, sites)| self.route(rank, sites)).collect()
+    }
+}

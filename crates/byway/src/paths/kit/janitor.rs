@@ -1,0 +1,78 @@
+//! Freeing, closing and unregistering GPU memory wait for all of the GPU's work, the user's
+//! included. A thread of their own does them, so that the engine never waits.
+
+use std::ops::Deref;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+type Litter = Box<dyn Send>;
+
+#[derive(Default)]
+struct Bin {
+    litter: Vec<Litter>,
+    working: bool,
+}
+
+/// Drops things elsewhere. Its thread lives only while there is something to drop.
+#[derive(Clone, Default)]
+pub(crate) struct Janitor(Arc<(Mutex<Bin>, Condvar)>);
+
+impl Janitor {
+    fn bin(&self) -> MutexGuard<'_, Bin> {
+        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Wraps `value` so that the janitor drops it.
+    pub(crate) fn adopt<T: Send + 'static>(&self, value: T) -> Deferred<T> {
+        Deferred { value: Some(value), janitor: self.clone() }
+    }
+
+    fn discard(&self, litter: Litter) {
+        let mut bin = self.bin();
+        bin.litter.push(litter);
+        if !bin.working {
+            // With no thread to be had, the litter waits for the next attempt.
+            let janitor = self.clone();
+            let thread = std::thread::Builder::new().name("byway-janitor".into());
+            bin.working = thread.spawn(move || janitor.work()).is_ok();
+        }
+    }
+
+    fn work(&self) {
+        loop {
+            let mut bin = self.bin();
+            let litter = std::mem::take(&mut bin.litter);
+            if litter.is_empty() {
+                bin.working = false;
+                return self.0.1.notify_all();
+            }
+            drop(bin);
+            drop(litter);
+        }
+    }
+
+    /// Waits until all that was discarded is gone, or for `patience`.
+    pub(crate) fn wait(&self, patience: Duration) {
+        drop(self.0.1.wait_timeout_while(self.bin(), patience, |bin| bin.working));
+    }
+}
+
+/// A value that a [`Janitor`] will drop.
+pub(crate) struct Deferred<T: Send + 'static> {
+    value: Option<T>,
+    janitor: Janitor,
+}
+
+impl<T: Send> Deref for Deferred<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.value.as_ref().expect("only drop takes the value")
+    }
+}
+
+impl<T: Send> Drop for Deferred<T> {
+    fn drop(&mut self) {
+        self.janitor.discard(Box::new(self.value.take()));
+    }
+}

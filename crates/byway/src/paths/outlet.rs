@@ -1,0 +1,151 @@
+//! Writes whole frames to a wire that takes bytes when it can.
+
+use std::collections::VecDeque;
+
+use byway_proto::frame::{HEADER_LEN, Header, MAX_DATA, MAX_EAGER};
+use serde::Serialize;
+use zerocopy::IntoBytes;
+
+use super::Wire;
+use crate::region::Region;
+
+/// Borrowed bytes that leave as `Data` frames. The header's value is their offset in the part.
+struct Run {
+    header: Header,
+    bytes: Region,
+}
+
+/// A wire, and what has yet to be written to it.
+pub(crate) struct Outlet {
+    pub wire: Box<dyn Wire>,
+    /// The `Data` frame being written, with how much of its header is out. It goes first.
+    current: Option<(Run, usize)>,
+    /// Copies of frames that found the wire full. They go next.
+    backlog: VecDeque<u8>,
+    /// These go last, a frame at a time, so that small frames can pass between.
+    runs: VecDeque<Run>,
+    scratch: Vec<u8>,
+}
+
+impl Outlet {
+    pub(crate) fn new(wire: Box<dyn Wire>) -> Self {
+        Self { wire, current: None, backlog: VecDeque::new(), runs: VecDeque::new(), scratch: Vec::new() }
+    }
+
+    /// Whether a new frame would go straight to the wire.
+    #[inline]
+    pub(crate) fn is_clear(&self) -> bool {
+        self.current.is_none() && self.backlog.is_empty()
+    }
+
+    /// Whether everything has been written.
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.is_clear() && self.runs.is_empty()
+    }
+
+    /// Sends a frame, keeping a copy of whatever the wire does not take.
+    pub(crate) fn send(&mut self, header: Header, body: &[u8]) {
+        let header = header.with_len(body.len());
+        let taken = if self.is_clear() { self.wire.write(header.as_bytes(), body) } else { 0 };
+        self.keep_rest(&header, body, taken);
+    }
+
+    /// Whether a frame with `len` bytes of body would go straight to the wire.
+    #[inline]
+    pub(crate) fn has_room(&mut self, len: usize) -> bool {
+        self.is_clear() && self.wire.has_room(len)
+    }
+
+    /// Sends a frame unless the wire is full. This is how a sender feels back-pressure.
+    #[inline]
+    pub(crate) fn try_send(&mut self, header: Header, body: &[u8]) -> bool {
+        if !self.has_room(body.len()) {
+            return false;
+        }
+        let header = header.with_len(body.len());
+        let taken = self.wire.write(header.as_bytes(), body);
+        if taken > 0 {
+            self.keep_rest(&header, body, taken);
+        }
+        taken > 0
+    }
+
+    /// Sends a frame whose body is a small value.
+    pub(crate) fn send_value(&mut self, header: Header, value: &impl Serialize) {
+        let mut body = std::mem::take(&mut self.scratch);
+        body.clear();
+        let body = postcard::to_extend(value, body).expect("plain data always serialises");
+        self.send(header, &body);
+        self.scratch = body;
+    }
+
+    #[inline]
+    fn keep_rest(&mut self, header: &Header, body: &[u8], taken: usize) {
+        if taken < HEADER_LEN + body.len() {
+            self.backlog.extend(&header.as_bytes()[taken.min(HEADER_LEN)..]);
+            self.backlog.extend(&body[taken.saturating_sub(HEADER_LEN)..]);
+        }
+    }
+
+    /// Queues borrowed bytes.
+    pub(crate) fn stream(&mut self, header: Header, bytes: Region) {
+        self.runs.push_back(Run { header, bytes });
+    }
+
+    /// Lets go of a message's borrowed bytes. A frame that is half written cannot be taken back,
+    /// so the rest of it is copied.
+    pub(crate) fn forget(&mut self, message: u64) {
+        self.runs.retain(|run| run.header.id() != message);
+        if let Some((run, sent)) = self.current.take_if(|(run, _)| run.header.id() == message) {
+            let later = std::mem::take(&mut self.backlog);
+            self.backlog.extend(&run.header.as_bytes()[sent..]);
+            self.backlog.extend(run.bytes.bytes());
+            self.backlog.extend(later);
+        }
+    }
+
+    /// Writes what is holding up new frames. Returns whether any byte went.
+    pub(crate) fn flush(&mut self) -> bool {
+        let mut moved = false;
+        if let Some((run, sent)) = &mut self.current {
+            let taken = self.wire.write(&run.header.as_bytes()[*sent..], run.bytes.bytes());
+            let of_header = taken.min(HEADER_LEN - *sent);
+            *sent += of_header;
+            run.bytes = run.bytes.part(taken - of_header, usize::MAX);
+            moved = taken > 0;
+            if run.bytes.len() > 0 {
+                return moved;
+            }
+            self.current = None;
+        }
+        while !self.backlog.is_empty() {
+            let taken = self.wire.write(&[], self.backlog.as_slices().0);
+            if taken == 0 {
+                return moved;
+            }
+            self.backlog.drain(..taken);
+            moved = true;
+        }
+        if self.backlog.capacity() > 2 * MAX_EAGER {
+            self.backlog = VecDeque::new();
+        }
+        moved
+    }
+
+    /// Begins the next `Data` frame if the way is clear. Returns whether any byte went.
+    pub(crate) fn pour(&mut self) -> bool {
+        let clear = self.is_clear();
+        let Some(run) = self.runs.front_mut().filter(|_| clear) else {
+            return false;
+        };
+        let bytes = run.bytes.part(0, MAX_DATA);
+        self.current = Some((Run { header: run.header.with_len(bytes.len()), bytes }, 0));
+        run.header = run.header.with_value(run.header.value() + bytes.len() as u64);
+        run.bytes = run.bytes.part(bytes.len(), usize::MAX);
+        if run.bytes.len() == 0 {
+            self.runs.pop_front();
+        }
+        self.flush()
+    }
+}

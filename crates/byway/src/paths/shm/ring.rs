@@ -1,0 +1,310 @@
+//! A stream of bytes through shared memory, from one writer to one reader.
+//!
+//! The stream is cut into records. Each has a cell, which begins with a stamp that the reader polls
+//! and holds the record's first bytes, so a small message crosses in one cache line. A longer
+//! record goes on in a separate ring of bytes. Stamps never share a place with data, so old data
+//! cannot pass for one.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU64, fence};
+
+use byway_proto::Malformed;
+use byway_sys::os::Mapping;
+
+const CELLS: usize = 256;
+const CELL_LEN: usize = 128;
+/// The bytes that fit in a cell after its stamp.
+const INLINE: usize = CELL_LEN - 8;
+const BULK_LEN: usize = 256 << 10;
+const LINE: usize = 64;
+
+/// The reader's position: cells in the high half, bulk bytes in the low.
+const CONSUMED: usize = 0;
+const READER_ASLEEP: usize = 128;
+const WRITER_ASLEEP: usize = 256;
+const FIRST_CELL: usize = 4096;
+const BULK: usize = FIRST_CELL + CELLS * CELL_LEN;
+/// The bytes of one ring.
+pub(super) const LEN: usize = BULK + BULK_LEN;
+
+/// How far an end has got. Both counts wrap.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Position {
+    cells: u32,
+    bulk: u32,
+}
+
+impl Position {
+    fn pack(self) -> u64 {
+        u64::from(self.cells) << 32 | u64::from(self.bulk)
+    }
+
+    fn unpack(word: u64) -> Self {
+        Self { cells: (word >> 32) as u32, bulk: word as u32 }
+    }
+
+    fn cell(self) -> usize {
+        FIRST_CELL + self.cells as usize % CELLS * CELL_LEN
+    }
+
+    /// The bulk bytes from here to the end of the ring.
+    fn stretch(self) -> Range<usize> {
+        BULK + self.bulk as usize % BULK_LEN..LEN
+    }
+
+    fn past_record(self, bulk: usize) -> Self {
+        let bulk = self.bulk.wrapping_add(bulk.next_multiple_of(LINE) as u32);
+        Self { cells: self.cells.wrapping_add(1), bulk }
+    }
+
+    /// The cells and the bulk bytes between `earlier` and here.
+    fn since(self, earlier: Self) -> (usize, usize) {
+        (self.cells.wrapping_sub(earlier.cells) as usize, self.bulk.wrapping_sub(earlier.bulk) as usize)
+    }
+}
+
+/// Whether the other end must be woken, now that there is something for it. Pairs with the
+/// fence in `fall_asleep`: either the sleeper sees the news, or this sees the sleeper.
+#[inline]
+fn must_wake(asleep: &AtomicU64) -> bool {
+    fence(SeqCst);
+    asleep.load(Relaxed) != 0 && asleep.swap(0, Relaxed) != 0
+}
+
+fn fall_asleep(asleep: &AtomicU64) {
+    asleep.store(1, Relaxed);
+    fence(SeqCst);
+}
+
+/// The longest record of a body of `len` bytes. The reader copies one record out while the writer
+/// copies the next in, but each costs a cache miss.
+fn record_len(len: usize) -> usize {
+    (len / 4).next_multiple_of(LINE).clamp(2 << 10, 32 << 10)
+}
+
+pub(super) struct Writer {
+    memory: Mapping,
+    at: Position,
+    /// The reader's position when it was last looked at.
+    consumed: Position,
+}
+
+impl Writer {
+    pub(super) fn new(memory: Mapping) -> Self {
+        Self { memory, at: Position::default(), consumed: Position::default() }
+    }
+
+    #[inline]
+    fn room(&self) -> (usize, usize) {
+        let (cells, bulk) = self.at.since(self.consumed);
+        (CELLS.saturating_sub(cells), BULK_LEN.saturating_sub(bulk) / LINE * LINE)
+    }
+
+    /// Looks at the reader's position. Returns whether it has moved.
+    fn refresh(&mut self) -> bool {
+        let consumed = Position::unpack(self.memory.word(CONSUMED).load(Acquire));
+        std::mem::replace(&mut self.consumed, consumed) != consumed
+    }
+
+    /// Whether a body of `len` bytes, up to a quarter of the ring, would be taken whole.
+    #[inline]
+    pub(super) fn has_room(&mut self, len: usize) -> bool {
+        let fits = |(cells, bulk)| cells >= 8 && bulk >= len.min(BULK_LEN / 4) + LINE;
+        fits(self.room()) || (self.refresh() && fits(self.room()))
+    }
+
+    /// Takes what there is room for, and returns how much that was.
+    #[inline]
+    pub(super) fn write<'a>(&mut self, mut head: &'a [u8], mut body: &'a [u8]) -> usize {
+        if head.len() > INLINE {
+            (head, body) = (&[], head);
+        }
+        let (total, longest) = (head.len() + body.len(), record_len(body.len()));
+        while head.len() + body.len() > 0 {
+            let (cells, room) = self.room();
+            let fits_inline = head.len() + body.len() <= INLINE;
+            if cells == 0 || (room == 0 && !fits_inline) {
+                if self.refresh() {
+                    continue;
+                }
+                break;
+            }
+            let (cell, stretch) = (self.at.cell(), self.at.stretch());
+            let (mut inline, mut bulk) = (head.len(), 0);
+            if fits_inline {
+                self.memory.write(cell + 8 + inline, body);
+                inline += std::mem::take(&mut body).len();
+            } else {
+                bulk = body.len().min(longest).min(room).min(stretch.len());
+                self.memory.write(stretch.start, &body[..bulk]);
+                body = &body[bulk..];
+            }
+            self.memory.write(cell + 8, std::mem::take(&mut head));
+            self.at = self.at.past_record(bulk);
+            let stamp = u64::from(self.at.cells) << 32 | (inline as u64) << 24 | bulk as u64;
+            self.memory.word(cell).store(stamp, Release);
+        }
+        total - head.len() - body.len()
+    }
+
+    /// After a write: whether the reader sleeps, and it falls to this end to wake it.
+    #[inline]
+    pub(super) fn must_wake_reader(&self) -> bool {
+        must_wake(self.memory.word(READER_ASLEEP))
+    }
+
+    /// Asks to be woken when there is more room. Returns false if there is already.
+    pub(super) fn arm(&mut self) -> bool {
+        fall_asleep(self.memory.word(WRITER_ASLEEP));
+        !self.refresh()
+    }
+
+    pub(super) fn disarm(&self) {
+        self.memory.word(WRITER_ASLEEP).store(0, Relaxed);
+    }
+}
+
+pub(super) struct Reader {
+    memory: Mapping,
+    /// Just past the open record.
+    at: Position,
+    published: Position,
+    /// What is left of the open record.
+    inline: Range<usize>,
+    bulk: Range<usize>,
+}
+
+impl Reader {
+    pub(super) fn new(memory: Mapping) -> Self {
+        let start = Position::default();
+        Self { memory, at: start, published: start, inline: 0..0, bulk: 0..0 }
+    }
+
+    #[inline]
+    fn next_stamp(&self) -> Option<u64> {
+        let stamp = self.memory.word(self.at.cell()).load(Acquire);
+        ((stamp >> 32) as u32 == self.at.cells.wrapping_add(1)).then_some(stamp)
+    }
+
+    #[inline]
+    fn is_between_records(&self) -> bool {
+        self.inline.is_empty() && self.bulk.is_empty()
+    }
+
+    /// Fills the start of `into`. Calls `wake` if the writer sleeps for want of the room just made.
+    #[inline]
+    pub(super) fn read(&mut self, into: &mut [u8], wake: impl Fn()) -> Result<usize, Malformed> {
+        let mut got = 0;
+        while got < into.len() {
+            if self.is_between_records() {
+                let Some(stamp) = self.next_stamp() else { break };
+                let (inline, bulk) = (usize::from((stamp >> 24) as u8), stamp as usize & 0xff_ffff);
+                let (cell, stretch) = (self.at.cell() + 8, self.at.stretch());
+                if inline > INLINE || bulk > stretch.len() || inline + bulk == 0 {
+                    return Err(Malformed("a record does not fit its ring"));
+                }
+                (self.inline, self.bulk) = (cell..cell + inline, stretch.start..stretch.start + bulk);
+                self.at = self.at.past_record(bulk);
+            }
+            let from = if self.inline.is_empty() { &mut self.bulk } else { &mut self.inline };
+            let len = from.len().min(into.len() - got);
+            self.memory.read(from.start, &mut into[got..got + len]);
+            from.start += len;
+            got += len;
+            if self.is_between_records() && self.publish() {
+                wake();
+            }
+        }
+        Ok(got)
+    }
+
+    /// Tells the writer of the room made, a quarter of the ring at a time: a writer that waits for
+    /// room has left more than that to read. Returns whether it must be woken.
+    #[inline]
+    fn publish(&mut self) -> bool {
+        let (cells, bulk) = self.at.since(self.published);
+        if cells < CELLS / 4 && bulk < BULK_LEN / 4 {
+            return false;
+        }
+        self.published = self.at;
+        self.memory.word(CONSUMED).store(self.at.pack(), Release);
+        must_wake(self.memory.word(WRITER_ASLEEP))
+    }
+
+    /// Asks to be woken by the next write. Returns false if there is something to read already.
+    pub(super) fn arm(&self) -> bool {
+        fall_asleep(self.memory.word(READER_ASLEEP));
+        self.is_between_records() && self.next_stamp().is_none()
+    }
+
+    pub(super) fn disarm(&self) {
+        self.memory.word(READER_ASLEEP).store(0, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::collections::VecDeque;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn ring() -> (Writer, Reader) {
+        let memory = Mapping::private(LEN).unwrap();
+        (Writer::new(memory.clone()), Reader::new(memory))
+    }
+
+    fn length() -> impl Strategy<Value = usize> {
+        prop_oneof![0..200usize, 0..9000usize, 0..BULK_LEN + 99]
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(64))]
+
+        #[test]
+        fn the_ring_is_a_queue_of_bytes(steps in prop::collection::vec((any::<bool>(), 0..130usize, length()), 0..400)) {
+            let (mut writer, mut reader) = ring();
+            let mut model = VecDeque::new();
+            let mut source = vec![0; BULK_LEN + 999];
+            fastrand::Rng::with_seed(1).fill(&mut source);
+            for (step, (writes, head, len)) in steps.into_iter().enumerate() {
+                if writes {
+                    let bytes = &source[step..step + head + len];
+                    let promised = head <= INLINE && len <= BULK_LEN / 4 && writer.has_room(len);
+                    prop_assert!(promised || head > INLINE || len > BULK_LEN / 4 || !model.is_empty());
+                    let taken = writer.write(&bytes[..head], &bytes[head..]);
+                    prop_assert!(!promised || taken == bytes.len());
+                    model.extend(&bytes[..taken]);
+                } else {
+                    let mut into = vec![0; len];
+                    let got = reader.read(&mut into, || ()).unwrap();
+                    prop_assert_eq!(got, len.min(model.len()));
+                    prop_assert!(model.drain(..got).eq(into[..got].iter().copied()));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn each_sleeper_is_woken_once() {
+        let (mut writer, mut reader) = ring();
+        assert!(reader.arm());
+        while writer.write(b"fill", &[]) > 0 {}
+        assert!(writer.must_wake_reader() && !writer.must_wake_reader() && !reader.arm());
+        assert!(writer.arm());
+        let wakes = Cell::new(0);
+        assert_eq!(reader.read(&mut [0; 9999], || wakes.set(wakes.get() + 1)), Ok(4 * CELLS));
+        assert_eq!(wakes.get(), 1);
+        assert!(!writer.arm());
+    }
+
+    #[test]
+    fn a_forged_stamp_is_an_error() {
+        let (writer, mut reader) = ring();
+        writer.memory.word(FIRST_CELL).store(1 << 32 | 0xff_ffff, Release);
+        assert!(reader.read(&mut [0; 8], || ()).is_err());
+    }
+}

@@ -1,0 +1,134 @@
+//! What carries a pair's frames, and the mover that sends whole parts over it.
+
+use std::collections::VecDeque;
+use std::os::fd::BorrowedFd;
+
+use byway_proto::Malformed;
+use byway_proto::frame::Ticket;
+
+use super::mover::{Job, Mover, Origin, Post, Side};
+use crate::region::Region;
+
+/// Why nothing more will come from a wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Hangup {
+    /// The other end was closed.
+    Closed,
+    Broken(byway_sys::os::Error),
+    Malformed(Malformed),
+}
+
+impl From<Malformed> for Hangup {
+    fn from(malformed: Malformed) -> Self {
+        Self::Malformed(malformed)
+    }
+}
+
+impl std::fmt::Display for Hangup {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Closed => f.write_str("its connection closed"),
+            Self::Broken(error) => write!(f, "{error}"),
+            Self::Malformed(what) => write!(f, "it broke the protocol: {what}"),
+        }
+    }
+}
+
+/// An ordered stream of bytes each way. No call blocks.
+pub(crate) trait Wire: Send {
+    /// Takes as much of `head`, then `body`, as there is room for, and returns how much that was.
+    /// A wire that has failed takes nothing; `read` reports it, after all that had arrived.
+    fn write(&mut self, head: &[u8], body: &[u8]) -> usize;
+
+    /// Fills the start of `into`, which is not empty. Returns 0 if nothing has arrived.
+    fn read(&mut self, into: &mut [u8]) -> Result<usize, Hangup>;
+
+    /// False if a frame with `len` bytes of body would certainly not be taken whole.
+    fn has_room(&mut self, _len: usize) -> bool {
+        true
+    }
+
+    /// The longest payload that is quicker sent at once than offered, given whether a mover
+    /// could take it in a single copy.
+    fn eager_limit(&self, single_copy: bool) -> usize;
+
+    /// Whether `read` is a system call. Then the descriptor tells when to read and to write.
+    fn is_socket(&self) -> bool {
+        false
+    }
+
+    /// What to sleep on.
+    fn descriptor(&self) -> Option<BorrowedFd<'_>>;
+
+    /// The descriptor was found readable.
+    fn signalled(&mut self) {}
+
+    /// Asks for the descriptor to signal the next bytes, and room to write if `blocked`. Returns
+    /// false if it is already time to poll again.
+    fn arm(&mut self, _blocked: bool) -> bool {
+        true
+    }
+
+    /// Undoes `arm`.
+    fn disarm(&mut self) {}
+
+    /// Whether all that was written would reach the peer if this process ended now.
+    fn is_delivered(&self) -> bool {
+        true
+    }
+}
+
+/// Moves parts as `Data` frames, read from one user buffer and into the other.
+#[derive(Default)]
+pub(crate) struct Streamed {
+    /// Each with the bytes that have arrived.
+    incoming: VecDeque<(Job, usize)>,
+}
+
+impl Streamed {
+    fn find(&self, ticket: Ticket) -> Option<usize> {
+        self.incoming.iter().position(|(job, _)| job.ticket == ticket)
+    }
+}
+
+impl Mover for Streamed {
+    fn receive(&mut self, job: Job, post: &mut Post) {
+        post.start(&job, &());
+        self.incoming.push_back((job, 0));
+    }
+
+    fn send(&mut self, job: Job, _note: &[u8], post: &mut Post) -> Result<(), Malformed> {
+        if job.region.gpu().is_some() {
+            return Err(Malformed("it asked for GPU memory over a host path"));
+        }
+        post.data(job.ticket, 0, job.region);
+        Ok(())
+    }
+
+    fn landing(&mut self, ticket: Ticket, offset: u64, len: usize) -> Result<Option<Region>, Malformed> {
+        let Some((job, arrived)) = self.find(ticket).map(|at| &self.incoming[at]) else {
+            return Ok(None);
+        };
+        let region = job.region.part(*arrived, len);
+        if offset != *arrived as u64 || region.len() != len {
+            return Err(Malformed("data lies outside its buffer"));
+        }
+        Ok(Some(region))
+    }
+
+    fn landed(&mut self, ticket: Ticket, len: usize, post: &mut Post) {
+        let Some(at) = self.find(ticket) else { return };
+        let (job, arrived) = &mut self.incoming[at];
+        *arrived += len;
+        if *arrived == job.region.len() {
+            self.incoming.remove(at);
+            post.landed(ticket, Origin::Handed);
+        }
+    }
+
+    fn stop(&mut self, side: Side, message: u64, _post: &mut Post) {
+        if side == Side::Receiver {
+            self.incoming.retain(|(job, _)| job.ticket.message != message);
+        }
+    }
+}

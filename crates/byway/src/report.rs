@@ -1,0 +1,105 @@
+//! The lines that byway writes to standard error.
+
+use std::io::Write;
+use std::os::fd::OwnedFd;
+
+use byway_proto::path::Path;
+use byway_proto::route::Fault;
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+
+use crate::route::Route;
+use crate::settings::Level;
+
+const LONGEST_TEXT: usize = 1500;
+
+/// Text from a peer, with control characters spelt out and a bound on its length.
+pub(crate) fn printable(text: &str) -> String {
+    let mut out = String::new();
+    for c in text.chars() {
+        if out.len() > LONGEST_TEXT {
+            return out + "...";
+        } else if c.is_control() {
+            out.extend(c.escape_default());
+        } else {
+            out.push(c);
+        }
+    }
+    out
+}
+
+pub(crate) fn printable_fault(fault: Fault) -> Fault {
+    Fault { evidence: printable(&fault.evidence), ..fault }
+}
+
+pub(crate) struct Reporter {
+    level: Level,
+    /// Sets this job's names apart from other jobs'.
+    job: String,
+    /// The topics that have been spoken of, each with the name that tells the host's other ranks so.
+    spoken: Vec<(String, Option<OwnedFd>)>,
+}
+
+impl Reporter {
+    pub(crate) fn new(level: Level, job: String) -> Self {
+        Self { level, job, spoken: Vec::new() }
+    }
+
+    fn say(&self, level: Level, line: std::fmt::Arguments) {
+        if level <= self.level {
+            // One write, so that the lines of several ranks do not mix.
+            let _ = std::io::stderr().write_all(format!("byway: {line}\n").as_bytes());
+        }
+    }
+
+    /// Whether this rank is the first of its host to bring up a topic. The first binds a name for
+    /// it in the abstract socket namespace, which leaves nothing behind.
+    fn is_first(&mut self, topic: &str) -> bool {
+        if self.spoken.iter().any(|(spoken, _)| spoken == topic) {
+            return false;
+        }
+        let claimed = SocketAddrUnix::new_abstract_name(format!("byway-{}-{topic}", self.job).as_bytes()).and_then(|name| {
+            let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+            net::bind(&socket, &name).map(|()| socket)
+        });
+        let first = !matches!(claimed, Err(Errno::ADDRINUSE));
+        self.spoken.push((topic.into(), claimed.ok()));
+        first
+    }
+
+    /// A route has been proved, or has changed.
+    pub(crate) fn route(&mut self, route: &Route, warn: bool) {
+        self.say(Level::Info, format_args!("{route}"));
+        // A route with no path left is reported by the errors of the calls that need it.
+        for refusal in route.degradations().filter(|_| warn && self.level >= Level::Warn && !route.paths.is_empty()).collect::<Vec<_>>() {
+            if self.is_first(refusal.cause.unwrap_or(refusal.path.name())) {
+                self.say(Level::Warn, format_args!("{}. `byway doctor` has the details.", route.detour(refusal)));
+            }
+        }
+    }
+
+    /// A path could not move one buffer, which takes the next.
+    pub(crate) fn passed_over(&self, [own, peer]: [usize; 2], path: Path, fault: &Fault) {
+        let evidence = &fault.evidence;
+        self.say(Level::Debug, format_args!("a buffer from rank {peer} to rank {own} takes another path than `{path}`: {evidence}"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peers_text_cannot_drive_the_terminal_or_run_on() {
+        assert_eq!(printable("é\x1b[2J\n"), "é\\u{1b}[2J\\n");
+        assert!(printable(&"\0".repeat(1 << 20)).len() < 2 * LONGEST_TEXT);
+    }
+
+    #[test]
+    fn one_rank_of_a_job_speaks_of_each_topic() {
+        let job = format!("test-{}", fastrand::u64(..));
+        let [mut first, mut second] = [(); 2].map(|()| Reporter::new(Level::Warn, job.clone()));
+        assert!(first.is_first("a") && !first.is_first("a") && !second.is_first("a"));
+        assert!(second.is_first("b"));
+    }
+}

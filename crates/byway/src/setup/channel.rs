@@ -1,0 +1,105 @@
+//! Blocking use of a wire, before the engine has it.
+
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use byway_proto::Malformed;
+use byway_proto::frame::MAX_NOTE;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::engine::Bell;
+use crate::paths::{Hangup, Wire, decode};
+
+/// Why a wait on a channel ended early.
+pub(super) enum Stop {
+    Hangup(Hangup),
+    Deadline,
+}
+
+impl<T: Into<Hangup>> From<T> for Stop {
+    fn from(hangup: T) -> Self {
+        Self::Hangup(hangup.into())
+    }
+}
+
+pub(super) struct Channel<'a> {
+    pub wire: &'a mut dyn Wire,
+    /// When it rings, the channel acts as if the peer had hung up.
+    pub closing: Option<&'a Bell>,
+    pub deadline: Option<Instant>,
+}
+
+impl Channel<'_> {
+    /// Writes all of `out` while filling all of `into`. Returns the time spent moving bytes, which
+    /// leaves out the waits for a peer that was not running.
+    pub(super) fn pump(&mut self, mut out: &[u8], into: &mut [u8]) -> Result<Duration, Stop> {
+        let (mut got, mut busy, mut idle) = (0, Duration::ZERO, 0);
+        while !out.is_empty() || got < into.len() {
+            let began = Instant::now();
+            let written = if out.is_empty() { 0 } else { self.wire.write(&[], out) };
+            let read = if got < into.len() { self.wire.read(&mut into[got..])? } else { 0 };
+            (out, got) = (&out[written..], got + read);
+            if written + read > 0 {
+                (busy, idle) = (busy + began.elapsed(), 0);
+            } else if self.wire.is_socket() || idle > 100 {
+                self.wait(got < into.len(), !out.is_empty())?;
+            } else {
+                std::thread::yield_now();
+                idle += 1;
+            }
+        }
+        Ok(busy)
+    }
+
+    /// Sleeps until a socket is readable or writable. On any other wire it naps: that one's
+    /// descriptor is still in use as the pair's control channel.
+    pub(super) fn wait(&mut self, readable: bool, writable: bool) -> Result<(), Stop> {
+        let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        if left.is_some_and(|left| left.is_zero()) {
+            return Err(Stop::Deadline);
+        }
+        let mut flags = PollFlags::empty();
+        flags.set(PollFlags::IN, readable && self.wire.is_socket());
+        flags.set(PollFlags::OUT, writable && self.wire.is_socket());
+        let patience = if self.wire.is_socket() { left } else { Some(Duration::from_micros(500)) };
+        let patience = patience.and_then(|patience| Timespec::try_from(patience).ok());
+        let wire = self.wire.descriptor().map(|fd| PollFd::from_borrowed_fd(fd, flags));
+        let closing = self.closing.map(|bell| PollFd::from_borrowed_fd(bell.as_fd(), PollFlags::IN));
+        let mut watched: Vec<_> = wire.into_iter().chain(closing).collect();
+        let _ = poll(&mut watched, patience.as_ref());
+        // A socket that has hung up may still hold bytes, and reading it says when they run out.
+        let reads_on = readable && self.wire.is_socket();
+        let over = |fd: &PollFd| fd.revents().intersects(PollFlags::HUP | PollFlags::ERR);
+        if (!reads_on && over(&watched[0])) || watched.get(1).is_some_and(|bell| !bell.revents().is_empty()) {
+            return Err(Hangup::Closed.into());
+        }
+        Ok(())
+    }
+
+    pub(super) fn tell(&mut self, value: &impl Serialize) -> Result<(), Stop> {
+        let mut frame = postcard::to_extend(value, vec![0; 4]).expect("plain data always serialises");
+        let len = (frame.len() - 4) as u32;
+        frame[..4].copy_from_slice(&len.to_le_bytes());
+        self.pump(&frame, &mut []).map(drop)
+    }
+
+    pub(super) fn hear<T: DeserializeOwned>(&mut self) -> Result<T, Stop> {
+        let mut len = [0; 4];
+        self.pump(&[], &mut len)?;
+        let len = u32::from_le_bytes(len) as usize;
+        if len > MAX_NOTE {
+            return Err(Malformed("a set-up message is too long").into());
+        }
+        let mut body = vec![0; len];
+        self.pump(&[], &mut body)?;
+        Ok(decode(&body)?)
+    }
+
+    /// Tells a value, and hears the peer's.
+    pub(super) fn swap<T: Serialize + DeserializeOwned>(&mut self, value: &T) -> Result<T, Stop> {
+        self.tell(value)?;
+        self.hear()
+    }
+}

@@ -1,0 +1,109 @@
+//! The proof of a route with a GPU at one end or both.
+
+use std::time::Duration;
+
+use byway_causes::Cause;
+use byway_proto::path::{Memory, PATHS, Path, facts};
+use byway_proto::route::{Fault, Ranking, Site, Sites, Verdict};
+use byway_sys::cuda::Context;
+
+use super::specimen::Specimen;
+use super::trial::{Outcome, Trial};
+use super::{Roster, helper, stays_slow};
+use crate::engine::Shared;
+use crate::error::Result;
+use crate::gpu;
+use crate::route::Devices;
+
+/// A GPU proof's large size. Some broken links corrupt only copies of more than 1 MiB.
+const LARGE: usize = 4 << 20;
+const DEADLINE: Duration = Duration::from_secs(5);
+
+type Specimens = Result<[Specimen; 2], Fault>;
+
+pub(super) fn prove(roster: &Roster, shared: &Shared, peer: usize, sites: Sites, context: Option<&'static Context>) -> Result<()> {
+    let trial = Trial::new(roster, shared, peer, sites, DEADLINE);
+    let own = open(sites.own, context).map_err(|fault| trial.here(fault));
+    let devices = trial.agree(own.clone().map(|gpu| gpu.map(|(_, uuid)| uuid)))?;
+    let mut ranking = Ranking::default();
+    let paths = PATHS.iter().filter(|facts| facts.memory == Memory::Gpu).map(|facts| facts.path);
+    match devices.and_then(|devices| Ok((devices, own?))) {
+        Err(fault) => paths.for_each(|path| ranking.record(path, Err(roster.excluded(peer, path).unwrap_or_else(|| fault.clone())))),
+        Ok((devices, own)) => {
+            shared.lock().set_devices(peer, sites, devices);
+            let mut proof = Proof { trial, context: own.map(|(context, _)| context), devices };
+            let mut better: Option<(Path, Duration, Specimens)> = None;
+            for path in paths {
+                let (outcome, mut specimens) = proof.prove(path)?;
+                ranking.record(path, outcome.clone().map(drop));
+                let Ok(first) = outcome else { continue };
+                // The first transfer pays for mapping and first touches, so a second is the measure.
+                let time = proof.trial.time(path, &mut specimens, LARGE)?.unwrap_or(first);
+                if let Some((better, better_time, mut specimens)) = better.replace((path, time, specimens))
+                    && stays_slow(better_time, time, || proof.trial.time(better, &mut specimens, LARGE).map(Result::ok))?
+                {
+                    ranking.demote(better);
+                }
+            }
+        }
+    }
+    shared.lock().set_route(peer, sites, ranking);
+    Ok(())
+}
+
+/// The context and UUID of a site's GPU. The driver is not even loaded for a host site.
+fn open(site: Site, context: Option<&'static Context>) -> Result<Option<(&'static Context, [u8; 16])>, Fault> {
+    let Some(ordinal) = site.ordinal() else { return Ok(None) };
+    let driver = gpu::driver()?;
+    let count = driver.device_count().map_err(gpu::fault)?;
+    if ordinal >= count {
+        return Err(Fault::new(Verdict::Absent, format!("there is no GPU {ordinal} among the {count} that CUDA shows")));
+    }
+    let context = context.map_or_else(|| driver.primary(ordinal), Ok).map_err(gpu::fault)?;
+    Ok(Some((context, driver.uuid(ordinal).map_err(gpu::fault)?)))
+}
+
+struct Proof<'a> {
+    trial: Trial<'a>,
+    context: Option<&'static Context>,
+    devices: Devices,
+}
+
+impl Proof<'_> {
+    fn prove(&mut self, path: Path) -> Result<(Outcome, Specimens)> {
+        let refused = |fault: Fault| Ok((Err(fault.clone()), Err(fault)));
+        let (roster, peer, direct) = (self.trial.roster, self.trial.peer, !facts(path).floor);
+        let absent = match self.devices {
+            _ if !direct => None,
+            [Some(_), Some(_)] => roster.apart(peer),
+            _ => Some(Fault::new(Verdict::Absent, "one end is host memory")),
+        };
+        if let Some(fault) = roster.excluded(peer, path).or(absent) {
+            return refused(fault);
+        }
+        if let Err(fault) = self.trial.admit(path)? {
+            return refused(fault);
+        }
+        let crosses = direct && self.devices[0] != self.devices[1];
+        if let Some(uuid) = self.devices[0].filter(|_| crosses && !roster.is_helper)
+            && let Err(fault) = helper::prove(&self.trial, uuid)?
+        {
+            return refused(fault);
+        }
+        let prepare = self.context.and_then(|context| self.trial.shared.lock().preparation(peer, path, context));
+        prepare.into_iter().for_each(|prepare| prepare());
+
+        // Each path gets buffers of its own, since an earlier one may have left a copy stuck.
+        let specimen = || match Specimen::new(self.context, LARGE, &roster.janitor) {
+            // The floor must work on a full GPU too, so the driver copies host memory instead.
+            Err(fault) if !direct && fault.cause == Some(Cause::GpuOutOfMemory) => Ok(Specimen::Host(vec![0; LARGE], self.context)),
+            specimen => specimen,
+        };
+        let mut specimens = specimen().and_then(|from| Ok([from, specimen()?]));
+        let outcome = self.trial.prove(path, &mut specimens, LARGE)?.map_err(|fault| match fault.verdict {
+            Verdict::Corrupted | Verdict::TimedOut if crosses => fault.because(Cause::P2pSilentFailure),
+            _ => fault,
+        });
+        Ok((outcome, specimens))
+    }
+}

@@ -1,0 +1,101 @@
+//! Starting a world.
+
+use std::time::Duration;
+
+use super::World;
+use super::lifetime::Threads;
+use crate::error::{Error, ErrorKind, Result};
+use crate::rendezvous;
+use crate::settings::{MAX_SIZE, Membership, Options, Settings};
+use crate::setup::Doors;
+
+/// Options for a [`World`]. Each overrides the environment variable that it names.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Builder(Options);
+
+macro_rules! options {
+    ($($(#[$doc:meta])* $name:ident: $type:ty,)*) => {$(
+        $(#[$doc])*
+        pub fn $name(mut self, $name: $type) -> Self {
+            self.0.$name = Some($name.into());
+            self
+        }
+    )*};
+}
+
+impl Builder {
+    options! {
+        /// This process's rank (`RANK`).
+        rank: usize,
+        /// The number of ranks (`WORLD_SIZE`).
+        size: usize,
+        /// Where the ranks meet: `tcp://host:port` or `file:///path` (`BYWAY_RENDEZVOUS`).
+        rendezvous: &str,
+        /// The paths to use, such as `shm,tcp`, or to avoid, such as `^cma` (`BYWAY_PATHS`).
+        paths: &str,
+        /// Makes a degraded route an error, and proves host routes at the start (`BYWAY_STRICT`).
+        strict: bool,
+        /// What a rank must know to take part in the rendezvous (`BYWAY_SECRET`).
+        secret: &str,
+        /// The network interfaces to use, or after `^` to avoid (`BYWAY_INTERFACES`).
+        interfaces: &str,
+        /// The TCP ports to listen on, such as `40000-40100` (`BYWAY_PORTS`).
+        ports: &str,
+        /// How long the start, and each operation, may take (`BYWAY_TIMEOUT`).
+        timeout: Duration,
+        /// What to write to standard error: `off`, `warn`, `info` or `debug` (`BYWAY_LOG`).
+        log: &str,
+    }
+
+    /// Joins the job. It returns when all ranks have arrived, and can be tried again if it fails.
+    pub fn build(self) -> Result<World> {
+        let (settings, member) = (Settings::resolve(&self.0)?, Membership::resolve(&self.0)?);
+        let doors = Doors::open(&settings)?;
+        let cards = rendezvous::gather(&member, &doors.card(), settings.timeout)?;
+        let world = World::start(member.rank, doors, &cards, settings)?;
+        world.check_strictly()?;
+        Ok(world)
+    }
+
+    /// Makes all the ranks of a job in this process, to hand one to each thread.
+    ///
+    /// ```
+    /// let worlds = byway::World::builder().build_local(2)?;
+    /// worlds[0].send(b"hello", 1, 0)?;
+    /// assert_eq!(worlds[1].probe(None, None)?.len(), 5);
+    /// # Ok::<(), byway::Error>(())
+    /// ```
+    pub fn build_local(self, size: usize) -> Result<Vec<World>> {
+        let settings = Settings::resolve(&self.0)?;
+        if !(1..=MAX_SIZE).contains(&size) {
+            return Err(Error::new(ErrorKind::Setting, format!("a world has 1 to {MAX_SIZE} ranks, not {size}")));
+        }
+        let doors = (0..size).map(|_| Doors::open(&settings)).collect::<Result<Vec<_>>>()?;
+        let cards: Vec<_> = doors.iter().map(Doors::card).collect();
+        let start = |(rank, doors)| World::start(rank, doors, &cards, settings.clone());
+        let worlds = doors.into_iter().enumerate().map(start).collect::<Result<Vec<_>>>()?;
+        worlds.iter().try_for_each(World::check_strictly)?;
+        Ok(worlds)
+    }
+}
+
+impl World {
+    pub(crate) fn start(rank: usize, doors: Doors, cards: &[Vec<u8>], settings: Settings) -> Result<Self> {
+        let (timeout, strict) = (settings.timeout, settings.strict);
+        let threads = Threads::start(rank, doors, cards, settings.log)?;
+        Ok(Self { rank, size: cards.len(), timeout, strict, threads })
+    }
+
+    /// In strict mode, proves every host route and fails on the first that is degraded.
+    fn check_strictly(&self) -> Result<()> {
+        let peers = || (0..self.size).filter(|&peer| self.strict && peer != self.rank);
+        peers().for_each(|peer| self.shared().lock().reach(peer));
+        // All proofs end before any verdict, so that a rank that fails does not cut another's short.
+        let routes: Vec<_> = peers().map(|peer| self.prove_host(peer)).collect();
+        match routes.iter().flatten().find(|route| route.degraded) {
+            Some(route) => Err(route.obstacle(true)),
+            None => routes.into_iter().try_for_each(|route| route.map(drop)),
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! Sending, receiving and probing.
+
+use std::time::Duration;
+
+use byway_proto::manifest::{MAX_HEADER, MAX_PARTS};
+use byway_proto::matching::Key;
+
+use super::World;
+use crate::buffer::{Buffer, BufferMut, Loan, Owned};
+use crate::engine::{Engine, Guard, Interest, MessageId, OpId, Parts, Transfer, USER};
+use crate::error::{Error, ErrorKind, Result};
+use crate::message::{Envelope, Status};
+use crate::request::{Claimed, Progress, Request};
+
+/// An operation that has just been posted, with the lock still held, or has ended already.
+enum Posted<'w> {
+    Pending(Guard<'w>, OpId),
+    Ended(Result<Status>),
+}
+
+impl Posted<'_> {
+    #[inline]
+    fn detach(self) -> Progress {
+        match self {
+            Self::Pending(mut engine, id) => engine.take_result(id).map_or(Progress::Pending(id), Progress::Ended),
+            Self::Ended(result) => Progress::Ended(result),
+        }
+    }
+}
+
+impl World {
+    /// Sends `data` to rank `dest`, and returns when the buffer may be reused.
+    ///
+    /// A small message is copied and the call returns at once. A large one waits for its receive,
+    /// so two ranks that send to each other first must use [`isend`](Self::isend).
+    #[inline]
+    pub fn send<B: Buffer + ?Sized>(&self, data: &B, dest: usize, tag: u64) -> Result<Status> {
+        self.send_timeout(data, dest, tag, self.timeout)
+    }
+
+    /// Like [`send`](Self::send), with its own timeout.
+    #[inline]
+    pub fn send_timeout<B: Buffer + ?Sized>(&self, data: &B, dest: usize, tag: u64, timeout: Duration) -> Result<Status> {
+        // SAFETY: `data` stays borrowed until the operation has ended.
+        self.await_end(unsafe { self.post_one(data.lend(), dest, tag) }, timeout)
+    }
+
+    /// Receives the oldest message from `source` with `tag`, either of which may be `None` for any.
+    /// The buffer may be longer than the message.
+    #[inline]
+    pub fn recv<B: BufferMut + ?Sized>(&self, into: &mut B, source: impl Into<Option<usize>>, tag: impl Into<Option<u64>>) -> Result<Status> {
+        self.recv_timeout(into, source, tag, self.timeout)
+    }
+
+    /// Like [`recv`](Self::recv), with its own timeout.
+    #[inline]
+    pub fn recv_timeout<B: BufferMut + ?Sized>(
+        &self,
+        into: &mut B,
+        source: impl Into<Option<usize>>,
+        tag: impl Into<Option<u64>>,
+        timeout: Duration,
+    ) -> Result<Status> {
+        // SAFETY: `into` stays borrowed until the operation has ended.
+        self.await_end(unsafe { self.post_receive([into.lend_mut()].into_iter(), source.into(), tag.into()) }, timeout)
+    }
+
+    /// Starts a send. The request holds the buffer, and reports any error.
+    #[inline]
+    pub fn isend<B: Buffer + Owned>(&self, data: B, dest: usize, tag: u64) -> Request<'_, B> {
+        // SAFETY: the request owns `data`, whose bytes do not move, until the operation has ended.
+        Request::new(self, unsafe { self.post_one(data.lend(), dest, tag) }.detach(), data)
+    }
+
+    /// Starts a receive. The request holds the buffer, and reports any error.
+    #[inline]
+    pub fn irecv<B: BufferMut + Owned>(&self, mut into: B, source: impl Into<Option<usize>>, tag: impl Into<Option<u64>>) -> Request<'_, B> {
+        // SAFETY: the request owns `into`, whose bytes do not move, until the operation has ended.
+        let posted = unsafe { self.post_receive([into.lend_mut()].into_iter(), source.into(), tag.into()) };
+        Request::new(self, posted.detach(), into)
+    }
+
+    /// Sends up to 65,536 buffers, host and GPU alike, as one message. The receiver can read
+    /// `header`, of up to 1 MiB, with [`probe`](Self::probe) before it chooses its buffers.
+    pub fn send_parts<B: Buffer>(&self, header: &[u8], parts: &[B], dest: usize, tag: u64) -> Result<Status> {
+        // SAFETY: `parts` stays borrowed until the operation has ended.
+        self.await_end(unsafe { self.post_send(header, parts.iter().map(B::lend), dest, tag) }, self.timeout)
+    }
+
+    /// Receives a message into one buffer for each of its parts.
+    pub fn recv_parts<B: BufferMut>(&self, parts: &mut [B], source: impl Into<Option<usize>>, tag: impl Into<Option<u64>>) -> Result<Status> {
+        // SAFETY: `parts` stays borrowed until the operation has ended.
+        self.await_end(unsafe { self.post_receive(parts.iter_mut().map(B::lend_mut), source.into(), tag.into()) }, self.timeout)
+    }
+
+    /// Starts a [`send_parts`](Self::send_parts).
+    pub fn isend_parts<B: Buffer + Owned>(&self, header: &[u8], parts: Vec<B>, dest: usize, tag: u64) -> Request<'_, Vec<B>> {
+        // SAFETY: the request owns `parts`, whose bytes do not move, until the operation has ended.
+        Request::new(self, unsafe { self.post_send(header, parts.iter().map(B::lend), dest, tag) }.detach(), parts)
+    }
+
+    /// Starts a [`recv_parts`](Self::recv_parts).
+    pub fn irecv_parts<B: BufferMut + Owned>(
+        &self,
+        mut parts: Vec<B>,
+        source: impl Into<Option<usize>>,
+        tag: impl Into<Option<u64>>,
+    ) -> Request<'_, Vec<B>> {
+        // SAFETY: the request owns `parts`, whose bytes do not move, until the operation has ended.
+        let posted = unsafe { self.post_receive(parts.iter_mut().map(B::lend_mut), source.into(), tag.into()) };
+        Request::new(self, posted.detach(), parts)
+    }
+
+    /// Waits for a message and describes it, without receiving it.
+    pub fn probe(&self, source: impl Into<Option<usize>>, tag: impl Into<Option<u64>>) -> Result<Envelope> {
+        self.await_message(source.into(), tag.into(), false).map(|(_, envelope)| envelope)
+    }
+
+    /// Describes a message if one is waiting.
+    pub fn try_probe(&self, source: impl Into<Option<usize>>, tag: impl Into<Option<u64>>) -> Result<Option<Envelope>> {
+        let key = self.key(source.into(), tag.into())?;
+        let mut engine = self.shared().lock();
+        self.shared().step(&mut engine);
+        Ok(engine.probe(&key, false)?.map(|(_, envelope)| envelope))
+    }
+
+    /// Like [`probe`](Self::probe), but reserves the message, so that another thread's receive
+    /// cannot take it while buffers are found for it.
+    pub fn claim(&self, source: impl Into<Option<usize>>, tag: impl Into<Option<u64>>) -> Result<Claimed<'_>> {
+        let (message, envelope) = self.await_message(source.into(), tag.into(), true)?;
+        Ok(Claimed::new(self, message, envelope))
+    }
+
+    fn await_message(&self, source: Option<usize>, tag: Option<u64>, claim: bool) -> Result<(MessageId, Envelope)> {
+        let (key, shared) = (self.key(source, tag)?, self.shared());
+        let found = |engine: &mut Engine| engine.probe(&key, claim).transpose();
+        let waited = shared.wait(shared.lock(), Interest::News, source, self.timeout, found);
+        waited.unwrap_or_else(|_| Err(Error::timeout("the probe of", key, self.timeout, "no matching message came")))
+    }
+
+    #[inline]
+    fn key(&self, peer: Option<usize>, tag: Option<u64>) -> Result<Key> {
+        peer.map_or(Ok(()), |rank| self.check_rank(rank))?;
+        Ok(Key { context: USER, source: peer.map(|rank| rank as u32), tag })
+    }
+
+    /// Checks a call's arguments.
+    ///
+    /// # Safety
+    /// The buffers must stay lent until the operation made from the result has ended. The same
+    /// goes for the `post_` functions below.
+    #[inline]
+    pub(crate) unsafe fn transfer(&self, peer: Option<usize>, tag: Option<u64>, buffers: impl ExactSizeIterator<Item = Loan>) -> Result<Transfer> {
+        let key = self.key(peer, tag)?;
+        check_limit("buffers", buffers.len(), MAX_PARTS)?;
+        let mut parts = Parts::new();
+        for buffer in buffers {
+            // SAFETY: the caller's promise.
+            parts.push(unsafe { buffer.region() }?);
+        }
+        Ok(Transfer { key, parts, proving: None })
+    }
+
+    #[inline]
+    unsafe fn post_one(&self, buffer: Loan, dest: usize, tag: u64) -> Posted<'_> {
+        // SAFETY: the caller's promise.
+        let region = match self.check_rank(dest).and_then(|()| unsafe { buffer.region() }) {
+            Ok(region) => region,
+            Err(error) => return Posted::Ended(Err(error)),
+        };
+        let mut engine = match region.gpu() {
+            Some(_) => self.shared().lock(),
+            None => match self.shared().send_now(dest, tag, region.bytes()) {
+                Ok(status) => return Posted::Ended(Ok(status)),
+                Err(engine) => engine,
+            },
+        };
+        let key = Key { context: USER, source: Some(dest as u32), tag: Some(tag) };
+        let id = engine.post_send(Transfer { key, parts: Parts::from_buf([region]), proving: None }, &[]);
+        Posted::Pending(engine, id)
+    }
+
+    unsafe fn post_send(&self, header: &[u8], buffers: impl ExactSizeIterator<Item = Loan>, dest: usize, tag: u64) -> Posted<'_> {
+        // SAFETY: the caller's promise.
+        let transfer = check_limit("bytes of header", header.len(), MAX_HEADER).and_then(|()| unsafe { self.transfer(Some(dest), Some(tag), buffers) });
+        self.post(transfer, |engine, transfer| engine.post_send(transfer, header))
+    }
+
+    #[inline]
+    unsafe fn post_receive(&self, buffers: impl ExactSizeIterator<Item = Loan>, source: Option<usize>, tag: Option<u64>) -> Posted<'_> {
+        // SAFETY: the caller's promise.
+        self.post(unsafe { self.transfer(source, tag, buffers) }, Engine::post_receive)
+    }
+
+    #[inline]
+    fn post(&self, transfer: Result<Transfer>, post: impl FnOnce(&mut Engine, Transfer) -> OpId) -> Posted<'_> {
+        match transfer {
+            Ok(transfer) => {
+                let mut engine = self.shared().lock();
+                let id = post(&mut engine, transfer);
+                Posted::Pending(engine, id)
+            }
+            Err(error) => Posted::Ended(Err(error)),
+        }
+    }
+
+    #[inline]
+    fn await_end(&self, posted: Posted, timeout: Duration) -> Result<Status> {
+        match posted {
+            Posted::Pending(engine, id) => self.shared().finish(engine, id, timeout),
+            Posted::Ended(result) => result,
+        }
+    }
+}
+
+#[inline]
+fn check_limit(what: &str, count: usize, limit: usize) -> Result<()> {
+    if count > limit {
+        return Err(Error::new(ErrorKind::Limit, format!("a message may have {limit} {what}, and this one has {count}")));
+    }
+    Ok(())
+}

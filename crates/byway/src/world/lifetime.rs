@@ -1,0 +1,76 @@
+//! The threads behind a world, and its orderly end: when it is dropped, or the process exits.
+
+use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use crate::engine::{Engine, Interest, Orders, Shared};
+use crate::error::Result;
+use crate::paths::Janitor;
+use crate::report::Reporter;
+use crate::settings::Level;
+use crate::setup::{self, Doors, Roster};
+
+/// How long finished sends have to leave, and freed GPU memory to be released.
+const FLUSH: Duration = Duration::from_secs(5);
+
+/// The process's open worlds, each with the id of the process that opened it: a forked child
+/// inherits the list, but none of the threads.
+static OPEN: Mutex<Vec<(u32, Weak<Shared>)>> = Mutex::new(Vec::new());
+
+pub(super) struct Threads {
+    pub shared: Arc<Shared>,
+    janitor: Janitor,
+    running: Vec<JoinHandle<()>>,
+}
+
+impl Threads {
+    pub(super) fn start(rank: usize, doors: Doors, cards: &[Vec<u8>], level: Level) -> Result<Self> {
+        let orders = Arc::new(Orders::new()?);
+        let roster = Roster::new(rank, &doors, cards)?;
+        let shared = Arc::new(Shared::new(rank, cards.len(), orders.clone(), Reporter::new(level, roster.job_name()))?);
+        let mut threads = Self { shared: shared.clone(), janitor: roster.janitor.clone(), running: Vec::new() };
+        let background = shared.clone();
+        threads.running.push(setup::spawn("byway-progress", move || background.run_background())?);
+        threads.running.push(setup::spawn("byway-connect", move || setup::run(doors, roster, shared, &orders))?);
+
+        static HOOK: Once = Once::new();
+        HOOK.call_once(|| byway_sys::os::at_exit(flush_all));
+        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        open.retain(|(_, world)| world.strong_count() > 0);
+        open.push((std::process::id(), Arc::downgrade(&threads.shared)));
+        Ok(threads)
+    }
+}
+
+/// Drives an engine until `done`, or until the deadline. No signal comes for what is waited for here.
+fn drive_until(shared: &Shared, deadline: Instant, done: fn(&Engine) -> bool) {
+    let step = Duration::from_millis(2);
+    while shared.wait(shared.lock(), Interest::News, None, step, |engine| done(engine).then_some(())).is_err() && Instant::now() < deadline {}
+}
+
+extern "C" fn flush_all() {
+    // After a fork the lock may be held for ever, by a thread that does not exist here.
+    let Ok(open) = OPEN.try_lock().map(|open| open.clone()) else { return };
+    let deadline = Instant::now() + FLUSH;
+    let own = open.iter().filter(|(process, _)| *process == std::process::id());
+    for shared in own.filter_map(|(_, world)| world.upgrade()) {
+        drive_until(&shared, deadline, Engine::is_flushed);
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        let (shared, deadline) = (&*self.shared, Instant::now() + FLUSH);
+        shared.lock().fail_all();
+        drive_until(shared, deadline, Engine::is_fenced);
+        shared.lock().say_goodbye();
+        drive_until(shared, deadline, Engine::is_flushed);
+        shared.lock().close();
+        for thread in self.running.drain(..) {
+            thread.thread().unpark();
+            let _ = thread.join();
+        }
+        self.janitor.wait(FLUSH);
+    }
+}

@@ -1,0 +1,125 @@
+//! A rank's membership of a job.
+
+mod builder;
+mod exchange;
+mod lifetime;
+
+use std::time::Duration;
+
+use byway_proto::matching::Key;
+use byway_proto::route::{Site, Sites};
+
+pub use builder::Builder;
+
+use crate::engine::{Engine, Interest, Shared, USER};
+use crate::error::{Error, ErrorKind, Result};
+use crate::route::Route;
+use lifetime::Threads;
+
+/// One rank of a job, through which it sends to and receives from the others.
+///
+/// Any number of threads may use it at once. Messages between two ranks are matched in the order
+/// in which they were sent. Dropping it closes it, after finished sends have had up to five seconds
+/// to leave.
+pub struct World {
+    rank: usize,
+    size: usize,
+    timeout: Duration,
+    strict: bool,
+    threads: Threads,
+}
+
+impl World {
+    /// Joins the job that the environment describes. It returns when all ranks have arrived.
+    pub fn from_env() -> Result<Self> {
+        Self::builder().build()
+    }
+
+    /// Starts from the environment, with options that override it.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// Whether a launcher has given this process a rank.
+    pub fn launched() -> bool {
+        crate::settings::launched()
+    }
+
+    /// This rank's number, from 0.
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The routes that this rank has needed or [proved](Self::prove_host) so far.
+    pub fn routes(&self) -> Vec<Route> {
+        self.shared().peek().routes()
+    }
+
+    /// Connects to a peer and proves its host paths now, rather than at the first message. The
+    /// peer need make no call.
+    pub fn prove_host(&self, peer: usize) -> Result<Route> {
+        self.check_other(peer)?;
+        let route = self.await_route(peer, Sites::HOST, |engine| engine.reach(peer))?;
+        if route.paths.is_empty() { Err(route.obstacle(false)) } else { Ok(route) }
+    }
+
+    /// Proves the paths between one of this rank's GPUs and one of a peer's, each given by its CUDA
+    /// ordinal in its own process. Where CUDA cannot be used the route has no paths, and says why.
+    pub fn prove_gpus(&self, peer: usize, own_gpu: usize, peer_gpu: usize) -> Result<Route> {
+        if own_gpu.max(peer_gpu) > Site::MAX_GPU {
+            return Err(Error::new(ErrorKind::Limit, format!("a GPU's ordinal is at most {}", Site::MAX_GPU)));
+        }
+        self.prove_host(peer)?;
+        let sites = Sites { own: Site::gpu(own_gpu), peer: Site::gpu(peer_gpu) };
+        self.await_route(peer, sites, |engine| engine.ask_for_proof(peer, sites))
+    }
+
+    fn await_route(&self, peer: usize, sites: Sites, ask: impl FnOnce(&mut Engine)) -> Result<Route> {
+        let mut engine = self.shared().lock();
+        ask(&mut engine);
+        let known = |engine: &mut Engine| engine.route(peer, sites).map(Ok).or_else(|| engine.check_provable(peer, sites).err().map(Err));
+        self.shared().wait(engine, Interest::News, Some(peer), self.timeout, known).unwrap_or_else(|_| {
+            let key = Key { context: USER, source: Some(peer as u32), tag: None };
+            Err(Error::timeout("the proof of a route to", key, self.timeout, "it has not answered"))
+        })
+    }
+
+    #[inline]
+    fn check_rank(&self, rank: usize) -> Result<()> {
+        if rank < self.size { Ok(()) } else { Err(self.no_such_rank(rank)) }
+    }
+
+    #[cold]
+    fn no_such_rank(&self, rank: usize) -> Error {
+        let text = format!("there is no rank {rank}: this world has {} ranks, from 0 to {}", self.size, self.size - 1);
+        Error::new(ErrorKind::NoSuchRank, text).about(rank)
+    }
+
+    fn check_other(&self, peer: usize) -> Result<()> {
+        if peer == self.rank {
+            return Err(Error::new(ErrorKind::NoSuchRank, format!("rank {peer} has no route to itself")).about(peer));
+        }
+        self.check_rank(peer)
+    }
+
+    #[inline]
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.threads.shared
+    }
+
+    #[inline]
+    pub(crate) fn timeout(&self) -> Duration {
+        self.timeout
+    }
+}
+
+impl std::fmt::Debug for World {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("World").field("rank", &self.rank).field("size", &self.size).finish_non_exhaustive()
+    }
+}
