@@ -1,0 +1,75 @@
+//! What `bench` and `doctor` share: becoming a job, and passing reports between its ranks.
+
+use std::env;
+use std::process::ExitCode;
+
+use byway::{Builder, World};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::Result;
+use crate::launch::{self, Explainer};
+
+const MAX_REPORT_BYTES: usize = 64 << 20;
+
+#[derive(clap::Args)]
+pub struct JobOptions {
+    /// How many ranks to start on this machine, unless a launcher started the job [default: 2]
+    #[arg(short = 'n', long, value_parser = launch::parse_ranks)]
+    ranks: Option<usize>,
+    /// Print one JSON object instead of a table
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl JobOptions {
+    /// Runs this very command line as every rank of a new local job.
+    pub fn start_ranks(&self) -> Result<ExitCode> {
+        let size = self.ranks.unwrap_or(launch::DEFAULT_RANKS);
+        check_size(size)?;
+        let program = env::current_exe()
+            .map_err(|error| format!("cannot find this program's own file: {error}"))?;
+        let arguments: Vec<_> = env::args_os().skip(1).collect();
+        launch::run(program.as_os_str(), &arguments, size, Explainer::Rank)
+    }
+
+    /// Joins the job that this process is a rank of, and does `work` in it.
+    pub fn join(
+        &self,
+        builder: Builder,
+        work: impl FnOnce(&World) -> Result<ExitCode>,
+    ) -> Result<ExitCode> {
+        let world = builder.build()?;
+        let size = world.size();
+        if let Some(asked) = self.ranks.filter(|&asked| asked != size) {
+            return Err(format!("-n is {asked}, but the launcher started {size} ranks").into());
+        }
+        check_size(size)?;
+        work(&world).map_err(|error| format!("rank {}: {error}", world.rank()).into())
+    }
+}
+
+fn check_size(size: usize) -> Result<()> {
+    if size < 2 {
+        return Err("this command works on pairs, so it needs at least 2 ranks".into());
+    }
+    Ok(())
+}
+
+pub fn send_report(world: &World, report: &impl Serialize, dest: usize, tag: u64) -> Result<()> {
+    world.send(&serde_json::to_vec(report)?, dest, tag)?;
+    Ok(())
+}
+
+pub fn recv_report<T: DeserializeOwned>(world: &World, source: usize, tag: u64) -> Result<T> {
+    let len = world.probe(source, tag)?.len();
+    if len > MAX_REPORT_BYTES {
+        let excess = format!("{len} bytes, and the limit is {MAX_REPORT_BYTES}");
+        return Err(format!("rank {source} sent a report of {excess}").into());
+    }
+    let mut bytes = vec![0u8; len];
+    world.recv(&mut bytes, source, tag)?;
+    serde_json::from_slice(&bytes).map_err(|error| {
+        format!("rank {source} is not running the same command or version: {error}").into()
+    })
+}
