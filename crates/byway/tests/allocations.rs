@@ -1,0 +1,126 @@
+//! Once warm, sends and receives allocate nothing, on any thread of the process.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::mem;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use byway::{Path, World};
+use byway_harness::{Job, Rank, pattern};
+
+const WINDOW: usize = 4;
+const ROUNDS: usize = 100;
+
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+// SAFETY: every call goes to the system's allocator. The default `realloc` calls `alloc`.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
+        // SAFETY: the caller's promises are the ones needed.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promises are the ones needed.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn allocations_during(work: impl FnOnce()) -> usize {
+    let before = ALLOCATIONS.load(Ordering::Relaxed);
+    work();
+    ALLOCATIONS.load(Ordering::Relaxed) - before
+}
+
+struct Traffic<'a> {
+    world: &'a World,
+    peer: usize,
+    out: [Vec<u8>; WINDOW],
+    into: [Vec<u8>; WINDOW],
+}
+
+impl Traffic<'_> {
+    fn ping_pong(&mut self) -> Option<Path> {
+        let Self { world, peer, .. } = *self;
+        if peer == 1 {
+            world.send(&self.out[0], peer, 1).unwrap();
+        }
+        let status = world.recv(&mut self.into[0], peer, 1).unwrap();
+        if peer == 0 {
+            world.send(&self.out[0], peer, 1).unwrap();
+        }
+        status.path
+    }
+
+    /// Sends a window each way. With `late`, the messages arrive before their receives are posted.
+    fn window(&mut self, late: bool) {
+        let Self { world, peer, .. } = *self;
+        let mut tags = (0..WINDOW as u64).cycle().map(|index| 10 + index);
+        let mut tag = || tags.next().unwrap();
+        let sends = mem::take(&mut self.out).map(|data| world.isend(data, peer, tag()));
+        if late {
+            world.send(&[0u8], peer, 2).unwrap();
+            world.recv(&mut [0u8], peer, 2).unwrap();
+        }
+        let receives = mem::take(&mut self.into).map(|into| world.irecv(into, peer, tag()));
+        [self.out, self.into] = [sends, receives].map(|requests| {
+            requests.map(|mut request| {
+                request.wait().unwrap();
+                request.into_buffer()
+            })
+        });
+    }
+
+    fn run(&mut self) {
+        for round in 0..ROUNDS {
+            self.ping_pong();
+            self.window(round % 2 == 0);
+        }
+    }
+}
+
+fn measure(rank: &Rank, large_path: Path) {
+    let world = World::from_env().unwrap();
+    for len in [8, 4 << 10, 64 << 10, 1 << 20] {
+        let mut traffic = Traffic {
+            world: &world,
+            peer: 1 - rank.index(),
+            out: [1; WINDOW].map(|seed| pattern::bytes(seed, len)),
+            into: [0; WINDOW].map(|byte| vec![byte; len]),
+        };
+        assert!(
+            allocations_during(|| rank.barrier()) > 0,
+            "the counter is dead"
+        );
+        traffic.run();
+        let count = allocations_during(|| traffic.run());
+        assert_eq!(count, 0, "allocations in {ROUNDS} rounds of {len} bytes");
+        assert!(traffic.ping_pong() == Some(large_path) || len < 1 << 20);
+        traffic.into.iter().for_each(|into| pattern::check(1, into));
+        rank.barrier();
+    }
+}
+
+#[test]
+fn shm_allocates_nothing() {
+    Job::new(2)
+        .env("BYWAY_PATHS", "shm")
+        .run(|rank| measure(rank, Path::Shm));
+}
+
+#[test]
+fn cma_allocates_nothing() {
+    Job::new(2).run(|rank| measure(rank, Path::Cma));
+}
+
+#[test]
+fn tcp_allocates_nothing() {
+    Job::new(2)
+        .env("BYWAY_PATHS", "tcp")
+        .run(|rank| measure(rank, Path::Tcp));
+}

@@ -1,0 +1,8 @@
+//! Several GPUs and scripted faults, which only the stand-in driver can provide.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod driver_faults;
+mod footprint;
+mod peers;
