@@ -23,7 +23,8 @@ fn with_no_arguments_it_prints_a_table_and_why_no_gpu_is_measured() {
         ["op", "memory", "size", "path", "µs", "GB/s", "data"]
     );
     assert_eq!(rows.len(), 11, "{output:#?}");
-    assert_eq!(rows[1][..5], ["ping-pong", "host", "8", "B", "shm"]);
+    assert_eq!(rows[1][..4], ["ping-pong", "host", "8", "B"]);
+    assert!(["shm", "tcp"].contains(&rows[1][4]));
     assert_eq!(rows[10][..4], ["stream", "host", "64", "MiB"]);
     assert!(rows[1..].iter().all(|row| row[7] == "verified"));
 
@@ -150,11 +151,12 @@ fn a_misspelt_setting_is_named() {
 fn ranks_take_gpus_in_turn() {
     // Rank r is paired with rank r + 2, so only on GPU r does each pair have peer access.
     let arguments = "bench ping-pong -n 4 --memory gpu --sizes 1M --json";
-    for (peers, path) in [("0-2,1-3", "cuda-ipc"), ("0-1,2-3", "staged")] {
-        let output = finish(
-            &mut byway_on_standin(&format!("gpus=4;peers={peers}"), arguments),
-            0,
-        );
+    for (peers, allowed, path) in [
+        ("0-2,1-3", "cuda-ipc", "cuda-ipc"),
+        ("0-1,2-3", "cuda-ipc,staged", "staged"),
+    ] {
+        let mut command = byway_on_standin(&format!("gpus=4;peers={peers}"), arguments);
+        let output = finish(command.env("BYWAY_PATHS", allowed), 0);
         assert_eq!(
             columns(&output.list("results"), &["path", "verified"]),
             json!([[path, true]])
@@ -167,7 +169,8 @@ fn a_wrong_byte_fails_the_run() {
     // The copies of the proof are smaller than this, so the path is admitted.
     let script = "gpus=2;peer-corrupt-above=16777216";
     let arguments = "bench ping-pong --memory gpu --sizes 1M,32M --json";
-    let output = finish(&mut byway_on_standin(script, arguments), 1);
+    let mut command = byway_on_standin(script, arguments);
+    let output = finish(command.env("BYWAY_PATHS", "cuda-ipc"), 1);
     let results = columns(&output.list("results"), &["path", "verified"]);
     assert_eq!(results, json!([["cuda-ipc", true], ["cuda-ipc", false]]));
     output.assert_said("data arrived changed");

@@ -21,7 +21,8 @@ fn byway_on_one_gpu(arguments: &str) -> Command {
 
 #[test]
 fn bench_measures_the_gpu_too_where_there_is_one() {
-    let output = finish(&mut byway_on_one_gpu("bench --sizes 8 --json"), 0);
+    let mut command = byway_on_one_gpu("bench --sizes 8 --json");
+    let output = finish(command.env("BYWAY_PATHS", "shm,cuda-ipc"), 0);
     let expected = [("host", "shm"), ("gpu", "cuda-ipc")]
         .map(|(memory, path)| ["ping-pong", "stream"].map(|op| json!([op, memory, path, true])));
     let results = columns(
