@@ -82,6 +82,7 @@ fn what_is_not_gpu_memory_is_refused() {
         host.assert_blank();
         assert_eq!(exchange(&world, peer, Gpu(0), LARGE), [Path::CudaIpc; 2]);
         assert!(world.try_probe(None, None).unwrap().is_none());
+        rank.barrier();
     });
 }
 

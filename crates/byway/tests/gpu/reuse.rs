@@ -35,9 +35,14 @@ fn ten_thousand_fresh_buffers_leave_nothing_behind() {
         let (world, peer) = (join(), 1 - rank.index());
         let mappings = || (!standin::real_gpu()).then(|| standin::counters().open_ipc_mappings);
         let free = || gpu(0).memory_info().unwrap().0;
-        // Each is large enough to be a mapping of its own, and only its start is used.
+        // A real driver packs smaller allocations into one mapping, which would hide a leak.
+        let len = if standin::real_gpu() {
+            2 * MIB
+        } else {
+            32 * KIB
+        };
         let one_buffer = |round: u64| {
-            let memory = gpu(0).alloc(2 * MIB).unwrap();
+            let memory = gpu(0).alloc(len).unwrap();
             // SAFETY: the range is inside `memory`, which outlives the call.
             let mut buffer = unsafe { byway::RawBuffer::gpu(memory.address(), 8) };
             let mut word = round.to_le_bytes();

@@ -34,7 +34,7 @@ fn bad_calls_leave_the_world_usable() {
         let long_header = world.send_parts(&vec![0; MIB + 1], &[[1u8]], peer, 0);
         assert_mentions(&assert_fails(long_header, ErrorKind::Limit), "header");
         let many_parts = world.send_parts(b"", &vec![[1u8]; 65_537], peer, 0);
-        assert_mentions(&assert_fails(many_parts, ErrorKind::Limit), "parts");
+        assert_mentions(&assert_fails(many_parts, ErrorKind::Limit), "65536");
 
         world.send(&[1.5f64, 2.5], peer, 1).unwrap();
         assert_fails(world.recv(&mut [0f64], peer, 1), ErrorKind::BufferTooSmall);

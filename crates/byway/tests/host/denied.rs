@@ -71,9 +71,8 @@ fn memfd_create_denied() {
     let outcome = Job::new(2).run(|rank| {
         deny(&[Call::MemfdCreate]);
         let (world, peer) = (join(), 1 - rank.index());
-        for len in [8, LARGE] {
-            assert_eq!(exchange(&world, peer, Host, len), [Path::Tcp; 2]);
-        }
+        assert_eq!(exchange(&world, peer, Host, 8), [Path::Tcp; 2]);
+        assert_eq!(exchange(&world, peer, Host, LARGE), [Path::Cma; 2]);
         assert_degraded(
             &route(&world, peer, Memory::Host),
             Path::Shm,

@@ -40,6 +40,7 @@ fn leaked_requests_are_harmless() {
                 rank.barrier();
                 rank.barrier();
                 assert!(world.try_probe(1, 1).unwrap().is_none());
+                rank.publish("closing", "");
                 drop(world);
                 bystanders.iter().for_each(|bytes| pattern::check(9, bytes));
             } else {
@@ -49,6 +50,7 @@ fn leaked_requests_are_harmless() {
                 world.recv(&mut bytes, 0, 2).unwrap();
                 pattern::check(2, &bytes);
                 rank.barrier();
+                rank.fetch::<String>(0, "closing");
             }
         });
     }

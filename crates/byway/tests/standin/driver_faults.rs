@@ -11,9 +11,8 @@ use crate::support::*;
 
 #[test]
 fn a_driver_without_an_ipc_symbol_stages() {
-    for (victim, symbol) in [(0, "cuIpcGetMemHandle"), (1, "cuIpcOpenMemHandle")] {
-        let job =
-            standin_job(2, "").rank_env(victim, "LD_LIBRARY_PATH", library_dir_without(symbol));
+    for symbol in ["cuIpcGetMemHandle", "cuIpcOpenMemHandle"] {
+        let job = standin_job(2, "").env("LD_LIBRARY_PATH", library_dir_without(symbol));
         let outcome = job.run(|rank| {
             let (world, peer) = (join(), 1 - rank.index());
             assert_eq!(exchange(&world, peer, Gpu(0), LARGE), [Path::Staged; 2]);

@@ -23,9 +23,8 @@ fn job(size: usize, script: &str, helpers: bool) -> Job {
     standin_job(size, script)
 }
 
-#[test]
-fn healthy_gpus_copy_directly_and_late_writes_are_awaited() {
-    let outcome = job(2, "gpus=4;peer-copy-delay-ms=20", true).run(|rank| {
+fn assert_direct_copies(job: Job) {
+    let outcome = job.run(|rank| {
         let (world, peer, own) = (join(), 1 - rank.index(), [3, 1][rank.index()]);
         for place in [Gpu(own), Pool(own)] {
             for len in [8, LARGE] {
@@ -41,6 +40,34 @@ fn healthy_gpus_copy_directly_and_late_writes_are_awaited() {
         assert_eq!(counters().contexts, [own]);
     });
     assert_no_warning(&outcome);
+}
+
+#[test]
+fn healthy_gpus_copy_directly() {
+    assert_direct_copies(job(2, "gpus=4", true));
+}
+
+/// `staged` is left out, since it would be faster and be preferred.
+#[test]
+fn late_peer_writes_are_awaited() {
+    assert_direct_copies(
+        job(2, "gpus=4;peer-copy-delay-ms=20", true).env("BYWAY_PATHS", "cuda-ipc"),
+    );
+}
+
+#[test]
+fn a_path_that_works_but_crawls_is_demoted() {
+    job(2, "gpus=2;peer-copy-delay-ms=250", true).run(|rank| {
+        let (world, peer) = (join(), 1 - rank.index());
+        assert_eq!(
+            exchange(&world, peer, Gpu(rank.index()), LARGE),
+            [Path::Staged; 2]
+        );
+        let route = route(&world, peer, Memory::Gpu);
+        assert_eq!(route.paths, [Path::Staged, Path::CudaIpc], "{route}");
+        assert!(!route.degraded, "{route}");
+        rank.barrier();
+    });
 }
 
 fn assert_only_the_other_pairs_are_staged(world: &World) {
