@@ -84,10 +84,7 @@ fn memory() -> Result {
         world.recv(&mut [0u8], 0, 1)?;
         return Ok(());
     }
-    println!(
-        "{}",
-        (resident_kib()? - before) / 1024.0 / peers.len() as f64
-    );
+    println!("{}", (resident_kib()? - before) / 1024.0 / peers.len() as f64);
     for peer in peers {
         world.send(&[0u8], peer, 1)?;
     }

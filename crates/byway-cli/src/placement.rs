@@ -7,24 +7,14 @@ use byway_sys::cuda::{self, LoadError};
 use rustix::process::getppid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-const LOCAL_RANK: &[&str] = &[
-    "LOCAL_RANK",
-    "OMPI_COMM_WORLD_LOCAL_RANK",
-    "MPI_LOCALRANKID",
-    "SLURM_LOCALID",
-];
-const LOCAL_SIZE: &[&str] = &[
-    "LOCAL_WORLD_SIZE",
-    "OMPI_COMM_WORLD_LOCAL_SIZE",
-    "MPI_LOCALNRANKS",
-];
+const LOCAL_RANK: &[&str] =
+    &["LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"];
+const LOCAL_SIZE: &[&str] = &["LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"];
 
 const CUDA_ERROR_NO_DEVICE: i32 = 100;
 
 fn first_set(names: &[&str]) -> Option<usize> {
-    names
-        .iter()
-        .find_map(|name| env::var(name).ok()?.parse().ok())
+    names.iter().find_map(|name| env::var(name).ok()?.parse().ok())
 }
 
 /// Pins this thread, and those it starts later, to a CPU of the rank's own. Does nothing if there
@@ -52,12 +42,7 @@ fn whole_cores_first(
     core_of: impl Fn(usize) -> String,
 ) -> Vec<usize> {
     let mut seen = HashMap::new();
-    let mut number_in_core = |cpu| {
-        *seen
-            .entry(core_of(cpu))
-            .and_modify(|n| *n += 1)
-            .or_insert(0)
-    };
+    let mut number_in_core = |cpu| *seen.entry(core_of(cpu)).and_modify(|n| *n += 1).or_insert(0);
     let mut numbered: Vec<(usize, usize)> = cpus.map(|cpu| (number_in_core(cpu), cpu)).collect();
     numbered.sort_unstable();
     numbered.into_iter().map(|(_, cpu)| cpu).collect()

@@ -13,15 +13,8 @@ use serde_json::json;
 #[test]
 fn with_no_arguments_it_prints_a_table_and_why_no_gpu_is_measured() {
     let output = finish(&mut byway("bench"), 0);
-    let rows: Vec<Vec<_>> = output
-        .stdout
-        .lines()
-        .map(|l| l.split_whitespace().collect())
-        .collect();
-    assert_eq!(
-        rows[0],
-        ["op", "memory", "size", "path", "µs", "GB/s", "data"]
-    );
+    let rows: Vec<Vec<_>> = output.stdout.lines().map(|l| l.split_whitespace().collect()).collect();
+    assert_eq!(rows[0], ["op", "memory", "size", "path", "µs", "GB/s", "data"]);
     assert_eq!(rows.len(), 11, "{output:#?}");
     assert_eq!(rows[1][..4], ["ping-pong", "host", "8", "B"]);
     assert!(["shm", "tcp"].contains(&rows[1][4]));
@@ -42,11 +35,7 @@ fn json_has_a_result_for_each_op_and_size() {
         .map(|op| [0, 1001, 3 << 20].map(|bytes| json!([op, "host", 2, bytes, "shm", true])));
     let names = ["op", "memory", "ranks", "bytes", "path", "verified"];
     assert_eq!(columns(&results, &names), json!(expected.concat()));
-    assert!(
-        results
-            .iter()
-            .all(|result| result["median_us"].as_f64().unwrap() > 0.0)
-    );
+    assert!(results.iter().all(|result| result["median_us"].as_f64().unwrap() > 0.0));
 }
 
 #[test]
@@ -60,26 +49,17 @@ fn the_path_is_the_one_that_the_settings_leave() {
 fn more_ranks_pair_off_and_an_odd_one_sits_out() {
     let output = finish(&mut byway("bench -n 5 --sizes 4K --json"), 0);
     let results = output.list("results");
-    assert_eq!(
-        columns(&results, &["ranks", "verified"]),
-        json!([[4, true], [4, true]])
-    );
+    assert_eq!(columns(&results, &["ranks", "verified"]), json!([[4, true], [4, true]]));
     output.assert_said("rank 4 has no partner");
 }
 
 #[test]
 fn under_a_launcher_it_joins_the_job() {
     let launched = |arguments: &str, status| {
-        finish(
-            byway("run -n 4").arg(program()).args(arguments.split(' ')),
-            status,
-        )
+        finish(byway("run -n 4").arg(program()).args(arguments.split(' ')), status)
     };
     let results = launched("bench stream --sizes 8 --json", 0).list("results");
-    assert_eq!(
-        columns(&results, &["ranks", "verified"]),
-        json!([[4, true]])
-    );
+    assert_eq!(columns(&results, &["ranks", "verified"]), json!([[4, true]]));
     launched("bench -n 2", 2).assert_said("-n is 2, but the launcher started 4 ranks");
 }
 
@@ -92,24 +72,14 @@ fn each_rank_gets_a_cpu_of_its_own() {
     let folder = tempfile::tempdir().unwrap();
     let script = r#"echo $$ > $RANK; BYWAY_RENDEZVOUS=file://$PWD/meet$RANK exec "$0" bench"#;
     let mut command = byway("run sh -c");
-    command
-        .arg(script)
-        .arg(program())
-        .current_dir(&folder)
-        .stderr(Stdio::null());
+    command.arg(script).arg(program()).current_dir(&folder).stderr(Stdio::null());
     let mut launcher = command.spawn().unwrap();
     let pinned = |rank: &str| -> Option<CpuSet> {
-        let pid = fs::read_to_string(folder.path().join(rank))
-            .ok()?
-            .trim()
-            .parse()
-            .ok()?;
+        let pid = fs::read_to_string(folder.path().join(rank)).ok()?.trim().parse().ok()?;
         let cpus = sched_getaffinity(rustix::process::Pid::from_raw(pid)).ok()?;
         (cpus.count() == 1).then_some(cpus)
     };
-    wait_until("both ranks to be pinned", || {
-        pinned("0").and(pinned("1")).is_some()
-    });
+    wait_until("both ranks to be pinned", || pinned("0").and(pinned("1")).is_some());
     let cpus = [pinned("0"), pinned("1")];
     launcher.kill().unwrap();
     launcher.wait().unwrap();
@@ -125,14 +95,8 @@ fn bad_arguments_are_refused() {
         ("--sizes 1000G", "the largest size is 16G"),
         ("-n 0", "1 to 4096 ranks"),
         ("-n 1", "at least 2 ranks"),
-        (
-            "--memory host --allocator pool",
-            "--allocator is for GPU memory",
-        ),
-        (
-            "--memory gpu --huge-pages",
-            "--huge-pages is for host memory",
-        ),
+        ("--memory host --allocator pool", "--allocator is for GPU memory"),
+        ("--memory gpu --huge-pages", "--huge-pages is for host memory"),
         ("--memory gpu --json", "no usable GPU"),
     ] {
         let output = finish(&mut byway(&format!("bench {arguments}")), 2);
@@ -151,16 +115,12 @@ fn a_misspelt_setting_is_named() {
 fn ranks_take_gpus_in_turn() {
     // Rank r is paired with rank r + 2, so only on GPU r does each pair have peer access.
     let arguments = "bench ping-pong -n 4 --memory gpu --sizes 1M --json";
-    for (peers, allowed, path) in [
-        ("0-2,1-3", "cuda-ipc", "cuda-ipc"),
-        ("0-1,2-3", "cuda-ipc,staged", "staged"),
-    ] {
+    for (peers, allowed, path) in
+        [("0-2,1-3", "cuda-ipc", "cuda-ipc"), ("0-1,2-3", "cuda-ipc,staged", "staged")]
+    {
         let mut command = byway_on_standin(&format!("gpus=4;peers={peers}"), arguments);
         let output = finish(command.env("BYWAY_PATHS", allowed), 0);
-        assert_eq!(
-            columns(&output.list("results"), &["path", "verified"]),
-            json!([[path, true]])
-        );
+        assert_eq!(columns(&output.list("results"), &["path", "verified"]), json!([[path, true]]));
     }
 }
 

@@ -20,15 +20,8 @@ fn a_machine_without_a_gpu_is_healthy() {
     let output = finish(&mut byway("doctor -n 3 --json"), 0);
     let pairs = output.list("pairs");
     let expected = [[0, 1], [0, 2], [1, 2]].map(|ranks| json!([ranks, "host", [null, null], []]));
-    assert_eq!(
-        columns(&pairs, &["ranks", "memory", "devices", "refused"]),
-        json!(expected)
-    );
-    assert!(
-        pairs
-            .iter()
-            .all(|pair| paths(pair) == ["cma", "shm", "tcp"])
-    );
+    assert_eq!(columns(&pairs, &["ranks", "memory", "devices", "refused"]), json!(expected));
+    assert!(pairs.iter().all(|pair| paths(pair) == ["cma", "shm", "tcp"]));
     assert!(output.list("findings").is_empty());
 
     let table = finish(&mut byway("doctor"), 0).stdout;
@@ -40,20 +33,14 @@ fn a_machine_without_a_gpu_is_healthy() {
 
 #[test]
 fn under_a_launcher_it_joins_the_job() {
-    let output = finish(
-        byway("run -n 4").arg(program()).args(["doctor", "--json"]),
-        0,
-    );
+    let output = finish(byway("run -n 4").arg(program()).args(["doctor", "--json"]), 0);
     assert_eq!(output.list("pairs").len(), 6);
 }
 
 #[test]
 fn an_excluded_path_is_listed_but_is_no_finding() {
     let output = finish(byway("doctor --json").env("BYWAY_PATHS", "^cma"), 0);
-    let refused = output.list("pairs")[0]["refused"]
-        .as_array()
-        .unwrap()
-        .clone();
+    let refused = output.list("pairs")[0]["refused"].as_array().unwrap().clone();
     assert_eq!(
         columns(&refused, &["path", "verdict", "cause"]),
         json!([["cma", "excluded", null]])
@@ -66,30 +53,15 @@ fn a_denied_system_call_is_one_finding_even_in_strict_mode() {
     Job::new(1).run(|_| {
         seccomp::deny(&[Call::ProcessVmReadv]);
         let output = finish(byway("doctor -n 3 --json").env("BYWAY_STRICT", "1"), 1);
-        assert!(
-            output
-                .list("pairs")
-                .iter()
-                .all(|pair| paths(pair) == ["shm", "tcp"])
-        );
+        assert!(output.list("pairs").iter().all(|pair| paths(pair) == ["shm", "tcp"]));
         let findings = output.list("findings");
         let expected = json!([["ptrace-denied", [[0, 1], [0, 2], [1, 2]]]]);
         assert_eq!(columns(&findings, &["cause", "pairs"]), expected);
-        assert!(
-            findings[0]["evidence"]
-                .as_str()
-                .unwrap()
-                .contains("process_vm_readv")
-        );
+        assert!(findings[0]["evidence"].as_str().unwrap().contains("process_vm_readv"));
         assert_eq!(output.stderr, "");
 
         let table = finish(&mut byway("doctor"), 1).stdout;
-        for words in [
-            "DEGRADED",
-            "cma failed: ",
-            "\nptrace-denied: ",
-            "fix (needs root): ",
-        ] {
+        for words in ["DEGRADED", "cma failed: ", "\nptrace-denied: ", "fix (needs root): "] {
             assert!(table.contains(words), "{table}");
         }
     });
@@ -108,10 +80,7 @@ fn a_pair_with_no_path_is_reported() {
 
 #[test]
 fn only_the_gpus_without_peer_access_are_staged() {
-    let output = finish(
-        &mut byway_on_standin("gpus=4;peers=0-2,1-3", "doctor -n 4 --json"),
-        1,
-    );
+    let output = finish(&mut byway_on_standin("gpus=4;peers=0-2,1-3", "doctor -n 4 --json"), 1);
     let mut pairs = output.list("pairs");
     pairs.retain(|pair| pair["memory"] == "gpu");
     assert_eq!(pairs.len(), 6);
@@ -120,16 +89,10 @@ fn only_the_gpus_without_peer_access_are_staged() {
         assert_ne!(pair["devices"][0], pair["devices"][1]);
         let refused = pair["refused"].as_array().unwrap();
         if [json!([0, 2]), json!([1, 3])].contains(&pair["ranks"]) {
-            assert_eq!(
-                (paths(pair), refused.len()),
-                (vec!["cuda-ipc", "staged"], 0)
-            );
+            assert_eq!((paths(pair), refused.len()), (vec!["cuda-ipc", "staged"], 0));
         } else {
             assert_eq!(paths(pair), ["staged"]);
-            assert_eq!(
-                columns(refused, &["path", "cause"]),
-                json!([["cuda-ipc", "p2p-refused"]])
-            );
+            assert_eq!(columns(refused, &["path", "cause"]), json!([["cuda-ipc", "p2p-refused"]]));
             assert!(refused[0]["evidence"].as_str().unwrap().contains("217"));
         }
     }
@@ -143,10 +106,7 @@ fn only_the_gpus_without_peer_access_are_staged() {
 #[test]
 fn a_driver_that_cannot_start_is_a_finding() {
     let output = finish(&mut byway_on_standin("init-fails=802", "doctor --json"), 1);
-    assert_eq!(
-        columns(&output.list("findings"), &["cause"]),
-        json!([["fabric-manager"]])
-    );
+    assert_eq!(columns(&output.list("findings"), &["cause"]), json!([["fabric-manager"]]));
 }
 
 #[test]

@@ -25,10 +25,7 @@ fn bench_measures_the_gpu_too_where_there_is_one() {
     let output = finish(command.env("BYWAY_PATHS", "shm,cuda-ipc"), 0);
     let expected = [("host", "shm"), ("gpu", "cuda-ipc")]
         .map(|(memory, path)| ["ping-pong", "stream"].map(|op| json!([op, memory, path, true])));
-    let results = columns(
-        &output.list("results"),
-        &["op", "memory", "path", "verified"],
-    );
+    let results = columns(&output.list("results"), &["op", "memory", "path", "verified"]);
     assert_eq!(results, json!(expected.concat()));
     assert_eq!(output.stderr, "");
 }
@@ -39,11 +36,7 @@ fn bench_verifies_every_allocator() {
         let arguments = format!("bench --allocator {allocator} --sizes 100K --json");
         let results = finish(&mut byway_on_one_gpu(&arguments), 0).list("results");
         let results = columns(&results, &["memory", "verified"]);
-        assert_eq!(
-            results,
-            json!([["gpu", true], ["gpu", true]]),
-            "{allocator}"
-        );
+        assert_eq!(results, json!([["gpu", true], ["gpu", true]]), "{allocator}");
     }
 }
 
@@ -58,10 +51,7 @@ fn bench_is_staged_when_cuda_ipc_is_excluded() {
 #[test]
 fn doctor_proves_both_gpu_paths() {
     let pairs = finish(&mut byway_on_one_gpu("doctor --json"), 0).list("pairs");
-    assert_eq!(
-        columns(&pairs, &["memory", "refused"]),
-        json!([["host", []], ["gpu", []]])
-    );
+    assert_eq!(columns(&pairs, &["memory", "refused"]), json!([["host", []], ["gpu", []]]));
     assert_eq!(pairs[1]["paths"].as_array().unwrap().len(), 2);
     assert!(pairs[1]["devices"][0].as_str().unwrap().starts_with("GPU-"));
     assert_eq!(pairs[1]["devices"][0], pairs[1]["devices"][1]);

@@ -31,22 +31,13 @@ struct Running {
 
 impl Running {
     fn start(mut command: Command) -> Self {
-        let mut launcher = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
+        let mut launcher = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(launcher.stdout.take().unwrap()).lines();
         Self { launcher, lines }
     }
 
     fn read(&mut self, count: usize) -> Vec<String> {
-        let mut lines: Vec<_> = self
-            .lines
-            .by_ref()
-            .take(count)
-            .map(Result::unwrap)
-            .collect();
+        let mut lines: Vec<_> = self.lines.by_ref().take(count).map(Result::unwrap).collect();
         assert_eq!(lines.len(), count, "{lines:?}");
         lines.sort();
         lines
@@ -74,14 +65,8 @@ fn is_alive(pid: &str) -> bool {
 
 #[test]
 fn each_rank_is_told_who_it_is() {
-    let output = finish(
-        &mut shell(3, "echo $RANK $WORLD_SIZE $LOCAL_RANK $LOCAL_WORLD_SIZE"),
-        0,
-    );
-    assert_eq!(
-        sorted_lines(&output.stdout),
-        ["0 3 0 3", "1 3 1 3", "2 3 2 3"]
-    );
+    let output = finish(&mut shell(3, "echo $RANK $WORLD_SIZE $LOCAL_RANK $LOCAL_WORLD_SIZE"), 0);
+    assert_eq!(sorted_lines(&output.stdout), ["0 3 0 3", "1 3 1 3", "2 3 2 3"]);
     assert_eq!(output.stderr, "");
 }
 
@@ -97,9 +82,7 @@ fn there_are_two_ranks_by_default_and_options_after_the_program_are_its_own() {
 fn each_job_has_a_secret_of_its_own() {
     let secrets = [(); 2].map(|()| {
         let output = finish(shell(2, "echo $BYWAY_SECRET").env("BYWAY_SECRET", "old"), 0);
-        let [first, second] = sorted_lines(&output.stdout)[..] else {
-            panic!("{output:?}")
-        };
+        let [first, second] = sorted_lines(&output.stdout)[..] else { panic!("{output:?}") };
         assert_eq!((first, first.len()), (second, 64));
         first.to_owned()
     });
@@ -115,10 +98,7 @@ fn the_port_is_held_for_the_job_yet_open_to_rank_0() {
     let address: std::net::SocketAddrV4 = place.strip_prefix("tcp://").unwrap().parse().unwrap();
     assert!(address.ip().is_loopback());
     let stranger = net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
-    assert_eq!(
-        net::bind(&stranger, &address),
-        Err(rustix::io::Errno::ADDRINUSE)
-    );
+    assert_eq!(net::bind(&stranger, &address), Err(rustix::io::Errno::ADDRINUSE));
     TcpListener::bind(address).expect("binding with SO_REUSEADDR");
 }
 
@@ -126,12 +106,7 @@ fn the_port_is_held_for_the_job_yet_open_to_rank_0() {
 fn only_rank_0_gets_the_input() {
     let mut job = Running::start(shell(3, "echo $RANK:$(cat)"));
     assert_eq!(job.read(2), ["1:", "2:"]);
-    job.launcher
-        .stdin
-        .take()
-        .unwrap()
-        .write_all(b"input")
-        .unwrap();
+    job.launcher.stdin.take().unwrap().write_all(b"input").unwrap();
     assert_eq!(job.read(1), ["0:input"]);
     assert_eq!(job.status(), Some(0));
 }
@@ -139,10 +114,7 @@ fn only_rank_0_gets_the_input() {
 #[test]
 fn a_failing_rank_is_named_and_ends_the_job_with_its_status() {
     let output = finish(&mut shell(3, "[ $RANK = 1 ] && exit 7; exec sleep 600"), 7);
-    assert_eq!(
-        output.stderr,
-        "byway: rank 1 exited with status 7\nbyway: ending ranks 0, 2\n"
-    );
+    assert_eq!(output.stderr, "byway: rank 1 exited with status 7\nbyway: ending ranks 0, 2\n");
 }
 
 #[test]
@@ -198,9 +170,7 @@ fn the_ranks_die_with_a_launcher_that_is_killed() {
     assert!(ranks.iter().all(|pid| is_alive(pid)));
     job.signal(Signal::KILL);
     assert_eq!(job.status(), None);
-    wait_until("the ranks' deaths", || {
-        !ranks.iter().any(|pid| is_alive(pid))
-    });
+    wait_until("the ranks' deaths", || !ranks.iter().any(|pid| is_alive(pid)));
 }
 
 #[test]
@@ -225,10 +195,6 @@ fn bad_arguments_are_refused() {
 #[test]
 fn the_help_lists_the_commands_for_users_only() {
     let help = finish(&mut byway("--help"), 0).stdout;
-    assert!(
-        ["bench", "doctor", "run"]
-            .iter()
-            .all(|name| help.contains(name))
-    );
+    assert!(["bench", "doctor", "run"].iter().all(|name| help.contains(name)));
     assert!(!help.contains("prove-gpu-pair"));
 }

@@ -24,11 +24,7 @@ pub struct Credits {
 
 impl Default for Credits {
     fn default() -> Self {
-        Self {
-            available: WINDOW,
-            lent: 0,
-            freed: 0,
-        }
+        Self { available: WINDOW, lent: 0, freed: 0 }
     }
 }
 

@@ -103,19 +103,13 @@ impl Header {
     /// A frame of `kind` with every field zero.
     #[inline]
     pub fn new(kind: Kind) -> Self {
-        Self {
-            kind: kind as u8,
-            ..Self::default()
-        }
+        Self { kind: kind as u8, ..Self::default() }
     }
 
     /// A frame that carries or offers a message.
     #[inline]
     pub fn message(kind: Kind, context: u32, tag: u64) -> Self {
-        Self {
-            lane: context.into(),
-            ..Self::new(kind).with_value(tag)
-        }
+        Self { lane: context.into(), ..Self::new(kind).with_value(tag) }
     }
 
     /// A frame about one move.
@@ -131,46 +125,31 @@ impl Header {
     /// Sets the sender's id for the message.
     #[inline]
     pub fn with_id(self, id: u64) -> Self {
-        Self {
-            id: id.into(),
-            ..self
-        }
+        Self { id: id.into(), ..self }
     }
 
     /// Sets the field whose meaning depends on the kind.
     #[inline]
     pub fn with_value(self, value: u64) -> Self {
-        Self {
-            value: value.into(),
-            ..self
-        }
+        Self { value: value.into(), ..self }
     }
 
     /// Sets the path.
     #[inline]
     pub fn with_path(self, path: Path) -> Self {
-        Self {
-            path: path as u8,
-            ..self
-        }
+        Self { path: path as u8, ..self }
     }
 
     /// Sets the round.
     pub fn with_round(self, round: u32) -> Self {
-        Self {
-            round: round.into(),
-            ..self
-        }
+        Self { round: round.into(), ..self }
     }
 
     /// Sets the length of the body, which is within its kind's limit.
     #[inline]
     pub fn with_len(self, len: usize) -> Self {
         debug_assert!(len <= MAX_DATA);
-        Self {
-            len: (len as u32).into(),
-            ..self
-        }
+        Self { len: (len as u32).into(), ..self }
     }
 
     /// The kind of a frame from a peer, if the header makes sense.
@@ -220,11 +199,7 @@ impl Header {
     /// The move that the frame is about.
     #[inline]
     pub fn ticket(&self) -> Ticket {
-        Ticket {
-            message: self.id(),
-            part: self.lane.get(),
-            round: self.round.get(),
-        }
+        Ticket { message: self.id(), part: self.lane.get(), round: self.round.get() }
     }
 }
 
@@ -236,14 +211,9 @@ mod tests {
 
     #[test]
     fn fields_survive_the_wire() {
-        let ticket = Ticket {
-            message: u64::MAX - 1,
-            part: 7,
-            round: 3,
-        };
-        let sent = Header::moving(Kind::Data, Path::Staged, ticket)
-            .with_value(1 << 40)
-            .with_len(99);
+        let ticket = Ticket { message: u64::MAX - 1, part: 7, round: 3 };
+        let sent =
+            Header::moving(Kind::Data, Path::Staged, ticket).with_value(1 << 40).with_len(99);
         assert_eq!(HEADER_LEN, 32);
         let got = Header::read_from_bytes(sent.as_bytes()).unwrap();
         assert_eq!(got.check(), Ok(Kind::Data));
@@ -254,20 +224,8 @@ mod tests {
     #[test]
     fn senseless_headers_are_refused() {
         assert!(Header::default().check().is_err());
-        assert!(
-            Header::new(Kind::Eager)
-                .with_len(MAX_EAGER + 1)
-                .check()
-                .is_err()
-        );
-        assert!(
-            Header {
-                path: 200,
-                ..Header::new(Kind::Done)
-            }
-            .check()
-            .is_err()
-        );
+        assert!(Header::new(Kind::Eager).with_len(MAX_EAGER + 1).check().is_err());
+        assert!(Header { path: 200, ..Header::new(Kind::Done) }.check().is_err());
     }
 
     proptest! {

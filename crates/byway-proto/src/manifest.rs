@@ -30,11 +30,7 @@ pub struct Piece {
 impl Piece {
     /// Describes `size` bytes at `address`.
     pub fn new(site: Site, address: u64, size: usize) -> Self {
-        Self {
-            size: (size as u64).into(),
-            address: address.into(),
-            site: site.0.into(),
-        }
+        Self { size: (size as u64).into(), address: address.into(), site: site.0.into() }
     }
 
     /// The length in bytes.
@@ -91,11 +87,7 @@ impl<'a> Manifest<'a> {
         if parts > MAX_PARTS || pieces.iter().any(|piece| piece.size.get() > MAX_PART_LEN) {
             return Err(Malformed("a manifest is past the limits"));
         }
-        let manifest = Self {
-            pieces,
-            header,
-            payload,
-        };
+        let manifest = Self { pieces, header, payload };
         if payload.len() != if bundled { manifest.size() } else { 0 } {
             return Err(Malformed("a manifest does not match its payload"));
         }
@@ -138,11 +130,7 @@ mod tests {
     #[test]
     fn impossible_sizes_are_refused() {
         let mut body = Vec::new();
-        encode(
-            &mut body,
-            &[],
-            [Piece::new(Site::HOST, 0, usize::MAX); 2].into_iter(),
-        );
+        encode(&mut body, &[], [Piece::new(Site::HOST, 0, usize::MAX); 2].into_iter());
         assert!(Manifest::decode(&body, false).is_err());
         assert!(Manifest::decode(&[0xff; 64], false).is_err());
     }

@@ -50,10 +50,7 @@ struct Links {
     next: u32,
 }
 
-const EMPTY: Links = Links {
-    previous: NIL,
-    next: NIL,
-};
+const EMPTY: Links = Links { previous: NIL, next: NIL };
 
 struct Node<T> {
     key: Key,
@@ -71,11 +68,7 @@ pub struct Queue<T> {
 
 impl<T> Default for Queue<T> {
     fn default() -> Self {
-        Self {
-            nodes: Slab::new(),
-            all: EMPTY,
-            buckets: vec![EMPTY; 64],
-        }
+        Self { nodes: Slab::new(), all: EMPTY, buckets: vec![EMPTY; 64] }
     }
 }
 
@@ -92,12 +85,7 @@ impl<T: Copy> Queue<T> {
         if self.nodes.len() >= self.buckets.len() {
             self.grow();
         }
-        let at = self.nodes.insert(Node {
-            key,
-            age,
-            value,
-            links: [EMPTY; 2],
-        }) as u32;
+        let at = self.nodes.insert(Node { key, age, value, links: [EMPTY; 2] }) as u32;
         let bucket = self.bucket(&key);
         link(&mut self.nodes, &mut self.all, ALL, at);
         link(&mut self.nodes, &mut self.buckets[bucket], BUCKET, at);
@@ -110,12 +98,7 @@ impl<T: Copy> Queue<T> {
         let node = self.nodes.remove(handle.0 as usize);
         let bucket = self.bucket(&node.key);
         unlink(&mut self.nodes, &mut self.all, ALL, node.links[ALL]);
-        unlink(
-            &mut self.nodes,
-            &mut self.buckets[bucket],
-            BUCKET,
-            node.links[BUCKET],
-        );
+        unlink(&mut self.nodes, &mut self.buckets[bucket], BUCKET, node.links[BUCKET]);
         node.value
     }
 
@@ -126,17 +109,11 @@ impl<T: Copy> Queue<T> {
         if oldest.key.accepts(message) {
             return Some(self.entry(self.all.next));
         }
-        let patterns = [message.source, None].into_iter().flat_map(|source| {
-            [message.tag, None].map(|tag| Key {
-                source,
-                tag,
-                ..*message
-            })
-        });
+        let patterns = [message.source, None]
+            .into_iter()
+            .flat_map(|source| [message.tag, None].map(|tag| Key { source, tag, ..*message }));
         let found = patterns.filter_map(|key| self.exactly(&key));
-        found
-            .min_by_key(|&at| self.nodes[at as usize].age)
-            .map(|at| self.entry(at))
+        found.min_by_key(|&at| self.nodes[at as usize].age).map(|at| self.entry(at))
     }
 
     /// Among held messages, the oldest that `receive` accepts.
@@ -215,11 +192,7 @@ fn neighbour<'a, T>(
     which: usize,
     at: u32,
 ) -> &'a mut Links {
-    if at == NIL {
-        list
-    } else {
-        &mut nodes[at as usize].links[which]
-    }
+    if at == NIL { list } else { &mut nodes[at as usize].links[which] }
 }
 
 #[cfg(test)]
@@ -230,21 +203,12 @@ mod tests {
     use super::*;
 
     fn key(exact: f64) -> impl Strategy<Value = Key> {
-        (0..2u32, weighted(exact, 0..3u32), weighted(exact, 0..40u64)).prop_map(
-            |(context, source, tag)| Key {
-                context,
-                source,
-                tag,
-            },
-        )
+        (0..2u32, weighted(exact, 0..3u32), weighted(exact, 0..40u64))
+            .prop_map(|(context, source, tag)| Key { context, source, tag })
     }
 
     fn exact(key: Key) -> Key {
-        Key {
-            source: key.source.or(Some(0)),
-            tag: key.tag.or(Some(0)),
-            ..key
-        }
+        Key { source: key.source.or(Some(0)), tag: key.tag.or(Some(0)), ..key }
     }
 
     proptest! {
@@ -282,20 +246,8 @@ mod tests {
     #[test]
     fn wildcards_never_cross_contexts() {
         let mut held = Queue::default();
-        held.insert(
-            Key {
-                context: 1,
-                source: Some(0),
-                tag: Some(0),
-            },
-            0,
-            (),
-        );
-        let any = |context| Key {
-            context,
-            source: None,
-            tag: None,
-        };
+        held.insert(Key { context: 1, source: Some(0), tag: Some(0) }, 0, ());
+        let any = |context| Key { context, source: None, tag: None };
         assert!(held.message_for(&any(0)).is_none());
         assert!(held.message_for(&any(1)).is_some());
     }

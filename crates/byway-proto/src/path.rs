@@ -168,10 +168,7 @@ impl FromStr for PathSet {
         }
         if exclude || named == Self::default() {
             let left = Self(Self::ALL.0 & !named.0);
-            return left
-                .any(|f| f.wire)
-                .then_some(left)
-                .ok_or(PathListError::NoWire);
+            return left.any(|f| f.wire).then_some(left).ok_or(PathListError::NoWire);
         }
         if !named.any(|f| f.memory == Memory::Host) {
             named = named.with_all(|f| f.memory == Memory::Host);

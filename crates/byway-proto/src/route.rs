@@ -30,11 +30,7 @@ impl Site {
 
     /// The kind of memory.
     pub fn memory(self) -> Memory {
-        if self == Self::HOST {
-            Memory::Host
-        } else {
-            Memory::Gpu
-        }
+        if self == Self::HOST { Memory::Host } else { Memory::Gpu }
     }
 }
 
@@ -49,26 +45,16 @@ pub struct Sites {
 
 impl Sites {
     /// Host memory at both ends.
-    pub const HOST: Self = Self {
-        own: Site::HOST,
-        peer: Site::HOST,
-    };
+    pub const HOST: Self = Self { own: Site::HOST, peer: Site::HOST };
 
     /// `Gpu` if either end is.
     pub fn memory(self) -> Memory {
-        if self == Self::HOST {
-            Memory::Host
-        } else {
-            Memory::Gpu
-        }
+        if self == Self::HOST { Memory::Host } else { Memory::Gpu }
     }
 
     /// The same route as the peer sees it.
     pub fn flipped(self) -> Self {
-        Self {
-            own: self.peer,
-            peer: self.own,
-        }
+        Self { own: self.peer, peer: self.own }
     }
 
     /// Both ends in one number.
@@ -78,10 +64,7 @@ impl Sites {
 
     /// The reverse of [`pack`](Self::pack).
     pub fn unpack(packed: u64) -> Self {
-        Self {
-            own: Site((packed >> 16) as u16),
-            peer: Site(packed as u16),
-        }
+        Self { own: Site((packed >> 16) as u16), peer: Site(packed as u16) }
     }
 }
 
@@ -133,40 +116,26 @@ pub struct Fault {
 impl Fault {
     /// A fault with no known cause.
     pub fn new(verdict: Verdict, evidence: impl Into<String>) -> Self {
-        Self {
-            verdict,
-            cause: None,
-            evidence: evidence.into(),
-        }
+        Self { verdict, cause: None, evidence: evidence.into() }
     }
 
     /// Sets the cause.
     #[must_use]
     pub fn because(self, cause: impl Into<Option<Cause>>) -> Self {
-        Self {
-            cause: cause.into(),
-            ..self
-        }
+        Self { cause: cause.into(), ..self }
     }
 
     /// Says which rank saw it.
     #[must_use]
     pub fn on_rank(self, rank: usize) -> Self {
-        Self {
-            evidence: format!("{} on rank {rank}", self.evidence),
-            ..self
-        }
+        Self { evidence: format!("{} on rank {rank}", self.evidence), ..self }
     }
 
     /// The more telling of two ranks' faults, `first` if they are alike. A timeout is often just
     /// the echo of the other rank's failure.
     pub fn more_telling(first: Self, second: Self) -> Self {
         let weight = |f: &Self| (f.verdict != Verdict::TimedOut, f.cause.is_some());
-        if weight(&second) > weight(&first) {
-            second
-        } else {
-            first
-        }
+        if weight(&second) > weight(&first) { second } else { first }
     }
 }
 
@@ -206,19 +175,12 @@ impl Ranking {
             return false;
         };
         self.proved.remove(at);
-        self.record(
-            path,
-            Err(Fault {
-                verdict: Verdict::Died,
-                ..fault
-            }),
-        );
+        self.record(path, Err(Fault { verdict: Verdict::Died, ..fault }));
         true
     }
 
     fn sort(&mut self) {
-        self.proved
-            .sort_by_key(|&path| (self.slow.contains(path), path as u8));
+        self.proved.sort_by_key(|&path| (self.slow.contains(path), path as u8));
         self.refused.sort_by_key(|(path, _)| *path as u8);
     }
 
@@ -279,10 +241,7 @@ mod tests {
         assert_eq!(host.choose(none.with(Cma)), Some(Shm));
         assert_eq!(host.choose(none.with(Cma).with(Shm)), None);
         host.demote(Cma);
-        assert_eq!(
-            (host.proved(), host.choose(none)),
-            (&[Shm, Tcp, Cma][..], Some(Shm))
-        );
+        assert_eq!((host.proved(), host.choose(none)), (&[Shm, Tcp, Cma][..], Some(Shm)));
         assert_eq!(host.degradations().count(), 0);
     }
 
@@ -298,10 +257,7 @@ mod tests {
     #[test]
     fn only_the_loss_of_a_better_path_degrades() {
         let degraded = |proved, refused| ranking(proved, refused).degradations().count();
-        assert_eq!(
-            degraded(&[Tcp], &[(Shm, Verdict::Absent), (Cma, Verdict::Excluded)]),
-            0
-        );
+        assert_eq!(degraded(&[Tcp], &[(Shm, Verdict::Absent), (Cma, Verdict::Excluded)]), 0);
         assert_eq!(degraded(&[Shm, Cma], &[(Tcp, Verdict::Failed)]), 0);
         assert_eq!(degraded(&[Shm, Tcp], &[(Cma, Verdict::Failed)]), 1);
         assert_eq!(degraded(&[], &[(Staged, Verdict::Corrupted)]), 1);
@@ -317,10 +273,7 @@ mod tests {
 
     #[test]
     fn a_failure_tells_more_than_its_echo() {
-        let (echo, real) = (
-            Fault::new(Verdict::TimedOut, "a"),
-            Fault::new(Verdict::Failed, "b"),
-        );
+        let (echo, real) = (Fault::new(Verdict::TimedOut, "a"), Fault::new(Verdict::Failed, "b"));
         assert_eq!(Fault::more_telling(echo.clone(), real.clone()), real);
         assert_eq!(Fault::more_telling(real.clone(), echo), real);
     }

@@ -65,7 +65,10 @@ impl Loan {
             _ if len == 0 => None,
             _ if on_gpu => gpu::context_for(address, len)?,
             0 => {
-                return Err(Error::new(ErrorKind::InvalidBuffer, format!("the buffer of {len} bytes is a null pointer")));
+                return Err(Error::new(
+                    ErrorKind::InvalidBuffer,
+                    format!("the buffer of {len} bytes is a null pointer"),
+                ));
             }
             _ => None,
         };

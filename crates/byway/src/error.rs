@@ -63,12 +63,7 @@ struct Details {
 impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, text: impl Into<String>) -> Self {
-        Self(Box::new(Details {
-            kind,
-            rank: None,
-            text: text.into(),
-            fault: None,
-        }))
+        Self(Box::new(Details { kind, rank: None, text: text.into(), fault: None }))
     }
 
     pub(crate) fn peer_gone(rank: usize, how: impl fmt::Display) -> Self {
@@ -77,7 +72,10 @@ impl Error {
 
     pub(crate) fn hung_up(rank: usize, wire: Path, hangup: Hangup) -> Self {
         match hangup {
-            Hangup::Closed => Self::peer_gone(rank, format_args!("it died or exited, and its `{wire}` connection closed")),
+            Hangup::Closed => Self::peer_gone(
+                rank,
+                format_args!("it died or exited, and its `{wire}` connection closed"),
+            ),
             _ => Self::peer_gone(rank, format_args!("on its `{wire}` connection, {hangup}")),
         }
     }
@@ -86,7 +84,10 @@ impl Error {
     pub(crate) fn timeout(what: &str, key: Key, after: Duration, why: &str) -> Self {
         let rank = key.source.map_or("any rank".into(), |rank| format!("rank {rank}"));
         let tag = key.tag.map_or(String::new(), |tag| format!(" with tag {tag}"));
-        let mut error = Self::new(ErrorKind::Timeout, format!("{what} {rank}{tag} timed out after {after:?}: {why}"));
+        let mut error = Self::new(
+            ErrorKind::Timeout,
+            format!("{what} {rank}{tag} timed out after {after:?}: {why}"),
+        );
         error.0.rank = key.source.map(|rank| rank as usize);
         error
     }

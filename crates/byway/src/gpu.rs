@@ -50,7 +50,8 @@ pub(crate) fn allocation_at(driver: &cuda::Driver, address: u64) -> Option<Alloc
 /// The context in which to work on a buffer said to be GPU memory. `None` if it is pinned host
 /// memory, which programs also pass as device pointers.
 pub(crate) fn context_for(address: u64, len: usize) -> Result<Option<&'static Context>> {
-    let failed = |why: String| Error::new(ErrorKind::Gpu, format!("cannot use a GPU buffer: {why}"));
+    let failed =
+        |why: String| Error::new(ErrorKind::Gpu, format!("cannot use a GPU buffer: {why}"));
     let invalid = |why: &str| {
         let text = format!("the GPU buffer of {len} bytes at {address:#x} {why}");
         Error::new(ErrorKind::InvalidBuffer, text)
@@ -67,7 +68,9 @@ pub(crate) fn context_for(address: u64, len: usize) -> Result<Option<&'static Co
         }
     };
     // The range of virtual memory is its whole reservation, mapped or not.
-    if end - first.base > first.len as u64 || (!first.legacy_ipc && allocation_at(driver, end - 1).is_none()) {
+    if end - first.base > first.len as u64
+        || (!first.legacy_ipc && allocation_at(driver, end - 1).is_none())
+    {
         return Err(invalid("runs past the end of its allocation"));
     }
     if first.ordinal > Site::MAX_GPU {

@@ -48,7 +48,11 @@ impl Region {
     #[inline]
     pub(crate) fn part(&self, offset: usize, len: usize) -> Self {
         assert!(offset <= self.len);
-        Self { address: self.address + offset as u64, len: len.min(self.len - offset), gpu: self.gpu }
+        Self {
+            address: self.address + offset as u64,
+            len: len.min(self.len - offset),
+            gpu: self.gpu,
+        }
     }
 
     #[inline]

@@ -58,10 +58,17 @@ impl Reporter {
         if self.spoken.iter().any(|(spoken, _)| spoken == topic) {
             return false;
         }
-        let claimed = SocketAddrUnix::new_abstract_name(format!("byway-{}-{topic}", self.job).as_bytes()).and_then(|name| {
-            let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
-            net::bind(&socket, &name).map(|()| socket)
-        });
+        let claimed =
+            SocketAddrUnix::new_abstract_name(format!("byway-{}-{topic}", self.job).as_bytes())
+                .and_then(|name| {
+                    let socket = net::socket_with(
+                        AddressFamily::UNIX,
+                        SocketType::STREAM,
+                        SocketFlags::CLOEXEC,
+                        None,
+                    )?;
+                    net::bind(&socket, &name).map(|()| socket)
+                });
         let first = !matches!(claimed, Err(Errno::ADDRINUSE));
         self.spoken.push((topic.into(), claimed.ok()));
         first
@@ -71,9 +78,16 @@ impl Reporter {
     pub(crate) fn route(&mut self, route: &Route, warn: bool) {
         self.say(Level::Info, format_args!("{route}"));
         // A route with no path left is reported by the errors of the calls that need it.
-        for refusal in route.degradations().filter(|_| warn && self.level >= Level::Warn && !route.paths.is_empty()).collect::<Vec<_>>() {
+        for refusal in route
+            .degradations()
+            .filter(|_| warn && self.level >= Level::Warn && !route.paths.is_empty())
+            .collect::<Vec<_>>()
+        {
             if self.is_first(refusal.cause.unwrap_or(refusal.path.name())) {
-                self.say(Level::Warn, format_args!("{}. `byway doctor` has the details.", route.detour(refusal)));
+                self.say(
+                    Level::Warn,
+                    format_args!("{}. `byway doctor` has the details.", route.detour(refusal)),
+                );
             }
         }
     }

@@ -32,7 +32,10 @@ struct Operation<'w> {
 
 impl Operation<'_> {
     #[inline]
-    fn end(&mut self, how: impl FnOnce(&World, OpId) -> Option<Result<Status>>) -> Option<Result<Status>> {
+    fn end(
+        &mut self,
+        how: impl FnOnce(&World, OpId) -> Option<Result<Status>>,
+    ) -> Option<Result<Status>> {
         if let Progress::Pending(id) = self.progress {
             self.progress = Progress::Ended(how(self.world, id)?);
         }
@@ -151,7 +154,8 @@ impl<'w> Claimed<'w> {
     pub fn recv_parts<B: BufferMut>(self, parts: &mut [B]) -> Result<Status> {
         let (world, Envelope { source, tag, .. }) = (self.hold.world, self.envelope);
         // SAFETY: `parts` stays borrowed until the operation has ended, below.
-        let transfer = unsafe { world.transfer(Some(source), Some(tag), parts.iter_mut().map(B::lend_mut)) }?;
+        let transfer =
+            unsafe { world.transfer(Some(source), Some(tag), parts.iter_mut().map(B::lend_mut)) }?;
         let mut engine = world.shared().lock();
         let id = engine.receive_claimed(ManuallyDrop::new(self.hold).message, transfer);
         world.shared().finish(engine, id, world.timeout())

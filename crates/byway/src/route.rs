@@ -48,7 +48,12 @@ pub struct Refusal {
 }
 
 impl Route {
-    pub(crate) fn new(ranks: [usize; 2], sites: Sites, devices: Devices, ranking: &Ranking) -> Self {
+    pub(crate) fn new(
+        ranks: [usize; 2],
+        sites: Sites,
+        devices: Devices,
+        ranking: &Ranking,
+    ) -> Self {
         let refused = ranking.refused().iter().map(|(path, fault)| Refusal {
             path: *path,
             verdict: fault.verdict,
@@ -83,20 +88,38 @@ impl Route {
     pub(crate) fn detour(&self, refusal: &Refusal) -> String {
         let used = self.paths.first().map_or("no path", |path| path.name());
         let (pair, memory) = (self.pair(), self.memory_name());
-        format!("{pair} are moving {memory} by `{used}`, not `{}`: {}", refusal.path, refusal.reason())
+        format!(
+            "{pair} are moving {memory} by `{used}`, not `{}`: {}",
+            refusal.path,
+            refusal.reason()
+        )
     }
 
     /// The error of a transfer that this route cannot, or in strict mode may not, carry.
     pub(crate) fn obstacle(&self, strict: bool) -> Error {
         let (pair, memory) = (self.pair(), self.memory_name());
-        let list = |refusals: &mut dyn Iterator<Item = &Refusal>| refusals.map(Refusal::to_string).collect::<Vec<_>>().join("; ");
+        let list = |refusals: &mut dyn Iterator<Item = &Refusal>| {
+            refusals.map(Refusal::to_string).collect::<Vec<_>>().join("; ")
+        };
         let error = if strict && self.degraded && !self.paths.is_empty() {
-            let text = format!("the route for {memory} between {pair} is degraded, which BYWAY_STRICT forbids: {}", list(&mut self.degradations()));
+            let text = format!(
+                "the route for {memory} between {pair} is degraded, which BYWAY_STRICT forbids: {}",
+                list(&mut self.degradations())
+            );
             Error::new(ErrorKind::Degraded, text)
         } else if self.refused.is_empty() {
-            Error::new(ErrorKind::NoPath, format!("no path could move this {memory} between {pair}"))
+            Error::new(
+                ErrorKind::NoPath,
+                format!("no path could move this {memory} between {pair}"),
+            )
         } else {
-            Error::new(ErrorKind::NoPath, format!("no path can move {memory} between {pair}: {}", list(&mut self.refused.iter())))
+            Error::new(
+                ErrorKind::NoPath,
+                format!(
+                    "no path can move {memory} between {pair}: {}",
+                    list(&mut self.refused.iter())
+                ),
+            )
         };
         error.about(self.ranks[1])
     }
@@ -121,7 +144,8 @@ impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "rank {} to rank {}, {}", self.ranks[0], self.ranks[1], self.memory_name())?;
         if self.devices != [None, None] {
-            let [own, peer] = self.devices.each_ref().map(|device| device.as_deref().unwrap_or("host"));
+            let [own, peer] =
+                self.devices.each_ref().map(|device| device.as_deref().unwrap_or("host"));
             write!(f, " ({own} to {peer})")?;
         }
         let names: Vec<_> = self.paths.iter().map(|path| path.name()).collect();

@@ -93,10 +93,7 @@ fn measure(rank: &Rank, large_path: Path) {
             out: [1; WINDOW].map(|seed| pattern::bytes(seed, len)),
             into: [0; WINDOW].map(|byte| vec![byte; len]),
         };
-        assert!(
-            allocations_during(|| rank.barrier()) > 0,
-            "the counter is dead"
-        );
+        assert!(allocations_during(|| rank.barrier()) > 0, "the counter is dead");
         traffic.run();
         let count = allocations_during(|| traffic.run());
         assert_eq!(count, 0, "allocations in {ROUNDS} rounds of {len} bytes");
@@ -108,9 +105,7 @@ fn measure(rank: &Rank, large_path: Path) {
 
 #[test]
 fn shm_allocates_nothing() {
-    Job::new(2)
-        .env("BYWAY_PATHS", "shm")
-        .run(|rank| measure(rank, Path::Shm));
+    Job::new(2).env("BYWAY_PATHS", "shm").run(|rank| measure(rank, Path::Shm));
 }
 
 #[test]
@@ -120,7 +115,5 @@ fn cma_allocates_nothing() {
 
 #[test]
 fn tcp_allocates_nothing() {
-    Job::new(2)
-        .env("BYWAY_PATHS", "tcp")
-        .run(|rank| measure(rank, Path::Tcp));
+    Job::new(2).env("BYWAY_PATHS", "tcp").run(|rank| measure(rank, Path::Tcp));
 }

@@ -49,10 +49,7 @@ impl<T: Copy> Out<T> {
     pub fn set_all(self, values: &[T]) -> Result {
         ensure(!self.is_null(), INVALID_VALUE)?;
         // SAFETY: see the type.
-        unsafe {
-            self.0
-                .copy_from_nonoverlapping(values.as_ptr(), values.len())
-        };
+        unsafe { self.0.copy_from_nonoverlapping(values.as_ptr(), values.len()) };
         Ok(())
     }
 }

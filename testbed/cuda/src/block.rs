@@ -54,9 +54,8 @@ impl Block {
         }
         let mut slabs = lock(&SLABS);
         let known = slabs.entry((context.id, address / SLAB_LEN)).or_default();
-        let slab = known
-            .upgrade()
-            .map_or_else(|| Pages::new(SLAB_LEN as usize).map(Arc::new), Ok)?;
+        let slab =
+            known.upgrade().map_or_else(|| Pages::new(SLAB_LEN as usize).map(Arc::new), Ok)?;
         *known = Arc::downgrade(&slab);
         Self::charge(context.gpu, slab, (address % SLAB_LEN) as usize, len)
     }
@@ -64,33 +63,17 @@ impl Block {
     fn charge(gpu: usize, pages: Arc<Pages>, offset: usize, len: usize) -> Result<Arc<Self>> {
         ensure(len > 0, INVALID_VALUE)?;
         let add = |used: usize| Some(used + len).filter(|sum| *sum <= script::get().memory);
-        USED[gpu]
-            .fetch_update(Ordering::SeqCst, Ordering::SeqCst, add)
-            .or(Err(OUT_OF_MEMORY))?;
+        USED[gpu].fetch_update(Ordering::SeqCst, Ordering::SeqCst, add).or(Err(OUT_OF_MEMORY))?;
         LIVE.fetch_add(1, Ordering::SeqCst);
         pages.occupy(offset..offset + len);
-        Ok(Arc::new(Self {
-            gpu,
-            pages,
-            offset,
-            len,
-            owned: true,
-        }))
+        Ok(Arc::new(Self { gpu, pages, offset, len, owned: true }))
     }
 
     /// Another process's block, unless its pages have been freed.
     pub fn attach(share: Share, gpu: usize, offset: usize, len: usize) -> Option<Arc<Self>> {
         let pages = Arc::new(Pages::attach(share)?);
         let fits = len > 0 && offset.checked_add(len)? <= pages.len();
-        fits.then(|| {
-            Arc::new(Self {
-                gpu,
-                pages,
-                offset,
-                len,
-                owned: false,
-            })
-        })
+        fits.then(|| Arc::new(Self { gpu, pages, offset, len, owned: false }))
     }
 
     pub fn host_address(&self) -> usize {

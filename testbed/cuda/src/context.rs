@@ -40,14 +40,7 @@ pub struct Context {
 impl Context {
     fn new(handle: Handle, ordinal: c_int, gpu: usize) -> Arc<Self> {
         let (broken, peers) = Default::default();
-        Arc::new(Self {
-            handle,
-            id: IDS.add(),
-            ordinal,
-            gpu,
-            broken,
-            peers,
-        })
+        Arc::new(Self { handle, id: IDS.add(), ordinal, gpu, broken, peers })
     }
 
     pub fn health(&self) -> Result {
@@ -69,9 +62,7 @@ impl Context {
 
 /// A thread that is exiting has lost its stack, and so has no context.
 fn with_stack<T>(action: impl FnOnce(&mut Vec<Arc<Context>>) -> T) -> Result<T> {
-    STACK
-        .try_with(|stack| action(&mut stack.borrow_mut()))
-        .map_err(|_| INVALID_CONTEXT)
+    STACK.try_with(|stack| action(&mut stack.borrow_mut())).map_err(|_| INVALID_CONTEXT)
 }
 
 fn top() -> Option<Arc<Context>> {
@@ -86,17 +77,11 @@ pub fn current() -> Result<Arc<Context>> {
 }
 
 fn find(handle: Handle) -> Result<Arc<Context>> {
-    lock(&LIVE)
-        .get(&handle)
-        .map(|entry| entry.context.clone())
-        .ok_or(INVALID_CONTEXT)
+    lock(&LIVE).get(&handle).map(|entry| entry.context.clone()).ok_or(INVALID_CONTEXT)
 }
 
 pub fn live_ordinals() -> impl Iterator<Item = c_int> {
-    let ordinals: Vec<_> = lock(&LIVE)
-        .values()
-        .map(|entry| entry.context.ordinal)
-        .collect();
+    let ordinals: Vec<_> = lock(&LIVE).values().map(|entry| entry.context.ordinal).collect();
     ordinals.into_iter()
 }
 
@@ -107,10 +92,7 @@ fn primary_handle(device: c_int) -> Result<Handle> {
 pub fn retain_primary(out: Out<Handle>, device: c_int) -> Result {
     let (handle, gpu) = (primary_handle(device)?, device::gpu_of(device)?);
     out.set(handle)?;
-    let new = || Entry {
-        context: Context::new(handle, device, gpu),
-        retains: 0,
-    };
+    let new = || Entry { context: Context::new(handle, device, gpu), retains: 0 };
     lock(&LIVE).entry(handle).or_insert_with(new).retains += 1;
     Ok(())
 }
@@ -141,18 +123,10 @@ pub fn create(out: Out<Handle>, _flags: c_uint, device: c_int) -> Result {
     let gpu = device::gpu_of(device)?;
     let mut live = lock(&LIVE);
     let mut handles = FIRST_HANDLE + MAX_GPUS..;
-    let handle = handles
-        .find(|handle| !live.contains_key(handle))
-        .ok_or(OUT_OF_MEMORY)?;
+    let handle = handles.find(|handle| !live.contains_key(handle)).ok_or(OUT_OF_MEMORY)?;
     out.set(handle)?;
     let context = Context::new(handle, device, gpu);
-    live.insert(
-        handle,
-        Entry {
-            context: context.clone(),
-            retains: 1,
-        },
-    );
+    live.insert(handle, Entry { context: context.clone(), retains: 1 });
     with_stack(|stack| stack.push(context))
 }
 
@@ -182,11 +156,7 @@ pub fn push(handle: Handle) -> Result {
 
 pub fn pop(out: Out<Handle>) -> Result {
     let context = with_stack(Vec::pop)?.ok_or(INVALID_CONTEXT)?;
-    if out.is_null() {
-        Ok(())
-    } else {
-        out.set(context.handle)
-    }
+    if out.is_null() { Ok(()) } else { out.set(context.handle) }
 }
 
 pub fn get_device(out: Out<c_int>) -> Result {
@@ -200,12 +170,6 @@ pub fn get_id(handle: Handle, out: Out<u64>) -> Result {
 pub fn enable_peer(peer: Handle, flags: c_uint) -> Result {
     let (context, peer) = (current()?, find(peer)?);
     ensure(flags == 0, INVALID_VALUE)?;
-    ensure(
-        script::get().are_peers(context.gpu, peer.gpu),
-        PEER_ACCESS_UNSUPPORTED,
-    )?;
-    ensure(
-        lock(&context.peers).insert(peer.id),
-        PEER_ACCESS_ALREADY_ENABLED,
-    )
+    ensure(script::get().are_peers(context.gpu, peer.gpu), PEER_ACCESS_UNSUPPORTED)?;
+    ensure(lock(&context.peers).insert(peer.id), PEER_ACCESS_ALREADY_ENABLED)
 }

@@ -49,11 +49,7 @@ impl Span {
             None => Place::Pageable,
             Some(_) => Place::of(&region::covering(address, len).ok_or(INVALID_VALUE)?),
         };
-        Ok(Self {
-            address,
-            len,
-            place,
-        })
+        Ok(Self { address, len, place })
     }
 
     fn gpu(&self) -> Option<usize> {
@@ -80,10 +76,7 @@ impl Span {
             Place::Unmapped => return Err(ILLEGAL_ADDRESS),
         };
         let regions: Option<_> = regions.iter().map(Weak::upgrade).collect();
-        Ok(Held {
-            span: self,
-            regions: regions.ok_or(ILLEGAL_ADDRESS)?,
-        })
+        Ok(Held { span: self, regions: regions.ok_or(ILLEGAL_ADDRESS)? })
     }
 
     /// Replaces pageable memory by a copy of it.
@@ -126,10 +119,7 @@ impl Held<'_> {
     /// Where the byte at `offset` really is, and how many bytes of the span lie there in a row.
     fn run_at(&self, offset: usize) -> (*mut u8, usize) {
         let (address, left) = (self.span.address + offset as u64, self.span.len - offset);
-        match (
-            &self.span.place,
-            self.regions.iter().find(|region| address < region.end()),
-        ) {
+        match (&self.span.place, self.regions.iter().find(|region| address < region.end())) {
             (Place::Staged(bytes), _) => (bytes[offset..].as_ptr().cast_mut(), left),
             (_, Some(region)) => {
                 let in_region = (region.end() - address) as usize;
@@ -147,10 +137,7 @@ pub fn enqueue(to: u64, from: u64, len: usize, stream: Handle) -> Result {
     }
     let (to, mut from) = (Span::new(to, len)?, Span::new(from, len)?);
     let own = queue.context.gpu;
-    let between_gpus = to
-        .gpu()
-        .zip(from.gpu())
-        .is_some_and(|(to, from)| to != from)
+    let between_gpus = to.gpu().zip(from.gpu()).is_some_and(|(to, from)| to != from)
         || to.is_mapped_from_other_than(own)
         || from.is_mapped_from_other_than(own);
     let synchronous = matches!(to.place, Place::Pageable) || to.is_host() && from.is_host();
@@ -178,11 +165,7 @@ fn run(to: &Span, from: &Span, between_gpus: bool) -> Result {
         let limit = script.peer_corrupt_above.filter(|limit| to.len > *limit);
         corrupt_at = limit.map(|limit| limit.midpoint(to.len));
     }
-    thread::sleep(if between_gpus {
-        PEER_DELAY + script.peer_copy_delay
-    } else {
-        DELAY
-    });
+    thread::sleep(if between_gpus { PEER_DELAY + script.peer_copy_delay } else { DELAY });
 
     let (len, to, from) = (to.len, to.hold()?, from.hold()?);
     pages::settled(|| {

@@ -32,10 +32,7 @@ pub fn init(flags: c_uint) -> Result {
 
 /// The driver does not survive a fork.
 pub fn initialised() -> Result {
-    ensure(
-        VISIBLE.get().is_some() && !FORKED.load(Ordering::Relaxed),
-        NOT_INITIALIZED,
-    )
+    ensure(VISIBLE.get().is_some() && !FORKED.load(Ordering::Relaxed), NOT_INITIALIZED)
 }
 
 /// The list ends at the first entry that names no GPU.
@@ -93,9 +90,5 @@ pub fn get_name(name: Out<u8>, room: c_int, device: c_int) -> Result {
 }
 
 pub fn can_access_peer(can: Out<c_int>, device: c_int, peer: c_int) -> Result {
-    can.set(
-        script::get()
-            .are_peers(gpu_of(device)?, gpu_of(peer)?)
-            .into(),
-    )
+    can.set(script::get().are_peers(gpu_of(device)?, gpu_of(peer)?).into())
 }

@@ -35,13 +35,7 @@ pub fn create(event: Out<Handle>, flags: c_uint) -> Result {
     ensure(flags < 4, NOT_SUPPORTED)?;
     let handle = FIRST_HANDLE + IDS.add() as usize;
     event.set(handle)?;
-    lock(&EVENTS).insert(
-        handle,
-        Event {
-            context_id,
-            mark: None,
-        },
-    );
+    lock(&EVENTS).insert(handle, Event { context_id, mark: None });
     Ok(())
 }
 

@@ -9,16 +9,8 @@ use crate::ipc::IpcHandle;
 use crate::{context, copy, device, event, ipc, memory, pointer, script, stream, vmm};
 
 fn call(symbol: &str, body: impl FnOnce() -> Result) -> Code {
-    let ready = if symbol == "cuInit" {
-        Ok(())
-    } else {
-        device::initialised()
-    };
-    ready
-        .and_then(|()| script::get().admit(symbol))
-        .and_then(|()| body())
-        .err()
-        .unwrap_or(0)
+    let ready = if symbol == "cuInit" { Ok(()) } else { device::initialised() };
+    ready.and_then(|()| script::get().admit(symbol)).and_then(|()| body()).err().unwrap_or(0)
 }
 
 macro_rules! exports {

@@ -70,10 +70,7 @@ pub fn export(handle: Out<IpcHandle>, address: u64) -> Result {
 pub fn open(address: Out<u64>, handle: IpcHandle, flags: c_uint) -> Result {
     let context = context::current()?;
     let contents: Contents = zerocopy::transmute!(handle.0);
-    ensure(
-        flags == LAZY_ENABLE_PEER_ACCESS && contents.magic == MAGIC,
-        INVALID_VALUE,
-    )?;
+    ensure(flags == LAZY_ENABLE_PEER_ACCESS && contents.magic == MAGIC, INVALID_VALUE)?;
     ensure(contents.process != *PROCESS, INVALID_CONTEXT)?;
     let reachable =
         context.gpu == contents.gpu || script::get().are_peers(context.gpu, contents.gpu);
@@ -85,22 +82,12 @@ pub fn open(address: Out<u64>, handle: IpcHandle, flags: c_uint) -> Result {
     }
     pages::segment_len(contents.beacon as _).ok_or(INVALID_HANDLE)?;
     let (segment, token) = (contents.segment as _, contents.token);
-    let block = Block::attach(
-        Share { segment, token },
-        contents.gpu,
-        contents.offset,
-        contents.len,
-    );
+    let block =
+        Block::attach(Share { segment, token }, contents.gpu, contents.offset, contents.len);
     let block = block.ok_or(INVALID_VALUE)?;
     let base = region::claim_addresses(block.len, 0)?;
-    let kind = Kind::Imported {
-        token,
-        opens: AtomicUsize::new(1),
-    };
-    address.set(region::insert(
-        Region::new(kind, base, block, context),
-        OUT_OF_MEMORY,
-    )?)
+    let kind = Kind::Imported { token, opens: AtomicUsize::new(1) };
+    address.set(region::insert(Region::new(kind, base, block, context), OUT_OF_MEMORY)?)
 }
 
 /// Counts another open of a mapping that is already there. A handle for other bounds that overlap
@@ -128,9 +115,8 @@ fn reopen(context: &Context, wanted: &Contents) -> Result<Option<u64>> {
 
 pub fn close(address: u64) -> Result {
     context::current()?;
-    let region = region::find(address)
-        .filter(|region| region.base == address)
-        .ok_or(INVALID_VALUE)?;
+    let region =
+        region::find(address).filter(|region| region.base == address).ok_or(INVALID_VALUE)?;
     let Kind::Imported { opens, .. } = &region.kind else {
         return Err(INVALID_VALUE);
     };

@@ -19,10 +19,7 @@ pub fn alloc(address: Out<u64>, len: usize) -> Result {
     let base = region::claim_addresses(len, 0)?;
     let block = Block::allocate_at(&context, base, len)
         .inspect_err(|_| region::return_addresses(base, len))?;
-    address.set(region::insert(
-        Region::new(Kind::Plain, base, block, context),
-        OUT_OF_MEMORY,
-    )?)
+    address.set(region::insert(Region::new(Kind::Plain, base, block, context), OUT_OF_MEMORY)?)
 }
 
 pub fn alloc_pool(address: Out<u64>, len: usize, stream: Handle) -> Result {
@@ -39,10 +36,7 @@ pub fn alloc_managed(address: Out<u64>, len: usize, flags: c_uint) -> Result {
     let block = Block::allocate(context.gpu, len)?;
     // It cannot be exported, so its block never moves.
     let base = block.host_address() as u64;
-    address.set(region::insert(
-        Region::new(Kind::Managed, base, block, context),
-        OUT_OF_MEMORY,
-    )?)
+    address.set(region::insert(Region::new(Kind::Managed, base, block, context), OUT_OF_MEMORY)?)
 }
 
 pub fn free(address: u64) -> Result {
@@ -50,9 +44,8 @@ pub fn free(address: u64) -> Result {
     if address == 0 {
         return Ok(());
     }
-    let region = region::find(address)
-        .filter(|region| region.base == address)
-        .ok_or(INVALID_VALUE)?;
+    let region =
+        region::find(address).filter(|region| region.base == address).ok_or(INVALID_VALUE)?;
     match region.kind {
         Kind::Plain | Kind::Managed => stream::when_all_idle(|| region::remove(&region)),
         Kind::Pool => region::remove(&region),
@@ -63,16 +56,9 @@ pub fn free(address: u64) -> Result {
 
 pub fn register(start: u64, len: usize, flags: c_uint) -> Result {
     let context = context::current()?;
-    ensure(
-        len > 0 && flags < 16 && !region::in_arena(start),
-        INVALID_VALUE,
-    )?;
+    ensure(len > 0 && flags < 16 && !region::in_arena(start), INVALID_VALUE)?;
     ensure(is_mapped(start, len), INVALID_VALUE)?;
-    region::insert(
-        Region::pinned(start, len, context),
-        HOST_MEMORY_ALREADY_REGISTERED,
-    )
-    .map(drop)
+    region::insert(Region::pinned(start, len, context), HOST_MEMORY_ALREADY_REGISTERED).map(drop)
 }
 
 fn is_mapped(start: u64, len: usize) -> bool {
@@ -80,11 +66,7 @@ fn is_mapped(start: u64, len: usize) -> bool {
     unsafe {
         let slack = start as usize % libc::sysconf(libc::_SC_PAGESIZE) as usize;
         let first_page = (start as usize - slack) as *mut _;
-        libc::msync(
-            first_page,
-            len.saturating_add(slack).min(1 << 46),
-            libc::MS_ASYNC,
-        ) == 0
+        libc::msync(first_page, len.saturating_add(slack).min(1 << 46), libc::MS_ASYNC) == 0
     }
 }
 

@@ -71,16 +71,8 @@ impl Pages {
     pub fn new(len: usize) -> Result<Self> {
         let total = len.checked_add(HEADER).ok_or(OUT_OF_MEMORY)?;
         let start = map_anonymous(total, libc::PROT_READ | libc::PROT_WRITE)?;
-        let state = State {
-            mapping: Mapping { start, len: total },
-            share: None,
-            used: None,
-        };
-        Ok(Self {
-            len,
-            owned: true,
-            state: Mutex::new(state),
-        })
+        let state = State { mapping: Mapping { start, len: total }, share: None, used: None };
+        Ok(Self { len, owned: true, state: Mutex::new(state) })
     }
 
     /// Attaches another process's pages, unless they have been freed.
@@ -88,16 +80,8 @@ impl Pages {
         let mapping = Mapping::attach(share.segment)?;
         let len = mapping.len.checked_sub(HEADER)?;
         let same = mapping.token().load(Ordering::SeqCst) == share.token;
-        let state = State {
-            mapping,
-            share: Some(share),
-            used: None,
-        };
-        same.then(|| Self {
-            len,
-            owned: false,
-            state: Mutex::new(state),
-        })
+        let state = State { mapping, share: Some(share), used: None };
+        same.then(|| Self { len, owned: false, state: Mutex::new(state) })
     }
 
     pub fn len(&self) -> usize {
@@ -113,12 +97,7 @@ impl Pages {
         assert!(range.end <= self.len);
         let mut state = lock(&self.state);
         // SAFETY: the range is within the mapping, which cannot move while it is locked.
-        unsafe {
-            state
-                .mapping
-                .at(range.start)
-                .write_bytes(0xcd, range.len().min(JUNK))
-        };
+        unsafe { state.mapping.at(range.start).write_bytes(0xcd, range.len().min(JUNK)) };
         let used = state.used.get_or_insert(range.clone());
         *used = used.start.min(range.start)..used.end.max(range.end);
     }
@@ -134,18 +113,11 @@ impl Pages {
             return Ok(share);
         }
         let (segment, shared) = Mapping::new_segment(state.mapping.len).ok_or(OPERATING_SYSTEM)?;
-        let share = Share {
-            segment,
-            token: fastrand::u64(1..),
-        };
+        let share = Share { segment, token: fastrand::u64(1..) };
         shared.token().store(share.token, Ordering::SeqCst);
         let used = state.used.clone().unwrap_or_default();
         // SAFETY: both mappings hold the range, and no copy is running.
-        unsafe {
-            shared
-                .at(used.start)
-                .copy_from(state.mapping.at(used.start), used.len())
-        };
+        unsafe { shared.at(used.start).copy_from(state.mapping.at(used.start), used.len()) };
         (state.mapping, state.share) = (shared, Some(share));
         Ok(share)
     }

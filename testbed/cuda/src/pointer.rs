@@ -27,11 +27,7 @@ impl Attributes {
         };
         Self {
             context: region.context.as_ref().map_or(0, |context| context.handle),
-            memory_type: if matches!(region.kind, Kind::Pinned) {
-                1
-            } else {
-                2
-            },
+            memory_type: if matches!(region.kind, Kind::Pinned) { 1 } else { 2 },
             id: region.id,
             managed: matches!(region.kind, Kind::Managed),
             ordinal: region.ordinal,
@@ -58,10 +54,7 @@ impl Attributes {
 
 /// An unknown address is no error: it gets null values.
 pub fn attributes(count: c_uint, names: In<c_uint>, values: In<Out<u8>>, address: u64) -> Result {
-    let unknown = Attributes {
-        ordinal: NO_ORDINAL,
-        ..Attributes::default()
-    };
+    let unknown = Attributes { ordinal: NO_ORDINAL, ..Attributes::default() };
     let attributes = region::find(address).map_or(unknown, |region| Attributes::of(&region));
     (0..count as usize).try_for_each(|at| attributes.write(names.at(at)?, values.at(at)?))
 }

@@ -38,11 +38,7 @@ pub struct Mark {
 
 impl Queue {
     pub fn new(context: Arc<Context>) -> Arc<Self> {
-        Arc::new(Self {
-            context,
-            state: Mutex::default(),
-            changed: Condvar::new(),
-        })
+        Arc::new(Self { context, state: Mutex::default(), changed: Condvar::new() })
     }
 
     pub fn push(self: &Arc<Self>, work: Work) -> Result<Mark> {
@@ -51,26 +47,16 @@ impl Queue {
         if state.worker.is_none() {
             let queue = self.clone();
             let worker = thread::Builder::new().name("standin-stream".into());
-            state.worker = Some(
-                worker
-                    .spawn(move || queue.run())
-                    .or(Err(OPERATING_SYSTEM))?,
-            );
+            state.worker = Some(worker.spawn(move || queue.run()).or(Err(OPERATING_SYSTEM))?);
         }
         state.waiting.push_back(work);
         state.pushed += 1;
         self.changed.notify_all();
-        Ok(Mark {
-            queue: self.clone(),
-            pushed: state.pushed,
-        })
+        Ok(Mark { queue: self.clone(), pushed: state.pushed })
     }
 
     pub fn mark(self: &Arc<Self>) -> Mark {
-        Mark {
-            queue: self.clone(),
-            pushed: lock(&self.state).pushed,
-        }
+        Mark { queue: self.clone(), pushed: lock(&self.state).pushed }
     }
 
     /// Takes no more work. What is queued still runs, and is not waited for.
@@ -102,9 +88,7 @@ impl Queue {
     }
 
     fn wait_until(&self, ready: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
-        let state = self
-            .changed
-            .wait_while(lock(&self.state), |state| !ready(state));
+        let state = self.changed.wait_while(lock(&self.state), |state| !ready(state));
         state.expect("the stand-in driver panicked")
     }
 }

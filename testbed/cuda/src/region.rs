@@ -61,11 +61,7 @@ impl Region {
     /// A region that belongs to `context`.
     pub fn new(kind: Kind, base: u64, block: Arc<Block>, context: Arc<Context>) -> Self {
         let (len, block) = (block.len, Some(block));
-        Self {
-            kind,
-            block,
-            ..Self::pinned(base, len, context)
-        }
+        Self { kind, block, ..Self::pinned(base, len, context) }
     }
 
     /// A region that belongs to a device.
@@ -83,15 +79,7 @@ impl Region {
 
     pub fn pinned(base: u64, len: usize, context: Arc<Context>) -> Self {
         let (id, ordinal) = (IDS.add(), context.ordinal);
-        Self {
-            base,
-            len,
-            id,
-            ordinal,
-            context: Some(context),
-            block: None,
-            kind: Kind::Pinned,
-        }
+        Self { base, len, id, ordinal, context: Some(context), block: None, kind: Kind::Pinned }
     }
 
     pub fn end(&self) -> u64 {
@@ -104,10 +92,7 @@ impl Region {
 
     /// Where the byte at `address` really is. Call it within [`pages::settled`].
     pub fn host_address(&self, address: u64) -> usize {
-        let start = self
-            .block
-            .as_ref()
-            .map_or(self.base as usize, |block| block.host_address());
+        let start = self.block.as_ref().map_or(self.base as usize, |block| block.host_address());
         start + (address - self.base) as usize
     }
 }
@@ -119,9 +104,7 @@ pub fn in_arena(address: u64) -> bool {
 /// Takes the lowest addresses that fit, so a freed address comes back at once. A range
 /// that is small enough for a slab lies within one.
 pub fn claim_addresses(len: usize, alignment: usize) -> Result<u64> {
-    let len = len
-        .checked_next_multiple_of(ALIGNMENT)
-        .ok_or(OUT_OF_MEMORY)? as u64;
+    let len = len.checked_next_multiple_of(ALIGNMENT).ok_or(OUT_OF_MEMORY)? as u64;
     let mut holes = lock(&HOLES);
     let fit = |(&start, &end): (&u64, &u64)| {
         let mut base = start.checked_next_multiple_of(alignment.max(ALIGNMENT) as u64)?;
@@ -132,11 +115,7 @@ pub fn claim_addresses(len: usize, alignment: usize) -> Result<u64> {
     };
     let (start, base, end) = holes.iter().find_map(fit).ok_or(OUT_OF_MEMORY)?;
     holes.remove(&start);
-    holes.extend(
-        [(start, base), (base + len, end)]
-            .into_iter()
-            .filter(|(from, to)| from < to),
-    );
+    holes.extend([(start, base), (base + len, end)].into_iter().filter(|(from, to)| from < to));
     Ok(base)
 }
 
@@ -144,10 +123,7 @@ pub fn return_addresses(base: u64, len: usize) {
     let mut holes = lock(&HOLES);
     let end = base + len.next_multiple_of(ALIGNMENT) as u64;
     let end = holes.remove(&end).unwrap_or(end);
-    let before = holes
-        .range(..base)
-        .next_back()
-        .filter(|(_, hole_end)| **hole_end == base);
+    let before = holes.range(..base).next_back().filter(|(_, hole_end)| **hole_end == base);
     let start = before.map_or(base, |(start, _)| *start);
     holes.insert(start, end);
 }
@@ -156,10 +132,7 @@ pub fn return_addresses(base: u64, len: usize) {
 pub fn insert(region: Region, on_overlap: Code) -> Result<u64> {
     let mut regions = lock(&REGIONS);
     let before = regions.range(..region.end()).next_back();
-    ensure(
-        before.is_none_or(|(_, other)| other.end() <= region.base),
-        on_overlap,
-    )?;
+    ensure(before.is_none_or(|(_, other)| other.end() <= region.base), on_overlap)?;
     let base = region.base;
     regions.insert(base, Arc::new(region));
     Ok(base)
@@ -168,15 +141,9 @@ pub fn insert(region: Region, on_overlap: Code) -> Result<u64> {
 /// Removes a region, unless another thread has.
 pub fn remove(region: &Region) {
     let mut regions = lock(&REGIONS);
-    if regions
-        .get(&region.base)
-        .is_some_and(|known| known.id == region.id)
-    {
+    if regions.get(&region.base).is_some_and(|known| known.id == region.id) {
         regions.remove(&region.base);
-        if matches!(
-            region.kind,
-            Kind::Plain | Kind::Pool | Kind::Imported { .. }
-        ) {
+        if matches!(region.kind, Kind::Plain | Kind::Pool | Kind::Imported { .. }) {
             return_addresses(region.base, region.len);
         }
     }
@@ -190,11 +157,7 @@ pub fn find(address: u64) -> Option<Arc<Region>> {
 }
 
 pub fn select(wanted: impl Fn(&Region) -> bool) -> Vec<Arc<Region>> {
-    lock(&REGIONS)
-        .values()
-        .filter(|region| wanted(region))
-        .cloned()
-        .collect()
+    lock(&REGIONS).values().filter(|region| wanted(region)).cloned().collect()
 }
 
 /// The regions that hold a range without a gap: one, or several mappings of one VMM reservation.

@@ -53,11 +53,7 @@ impl Script {
 
     /// Counts a call, and fails it if the script says so.
     pub fn admit(&self, symbol: &str) -> Result {
-        for failure in self
-            .failures
-            .iter()
-            .filter(|failure| failure.symbol == symbol)
-        {
+        for failure in self.failures.iter().filter(|failure| failure.symbol == symbol) {
             if failure.calls.fetch_add(1, Ordering::Relaxed) >= failure.after {
                 counters::FAILED_CALLS.add();
                 return Err(failure.code);
@@ -67,26 +63,11 @@ impl Script {
     }
 
     fn parse(text: &str) -> std::result::Result<Self, String> {
-        let mut script = Self {
-            gpus: 1,
-            memory: 16 << 30,
-            ..Self::default()
-        };
-        for item in text
-            .split(';')
-            .map(str::trim)
-            .filter(|item| !item.is_empty())
-        {
-            script
-                .apply(item)
-                .ok_or_else(|| format!("cannot understand {item:?}"))?;
+        let mut script = Self { gpus: 1, memory: 16 << 30, ..Self::default() };
+        for item in text.split(';').map(str::trim).filter(|item| !item.is_empty()) {
+            script.apply(item).ok_or_else(|| format!("cannot understand {item:?}"))?;
         }
-        match script
-            .peers
-            .iter()
-            .flatten()
-            .find(|(a, b)| *a.max(b) >= script.gpus)
-        {
+        match script.peers.iter().flatten().find(|(a, b)| *a.max(b) >= script.gpus) {
             Some((a, b)) => Err(format!("peers names {a}-{b}, but gpus={}", script.gpus)),
             None => Ok(script),
         }
@@ -101,11 +82,7 @@ impl Script {
             ("gpus", n) => self.gpus = number(n).filter(|n| *n <= MAX_GPUS)?,
             ("memory", n) => self.memory = number(n)?,
             ("peers", list) => {
-                self.peers = Some(
-                    list.split_terminator(',')
-                        .map(pair)
-                        .collect::<Option<_>>()?,
-                );
+                self.peers = Some(list.split_terminator(',').map(pair).collect::<Option<_>>()?);
             }
             ("peer-corrupt-above", n) => self.peer_corrupt_above = Some(number(n)?),
             ("peer-copy-delay-ms", n) => self.peer_copy_delay = Duration::from_millis(number(n)?),
@@ -164,10 +141,7 @@ mod tests {
             let problem = Script::parse(&format!("gpus=2;{item}")).unwrap_err();
             assert!(problem.contains(item), "{problem}");
         }
-        assert_eq!(
-            Script::parse("peers=0-2;gpus=2").unwrap_err(),
-            "peers names 0-2, but gpus=2"
-        );
+        assert_eq!(Script::parse("peers=0-2;gpus=2").unwrap_err(), "peers names 0-2, but gpus=2");
     }
 
     #[test]

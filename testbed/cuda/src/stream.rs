@@ -44,11 +44,7 @@ pub fn submit(queue: &Arc<Queue>, work: Work) -> Result<Mark> {
 
 fn pending() -> Vec<Mark> {
     let streams = lock(&STREAMS);
-    streams
-        .values()
-        .map(Queue::mark)
-        .chain(lock(&ORPHANS).iter().cloned())
-        .collect()
+    streams.values().map(Queue::mark).chain(lock(&ORPHANS).iter().cloned()).collect()
 }
 
 /// Runs `action` once every stream of the process has finished what it holds, which may be never.
@@ -62,9 +58,7 @@ pub fn when_all_idle(action: impl FnOnce()) {
 }
 
 fn drain(context: &Context) -> Result {
-    let own = pending()
-        .into_iter()
-        .filter(|mark| mark.context().id == context.id);
+    let own = pending().into_iter().filter(|mark| mark.context().id == context.id);
     own.map(|mark| mark.wait()).fold(Ok(()), Result::and)
 }
 

@@ -46,10 +46,7 @@ pub fn unreserve(address: u64, len: usize) -> Result {
     let mut reservations = lock(&RESERVATIONS);
     ensure(reservations.get(&address) == Some(&len), INVALID_VALUE)?;
     let mut granules = (address..address + len as u64).step_by(GRANULARITY);
-    ensure(
-        granules.all(|granule| region::find(granule).is_none()),
-        INVALID_VALUE,
-    )?;
+    ensure(granules.all(|granule| region::find(granule).is_none()), INVALID_VALUE)?;
     reservations.remove(&address);
     region::return_addresses(address, len);
     Ok(())
@@ -67,56 +64,32 @@ pub fn create(handle: Out<u64>, len: usize, properties: In<Properties>, flags: u
 }
 
 pub fn release(handle: u64) -> Result {
-    lock(&HANDLES)
-        .remove(&handle)
-        .map(drop)
-        .ok_or(INVALID_VALUE)
+    lock(&HANDLES).remove(&handle).map(drop).ok_or(INVALID_VALUE)
 }
 
 pub fn map(address: u64, len: usize, offset: usize, handle: u64, flags: u64) -> Result {
     let (block, ordinal) = lock(&HANDLES).get(&handle).cloned().ok_or(INVALID_VALUE)?;
-    ensure(
-        flags == 0 && address.is_multiple_of(GRANULARITY as u64),
-        INVALID_VALUE,
-    )?;
+    ensure(flags == 0 && address.is_multiple_of(GRANULARITY as u64), INVALID_VALUE)?;
     ensure(offset == 0 && len == block.len, NOT_SUPPORTED)?;
     let reservations = lock(&RESERVATIONS);
-    let (&start, &reserved) = reservations
-        .range(..=address)
-        .next_back()
-        .ok_or(INVALID_VALUE)?;
+    let (&start, &reserved) = reservations.range(..=address).next_back().ok_or(INVALID_VALUE)?;
     let reservation = start..start + reserved as u64;
-    ensure(
-        address.saturating_add(len as u64) <= reservation.end,
-        INVALID_VALUE,
-    )?;
-    let kind = Kind::Vmm {
-        reservation,
-        accessible: AtomicBool::new(false),
-    };
-    region::insert(
-        Region::of_device(kind, address, block, ordinal),
-        INVALID_VALUE,
-    )
-    .map(drop)
+    ensure(address.saturating_add(len as u64) <= reservation.end, INVALID_VALUE)?;
+    let kind = Kind::Vmm { reservation, accessible: AtomicBool::new(false) };
+    region::insert(Region::of_device(kind, address, block, ordinal), INVALID_VALUE).map(drop)
 }
 
 /// The mappings that make up exactly this range.
 fn mappings(address: u64, len: usize) -> Result<Vec<Arc<Region>>> {
     let regions = region::covering(address, len).ok_or(INVALID_VALUE)?;
     let whole = regions.iter().map(|region| region.len).sum::<usize>() == len;
-    ensure(
-        whole && matches!(regions[0].kind, Kind::Vmm { .. }),
-        INVALID_VALUE,
-    )?;
+    ensure(whole && matches!(regions[0].kind, Kind::Vmm { .. }), INVALID_VALUE)?;
     Ok(regions)
 }
 
 /// It does not wait for streams, so a pending copy then faults.
 pub fn unmap(address: u64, len: usize) -> Result {
-    mappings(address, len)?
-        .iter()
-        .for_each(|region| region::remove(region));
+    mappings(address, len)?.iter().for_each(|region| region::remove(region));
     Ok(())
 }
 
@@ -127,10 +100,7 @@ pub fn set_access(address: u64, len: usize, access: In<Access>, count: usize) ->
             let Access { location, flags } = access.at(at)?;
             let gpu = gpu_at(location)?;
             ensure(flags == READ_WRITE, NOT_SUPPORTED)?;
-            ensure(
-                gpu == owner || script::get().are_peers(gpu, owner),
-                INVALID_DEVICE,
-            )?;
+            ensure(gpu == owner || script::get().are_peers(gpu, owner), INVALID_DEVICE)?;
             if let Kind::Vmm { accessible, .. } = &region.kind {
                 accessible.store(true, Ordering::SeqCst);
             }

@@ -123,9 +123,7 @@ fn become_process_one() -> io::Result<()> {
     let child = unsafe { libc::fork() };
     check(child)?;
     if child == 0 {
-        return Ok(process::set_parent_process_death_signal(Some(
-            Signal::KILL,
-        ))?);
+        return Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?);
     }
     let open_limit = process::getrlimit(process::Resource::Nofile).current;
     let mut status = 0;

@@ -216,10 +216,7 @@ fn reserve_port() -> (OwnedFd, u16) {
         let (family, kind) = (AddressFamily::INET, SocketType::STREAM);
         let socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)?;
         sockopt::set_socket_reuseaddr(&socket, true)?;
-        rustix::net::bind(
-            &socket,
-            &net::SocketAddrV4::new(net::Ipv4Addr::LOCALHOST, 0),
-        )?;
+        rustix::net::bind(&socket, &net::SocketAddrV4::new(net::Ipv4Addr::LOCALHOST, 0))?;
         let address = net::SocketAddrV4::try_from(rustix::net::getsockname(&socket)?)?;
         Ok((socket, address.port()))
     };

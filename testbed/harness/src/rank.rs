@@ -23,12 +23,7 @@ pub struct Rank {
 
 impl Rank {
     pub(crate) fn new(index: usize, size: usize, dir: PathBuf) -> Self {
-        Self {
-            index,
-            size,
-            dir,
-            barriers: AtomicUsize::new(0),
-        }
+        Self { index, size, dir, barriers: AtomicUsize::new(0) }
     }
 
     /// Runs `body` as the rest of this process's life.

@@ -29,27 +29,18 @@ pub fn library_dir_without(symbol: &str) -> PathBuf {
     let mut renamed = false;
     for entry in [format!("\0{symbol}\0"), format!("\0{symbol}_v2\0")] {
         // The dynamic string table comes first in the file.
-        if let Some(at) = library
-            .windows(entry.len())
-            .position(|bytes| bytes == entry.as_bytes())
-        {
+        if let Some(at) = library.windows(entry.len()).position(|bytes| bytes == entry.as_bytes()) {
             library[at + 1] = b'X';
             renamed = true;
         }
     }
-    assert!(
-        renamed,
-        "the stand-in driver has no symbol {symbol:?} to remove"
-    );
+    assert!(renamed, "the stand-in driver has no symbol {symbol:?} to remove");
     install(&library)
 }
 
 fn binaries_dir() -> PathBuf {
     let binary = std::env::current_exe().expect("the test binary has a path");
-    binary
-        .parent()
-        .expect("the test binary is in a folder")
-        .to_owned()
+    binary.parent().expect("the test binary is in a folder").to_owned()
 }
 
 fn read_built() -> Vec<u8> {
@@ -75,8 +66,7 @@ fn write_atomically(dir: &Path, path: &Path, contents: &[u8]) -> std::io::Result
     fs::create_dir_all(dir)?;
     let mut file = tempfile::NamedTempFile::new_in(dir)?;
     file.write_all(contents)?;
-    file.as_file()
-        .set_permissions(fs::Permissions::from_mode(0o755))?;
+    file.as_file().set_permissions(fs::Permissions::from_mode(0o755))?;
     file.persist(path)?;
     Ok(())
 }
@@ -127,9 +117,7 @@ pub fn counters() -> Counters {
     let read = |name: &CStr| unsafe { counter(name.as_ptr()) } as usize;
     let contexts = read(c"contexts");
     Counters {
-        contexts: (0..64)
-            .filter(|ordinal| contexts >> ordinal & 1 == 1)
-            .collect(),
+        contexts: (0..64).filter(|ordinal| contexts >> ordinal & 1 == 1).collect(),
         open_ipc_mappings: read(c"open_ipc_mappings"),
         live_allocations: read(c"live_allocations"),
         pinned_bytes: read(c"pinned_bytes"),

@@ -76,10 +76,7 @@ impl Buffers {
                 RawBuffer::gpu(memory.address() + offset as u64, self.len)
             },
         });
-        Lent {
-            raw: raw.collect(),
-            _owner: PhantomData,
-        }
+        Lent { raw: raw.collect(), _owner: PhantomData }
     }
 
     /// Writes the pattern of `seed` into every buffer.
@@ -123,8 +120,7 @@ impl Buffers {
         for start in (0..self.len).step_by(PIECE) {
             let piece = &mut scratch[..PIECE.min(self.len - start)];
             random.fill(piece);
-            self.offsets()
-                .try_for_each(|offset| visit(offset + start, piece))?;
+            self.offsets().try_for_each(|offset| visit(offset + start, piece))?;
         }
         Ok(())
     }
@@ -136,17 +132,11 @@ fn host_memory(len: usize, align: usize, huge_pages: bool) -> Result<Mapping> {
     let len = len.next_multiple_of(align);
     let whole = Mapping::private(len + align)?;
     let pages = whole.part(whole.as_ptr().align_offset(align), len);
-    let advice = if huge_pages {
-        Advice::LinuxHugepage
-    } else {
-        Advice::LinuxNoHugepage
-    };
+    let advice = if huge_pages { Advice::LinuxHugepage } else { Advice::LinuxNoHugepage };
     // SAFETY: the range is mapped, and this advice leaves its contents alone. A kernel that
     // refuses it has no huge pages, which `huge_pages_are_off` reports.
     let _ = unsafe { madvise(pages.as_ptr().cast(), len, advice) };
-    (0..len)
-        .step_by(PAGE)
-        .for_each(|offset| pages.write(offset, &[0]));
+    (0..len).step_by(PAGE).for_each(|offset| pages.write(offset, &[0]));
     Ok(pages)
 }
 
@@ -181,9 +171,7 @@ mod tests {
         assert!(buffers.holds(7).unwrap());
         assert!(!buffers.holds(8).unwrap());
 
-        let Storage::Host(pages) = &buffers.storage else {
-            unreachable!()
-        };
+        let Storage::Host(pages) = &buffers.storage else { unreachable!() };
         assert!(pages.as_ptr().addr().is_multiple_of(HUGE_PAGE));
         let (last, mut byte) = (2 * buffers.stride + len - 1, [0]);
         pages.read(last, &mut byte);

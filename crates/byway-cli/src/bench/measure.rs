@@ -37,11 +37,7 @@ impl Measurement {
     /// The slower of the two, verified only if both are.
     pub fn worse(self, other: Self) -> Self {
         let verified = self.verified && other.verified;
-        let slower = if other.median_us > self.median_us {
-            other
-        } else {
-            self
-        };
+        let slower = if other.median_us > self.median_us { other } else { self };
         Self { verified, ..slower }
     }
 }
@@ -71,13 +67,7 @@ impl<'w> Pair<'w> {
         };
         let leads = world.rank() < peer;
         Ok(Self {
-            link: Link {
-                world,
-                peer,
-                leads,
-                op,
-                window,
-            },
+            link: Link { world, peer, leads, op, window },
             outgoing: Buffers::new(source, len, 1)?,
             incoming: Buffers::new(source, len, if leads { 1 } else { window })?,
             requests: Vec::with_capacity(window),

@@ -40,17 +40,9 @@ pub fn main(options: &Options) -> Result<ExitCode> {
     }
     placement::pin_to_own_cpu();
     options.job.join(World::builder(), |world| {
-        let mut bench = Bench {
-            world,
-            options,
-            pairs: world.size() / 2,
-            rows: Vec::new(),
-        };
+        let mut bench = Bench { world, options, pairs: world.size() / 2, rows: Vec::new() };
         if world.rank() >= bench.pairs * 2 {
-            text::say(format_args!(
-                "rank {} has no partner and sits out",
-                world.rank()
-            ));
+            text::say(format_args!("rank {} has no partner and sits out", world.rank()));
             return Ok(ExitCode::SUCCESS);
         }
         bench.run()
@@ -133,13 +125,7 @@ impl Bench<'_> {
                 let Some(slowest) = self.measure(op, source, bytes)? else {
                     continue;
                 };
-                let row = Row {
-                    op,
-                    memory,
-                    ranks: self.pairs * 2,
-                    bytes,
-                    slowest,
-                };
+                let row = Row { op, memory, ranks: self.pairs * 2, bytes, slowest };
                 if !self.options.job.json {
                     table::print(&row, self.rows.is_empty())?;
                 }

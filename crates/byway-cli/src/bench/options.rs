@@ -85,10 +85,7 @@ fn parse_size(text: &str) -> Result<usize, String> {
         "G" | "GIB" if digits > 0 => 30,
         _ => return Err("a size is a whole number of bytes, such as 8, 4K, 1M or 2G".into()),
     };
-    let count = number
-        .parse::<usize>()
-        .ok()
-        .filter(|&count| count <= MAX_BYTES >> shift);
+    let count = number.parse::<usize>().ok().filter(|&count| count <= MAX_BYTES >> shift);
     let bytes = count.map(|count| count << shift);
     bytes.ok_or_else(|| format!("the largest size is {}G", MAX_BYTES >> 30))
 }
@@ -102,10 +99,7 @@ mod tests {
         let sizes = ["0", "8", " 4k", "1MiB", "16G"].map(|text| parse_size(text).unwrap());
         assert_eq!(sizes, [0, 8, 4096, 1 << 20, 16 << 30]);
         for bad in ["", "K", "-1", "1.5M", "4µ"] {
-            assert!(
-                parse_size(bad).unwrap_err().contains("whole number"),
-                "{bad}"
-            );
+            assert!(parse_size(bad).unwrap_err().contains("whole number"), "{bad}");
         }
         for huge in ["17G", "17179869184G", "99999999999999999999999"] {
             assert!(parse_size(huge).unwrap_err().contains("largest"), "{huge}");

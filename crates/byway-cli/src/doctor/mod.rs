@@ -56,11 +56,7 @@ pub fn main(options: &Options) -> Result<ExitCode> {
         } else {
             table::print(&report, &mut io::stdout().lock())?;
         }
-        Ok(if report.healthy {
-            ExitCode::SUCCESS
-        } else {
-            ExitCode::FAILURE
-        })
+        Ok(if report.healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     })
 }
 
@@ -108,14 +104,11 @@ fn gather(world: &World, own: Share, reachable: &[usize]) -> Result<Report> {
         shares.push((rank, recv_report(world, rank, SHARE)?));
     }
     let mut notes = Vec::new();
-    let mut without_gpu = shares
-        .iter()
-        .filter_map(|(rank, share)| Some((rank, share.no_gpu.as_ref()?)));
+    let mut without_gpu =
+        shares.iter().filter_map(|(rank, share)| Some((rank, share.no_gpu.as_ref()?)));
     if let Some((rank, why)) = without_gpu.next() {
         let (count, size) = (without_gpu.count() + 1, world.size());
-        notes.push(format!(
-            "{count} of {size} ranks have no usable GPU. Rank {rank}: {why}"
-        ));
+        notes.push(format!("{count} of {size} ranks have no usable GPU. Rank {rank}: {why}"));
     }
     if (1..world.size() - 1).any(|rank| !reachable.contains(&rank)) {
         notes.push(

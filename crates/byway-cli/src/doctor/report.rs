@@ -73,17 +73,10 @@ impl Pair {
     /// The cause and the evidence of each thing that is wrong with the route.
     fn complaints(&self) -> Vec<(&str, String)> {
         let harmless = [Verdict::Excluded, Verdict::Absent].map(|verdict| verdict.to_string());
-        let faults = self
-            .refused
-            .iter()
-            .filter(|r| self.degraded && !harmless.contains(&r.verdict));
+        let faults =
+            self.refused.iter().filter(|r| self.degraded && !harmless.contains(&r.verdict));
         let mut complaints: Vec<_> = faults
-            .map(|r| {
-                (
-                    r.cause.as_deref().unwrap_or(UNKNOWN),
-                    format!("{}: {}", r.path, r.evidence),
-                )
-            })
+            .map(|r| (r.cause.as_deref().unwrap_or(UNKNOWN), format!("{}: {}", r.path, r.evidence)))
             .collect();
         if complaints.is_empty() {
             complaints.extend(self.error.clone().map(|error| (UNKNOWN, error)));
@@ -126,22 +119,17 @@ impl Report {
                 }
             }
         }
-        Self {
-            healthy: !pairs.iter().any(|pair| pair.degraded),
-            pairs,
-            findings,
-            notes,
-        }
+        Self { healthy: !pairs.iter().any(|pair| pair.degraded), pairs, findings, notes }
     }
 }
 
 impl Finding {
     fn new(id: &str, evidence: String, pair: [usize; 2]) -> Self {
         let cause = Cause::from_id(id);
-        let fixes = cause.into_iter().flat_map(Cause::fixes).map(|fix| Fix {
-            text: fix.text,
-            needs_root: fix.needs_root,
-        });
+        let fixes = cause
+            .into_iter()
+            .flat_map(Cause::fixes)
+            .map(|fix| Fix { text: fix.text, needs_root: fix.needs_root });
         Self {
             cause: id.into(),
             summary: cause.map(Cause::summary),

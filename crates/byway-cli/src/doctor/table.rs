@@ -6,28 +6,16 @@ use super::report::{Finding, Pair, Report};
 use crate::text::printable;
 
 pub fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
-    let mut lines = vec![row([
-        "ranks",
-        "memory",
-        "state",
-        "proved paths, best first",
-    ])];
+    let mut lines = vec![row(["ranks", "memory", "state", "proved paths, best first"])];
     lines.extend(report.pairs.iter().flat_map(pair_lines));
     lines.extend(report.findings.iter().flat_map(finding_lines));
     lines.push(String::new());
     lines.extend(report.notes.iter().cloned());
-    lines.push(
-        match report.pairs.iter().filter(|pair| pair.degraded).count() {
-            0 => "Every route is healthy.".into(),
-            count => format!(
-                "Degraded or unreachable routes: {count} of {}.",
-                report.pairs.len()
-            ),
-        },
-    );
-    lines
-        .iter()
-        .try_for_each(|line| writeln!(out, "{}", printable(line)))
+    lines.push(match report.pairs.iter().filter(|pair| pair.degraded).count() {
+        0 => "Every route is healthy.".into(),
+        count => format!("Degraded or unreachable routes: {count} of {}.", report.pairs.len()),
+    });
+    lines.iter().try_for_each(|line| writeln!(out, "{}", printable(line)))
 }
 
 fn row([ranks, memory, state, paths]: [&str; 4]) -> String {
@@ -52,11 +40,7 @@ fn pair_lines(pair: &Pair) -> Vec<String> {
     });
     let error = pair.error.clone().filter(|_| pair.refused.is_empty());
     let mut lines = vec![row([&ranks(&pair.ranks), &pair.memory, state, &paths])];
-    lines.extend(
-        refusals
-            .chain(error)
-            .map(|detail| format!("{:10}{detail}", "")),
-    );
+    lines.extend(refusals.chain(error).map(|detail| format!("{:10}{detail}", "")));
     lines
 }
 
@@ -97,9 +81,6 @@ mod tests {
         print(&Report::new(vec![pair], Vec::new()), &mut out).unwrap();
         let out = String::from_utf8(out).unwrap();
         assert!(out.contains(r"cma failed: \u{1b}[2J\nEvery route"), "{out}");
-        assert!(
-            !out.contains(['\x1b', '\x07']) && !out.contains("\nEvery"),
-            "{out}"
-        );
+        assert!(!out.contains(['\x1b', '\x07']) && !out.contains("\nEvery"), "{out}");
     }
 }

@@ -69,9 +69,7 @@ pub fn run(
         match command.spawn() {
             Ok(child) => ranks.0.push((rank, child)),
             Err(error) => {
-                say(format_args!(
-                    "cannot start {program:?} as rank {rank}: {error}"
-                ));
+                say(format_args!("cannot start {program:?} as rank {rank}: {error}"));
                 let missing = error.kind() == io::ErrorKind::NotFound;
                 return Ok(if missing { NOT_FOUND } else { NOT_EXECUTABLE }.into());
             }

@@ -11,31 +11,16 @@ use serde_json::Value;
 
 /// The program under test. A machine with a real GPU has no cargo, so there it comes from PATH.
 pub fn program() -> OsString {
-    let built = if standin::real_gpu() {
-        "byway"
-    } else {
-        env!("CARGO_BIN_EXE_byway")
-    };
+    let built = if standin::real_gpu() { "byway" } else { env!("CARGO_BIN_EXE_byway") };
     env::var_os("TESTBED_BYWAY").unwrap_or(built.into())
 }
 
 /// `byway` with these space-separated arguments, outside any job, on loopback, seeing no GPU.
 pub fn byway(arguments: &str) -> Command {
     let mut command = Command::new(program());
-    let of_a_job = [
-        "BYWAY_",
-        "RANK",
-        "WORLD_SIZE",
-        "LOCAL_",
-        "OMPI_",
-        "PMI_",
-        "SLURM_",
-    ];
+    let of_a_job = ["BYWAY_", "RANK", "WORLD_SIZE", "LOCAL_", "OMPI_", "PMI_", "SLURM_"];
     for (name, _) in env::vars_os() {
-        if of_a_job
-            .iter()
-            .any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
-        {
+        if of_a_job.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes())) {
             command.env_remove(name);
         }
     }
@@ -93,11 +78,6 @@ impl Output {
 
 /// The named fields of each object, as an array of arrays.
 pub fn columns(objects: &[Value], names: &[&str]) -> Value {
-    let row = |object: &Value| {
-        names
-            .iter()
-            .map(|&name| object[name].clone())
-            .collect::<Value>()
-    };
+    let row = |object: &Value| names.iter().map(|&name| object[name].clone()).collect::<Value>();
     objects.iter().map(row).collect()
 }

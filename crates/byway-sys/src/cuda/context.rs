@@ -22,12 +22,7 @@ pub struct Context {
 
 impl Context {
     pub(super) fn new(driver: &'static Driver, handle: CUcontext, id: u64, ordinal: usize) -> Self {
-        Self {
-            driver,
-            handle,
-            id,
-            ordinal,
-        }
+        Self { driver, handle, id, ordinal }
     }
 
     /// The device, as this process numbers them.

@@ -11,10 +11,7 @@ use super::table::Table;
 /// Loads and initialises the driver, once per process. It creates no context.
 pub fn driver() -> Result<&'static Driver, LoadError> {
     static DRIVER: OnceLock<Result<Driver, LoadError>> = OnceLock::new();
-    DRIVER
-        .get_or_init(Driver::load)
-        .as_ref()
-        .map_err(Clone::clone)
+    DRIVER.get_or_init(Driver::load).as_ref().map_err(Clone::clone)
 }
 
 /// The process's CUDA driver.
@@ -60,11 +57,7 @@ impl Driver {
         let table = Table::load()?;
         // SAFETY: the call has no preconditions.
         unsafe { table.cuInit(0) }.map_err(LoadError::Init)?;
-        Ok(Self {
-            table,
-            contexts: RwLock::default(),
-            primaries: Mutex::default(),
-        })
+        Ok(Self { table, contexts: RwLock::default(), primaries: Mutex::default() })
     }
 
     /// The number of GPUs that this process can see.
@@ -90,20 +83,14 @@ impl Driver {
         let mut name = [0_u8; 256];
         let room = name.len() as c_int - 1;
         // SAFETY: `name` has more than `room` bytes.
-        unsafe {
-            self.table
-                .cuDeviceGetName(name.as_mut_ptr().cast(), room, device)
-        }?;
+        unsafe { self.table.cuDeviceGetName(name.as_mut_ptr().cast(), room, device) }?;
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
         Ok(name.to_string_lossy().into_owned())
     }
 
     /// The GPU's primary context, which is retained once, for the life of the process.
     pub fn primary(&'static self, ordinal: usize) -> Result<&'static Context> {
-        let mut primaries = self
-            .primaries
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut primaries = self.primaries.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(&(_, handle)) = primaries.iter().find(|(known, _)| *known == ordinal) {
             return self.intern(handle, ordinal);
         }
@@ -122,24 +109,12 @@ impl Driver {
         let (mut ordinal, mut id, mut base, mut len): (c_int, u64, u64, usize) = (0, 0, 0, 0);
         let questions: [(CUpointer_attribute, *mut c_void); 8] = [
             (CU_POINTER_ATTRIBUTE_CONTEXT, (&raw mut context).cast()),
-            (
-                CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                (&raw mut memory_type).cast(),
-            ),
+            (CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (&raw mut memory_type).cast()),
             (CU_POINTER_ATTRIBUTE_BUFFER_ID, (&raw mut id).cast()),
             (CU_POINTER_ATTRIBUTE_IS_MANAGED, (&raw mut managed).cast()),
-            (
-                CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                (&raw mut ordinal).cast(),
-            ),
-            (
-                CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
-                (&raw mut legacy_ipc).cast(),
-            ),
-            (
-                CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-                (&raw mut base).cast(),
-            ),
+            (CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, (&raw mut ordinal).cast()),
+            (CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, (&raw mut legacy_ipc).cast()),
+            (CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, (&raw mut base).cast()),
             (CU_POINTER_ATTRIBUTE_RANGE_SIZE, (&raw mut len).cast()),
         ];
         let mut attributes = questions.map(|(attribute, _)| attribute);
@@ -215,10 +190,7 @@ impl Driver {
         if let Some(known) = find(&self.contexts.read().unwrap_or_else(PoisonError::into_inner)) {
             return Ok(known);
         }
-        let mut contexts = self
-            .contexts
-            .write()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut contexts = self.contexts.write().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = find(&contexts) {
             return Ok(known);
         }

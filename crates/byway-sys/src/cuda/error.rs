@@ -26,10 +26,7 @@ impl Error {
     }
 
     pub(super) fn missing(symbol: &'static str) -> Self {
-        Self {
-            call: symbol,
-            code: MISSING_SYMBOL,
-        }
+        Self { call: symbol, code: MISSING_SYMBOL }
     }
 
     /// Whether the driver lacks the function, so that it was never called.

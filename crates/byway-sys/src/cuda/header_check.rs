@@ -44,28 +44,15 @@ fn assert_in_header(conditions: &[String]) {
             .stderr(Stdio::piped())
             .spawn()
             .expect("starting c++");
-        let asserts = conditions
-            .iter()
-            .map(|it| format!("static_assert({it}, \"{it}\");\n"));
+        let asserts = conditions.iter().map(|it| format!("static_assert({it}, \"{it}\");\n"));
         let source = PRELUDE.to_owned() + &asserts.collect::<String>();
-        compiler
-            .stdin
-            .take()
-            .unwrap()
-            .write_all(source.as_bytes())
-            .unwrap();
+        compiler.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
         let output = compiler.wait_with_output().unwrap();
-        (
-            output.status.success(),
-            String::from_utf8_lossy(&output.stderr).into_owned(),
-        )
+        (output.status.success(), String::from_utf8_lossy(&output.stderr).into_owned())
     };
     let (accepted, complaints) = compile(conditions);
     assert!(accepted, "{complaints}");
-    assert!(
-        !compile(&[format!("!({})", conditions[0])]).0,
-        "the compiler accepts anything"
-    );
+    assert!(!compile(&[format!("!({})", conditions[0])]).0, "the compiler accepts anything");
 }
 
 fn c_type(rust: &str) -> String {
@@ -81,22 +68,15 @@ fn c_type(rust: &str) -> String {
 fn signatures_match() {
     let same = |(name, arguments): &(&str, &[&str])| {
         let arguments: Vec<_> = arguments.iter().map(|argument| c_type(argument)).collect();
-        format!(
-            "std::is_same_v<decltype({name}), CUresult({})>",
-            arguments.join(", ")
-        )
+        format!("std::is_same_v<decltype({name}), CUresult({})>", arguments.join(", "))
     };
     assert_in_header(&SIGNATURES.iter().map(same).collect::<Vec<_>>());
 }
 
 #[test]
 fn constants_match() {
-    let constants = CONSTANTS
-        .iter()
-        .map(|(name, value)| format!("{name} == {value}"));
-    let errors = CODE_NAMES
-        .iter()
-        .map(|(code, name)| format!("CUDA_ERROR_{name} == {code}"));
+    let constants = CONSTANTS.iter().map(|(name, value)| format!("{name} == {value}"));
+    let errors = CODE_NAMES.iter().map(|(code, name)| format!("CUDA_ERROR_{name} == {code}"));
     assert_in_header(&constants.chain(errors).collect::<Vec<_>>());
 }
 

@@ -36,10 +36,7 @@ impl Context {
         self.enter(|cuda| unsafe {
             cuda.cuIpcOpenMemHandle_v2(&mut address, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
         })?;
-        Ok(IpcMapping {
-            context: self,
-            address,
-        })
+        Ok(IpcMapping { context: self, address })
     }
 }
 
@@ -53,7 +50,6 @@ impl IpcMapping {
 impl Drop for IpcMapping {
     fn drop(&mut self) {
         // SAFETY: this gives up the one reference that `import` took.
-        self.context
-            .release(|cuda| unsafe { cuda.cuIpcCloseMemHandle(self.address) });
+        self.context.release(|cuda| unsafe { cuda.cuIpcCloseMemHandle(self.address) });
     }
 }

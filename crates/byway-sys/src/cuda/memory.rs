@@ -31,12 +31,7 @@ impl Context {
         let mut address = 0;
         // SAFETY: `address` is valid for the write.
         self.enter(|cuda| unsafe { cuda.cuMemAlloc_v2(&mut address, len.max(1)) })?;
-        Ok(GpuMemory {
-            context: self,
-            address,
-            len,
-            mapped: None,
-        })
+        Ok(GpuMemory { context: self, address, len, mapped: None })
     }
 
     /// Allocates from the device's stream-ordered pool, as `cudaMallocAsync` does.
@@ -48,24 +43,14 @@ impl Context {
                 cuda.cuMemAllocAsync(&mut address, len.max(1), stream.handle)
             })
         })?;
-        Ok(GpuMemory {
-            context: self,
-            address,
-            len,
-            mapped: None,
-        })
+        Ok(GpuMemory { context: self, address, len, mapped: None })
     }
 
     /// Allocates with the virtual memory management calls, as PyTorch's expandable segments do.
     pub fn alloc_vmm(&'static self, len: usize) -> Result<GpuMemory> {
         let device = self.driver().device(self.ordinal())?;
         let (address, mapped) = self.enter(|cuda| vmm::map(cuda, device, len.max(1)))?;
-        Ok(GpuMemory {
-            context: self,
-            address,
-            len,
-            mapped: Some(mapped),
-        })
+        Ok(GpuMemory { context: self, address, len, mapped: Some(mapped) })
     }
 
     /// Allocates managed memory.
@@ -75,12 +60,7 @@ impl Context {
         self.enter(|cuda| unsafe {
             cuda.cuMemAllocManaged(&mut address, len.max(1), CU_MEM_ATTACH_GLOBAL)
         })?;
-        Ok(GpuMemory {
-            context: self,
-            address,
-            len,
-            mapped: None,
-        })
+        Ok(GpuMemory { context: self, address, len, mapped: None })
     }
 
     /// Page-locks host memory, so that copies to and from it are asynchronous.
@@ -92,10 +72,7 @@ impl Context {
         self.enter(|cuda| unsafe {
             cuda.cuMemHostRegister_v2(start.cast(), len, CU_MEMHOSTREGISTER_PORTABLE)
         })?;
-        Ok(Pinned {
-            context: self,
-            start: start as usize,
-        })
+        Ok(Pinned { context: self, start: start as usize })
     }
 }
 
@@ -119,8 +96,7 @@ impl GpuMemory {
     pub fn write(&self, offset: usize, data: &[u8]) -> Result<()> {
         let to = self.address_of(offset, data.len())?;
         // SAFETY: both ranges are in bounds, and borrowed until the copy is complete.
-        self.context
-            .complete(|stream| unsafe { stream.copy(to, data.as_ptr() as u64, data.len()) })
+        self.context.complete(|stream| unsafe { stream.copy(to, data.as_ptr() as u64, data.len()) })
     }
 
     /// Fills `into` from `offset`, and waits for that copy alone. Out of bounds is error 1.
@@ -134,10 +110,7 @@ impl GpuMemory {
     fn address_of(&self, offset: usize, len: usize) -> Result<u64> {
         match offset.checked_add(len) {
             Some(end) if end <= self.len => Ok(self.address + offset as u64),
-            _ => Err(Error::returned(
-                "the bounds check of a GPU copy",
-                CUDA_ERROR_INVALID_VALUE,
-            )),
+            _ => Err(Error::returned("the bounds check of a GPU copy", CUDA_ERROR_INVALID_VALUE)),
         }
     }
 }
@@ -157,7 +130,6 @@ impl Drop for GpuMemory {
 impl Drop for Pinned {
     fn drop(&mut self) {
         // SAFETY: `pin` registered this address.
-        self.context
-            .release(|cuda| unsafe { cuda.cuMemHostUnregister(self.start as *mut c_void) });
+        self.context.release(|cuda| unsafe { cuda.cuMemHostUnregister(self.start as *mut c_void) });
     }
 }

@@ -27,10 +27,7 @@ impl Context {
         let mut handle = CUstream::default();
         // SAFETY: `handle` is valid for the write.
         self.enter(|cuda| unsafe { cuda.cuStreamCreate(&mut handle, CU_STREAM_NON_BLOCKING) })?;
-        Ok(Stream {
-            context: self,
-            handle,
-        })
+        Ok(Stream { context: self, handle })
     }
 
     /// Creates an event without timing. It counts as done until it is recorded.
@@ -38,10 +35,7 @@ impl Context {
         let mut handle = CUevent::default();
         // SAFETY: `handle` is valid for the write.
         self.enter(|cuda| unsafe { cuda.cuEventCreate(&mut handle, CU_EVENT_DISABLE_TIMING) })?;
-        Ok(Event {
-            context: self,
-            handle,
-        })
+        Ok(Event { context: self, handle })
     }
 
     /// Runs `work` on a stream of its own and waits for that stream alone.
@@ -62,30 +56,26 @@ impl Stream {
     /// Both ranges stay valid, and nothing else writes either or reads `to`, until the copy is done.
     pub unsafe fn copy(&self, to: u64, from: u64, len: usize) -> Result<()> {
         // SAFETY: the caller vouches for the ranges.
-        self.context
-            .enter(|cuda| unsafe { cuda.cuMemcpyAsync(to, from, len, self.handle) })
+        self.context.enter(|cuda| unsafe { cuda.cuMemcpyAsync(to, from, len, self.handle) })
     }
 
     /// Makes `event`, of the same context, stand for everything enqueued so far.
     pub fn record(&self, event: &Event) -> Result<()> {
         // SAFETY: both handles are live.
-        self.context
-            .enter(|cuda| unsafe { cuda.cuEventRecord(event.handle, self.handle) })
+        self.context.enter(|cuda| unsafe { cuda.cuEventRecord(event.handle, self.handle) })
     }
 
     /// Waits for everything enqueued so far. A stuck copy makes it wait for ever.
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the handle is live.
-        self.context
-            .enter(|cuda| unsafe { cuda.cuStreamSynchronize(self.handle) })
+        self.context.enter(|cuda| unsafe { cuda.cuStreamSynchronize(self.handle) })
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
         // SAFETY: the handle is live and not used again.
-        self.context
-            .release(|cuda| unsafe { cuda.cuStreamDestroy_v2(self.handle) });
+        self.context.release(|cuda| unsafe { cuda.cuStreamDestroy_v2(self.handle) });
     }
 }
 
@@ -105,8 +95,6 @@ impl Event {
 impl Drop for Event {
     fn drop(&mut self) {
         // SAFETY: the handle is live and not used again. The call does not wait for a pending record.
-        let _ = self
-            .context
-            .enter(|cuda| unsafe { cuda.cuEventDestroy_v2(self.handle) });
+        let _ = self.context.enter(|cuda| unsafe { cuda.cuEventDestroy_v2(self.handle) });
     }
 }

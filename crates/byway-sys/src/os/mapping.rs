@@ -81,24 +81,13 @@ impl Mapping {
     fn own(start: *mut u8, len: usize) -> Self {
         // SAFETY: the range is a fresh mapping, and this advice leaves its contents alone.
         let _ = unsafe { mm::madvise(start.cast(), len, Advice::LinuxDontFork) };
-        Self {
-            start,
-            len,
-            _pages: Arc::new(Pages {
-                address: start as usize,
-                len,
-            }),
-        }
+        Self { start, len, _pages: Arc::new(Pages { address: start as usize, len }) }
     }
 
     /// The view of `len` bytes from `offset`, which is a multiple of 8.
     pub fn part(&self, offset: usize, len: usize) -> Self {
         assert!(offset.is_multiple_of(8));
-        Self {
-            start: self.at(offset, len),
-            len,
-            ..self.clone()
-        }
+        Self { start: self.at(offset, len), len, ..self.clone() }
     }
 
     /// The first byte.

@@ -26,13 +26,8 @@ impl Error {
     }
 
     fn last(call: &'static str) -> Self {
-        let code = io::Error::last_os_error()
-            .raw_os_error()
-            .unwrap_or(libc::EIO);
-        Self {
-            call,
-            errno: rustix::io::Errno::from_raw_os_error(code),
-        }
+        let code = io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO);
+        Self { call, errno: rustix::io::Errno::from_raw_os_error(code) }
     }
 }
 

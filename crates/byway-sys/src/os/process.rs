@@ -14,14 +14,8 @@ const _: () = assert!(size_of::<libc::iovec>() == size_of::<[AtomicU64; 2]>());
 impl Process {
     /// Copies from `address` in the process. Returns how many bytes could be read.
     pub fn read(self, address: u64, into: &mut [u8]) -> Result<usize, Error> {
-        let local = libc::iovec {
-            iov_base: into.as_mut_ptr().cast(),
-            iov_len: into.len(),
-        };
-        let remote = libc::iovec {
-            iov_base: address as *mut _,
-            iov_len: into.len(),
-        };
+        let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+        let remote = libc::iovec { iov_base: address as *mut _, iov_len: into.len() };
         // SAFETY: only `into` is written, and the kernel checks the remote range.
         let read = unsafe { libc::process_vm_readv(self.0, &local, 1, &remote, 1, 0) };
         usize::try_from(read).map_err(|_| Error::last("process_vm_readv"))
@@ -35,10 +29,8 @@ impl Process {
     /// # Safety
     /// The process, which may be this one, must have set the range aside for this write.
     pub unsafe fn write(self, range: &[AtomicU64; 2], bytes: &[u8]) -> Result<usize, Error> {
-        let local = libc::iovec {
-            iov_base: bytes.as_ptr().cast_mut().cast(),
-            iov_len: bytes.len(),
-        };
+        let local =
+            libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
         // SAFETY: two words are laid out as an `iovec`, and the caller vouches for the target.
         let written =
             unsafe { libc::process_vm_writev(self.0, &local, 1, range.as_ptr().cast(), 1, 0) };
@@ -61,14 +53,8 @@ impl Process {
 
     /// The process's parent, if `/proc` can tell.
     pub fn parent(self) -> Option<Self> {
-        let stat = fs::read(format!("/proc/{}/stat", self.0))
-            .ok()
-            .filter(|_| proc_is_ours())?;
-        stat_field(&stat, 1)?
-            .parse()
-            .ok()
-            .filter(|&id| id > 0)
-            .map(Self)
+        let stat = fs::read(format!("/proc/{}/stat", self.0)).ok().filter(|_| proc_is_ours())?;
+        stat_field(&stat, 1)?.parse().ok().filter(|&id| id > 0).map(Self)
     }
 }
 
@@ -80,13 +66,7 @@ fn proc_is_ours() -> bool {
 /// A field of a `stat` file, counted from the end of the name, which may hold any bytes.
 fn stat_field(stat: &[u8], index: usize) -> Option<String> {
     let fields = &stat[stat.iter().rposition(|&byte| byte == b')')? + 1..];
-    Some(
-        str::from_utf8(fields)
-            .ok()?
-            .split_whitespace()
-            .nth(index)?
-            .to_owned(),
-    )
+    Some(str::from_utf8(fields).ok()?.split_whitespace().nth(index)?.to_owned())
 }
 
 /// Has `hook` run when the process exits normally.
@@ -125,10 +105,7 @@ mod tests {
 
     #[test]
     fn a_stopped_child_is_halted_and_a_sleeping_one_is_not() {
-        let mut child = std::process::Command::new("sleep")
-            .arg("60")
-            .spawn()
-            .unwrap();
+        let mut child = std::process::Command::new("sleep").arg("60").spawn().unwrap();
         let process = Process(child.id() as i32);
         assert_eq!(process.parent(), Some(Process(std::process::id() as i32)));
         assert!(!process.is_halted());

@@ -23,11 +23,7 @@ pub fn scripted(size: usize, script: &str) -> Job {
 
 /// A job on one GPU: the real one if it was asked for, else the stand-in.
 pub fn on_gpu(size: usize) -> Job {
-    if standin::real_gpu() {
-        Job::new(size)
-    } else {
-        scripted(size, "")
-    }
+    if standin::real_gpu() { Job::new(size) } else { scripted(size, "") }
 }
 
 pub fn primary(ordinal: usize) -> &'static Context {

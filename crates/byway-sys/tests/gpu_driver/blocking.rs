@@ -48,11 +48,8 @@ fn a_waiting_free_holds_up_other_threads_copies() {
     on_gpu(1).run(|_| {
         let gpu = primary(0);
         let [doomed, to, from] = [(); 3].map(|()| gpu.alloc(4 * MIB).unwrap());
-        let (stream, copies, stop) = (
-            gpu.stream().unwrap(),
-            AtomicUsize::new(0),
-            AtomicBool::new(false),
-        );
+        let (stream, copies, stop) =
+            (gpu.stream().unwrap(), AtomicUsize::new(0), AtomicBool::new(false));
         let parked = Parked::new();
         thread::scope(|scope| {
             scope.spawn(|| {

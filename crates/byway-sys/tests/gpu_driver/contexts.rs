@@ -18,10 +18,7 @@ fn loading_and_asking_create_no_context() {
         assert_ne!(driver.name(0).unwrap(), "");
         assert_eq!(classify(&raw const count as u64), Pointer::Unknown);
         let error = driver.primary(count).unwrap_err();
-        assert_eq!(
-            error.to_string(),
-            "cuDeviceGet returned 101 (invalid device)"
-        );
+        assert_eq!(error.to_string(), "cuDeviceGet returned 101 (invalid device)");
         assert!(!primary_is_active());
 
         assert!(std::ptr::eq(primary(0), primary(0)));
@@ -106,10 +103,7 @@ fn an_allocation_leads_to_its_context() {
     on_gpu(1).run(|_| {
         let driver = cuda::driver().unwrap();
         let context_at = |address| driver.context_of(&allocation(address)).unwrap();
-        let (plain, pool) = (
-            primary(0).alloc(8).unwrap(),
-            primary(0).alloc_pool(8).unwrap(),
-        );
+        let (plain, pool) = (primary(0).alloc(8).unwrap(), primary(0).alloc_pool(8).unwrap());
         assert_eq!(context_at(pool.address()), primary(0));
 
         let handle = raw::create_context();
@@ -122,11 +116,7 @@ fn an_allocation_leads_to_its_context() {
 
         assert_eq!(raw::cuCtxDestroy_v2(handle), 0);
         raw::create_context();
-        assert_ne!(
-            context_at(raw::alloc(8)),
-            own,
-            "even if the handle came back"
-        );
+        assert_ne!(context_at(raw::alloc(8)), own, "even if the handle came back");
     });
 }
 

@@ -9,19 +9,12 @@ use crate::common::*;
 fn only_live_plain_memory_exports() {
     on_gpu(1).run(|_| {
         let gpu = primary(0);
-        for memory in [
-            gpu.alloc_pool(MIB),
-            gpu.alloc_vmm(MIB),
-            gpu.alloc_managed(MIB),
-        ] {
+        for memory in [gpu.alloc_pool(MIB), gpu.alloc_vmm(MIB), gpu.alloc_managed(MIB)] {
             assert_eq!(code(gpu.export(memory.unwrap().address())), 1);
         }
         let freed = gpu.alloc(MIB).unwrap().address();
         let error = gpu.export(freed).unwrap_err();
-        assert_eq!(
-            error.to_string(),
-            "cuIpcGetMemHandle returned 1 (invalid value)"
-        );
+        assert_eq!(error.to_string(), "cuIpcGetMemHandle returned 1 (invalid value)");
     });
 }
 
@@ -113,11 +106,7 @@ fn a_small_allocation_is_known_by_its_place_in_a_slab() {
             let _keeps_the_slab = gpu.alloc(4096).unwrap();
             let addresses = [(1, 4096), (2, 4096), (3, 8192)].map(|(seed, len)| {
                 let memory = filled(gpu, seed, len);
-                publish_handle(
-                    rank,
-                    &seed.to_string(),
-                    gpu.export(memory.address()).unwrap(),
-                );
+                publish_handle(rank, &seed.to_string(), gpu.export(memory.address()).unwrap());
                 rank.barrier();
                 memory.address()
             });
@@ -134,10 +123,7 @@ fn a_small_allocation_is_known_by_its_place_in_a_slab() {
             let longer = fetch_handle(rank, 0, "3");
             assert_eq!(code(gpu.import(&longer)), 208);
             drop(mapping);
-            pattern::check(
-                3,
-                &contents_at(gpu, gpu.import(&longer).unwrap().address(), 8192),
-            );
+            pattern::check(3, &contents_at(gpu, gpu.import(&longer).unwrap().address(), 8192));
             rank.barrier();
         }
     });

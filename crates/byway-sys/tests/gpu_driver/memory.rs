@@ -11,12 +11,8 @@ use crate::common::*;
 fn every_kind_holds_its_bytes_when_sanitized() {
     on_gpu(1).run(|_| {
         let (gpu, len) = (primary(0), 3 * MIB + 5);
-        let kinds = [
-            gpu.alloc(len),
-            gpu.alloc_pool(len),
-            gpu.alloc_vmm(len),
-            gpu.alloc_managed(len),
-        ];
+        let kinds =
+            [gpu.alloc(len), gpu.alloc_pool(len), gpu.alloc_vmm(len), gpu.alloc_managed(len)];
         for (seed, memory) in (0..).zip(kinds) {
             let memory = memory.unwrap();
             let bytes = pattern::bytes(seed, len);
@@ -35,26 +31,16 @@ fn every_kind_holds_its_bytes_when_sanitized() {
 fn an_interior_pointer_tells_its_allocation() {
     on_gpu(1).run(|_| {
         let (gpu, len) = (primary(0), 4 * MIB);
-        let kinds = [
-            gpu.alloc(len),
-            gpu.alloc_pool(len),
-            gpu.alloc_vmm(len),
-            gpu.alloc_managed(len),
-        ];
+        let kinds =
+            [gpu.alloc(len), gpu.alloc_pool(len), gpu.alloc_vmm(len), gpu.alloc_managed(len)];
         let facts = kinds.map(|memory| {
             let memory = memory.unwrap();
             let found = allocation(memory.address() + len as u64 - 1);
             assert_eq!(found, allocation(memory.address()));
-            assert_eq!(
-                (found.ordinal, found.base, found.len),
-                (0, memory.address(), len)
-            );
+            assert_eq!((found.ordinal, found.base, found.len), (0, memory.address(), len));
             (found.legacy_ipc, found.managed)
         });
-        assert_eq!(
-            facts,
-            [(true, false), (false, false), (false, false), (false, true)]
-        );
+        assert_eq!(facts, [(true, false), (false, false), (false, false), (false, true)]);
     });
 }
 
@@ -126,10 +112,7 @@ fn a_copy_may_span_the_mappings_of_a_reservation() {
             let handle = raw::output(|handle| raw::cuMemCreate(handle, piece, &raw::ON_GPU_0, 0));
             assert_eq!(raw::cuMemMap(at(index), piece, 0, handle, 0), 0);
         }
-        assert_eq!(
-            raw::cuMemSetAccess(base, 3 * piece, &raw::GPU_0_READ_WRITE, 1),
-            0
-        );
+        assert_eq!(raw::cuMemSetAccess(base, 3 * piece, &raw::GPU_0_READ_WRITE, 1), 0);
 
         let source = filled(primary(0), 1, 2 * piece);
         copy(primary(0), base + 100, source.address(), source.len()).unwrap();
@@ -139,10 +122,7 @@ fn a_copy_may_span_the_mappings_of_a_reservation() {
         assert_eq!((second.base, second.len), (base, 4 * piece));
         assert_ne!(first.id, second.id);
         assert_eq!(classify(at(3)), Pointer::Unknown);
-        assert_eq!(
-            code(copy(primary(0), at(2), source.address(), source.len())),
-            1
-        );
+        assert_eq!(code(copy(primary(0), at(2), source.address(), source.len())), 1);
     });
 }
 

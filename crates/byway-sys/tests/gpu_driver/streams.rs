@@ -34,34 +34,19 @@ fn pinned_memory_is_read_and_written_when_the_copy_runs() {
         let parked = Parked::new();
         let (stream, event) = (parked.stream, raw::event());
         from.set(1);
-        assert_eq!(
-            raw::cuMemcpyAsync(through.address(), from.address(), 4, stream),
-            0
-        );
-        assert_eq!(
-            raw::cuMemcpyAsync(to.address(), through.address(), 4, stream),
-            0
-        );
-        assert_eq!(
-            raw::cuStreamWriteValue32_v2(stream, flag.address(), 7, 0),
-            0
-        );
+        assert_eq!(raw::cuMemcpyAsync(through.address(), from.address(), 4, stream), 0);
+        assert_eq!(raw::cuMemcpyAsync(to.address(), through.address(), 4, stream), 0);
+        assert_eq!(raw::cuStreamWriteValue32_v2(stream, flag.address(), 7, 0), 0);
         assert_eq!(raw::cuEventRecord(event, stream), 0);
         linger();
-        assert_eq!(
-            (raw::cuEventQuery(event), raw::cuStreamQuery(stream)),
-            (600, 600)
-        );
+        assert_eq!((raw::cuEventQuery(event), raw::cuStreamQuery(stream)), (600, 600));
         assert_eq!((to.get(), flag.get()), (0, 0));
 
         from.set(2);
         parked.release();
         wait_until("the flag", || flag.get() == 7);
         assert_eq!(to.get(), 2);
-        assert_eq!(
-            (raw::cuEventSynchronize(event), raw::cuStreamQuery(stream)),
-            (0, 0)
-        );
+        assert_eq!((raw::cuEventSynchronize(event), raw::cuStreamQuery(stream)), (0, 0));
     });
 }
 
@@ -90,10 +75,7 @@ fn a_copy_to_pageable_memory_waits_for_its_stream() {
             raw::enter_primary(0);
             let mut bytes = vec![0; 4096];
             let to = bytes.as_mut_ptr() as u64;
-            assert_eq!(
-                raw::cuMemcpyAsync(to, memory.address(), 4096, parked.stream),
-                0
-            );
+            assert_eq!(raw::cuMemcpyAsync(to, memory.address(), 4096, parked.stream), 0);
             pattern::check(1, &bytes);
             memory
         });
@@ -120,9 +102,7 @@ fn a_stream_holds_about_a_thousand_entries() {
                 ENQUEUED.store(value, Ordering::SeqCst);
             }
         });
-        wait_until("the queue to fill", || {
-            ENQUEUED.load(Ordering::SeqCst) >= 900
-        });
+        wait_until("the queue to fill", || ENQUEUED.load(Ordering::SeqCst) >= 900);
         linger();
         let enqueued = ENQUEUED.load(Ordering::SeqCst);
         assert!(enqueued <= 1100, "{enqueued} entries");
@@ -138,10 +118,7 @@ fn a_destroyed_stream_finishes_its_work() {
     on_gpu(1).run(|_| {
         let word = Word::new(primary(0));
         let parked = Parked::new();
-        assert_eq!(
-            raw::cuStreamWriteValue32_v2(parked.stream, word.address(), 7, 0),
-            0
-        );
+        assert_eq!(raw::cuStreamWriteValue32_v2(parked.stream, word.address(), 7, 0), 0);
         assert_eq!(raw::cuStreamDestroy_v2(parked.stream), 0);
         assert_eq!(word.get(), 0);
         parked.release();

@@ -12,9 +12,7 @@ use crate::common::*;
 fn only_listed_peers_map_each_other() {
     let job = scripted(4, "gpus=4;peers=0-2,1-3");
     // Each rank sees only its own GPU, as under a batch scheduler.
-    let job = (0..4).fold(job, |job, i| {
-        job.rank_env(i, "CUDA_VISIBLE_DEVICES", i.to_string())
-    });
+    let job = (0..4).fold(job, |job, i| job.rank_env(i, "CUDA_VISIBLE_DEVICES", i.to_string()));
     job.run(|rank| {
         let (own, gpu) = (rank.index(), primary(0));
         let memory = filled(gpu, own as u64, 4096);
@@ -22,16 +20,10 @@ fn only_listed_peers_map_each_other() {
         for peer in (0..4).filter(|peer| *peer != own) {
             let mapping = gpu.import(&fetch_handle(rank, peer, "handle"));
             if peer % 2 == own % 2 {
-                pattern::check(
-                    peer as u64,
-                    &contents_at(gpu, mapping.unwrap().address(), 4096),
-                );
+                pattern::check(peer as u64, &contents_at(gpu, mapping.unwrap().address(), 4096));
             } else {
                 let text = mapping.unwrap_err().to_string();
-                assert_eq!(
-                    text,
-                    "cuIpcOpenMemHandle returned 217 (peer access unsupported)"
-                );
+                assert_eq!(text, "cuIpcOpenMemHandle returned 217 (peer access unsupported)");
             }
         }
         assert_eq!(counters().peer_copies, 1);
@@ -58,9 +50,7 @@ fn only_large_peer_copies_are_corrupted() {
         let (own, other) = (primary(rank.index()), primary(1 - rank.index()));
         let memory = filled(own, 1, MIB + 1);
         publish_handle(rank, "handle", own.export(memory.address()).unwrap());
-        let mapping = own
-            .import(&fetch_handle(rank, 1 - rank.index(), "handle"))
-            .unwrap();
+        let mapping = own.import(&fetch_handle(rank, 1 - rank.index(), "handle")).unwrap();
         rank.barrier();
 
         let damage = |to, from, len| pattern::first_difference(1, 0, &contents_at(to, from, len));
@@ -69,10 +59,7 @@ fn only_large_peer_copies_are_corrupted() {
             assert_eq!(damage(to, from, MIB), None);
             assert_eq!(damage(to, from, MIB + 1), Some(MIB));
         }
-        assert_eq!(
-            (counters().peer_copies, counters().corrupted_copies),
-            (4, 2)
-        );
+        assert_eq!((counters().peer_copies, counters().corrupted_copies), (4, 2));
     });
 }
 
@@ -98,11 +85,8 @@ fn a_stuck_peer_copy_blocks_a_free_but_not_other_copies() {
 fn a_delayed_peer_copy_leaves_stale_data_meanwhile() {
     scripted(1, "gpus=2;peer-copy-delay-ms=3600000").run(|_| {
         let gpu = primary(0);
-        let (from, to, stream) = (
-            filled(gpu, 1, 8),
-            filled(primary(1), 2, 8),
-            gpu.stream().unwrap(),
-        );
+        let (from, to, stream) =
+            (filled(gpu, 1, 8), filled(primary(1), 2, 8), gpu.stream().unwrap());
         enqueue(&stream, to.address(), from.address(), 8).unwrap();
         wait_until("the copy to start", || counters().peer_copies == 1);
         linger();
@@ -110,10 +94,7 @@ fn a_delayed_peer_copy_leaves_stale_data_meanwhile() {
         gpu.wedge();
     });
     scripted(1, "gpus=2;peer-copy-delay-ms=20").run(|_| {
-        pattern::check(
-            1,
-            &contents_at(primary(1), filled(primary(0), 1, 8).address(), 8),
-        );
+        pattern::check(1, &contents_at(primary(1), filled(primary(0), 1, 8).address(), 8));
     });
 }
 
@@ -134,12 +115,8 @@ fn memory_runs_out_per_gpu_and_comes_back() {
         let held = gpu.alloc(2 * MIB).unwrap();
         assert_eq!(gpu.memory_info().unwrap(), (MIB, 3 * MIB));
         let len = MIB + 1;
-        let kinds = [
-            gpu.alloc(len),
-            gpu.alloc_pool(len),
-            gpu.alloc_vmm(len),
-            gpu.alloc_managed(len),
-        ];
+        let kinds =
+            [gpu.alloc(len), gpu.alloc_pool(len), gpu.alloc_vmm(len), gpu.alloc_managed(len)];
         assert_eq!(kinds.map(code), [2; 4]);
         assert_eq!(code(primary(1).alloc(3 * MIB)), 0);
         drop(held);
@@ -162,22 +139,14 @@ fn initialisation_fails() {
 #[test]
 fn a_named_call_fails_after_a_count() {
     scripted(1, "fail=cuMemAlloc:999:after 2 calls").run(|_| {
-        assert_eq!(
-            [(); 4].map(|()| code(primary(0).alloc(8))),
-            [0, 0, 999, 999]
-        );
+        assert_eq!([(); 4].map(|()| code(primary(0).alloc(8))), [0, 0, 999, 999]);
         assert_eq!(counters().failed_calls, 2);
     });
 }
 
 #[test]
 fn a_failed_step_of_a_vmm_allocation_leaks_nothing() {
-    for step in [
-        "cuMemCreate",
-        "cuMemAddressReserve",
-        "cuMemMap",
-        "cuMemSetAccess",
-    ] {
+    for step in ["cuMemCreate", "cuMemAddressReserve", "cuMemMap", "cuMemSetAccess"] {
         scripted(1, &format!("fail={step}:2")).run(|_| {
             assert_eq!(primary(0).alloc_vmm(MIB).unwrap_err().call, step);
             assert_eq!(counters().live_allocations, 0);

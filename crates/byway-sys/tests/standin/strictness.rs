@@ -25,10 +25,7 @@ fn memory_freed_under_a_pending_copy_breaks_its_context() {
         let gpu = primary(0);
         let (to, from) = (gpu.alloc_pool(8).unwrap(), gpu.alloc(8).unwrap());
         let (parked, address) = (Parked::new(), to.address());
-        assert_eq!(
-            raw::cuMemcpyAsync(address, from.address(), 8, parked.stream),
-            0
-        );
+        assert_eq!(raw::cuMemcpyAsync(address, from.address(), 8, parked.stream), 0);
         drop(to);
         let successor = gpu.alloc(8).unwrap();
         assert_eq!(successor.address(), address);
@@ -69,23 +66,16 @@ fn ten_thousand_buffers_can_be_live_or_exported_in_turn() {
 
 #[test]
 fn sharing_needs_no_file_and_no_common_namespace() {
-    let isolations = [
-        Isolation::Pids,
-        Isolation::Network,
-        Isolation::ReadOnlyDevShm,
-    ];
-    isolations
-        .into_iter()
-        .fold(scripted(2, ""), |job, how| job.isolate(how))
-        .run(|rank| {
-            seccomp::deny(&[Call::MemfdCreate]);
-            let (gpu, peer) = (primary(0), 1 - rank.index());
-            let memory = filled(gpu, rank.index() as u64, 4096);
-            publish_handle(rank, "handle", gpu.export(memory.address()).unwrap());
-            let mapping = gpu.import(&fetch_handle(rank, peer, "handle")).unwrap();
-            pattern::check(peer as u64, &contents_at(gpu, mapping.address(), 4096));
-            rank.barrier();
-        });
+    let isolations = [Isolation::Pids, Isolation::Network, Isolation::ReadOnlyDevShm];
+    isolations.into_iter().fold(scripted(2, ""), |job, how| job.isolate(how)).run(|rank| {
+        seccomp::deny(&[Call::MemfdCreate]);
+        let (gpu, peer) = (primary(0), 1 - rank.index());
+        let memory = filled(gpu, rank.index() as u64, 4096);
+        publish_handle(rank, "handle", gpu.export(memory.address()).unwrap());
+        let mapping = gpu.import(&fetch_handle(rank, peer, "handle")).unwrap();
+        pattern::check(peer as u64, &contents_at(gpu, mapping.address(), 4096));
+        rank.barrier();
+    });
 }
 
 #[test]
@@ -93,10 +83,7 @@ fn a_killed_exporter_leaves_no_segment() {
     let segments_of = |pid: i32| {
         let table = std::fs::read_to_string("/proc/sysvipc/shm").unwrap();
         let creator = |line: &str| line.split_whitespace().nth(4)?.parse().ok();
-        table
-            .lines()
-            .filter(|line| creator(line) == Some(pid))
-            .count()
+        table.lines().filter(|line| creator(line) == Some(pid)).count()
     };
     scripted(2, "").expect_end(0, End::Killed).run(|rank| {
         let memory = primary(0).alloc(MIB).unwrap();
@@ -117,13 +104,8 @@ fn an_idle_stream_sleeps() {
     let worker = || {
         let status =
             |task: std::fs::DirEntry| std::fs::read_to_string(task.path().join("status")).ok();
-        let mut all = std::fs::read_dir("/proc/self/task")
-            .unwrap()
-            .flatten()
-            .filter_map(status);
-        let status = all
-            .find(|status| status.contains("standin-stream"))
-            .unwrap();
+        let mut all = std::fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(status);
+        let status = all.find(|status| status.contains("standin-stream")).unwrap();
         let wanted = |line: &&str| line.starts_with("State") || line.contains("ctxt_switches");
         status.lines().filter(wanted).collect::<String>()
     };

@@ -34,7 +34,12 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub(crate) fn new(rank: usize, size: usize, orders: Arc<Orders>, reporter: Reporter) -> Result<Self> {
+    pub(crate) fn new(
+        rank: usize,
+        size: usize,
+        orders: Arc<Orders>,
+        reporter: Reporter,
+    ) -> Result<Self> {
         let poller = Arc::new(Poller::new()?);
         let engine = Mutex::new(Engine::new(rank, size, poller.clone(), orders, reporter));
         Ok(Self { engine, wanting: AtomicUsize::new(0), activity: AtomicU64::new(0), poller })
@@ -80,10 +85,17 @@ impl Shared {
 
     /// Sends a small host message if it can go this instant. Otherwise returns the lock.
     #[inline]
-    pub(crate) fn send_now(&self, dest: usize, tag: u64, bytes: &[u8]) -> Result<Status, Guard<'_>> {
+    pub(crate) fn send_now(
+        &self,
+        dest: usize,
+        tag: u64,
+        bytes: &[u8],
+    ) -> Result<Status, Guard<'_>> {
         let mut engine = self.peek();
         let sent = engine.send_now(dest, tag, bytes);
-        if engine.waiters.sleeping && (sent.is_none() || !engine.peers[dest].link().outlet.is_clear()) {
+        if engine.waiters.sleeping
+            && (sent.is_none() || !engine.peers[dest].link().outlet.is_clear())
+        {
             self.rouse(&mut engine);
         }
         sent.ok_or(engine)
@@ -98,7 +110,12 @@ impl Shared {
 
     /// Waits for an operation, and gives it up at the timeout.
     #[inline]
-    pub(crate) fn finish<'a>(&'a self, engine: Guard<'a>, id: OpId, timeout: Duration) -> Result<Status> {
+    pub(crate) fn finish<'a>(
+        &'a self,
+        engine: Guard<'a>,
+        id: OpId,
+        timeout: Duration,
+    ) -> Result<Status> {
         let focus = engine.peer_of(id);
         match self.wait(engine, Interest::Op(id), focus, timeout, |engine| engine.take_result(id)) {
             Ok(result) => result,
@@ -155,7 +172,13 @@ impl Shared {
 
     /// What a caller does between polls. Returns whether its time was up.
     #[inline(never)]
-    fn pause<'a>(&'a self, mut engine: Guard<'a>, pace: &mut Pace, moved: bool, interest: Interest) -> (Guard<'a>, bool) {
+    fn pause<'a>(
+        &'a self,
+        mut engine: Guard<'a>,
+        pace: &mut Pace,
+        moved: bool,
+        interest: Interest,
+    ) -> (Guard<'a>, bool) {
         let now = Instant::now();
         let left = pace.left(now);
         if left.is_zero() {
@@ -229,7 +252,10 @@ impl Shared {
             }
             let mut engine = self.peek();
             let mut pace = Pace::new(Duration::MAX, BACKGROUND_STAMINA);
-            while !engine.closed && !engine.waiters.has_driver() && self.activity.load(Relaxed) == seen {
+            while !engine.closed
+                && !engine.waiters.has_driver()
+                && self.activity.load(Relaxed) == seen
+            {
                 let moved = engine.poll(None) == Activity::Moved;
                 let now = Instant::now();
                 engine.do_chores(now);

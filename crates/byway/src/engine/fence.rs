@@ -48,7 +48,14 @@ impl Engine {
     }
 
     /// Goes on with `then` once the stopped moves have let go, which is usually at once.
-    pub(super) fn fence(&mut self, peer: usize, side: Side, message: u64, movers: PathSet, then: Then) {
+    pub(super) fn fence(
+        &mut self,
+        peer: usize,
+        side: Side,
+        message: u64,
+        movers: PathSet,
+        then: Then,
+    ) {
         let mut fence = Fence { peer, side, message, movers, since: None, lost: false, then };
         if self.has_cleared(&mut fence) {
             self.pass_fence(&fence);
@@ -77,12 +84,17 @@ impl Engine {
         let peer = &mut self.peers[fence.peer];
         let (gone, link) = (peer.gone.is_some(), peer.link());
         let holds = fence.movers.iter().filter_map(|path| {
-            link.movers[path as usize].as_mut().map(|mover| mover.holds(fence.side, fence.message, gone))
+            link.movers[path as usize]
+                .as_mut()
+                .map(|mover| mover.holds(fence.side, fence.message, gone))
         });
         match holds.max().unwrap_or(Hold::Nothing) {
             Hold::Nothing => true,
             Hold::Gpu if fence.since.get_or_insert_with(Instant::now).elapsed() > GPU_GRACE => {
-                link.movers.iter_mut().flatten().for_each(|mover| mover.abandon(fence.side, fence.message));
+                link.movers
+                    .iter_mut()
+                    .flatten()
+                    .for_each(|mover| mover.abandon(fence.side, fence.message));
                 // Another fence on the same moves must not mistake this for their end.
                 let moves = |fence: &Fence| (fence.peer, fence.side, fence.message);
                 self.fences.iter_mut().for_each(|other| other.lost |= moves(other) == moves(fence));
@@ -98,12 +110,17 @@ impl Engine {
         match fence.then {
             Then::Restart(message, round) if !lost => self.restart(fence.peer, message, round),
             Then::Restart(message, _) => {
-                if let Some(Place::Matched(op)) = self.messages.get(message).map(|message| message.place) {
+                if let Some(Place::Matched(op)) =
+                    self.messages.get(message).map(|message| message.place)
+                {
                     self.fail(op, buffer_lost(fence.peer, None));
                 }
             }
-            Then::End(op) => match std::mem::replace(&mut self.ops[op].state, State::Fencing(None)) {
-                State::Fencing(result) if lost => self.finish(op, Err(buffer_lost(fence.peer, result.and_then(Result::err)))),
+            Then::End(op) => match std::mem::replace(&mut self.ops[op].state, State::Fencing(None))
+            {
+                State::Fencing(result) if lost => {
+                    self.finish(op, Err(buffer_lost(fence.peer, result.and_then(Result::err))))
+                }
                 State::Fencing(Some(result)) => self.finish(op, result),
                 _ => self.seek(op),
             },
@@ -112,8 +129,13 @@ impl Engine {
 }
 
 fn buffer_lost(peer: usize, first: Option<Error>) -> Error {
-    let first = first.map_or_else(|| format!("a transfer with rank {peer} was stopped"), |error| error.to_string());
+    let first = first.map_or_else(
+        || format!("a transfer with rank {peer} was stopped"),
+        |error| error.to_string(),
+    );
     let grace = GPU_GRACE.as_secs();
-    let text = format!("{first}, and its GPU copy had not ended {grace} s later; the buffer must not be used again");
+    let text = format!(
+        "{first}, and its GPU copy had not ended {grace} s later; the buffer must not be used again"
+    );
     Error::new(ErrorKind::BufferLost, text).about(peer)
 }

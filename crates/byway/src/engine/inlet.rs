@@ -78,7 +78,9 @@ impl Engine {
             let len = header.body_len();
             if *got < len {
                 let read = match sink {
-                    Sink::User(_, region) | Sink::Data(region) => link.outlet.wire.read(&mut region.bytes_mut()[*got..len]),
+                    Sink::User(_, region) | Sink::Data(region) => {
+                        link.outlet.wire.read(&mut region.bytes_mut()[*got..len])
+                    }
                     Sink::Kept(_, frame) => link.outlet.wire.read(&mut frame[*got..len]),
                     Sink::Header | Sink::Dropped => {
                         self.scratch.resize(64 << 10, 0);
@@ -121,7 +123,9 @@ impl Engine {
             return Ok(Sink::User(id, region));
         }
         if kind == Kind::Data {
-            let landing = link.with_mover(header.path(), |mover, _| mover.landing(header.ticket(), header.value(), len));
+            let landing = link.with_mover(header.path(), |mover, _| {
+                mover.landing(header.ticket(), header.value(), len)
+            });
             return Ok(landing.ok_or(NO_MOVER)??.map_or(Sink::Dropped, Sink::Data));
         }
         Ok(Sink::Kept(kind, self.pool.take(len)))
@@ -141,40 +145,61 @@ impl Engine {
             }
             Sink::Data(_) => {
                 let link = self.peers[rank].link();
-                link.with_mover(header.path(), |mover, post| mover.landed(header.ticket(), len, post));
+                link.with_mover(header.path(), |mover, post| {
+                    mover.landed(header.ticket(), len, post)
+                });
                 return Ok(!self.posted.is_empty() || self.peers[rank].link().moving > 1);
             }
-            Sink::Kept(kind @ (Kind::Eager | Kind::Bundle | Kind::Offer), frame) => self.on_message(rank, kind, header, frame)?,
+            Sink::Kept(kind @ (Kind::Eager | Kind::Bundle | Kind::Offer), frame) => {
+                self.on_message(rank, kind, header, frame)?
+            }
             Sink::Kept(kind, frame) => {
                 let handled = self.on_frame(rank, kind, header, &frame[..len]);
                 self.pool.give_back(frame);
                 handled?;
                 // Likewise: the sender is about to post the receive for the answer.
-                return Ok(self.peers[rank].gone.is_none() && (kind != Kind::Done || !self.posted.is_empty()));
+                return Ok(self.peers[rank].gone.is_none()
+                    && (kind != Kind::Done || !self.posted.is_empty()));
             }
             Sink::Header | Sink::Dropped => {}
         }
         Ok(true)
     }
 
-    fn on_frame(&mut self, rank: usize, kind: Kind, header: &Header, body: &[u8]) -> Result<(), Malformed> {
+    fn on_frame(
+        &mut self,
+        rank: usize,
+        kind: Kind,
+        header: &Header,
+        body: &[u8],
+    ) -> Result<(), Malformed> {
         match kind {
             Kind::Credit => self.peers[rank].link().credits.refill(header.value()),
             Kind::ToSender | Kind::ToReceiver => {
                 let side = if kind == Kind::ToSender { Side::Sender } else { Side::Receiver };
                 let link = self.peers[rank].link();
-                link.with_mover(header.path(), |mover, post| mover.note(side, header.ticket(), body, post)).ok_or(NO_MOVER)?
+                link.with_mover(header.path(), |mover, post| {
+                    mover.note(side, header.ticket(), body, post)
+                })
+                .ok_or(NO_MOVER)?
             }
-            Kind::Start | Kind::Reset | Kind::Confirm | Kind::Done | Kind::Reject | Kind::Withdrawn => {
-                self.on_receiver_frame(rank, kind, header, body)
+            Kind::Start
+            | Kind::Reset
+            | Kind::Confirm
+            | Kind::Done
+            | Kind::Reject
+            | Kind::Withdrawn => self.on_receiver_frame(rank, kind, header, body),
+            Kind::Failed | Kind::Confirmed | Kind::Withdraw => {
+                self.on_sender_frame(rank, kind, header, body)
             }
-            Kind::Failed | Kind::Confirmed | Kind::Withdraw => self.on_sender_frame(rank, kind, header, body),
             Kind::Retire | Kind::Prove => self.on_route_frame(rank, kind, header, body),
             Kind::Goodbye => {
                 self.lose(rank, crate::Error::peer_gone(rank, "it closed its world"));
                 Ok(())
             }
-            Kind::Eager | Kind::Bundle | Kind::Offer | Kind::Data => unreachable!("{kind:?} has a sink of its own"),
+            Kind::Eager | Kind::Bundle | Kind::Offer | Kind::Data => {
+                unreachable!("{kind:?} has a sink of its own")
+            }
         }
     }
 

@@ -80,7 +80,13 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    fn new(rank: usize, size: usize, poller: Arc<Poller>, orders: Arc<Orders>, reporter: Reporter) -> Self {
+    fn new(
+        rank: usize,
+        size: usize,
+        poller: Arc<Poller>,
+        orders: Arc<Orders>,
+        reporter: Reporter,
+    ) -> Self {
         let now = Instant::now();
         Self {
             rank,

@@ -30,7 +30,10 @@ impl Engine {
     /// Starts as many parts of a matched message as may move, and ends it once all have landed.
     pub(super) fn advance(&mut self, rank: usize, id: MessageId) {
         while let Some(message) = self.messages.get_mut(id) {
-            let (&Place::Matched(op), Body::Offered(offer)) = (&message.place, &mut message.body) else { return };
+            let (&Place::Matched(op), Body::Offered(offer)) = (&message.place, &mut message.body)
+            else {
+                return;
+            };
             if offer.settling || offer.confirming || offer.listed {
                 return;
             }
@@ -50,9 +53,16 @@ impl Engine {
                 return link.ready.push_back(id);
             }
             let ticket = Ticket { message: offer.id, part: offer.next as u32, round: offer.round };
-            let (region, proving) = (transfer.parts[offer.next].part(0, part.piece.size()), transfer.proving);
-            let (sites, peer_address, avoid) = (Sites { own: region.site(), peer: part.piece.site() }, part.piece.address(), part.avoid);
-            let path = match proving.map_or_else(|| self.choose(rank, sites, avoid), |path| Ok(Some(path))) {
+            let (region, proving) =
+                (transfer.parts[offer.next].part(0, part.piece.size()), transfer.proving);
+            let (sites, peer_address, avoid) = (
+                Sites { own: region.site(), peer: part.piece.site() },
+                part.piece.address(),
+                part.avoid,
+            );
+            let path = match proving
+                .map_or_else(|| self.choose(rank, sites, avoid), |path| Ok(Some(path)))
+            {
                 Ok(Some(path)) => path,
                 Ok(None) => {
                     self.messages[id].offer().listed = true;
@@ -61,12 +71,20 @@ impl Engine {
                 Err(error) => return self.reject(rank, id, error),
             };
             let same_gpu = self.peers[rank].is_one_gpu(sites);
-            let job = Job { ticket, region, peer_site: sites.peer, peer_address, same_gpu, proof: proving.is_some() };
+            let job = Job {
+                ticket,
+                region,
+                peer_site: sites.peer,
+                peer_address,
+                same_gpu,
+                proof: proving.is_some(),
+            };
             let (offer, link) = (self.messages[id].offer(), self.peers[rank].link());
             offer.next += 1;
             offer.moving += 1;
             link.moving += 1;
-            link.with_mover(path, |mover, post| mover.receive(job, post)).expect("a path is proved only if the pair has it");
+            link.with_mover(path, |mover, post| mover.receive(job, post))
+                .expect("a path is proved only if the pair has it");
         }
     }
 
@@ -80,7 +98,9 @@ impl Engine {
 
     /// Goes on with a message whose last round has been fenced.
     pub(super) fn restart(&mut self, rank: usize, id: MessageId, round: u32) {
-        if let Some(offer) = self.messages.get_mut(id).map(Message::offer).filter(|offer| offer.round == round) {
+        if let Some(offer) =
+            self.messages.get_mut(id).map(Message::offer).filter(|offer| offer.round == round)
+        {
             offer.settling = false;
             self.advance(rank, id);
         }
@@ -131,7 +151,8 @@ impl Engine {
     fn in_round(&mut self, rank: usize, ticket: Ticket) -> Option<MessageId> {
         let id = *self.peers[rank].link().offers.get(&ticket.message)?;
         let message = &mut self.messages[id];
-        let current = matches!(message.place, Place::Matched(_)) && message.offer().round == ticket.round;
+        let current =
+            matches!(message.place, Place::Matched(_)) && message.offer().round == ticket.round;
         current.then_some(id)
     }
 
@@ -142,7 +163,11 @@ impl Engine {
             let Place::Matched(op) = message.place else { return None };
             let transfer = &self.ops[op].transfer;
             let own = transfer.parts.get(ticket.part as usize)?.site();
-            Some((id, Sites { own, peer: message.parts[ticket.part as usize].piece.site() }, transfer.proving))
+            Some((
+                id,
+                Sites { own, peer: message.parts[ticket.part as usize].piece.site() },
+                transfer.proving,
+            ))
         });
         let Some((id, sites, proving)) = failed else {
             // The receiver managed without the sender's help, but the path is broken all the same.
@@ -214,11 +239,16 @@ impl Engine {
     fn reject(&mut self, rank: usize, id: MessageId, error: Error) {
         let offer = self.messages[id].offer();
         let error = match offer.last_fault.take() {
-            Some(fault) if !error.to_string().contains(&fault.evidence) => error.reworded(format!("{error}; the last try ended as {}", fault.evidence)),
+            Some(fault) if !error.to_string().contains(&fault.evidence) => {
+                error.reworded(format!("{error}; the last try ended as {}", fault.evidence))
+            }
             _ => error,
         };
         let reason = (error.kind() == ErrorKind::Degraded, printable(&error.to_string()));
-        self.peers[rank].link().outlet.send_value(Header::new(Kind::Reject).with_id(offer.id), &reason);
+        self.peers[rank]
+            .link()
+            .outlet
+            .send_value(Header::new(Kind::Reject).with_id(offer.id), &reason);
         self.drop_offer(id, Some(error.about(rank)));
     }
 
@@ -229,7 +259,9 @@ impl Engine {
         let offer = message.offer();
         if offer.fetched && link.must_be_wary() {
             offer.confirming = true;
-            return link.outlet.send(Header::new(Kind::Confirm).with_id(offer.id).with_round(offer.round), &[]);
+            return link
+                .outlet
+                .send(Header::new(Kind::Confirm).with_id(offer.id).with_round(offer.round), &[]);
         }
         let offer = offer.id;
         let largest = message.parts.iter().max_by_key(|part| part.piece.size());
@@ -244,11 +276,23 @@ impl Engine {
     }
 
     /// Handles what a sender says about its offer, which may have been received since.
-    pub(super) fn on_sender_frame(&mut self, rank: usize, kind: Kind, header: &Header, body: &[u8]) -> Result<(), Malformed> {
+    pub(super) fn on_sender_frame(
+        &mut self,
+        rank: usize,
+        kind: Kind,
+        header: &Header,
+        body: &[u8],
+    ) -> Result<(), Malformed> {
         match kind {
             Kind::Failed => {
                 let (scope, fault) = decode(body)?;
-                self.on_failure(rank, header.path(), header.ticket(), scope, printable_fault(fault));
+                self.on_failure(
+                    rank,
+                    header.path(),
+                    header.ticket(),
+                    scope,
+                    printable_fault(fault),
+                );
             }
             Kind::Confirmed => {
                 if let Some(id) = self.in_round(rank, header.ticket()) {
@@ -262,7 +306,10 @@ impl Engine {
             _ => {
                 if let Some(&id) = self.peers[rank].link().offers.get(&header.id()) {
                     self.drop_offer(id, None);
-                    self.peers[rank].link().outlet.send(Header::new(Kind::Withdrawn).with_id(header.id()), &[]);
+                    self.peers[rank]
+                        .link()
+                        .outlet
+                        .send(Header::new(Kind::Withdrawn).with_id(header.id()), &[]);
                 }
             }
         }

@@ -51,7 +51,10 @@ pub(super) enum State {
     /// A send that waits for its route or for room on the wire, with its header.
     Queued(Vec<u8>),
     /// A send whose offer is out, with the paths that have worked on it.
-    Offered { movers: PathSet, withdrawing: bool },
+    Offered {
+        movers: PathSet,
+        withdrawing: bool,
+    },
     /// A receive that waits for a message.
     Posted(Handle),
     /// A receive into which an eager message from this rank is being read.
@@ -108,7 +111,12 @@ pub(super) enum Place {
 
 pub(super) enum Body {
     /// The payload is `frame[start..end]`, and came by `path`.
-    Here { frame: Vec<u8>, start: usize, end: usize, path: Option<Path> },
+    Here {
+        frame: Vec<u8>,
+        start: usize,
+        end: usize,
+        path: Option<Path>,
+    },
     Offered(Offer),
 }
 
@@ -222,13 +230,24 @@ impl Engine {
             _ => op.transfer.peer(),
         };
         let (what, why) = match op.state {
-            _ if peer.is_some_and(|rank| !self.peers[rank].open) => ("the wait for", "it has not connected"),
+            _ if peer.is_some_and(|rank| !self.peers[rank].open) => {
+                ("the wait for", "it has not connected")
+            }
             State::Queued(_) => ("the send to", "it is not reading"),
-            State::Offered { movers, .. } if movers == PathSet::default() => ("the send to", "no receive has finished"),
+            State::Offered { movers, .. } if movers == PathSet::default() => {
+                ("the send to", "no receive has finished")
+            }
             State::Offered { .. } => ("the send to", "the transfer began and did not finish"),
-            State::Matched(_) | State::Filling(_) => ("the receive from", "the transfer began and did not finish"),
+            State::Matched(_) | State::Filling(_) => {
+                ("the receive from", "the transfer began and did not finish")
+            }
             _ => ("the receive from", "no matching message came"),
         };
-        Error::timeout(what, Key { source: peer.map(|rank| rank as u32), ..op.transfer.key }, after, why)
+        Error::timeout(
+            what,
+            Key { source: peer.map(|rank| rank as u32), ..op.transfer.key },
+            after,
+            why,
+        )
     }
 }

@@ -13,7 +13,11 @@ pub(crate) enum Order {
     /// Connect to this rank and prove the host route.
     Dial(usize),
     /// Prove a GPU route, in this context if the user has worked in one on that GPU.
-    Prove { peer: usize, sites: Sites, context: Option<&'static Context> },
+    Prove {
+        peer: usize,
+        sites: Sites,
+        context: Option<&'static Context>,
+    },
     Close,
 }
 

@@ -86,7 +86,11 @@ pub(crate) struct Joined {
 impl Link {
     /// Calls a mover, if the pair has it.
     #[inline]
-    pub(super) fn with_mover<T>(&mut self, path: Path, call: impl FnOnce(&mut dyn Mover, &mut Post) -> T) -> Option<T> {
+    pub(super) fn with_mover<T>(
+        &mut self,
+        path: Path,
+        call: impl FnOnce(&mut dyn Mover, &mut Post) -> T,
+    ) -> Option<T> {
         let mover = self.movers[path as usize].as_deref_mut()?;
         self.active = self.active.with(path);
         Some(call(mover, &mut Post { path, outlet: &mut self.outlet, events: &mut self.events }))
@@ -186,7 +190,8 @@ impl Engine {
             Some(rank) => self.check_present(rank),
             None if self.lost > 0 && self.lost == self.peers.len() - 1 => {
                 let last = self.peers.iter().rev().find_map(|peer| peer.gone.as_ref());
-                let text = format!("no other rank is left to send: {}", last.expect("a rank was lost"));
+                let text =
+                    format!("no other rank is left to send: {}", last.expect("a rank was lost"));
                 Err(last.expect("a rank was lost").reworded(text))
             }
             None => Ok(()),
@@ -204,7 +209,8 @@ impl Engine {
         (peer.gone, peer.open, peer.dialled) = (Some(error.clone()), false, true);
         peer.queued.clear();
         self.lost += usize::from(rank != self.rank);
-        let offers: Vec<_> = peer.link.iter().flat_map(|link| link.offers.values().copied()).collect();
+        let offers: Vec<_> =
+            peer.link.iter().flat_map(|link| link.offers.values().copied()).collect();
         for message in offers {
             self.drop_offer(message, Some(error.clone()));
         }

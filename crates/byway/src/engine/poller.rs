@@ -14,7 +14,9 @@ pub(crate) struct Bell(OwnedFd);
 
 impl Bell {
     pub(crate) fn new() -> Result<Self, Error> {
-        eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map(Self).map_err(Error::of("eventfd"))
+        eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+            .map(Self)
+            .map_err(Error::of("eventfd"))
     }
 
     pub(crate) fn ring(&self) {
@@ -48,14 +50,17 @@ pub(super) struct Poller {
 
 impl Poller {
     pub(super) fn new() -> Result<Self, Error> {
-        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(Error::of("epoll_create1"))?;
+        let epoll =
+            epoll::create(epoll::CreateFlags::CLOEXEC).map_err(Error::of("epoll_create1"))?;
         let bell = Bell::new()?;
-        epoll::add(&epoll, &bell, EventData::new_u64(BELL), EventFlags::IN).map_err(Error::of("epoll_ctl"))?;
+        epoll::add(&epoll, &bell, EventData::new_u64(BELL), EventFlags::IN)
+            .map_err(Error::of("epoll_ctl"))?;
         Ok(Self { epoll, bell })
     }
 
     pub(super) fn add(&self, wire: BorrowedFd, rank: usize) -> Result<(), Error> {
-        epoll::add(&self.epoll, wire, EventData::new_u64(rank as u64), EventFlags::IN).map_err(Error::of("epoll_ctl"))
+        epoll::add(&self.epoll, wire, EventData::new_u64(rank as u64), EventFlags::IN)
+            .map_err(Error::of("epoll_ctl"))
     }
 
     /// Sets whether room to write is a signal too.
@@ -72,7 +77,8 @@ impl Poller {
     /// Waits for a signal or the bell, which is left ringing.
     pub(super) fn wait(&self, timeout: Duration) -> Signalled {
         let timeout = timeout.min(LONGEST);
-        let timeout = Timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos() as _ };
+        let timeout =
+            Timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos() as _ };
         let mut events = [MaybeUninit::uninit(); BATCH];
         let Ok((events, _)) = epoll::wait(&self.epoll, &mut events, Some(&timeout)) else {
             return Signalled::new();

@@ -27,7 +27,9 @@ impl Engine {
     pub(crate) fn poll(&mut self, focus: Option<usize>) -> Activity {
         self.turn = self.turn.wrapping_add(1);
         match focus {
-            Some(rank) if !self.turn.is_multiple_of(OTHERS) && self.fences.is_empty() => self.poll_peer(rank, true),
+            Some(rank) if !self.turn.is_multiple_of(OTHERS) && self.fences.is_empty() => {
+                self.poll_peer(rank, true)
+            }
             _ => self.poll_all(),
         }
     }
@@ -70,7 +72,11 @@ impl Engine {
         }
         let peer = &self.peers[rank];
         match &peer.link {
-            Some(link) if link.active != PathSet::default() || !link.outlet.is_empty() || !peer.queued.is_empty() => {
+            Some(link)
+                if link.active != PathSet::default()
+                    || !link.outlet.is_empty()
+                    || !peer.queued.is_empty() =>
+            {
                 activity.max(self.work(rank))
             }
             _ => activity,
@@ -93,7 +99,10 @@ impl Engine {
                 Some(found) => activity = activity.max(found),
             }
         }
-        let moved = self.digest(rank) | self.peers[rank].link().outlet.flush() | self.send_queued(rank) | self.peers[rank].link().outlet.pour();
+        let moved = self.digest(rank)
+            | self.peers[rank].link().outlet.flush()
+            | self.send_queued(rank)
+            | self.peers[rank].link().outlet.pour();
         if moved { Activity::Moved } else { activity }
     }
 
@@ -123,7 +132,10 @@ impl Engine {
             for &rank in &self.linked {
                 let link = self.peers[rank].link();
                 for path in PathSet::ALL.iter() {
-                    if link.movers[path as usize].as_ref().is_some_and(|mover| mover.needs_tending()) {
+                    if link.movers[path as usize]
+                        .as_ref()
+                        .is_some_and(|mover| mover.needs_tending())
+                    {
                         link.with_mover(path, |mover, post| mover.tend(post));
                     }
                 }
@@ -148,7 +160,12 @@ impl Engine {
                 link.readable = true;
                 return None;
             }
-            if let Some(socket) = link.outlet.wire.descriptor().filter(|_| link.is_socket && link.watching_room != blocked) {
+            if let Some(socket) = link
+                .outlet
+                .wire
+                .descriptor()
+                .filter(|_| link.is_socket && link.watching_room != blocked)
+            {
                 self.poller.watch_room(socket, rank, blocked);
                 link.watching_room = blocked;
             }

@@ -47,7 +47,13 @@ impl Engine {
     }
 
     /// Takes in a message frame that went to no receive directly.
-    pub(super) fn on_message(&mut self, rank: usize, kind: Kind, header: &Header, frame: Vec<u8>) -> Result<(), Malformed> {
+    pub(super) fn on_message(
+        &mut self,
+        rank: usize,
+        kind: Kind,
+        header: &Header,
+        frame: Vec<u8>,
+    ) -> Result<(), Malformed> {
         let (end, age) = (header.body_len(), self.next_age());
         let (user_header, parts, start) = if kind == Kind::Eager {
             (Vec::new(), smallvec![Piece::new(Site::HOST, 0, end).into()], 0)
@@ -67,7 +73,14 @@ impl Engine {
             Body::Here { frame, start, end, path: link.shown }
         };
         let key = key_of(rank, header);
-        let id = self.messages.insert(Message { key, age, header: user_header, parts, place: Place::Claimed, body });
+        let id = self.messages.insert(Message {
+            key,
+            age,
+            header: user_header,
+            parts,
+            place: Place::Claimed,
+            body,
+        });
         if kind == Kind::Offer {
             link.offers.insert(header.id(), id);
         }
@@ -92,15 +105,24 @@ impl Engine {
     fn check_fit(&self, id: OpId, message: MessageId) -> Result<()> {
         let (buffers, message) = (&self.ops[id].transfer.parts, &self.messages[message]);
         let sizes = message.parts.iter().map(|part| part.piece.size());
-        let misfit = sizes.zip(buffers).enumerate().find(|(_, (size, buffer))| *size > buffer.len());
+        let misfit =
+            sizes.zip(buffers).enumerate().find(|(_, (size, buffer))| *size > buffer.len());
         let problem = match (misfit, message.parts.len()) {
-            (_, parts) if parts != buffers.len() => format!("has {parts} parts, but the receive has {} buffers", buffers.len()),
+            (_, parts) if parts != buffers.len() => {
+                format!("has {parts} parts, but the receive has {} buffers", buffers.len())
+            }
             (None, _) => return Ok(()),
-            (Some((_, (size, buffer))), 1) => format!("has {size} bytes, but the receive's buffer holds only {}", buffer.len()),
-            (Some((part, (size, buffer))), _) => format!("has {size} bytes in part {part}, but that buffer holds only {}", buffer.len()),
+            (Some((_, (size, buffer))), 1) => {
+                format!("has {size} bytes, but the receive's buffer holds only {}", buffer.len())
+            }
+            (Some((part, (size, buffer))), _) => format!(
+                "has {size} bytes in part {part}, but that buffer holds only {}",
+                buffer.len()
+            ),
         };
         let (source, tag) = (message.source(), message.key.tag.unwrap_or_default());
-        let text = format!("the message from rank {source} with tag {tag} {problem}; it stays queued");
+        let text =
+            format!("the message from rank {source} with tag {tag} {problem}; it stays queued");
         Err(Error::new(ErrorKind::BufferTooSmall, text).about(source))
     }
 
@@ -113,11 +135,12 @@ impl Engine {
             return self.advance(source, message_id);
         };
         let mut payload = &frame[start..end];
-        let delivered = message.parts.iter().zip(&op.transfer.parts).try_for_each(|(part, &buffer)| {
-            let bytes;
-            (bytes, payload) = payload.split_at(part.piece.size());
-            self.copiers.deliver(buffer, bytes)
-        });
+        let delivered =
+            message.parts.iter().zip(&op.transfer.parts).try_for_each(|(part, &buffer)| {
+                let bytes;
+                (bytes, payload) = payload.split_at(part.piece.size());
+                self.copiers.deliver(buffer, bytes)
+            });
         let (status, context) = (message.status(path), message.key.context);
         if let Err(error) = delivered {
             message.place = Place::Held(self.held.insert(message.key, message.age, message_id));
@@ -125,7 +148,9 @@ impl Engine {
             let text = format!("the message from rank {source} stays queued, since {error}");
             return self.finish(id, Err(Error::new(ErrorKind::Gpu, text).about(source)));
         }
-        if let Some(Message { body: Body::Here { frame, .. }, .. }) = self.messages.remove(message_id) {
+        if let Some(Message { body: Body::Here { frame, .. }, .. }) =
+            self.messages.remove(message_id)
+        {
             self.pool.give_back(frame);
         }
         self.return_credit(source, context, end);
@@ -133,7 +158,11 @@ impl Engine {
     }
 
     /// Describes the message that a receive for `key` would get, and claims it if asked to.
-    pub(crate) fn probe(&mut self, key: &Key, claim: bool) -> Result<Option<(MessageId, Envelope)>> {
+    pub(crate) fn probe(
+        &mut self,
+        key: &Key,
+        claim: bool,
+    ) -> Result<Option<(MessageId, Envelope)>> {
         let Some((handle, id)) = self.held.message_for(key) else {
             let source = key.source.map(|rank| rank as usize);
             source.inspect(|&source| self.reach(source));
@@ -144,9 +173,15 @@ impl Engine {
             self.held.remove(handle);
             message.place = Place::Claimed;
         }
-        let parts = message.parts.iter().map(|part| Part { len: part.piece.size(), memory: part.piece.site().memory() });
+        let parts = message
+            .parts
+            .iter()
+            .map(|part| Part { len: part.piece.size(), memory: part.piece.site().memory() });
         let (source, tag) = (message.source(), message.key.tag.unwrap_or_default());
-        Ok(Some((id, Envelope { source, tag, header: message.header.clone(), parts: parts.collect() })))
+        Ok(Some((
+            id,
+            Envelope { source, tag, header: message.header.clone(), parts: parts.collect() },
+        )))
     }
 
     /// Receives a claimed message. One that does not fit goes back to its queue.
@@ -173,7 +208,9 @@ impl Engine {
     #[cold]
     fn claim_lapsed(&self, source: Option<usize>) -> Error {
         let rank = source.unwrap_or_default();
-        let withdrawn = || Error::new(ErrorKind::Cancelled, format!("rank {rank} took the claimed message back"));
+        let withdrawn = || {
+            Error::new(ErrorKind::Cancelled, format!("rank {rank} took the claimed message back"))
+        };
         self.check_present(rank).err().unwrap_or_else(|| withdrawn().about(rank))
     }
 }

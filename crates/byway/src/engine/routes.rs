@@ -41,19 +41,32 @@ impl Peer {
 
 impl Engine {
     /// The path for a part, or `None` until its route has been proved.
-    pub(super) fn choose(&mut self, rank: usize, sites: Sites, avoid: PathSet) -> Result<Option<Path>> {
+    pub(super) fn choose(
+        &mut self,
+        rank: usize,
+        sites: Sites,
+        avoid: PathSet,
+    ) -> Result<Option<Path>> {
         let peer = &mut self.peers[rank];
         if rank == self.rank {
             let path = Some(peer.link().wire).filter(|&path| !avoid.contains(path));
-            return path.map(Some).ok_or_else(|| Error::new(ErrorKind::Gpu, format!("rank {rank} cannot copy to itself")));
+            return path.map(Some).ok_or_else(|| {
+                Error::new(ErrorKind::Gpu, format!("rank {rank} cannot copy to itself"))
+            });
         }
         let Some(ranking) = peer.route(sites).and_then(|route| route.ranking.as_ref()) else {
             self.ask_for_proof(rank, sites);
             return Ok(None);
         };
-        match ranking.choose(avoid).filter(|_| !peer.strict || ranking.degradations().next().is_none()) {
+        match ranking
+            .choose(avoid)
+            .filter(|_| !peer.strict || ranking.degradations().next().is_none())
+        {
             Some(path) => Ok(Some(path)),
-            None => Err(self.route(rank, sites).expect("the route is known").obstacle(self.peers[rank].strict)),
+            None => Err(self
+                .route(rank, sites)
+                .expect("the route is known")
+                .obstacle(self.peers[rank].strict)),
         }
     }
 
@@ -65,7 +78,11 @@ impl Engine {
         }
         peer.entry(sites);
         peer.link().outlet.send(Header::new(Kind::Prove).with_value(sites.pack()), &[]);
-        let context = self.contexts.iter().copied().find(|context| Some(context.ordinal()) == sites.own.ordinal());
+        let context = self
+            .contexts
+            .iter()
+            .copied()
+            .find(|context| Some(context.ordinal()) == sites.own.ordinal());
         self.orders.give(Order::Prove { peer: rank, sites, context });
     }
 
@@ -89,7 +106,12 @@ impl Engine {
     }
 
     /// What a path must do before its first move in `context`.
-    pub(crate) fn preparation(&mut self, rank: usize, path: Path, context: &'static Context) -> Option<Box<dyn FnOnce() + Send>> {
+    pub(crate) fn preparation(
+        &mut self,
+        rank: usize,
+        path: Path,
+        context: &'static Context,
+    ) -> Option<Box<dyn FnOnce() + Send>> {
         self.peers[rank].link.as_mut()?.movers[path as usize].as_mut()?.preparation(context)
     }
 
@@ -113,23 +135,42 @@ impl Engine {
     }
 
     /// Takes a path that died off its route, and if `tell_peer` off the peer's too.
-    pub(super) fn retire(&mut self, rank: usize, sites: Sites, path: Path, fault: Fault, tell_peer: bool) {
+    pub(super) fn retire(
+        &mut self,
+        rank: usize,
+        sites: Sites,
+        path: Path,
+        fault: Fault,
+        tell_peer: bool,
+    ) {
         let peer = &mut self.peers[rank];
-        let ranking = peer.routes.iter_mut().find(|route| route.sites == sites).and_then(|route| route.ranking.as_mut());
-        if !ranking.is_some_and(|ranking| ranking.wire() != Some(path) && ranking.retire(path, fault.clone())) {
+        let ranking = peer
+            .routes
+            .iter_mut()
+            .find(|route| route.sites == sites)
+            .and_then(|route| route.ranking.as_mut());
+        if !ranking.is_some_and(|ranking| {
+            ranking.wire() != Some(path) && ranking.retire(path, fault.clone())
+        }) {
             return;
         }
         if tell_peer {
-            peer.link().outlet.send_value(Header::new(Kind::Retire).with_path(path).with_value(sites.pack()), &fault);
+            peer.link().outlet.send_value(
+                Header::new(Kind::Retire).with_path(path).with_value(sites.pack()),
+                &fault,
+            );
         }
         self.on_route_change(rank, sites);
     }
 
     fn on_route_change(&mut self, rank: usize, sites: Sites) {
         let peer = &mut self.peers[rank];
-        let Some(ranking) = peer.route(sites).and_then(|route| route.ranking.clone()) else { return };
+        let Some(ranking) = peer.route(sites).and_then(|route| route.ranking.clone()) else {
+            return;
+        };
         if let Some(link) = peer.link.as_mut().filter(|_| sites == Sites::HOST) {
-            link.eager_limit = link.outlet.wire.eager_limit(ranking.choose(PathSet::default()) != Some(link.wire));
+            link.eager_limit =
+                link.outlet.wire.eager_limit(ranking.choose(PathSet::default()) != Some(link.wire));
         }
         // On one host only the lower rank speaks for the pair. Strict mode has an error instead.
         let warn = !peer.strict && (!peer.same_host || self.rank < rank);
@@ -138,10 +179,18 @@ impl Engine {
         }
     }
 
-    pub(super) fn on_route_frame(&mut self, rank: usize, kind: Kind, header: &Header, body: &[u8]) -> Result<(), Malformed> {
+    pub(super) fn on_route_frame(
+        &mut self,
+        rank: usize,
+        kind: Kind,
+        header: &Header,
+        body: &[u8],
+    ) -> Result<(), Malformed> {
         let sites = Sites::unpack(header.value()).flipped();
         match kind {
-            Kind::Retire => self.retire(rank, sites, header.path(), printable_fault(decode(body)?), false),
+            Kind::Retire => {
+                self.retire(rank, sites, header.path(), printable_fault(decode(body)?), false)
+            }
             _ => self.ask_for_proof(rank, sites),
         }
         Ok(())
@@ -155,7 +204,12 @@ impl Engine {
 
     /// Every route that has been proved, by peer, each peer's host route first.
     pub(crate) fn routes(&self) -> Vec<Route> {
-        let mut known: Vec<_> = self.peers.iter().enumerate().flat_map(|(rank, peer)| peer.routes.iter().map(move |route| (rank, route.sites))).collect();
+        let mut known: Vec<_> = self
+            .peers
+            .iter()
+            .enumerate()
+            .flat_map(|(rank, peer)| peer.routes.iter().map(move |route| (rank, route.sites)))
+            .collect();
         known.sort_by_key(|&(rank, sites)| (rank, sites.pack()));
         known.into_iter().filter_map(|(rank, sites)| self.route(rank, sites)).collect()
     }

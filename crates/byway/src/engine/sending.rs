@@ -33,17 +33,30 @@ impl Engine {
     }
 
     /// Sends a short message in the control space, to a peer that has been joined.
-    pub(crate) fn tell(&mut self, dest: usize, tag: u64, value: &impl serde::Serialize) -> Result<()> {
+    pub(crate) fn tell(
+        &mut self,
+        dest: usize,
+        tag: u64,
+        value: &impl serde::Serialize,
+    ) -> Result<()> {
         self.check_present(dest)?;
-        self.peers[dest].link().outlet.send_value(Header::message(Kind::Eager, CONTROL, tag), value);
+        self.peers[dest]
+            .link()
+            .outlet
+            .send_value(Header::message(Kind::Eager, CONTROL, tag), value);
         Ok(())
     }
 
     pub(crate) fn post_send(&mut self, transfer: Transfer, header: &[u8]) -> OpId {
         let dest = transfer.peer().expect("a send has a destination");
-        let (control, len) = (transfer.key.context == CONTROL, transfer.parts.iter().map(Region::len).sum());
+        let (control, len) =
+            (transfer.key.context == CONTROL, transfer.parts.iter().map(Region::len).sum());
         self.reach(dest);
-        if self.peers[dest].link.as_ref().is_some_and(|link| len <= link.eager_limit && !link.credits.covers(len)) {
+        if self.peers[dest]
+            .link
+            .as_ref()
+            .is_some_and(|link| len <= link.eager_limit && !link.credits.covers(len))
+        {
             // A caller that only ever sends reads no frames, and credit may be waiting among them.
             self.poll_peer(dest, true);
         }
@@ -63,7 +76,9 @@ impl Engine {
     pub(super) fn send_queued(&mut self, dest: usize) -> bool {
         let mut moved = false;
         while let Some(&id) = self.peers[dest].queued.front().filter(|_| self.peers[dest].open) {
-            if self.ops.get(id).is_some_and(|op| matches!(op.state, State::Queued(_))) && !self.emit(dest, id) {
+            if self.ops.get(id).is_some_and(|op| matches!(op.state, State::Queued(_)))
+                && !self.emit(dest, id)
+            {
                 break;
             }
             self.peers[dest].queued.pop_front();
@@ -75,7 +90,8 @@ impl Engine {
     /// Writes a queued send's first frame. Returns false if the wire is full.
     fn emit(&mut self, dest: usize, id: OpId) -> bool {
         let (op, link) = (&mut self.ops[id], self.peers[dest].link());
-        let (Transfer { key, parts, proving }, State::Queued(header)) = (&op.transfer, &op.state) else {
+        let (Transfer { key, parts, proving }, State::Queued(header)) = (&op.transfer, &op.state)
+        else {
             return true;
         };
         let (tag, len) = (key.tag.unwrap_or_default(), parts.iter().map(Region::len).sum());
@@ -87,18 +103,25 @@ impl Engine {
             && eager_len <= link.eager_limit
             && link.credits.covers(eager_len);
         if eager && plain {
-            if !link.outlet.try_send(Header::message(Kind::Eager, key.context, tag), parts[0].bytes()) {
+            if !link
+                .outlet
+                .try_send(Header::message(Kind::Eager, key.context, tag), parts[0].bytes())
+            {
                 return false;
             }
         } else {
-            if key.context != CONTROL && !link.outlet.has_room(if eager { eager_len } else { described }) {
+            if key.context != CONTROL
+                && !link.outlet.has_room(if eager { eager_len } else { described })
+            {
                 return false;
             }
-            let pieces = parts.iter().map(|part| Piece::new(part.site(), part.address(), part.len()));
+            let pieces =
+                parts.iter().map(|part| Piece::new(part.site(), part.address(), part.len()));
             self.scratch.clear();
             manifest::encode(&mut self.scratch, header, pieces);
             if !eager {
-                let offer = Header::message(Kind::Offer, key.context, tag).with_id(id.data().as_ffi());
+                let offer =
+                    Header::message(Kind::Offer, key.context, tag).with_id(id.data().as_ffi());
                 link.outlet.send(offer, &self.scratch);
                 op.state = State::Offered { movers: PathSet::default(), withdrawing: false };
                 return true;
@@ -113,7 +136,13 @@ impl Engine {
     }
 
     /// Handles what a receiver says about an offer, which may have ended since.
-    pub(super) fn on_receiver_frame(&mut self, rank: usize, kind: Kind, header: &Header, body: &[u8]) -> Result<(), Malformed> {
+    pub(super) fn on_receiver_frame(
+        &mut self,
+        rank: usize,
+        kind: Kind,
+        header: &Header,
+        body: &[u8],
+    ) -> Result<(), Malformed> {
         let id = OpId::from(KeyData::from_ffi(header.id()));
         let Some(op) = self.ops.get_mut(id).filter(|op| op.transfer.peer() == Some(rank)) else {
             return Ok(());
@@ -122,23 +151,40 @@ impl Engine {
         let (ticket, path) = (header.ticket(), header.path());
         match kind {
             Kind::Start => {
-                let part = op.transfer.parts.get(ticket.part as usize).filter(|part| part.len() > 0);
+                let part =
+                    op.transfer.parts.get(ticket.part as usize).filter(|part| part.len() > 0);
                 let region = *part.ok_or(Malformed("it asked for a part that was not offered"))?;
                 *movers = movers.with(path);
                 let sites = Sites { own: region.site(), peer: Site(header.value() as u16) };
                 let same_gpu = self.peers[rank].is_one_gpu(sites);
-                let job = Job { ticket, region, peer_site: sites.peer, peer_address: 0, same_gpu, proof: false };
-                self.peers[rank].link().with_mover(path, |mover, post| mover.send(job, body, post)).ok_or(NO_MOVER)??;
+                let job = Job {
+                    ticket,
+                    region,
+                    peer_site: sites.peer,
+                    peer_address: 0,
+                    same_gpu,
+                    proof: false,
+                };
+                self.peers[rank]
+                    .link()
+                    .with_mover(path, |mover, post| mover.send(job, body, post))
+                    .ok_or(NO_MOVER)??;
             }
             Kind::Reset => {
                 let movers = *movers;
                 self.stop_moves(rank, Side::Sender, header.id(), movers);
             }
-            Kind::Confirm => self.peers[rank].link().outlet.send(Header::moving(Kind::Confirmed, path, ticket), &[]),
+            Kind::Confirm => self.peers[rank]
+                .link()
+                .outlet
+                .send(Header::moving(Kind::Confirmed, path, ticket), &[]),
             Kind::Done => {
                 let Transfer { key, parts, .. } = &op.transfer;
                 let (tag, len) = (key.tag.unwrap_or_default(), parts.iter().map(Region::len).sum());
-                self.end_offer(id, Ok(Status { peer: rank, tag, len, path: (rank != self.rank).then_some(path) }));
+                self.end_offer(
+                    id,
+                    Ok(Status { peer: rank, tag, len, path: (rank != self.rank).then_some(path) }),
+                );
             }
             Kind::Reject => {
                 let (degraded, text): (bool, &str) = decode(body)?;
@@ -153,7 +199,8 @@ impl Engine {
     /// Asks the receiver to forget an offer. Its answer decides how the send ends.
     pub(super) fn withdraw(&mut self, id: OpId) {
         let op = &mut self.ops[id];
-        if let (State::Offered { withdrawing, .. }, Some(dest)) = (&mut op.state, op.transfer.peer())
+        if let (State::Offered { withdrawing, .. }, Some(dest)) =
+            (&mut op.state, op.transfer.peer())
             && !std::mem::replace(withdrawing, true)
         {
             let frame = Header::new(Kind::Withdraw).with_id(id.data().as_ffi());

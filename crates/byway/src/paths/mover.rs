@@ -92,12 +92,23 @@ pub(crate) trait Mover: Send {
     fn send(&mut self, job: Job, note: &[u8], post: &mut Post) -> Result<(), Malformed>;
 
     /// A note for this rank's `side` of a move, which may have been stopped since.
-    fn note(&mut self, _side: Side, _ticket: Ticket, _note: &[u8], _post: &mut Post) -> Result<(), Malformed> {
+    fn note(
+        &mut self,
+        _side: Side,
+        _ticket: Ticket,
+        _note: &[u8],
+        _post: &mut Post,
+    ) -> Result<(), Malformed> {
         Err(Malformed("it sent a note to a path that takes none"))
     }
 
     /// The host memory for a `Data` frame, or `None` if its move has been stopped.
-    fn landing(&mut self, _ticket: Ticket, _offset: u64, _len: usize) -> Result<Option<Region>, Malformed> {
+    fn landing(
+        &mut self,
+        _ticket: Ticket,
+        _offset: u64,
+        _len: usize,
+    ) -> Result<Option<Region>, Malformed> {
         Err(Malformed("it sent data to a path that takes none"))
     }
 
@@ -159,7 +170,8 @@ impl Post<'_> {
 
     /// Sends host bytes as `Data` frames. They are read later, but never after a stop.
     pub(crate) fn data(&mut self, ticket: Ticket, offset: usize, bytes: Region) {
-        self.outlet.stream(Header::moving(Kind::Data, self.path, ticket).with_value(offset as u64), bytes);
+        self.outlet
+            .stream(Header::moving(Kind::Data, self.path, ticket).with_value(offset as u64), bytes);
     }
 
     /// The whole part is in the receiver's buffer, and nothing more will touch it.

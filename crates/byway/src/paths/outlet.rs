@@ -29,7 +29,13 @@ pub(crate) struct Outlet {
 
 impl Outlet {
     pub(crate) fn new(wire: Box<dyn Wire>) -> Self {
-        Self { wire, current: None, backlog: VecDeque::new(), runs: VecDeque::new(), scratch: Vec::new() }
+        Self {
+            wire,
+            current: None,
+            backlog: VecDeque::new(),
+            runs: VecDeque::new(),
+            scratch: Vec::new(),
+        }
     }
 
     /// Whether a new frame would go straight to the wire.

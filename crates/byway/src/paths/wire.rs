@@ -69,6 +69,9 @@ pub(crate) trait Wire: Send {
         true
     }
 
+    /// Wakes the peer if it is asleep, to see something that is no frame.
+    fn nudge(&mut self) {}
+
     /// Undoes `arm`.
     fn disarm(&mut self) {}
 
@@ -105,7 +108,12 @@ impl Mover for Streamed {
         Ok(())
     }
 
-    fn landing(&mut self, ticket: Ticket, offset: u64, len: usize) -> Result<Option<Region>, Malformed> {
+    fn landing(
+        &mut self,
+        ticket: Ticket,
+        offset: u64,
+        len: usize,
+    ) -> Result<Option<Region>, Malformed> {
         let Some((job, arrived)) = self.find(ticket).map(|at| &self.incoming[at]) else {
             return Ok(None);
         };

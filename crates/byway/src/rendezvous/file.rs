@@ -47,18 +47,10 @@ fn announce(
     roster: &mut Roster<'_>,
     verdict: Verdict,
 ) -> Result<Cards, Failure> {
-    let Verdict {
-        result,
-        frame,
-        mut to,
-    } = verdict;
+    let Verdict { result, frame, mut to } = verdict;
     log.append(&frame)?;
     let soon = Instant::now() + GRACE;
-    let deadline = if result.is_ok() {
-        log.meeting.deadline.max(soon)
-    } else {
-        soon
-    };
+    let deadline = if result.is_ok() { log.meeting.deadline.max(soon) } else { soon };
     while let Some(slowest) = to.first() {
         if Instant::now() >= deadline {
             return result.and(Err(roster.unheard_by(slowest)));
@@ -137,12 +129,7 @@ impl<'a> Log<'a> {
         read_greeting(&file)?;
         file.set_len(0)?;
         file.write_all(&message::greeting(&greeting))?;
-        Ok(Self {
-            meeting,
-            path,
-            greeting,
-            offset: GREETING_LEN as u64,
-        })
+        Ok(Self { meeting, path, greeting, offset: GREETING_LEN as u64 })
     }
 
     /// Starts reading at the end, past anything that a killed job left half written.
@@ -153,12 +140,7 @@ impl<'a> Log<'a> {
         lock(&file, meeting)?;
         let greeting = read_greeting(&file)?;
         let offset = file.metadata()?.len();
-        Ok(greeting.map(|greeting| Self {
-            meeting,
-            path,
-            greeting,
-            offset,
-        }))
+        Ok(greeting.map(|greeting| Self { meeting, path, greeting, offset }))
     }
 
     /// Does nothing if the greeting is gone, which the next read reports.
@@ -216,12 +198,7 @@ fn open(path: &Path, extra: OFlags) -> io::Result<File> {
 
 fn open_if_present(path: &Path) -> io::Result<Option<File>> {
     match open(path, OFlags::empty()) {
-        Err(e)
-            if matches!(
-                e.kind(),
-                ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle
-            ) =>
-        {
+        Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle) => {
             Ok(None)
         }
         result => result.map(Some),
@@ -235,9 +212,7 @@ fn read_greeting(mut file: &File) -> io::Result<Option<Nonce>> {
     file.take(GREETING_LEN as u64).read_to_end(&mut bytes)?;
     let greeting = message::read_greeting(&bytes);
     if greeting.is_none() && !bytes.is_empty() {
-        return Err(io::Error::other(
-            "the file holds something else, and was left alone",
-        ));
+        return Err(io::Error::other("the file holds something else, and was left alone"));
     }
     Ok(greeting)
 }

@@ -27,12 +27,7 @@ impl Guest {
             nonce,
             card: meeting.card.to_vec(),
         }));
-        Ok(Self {
-            seal,
-            nonce,
-            size,
-            claim,
-        })
+        Ok(Self { seal, nonce, size, claim })
     }
 
     pub fn claim(&self) -> &[u8] {

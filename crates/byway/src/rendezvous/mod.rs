@@ -61,13 +61,7 @@ impl<'a> Meeting<'a> {
     fn new(member: &'a Membership, card: &'a [u8], timeout: Duration) -> Self {
         let start = Instant::now();
         let deadline = start + timeout.min(MAX_TIMEOUT);
-        Self {
-            member,
-            card,
-            version: WIRE_VERSION,
-            start,
-            deadline,
-        }
+        Self { member, card, version: WIRE_VERSION, start, deadline }
     }
 
     fn attend(&self, place: &Place) -> Result<Cards> {
@@ -100,10 +94,7 @@ impl<'a> Meeting<'a> {
 
     fn without_rank_zero(&self, detail: impl Display) -> Failure {
         let waited = self.deadline - self.start;
-        Failure::about(
-            0,
-            format!("rank 0 did not arrive within {waited:?} ({detail})"),
-        )
+        Failure::about(0, format!("rank 0 did not arrive within {waited:?} ({detail})"))
     }
 }
 
@@ -116,17 +107,11 @@ struct Failure {
 
 impl Failure {
     fn new(text: impl Into<String>) -> Self {
-        Self {
-            text: text.into(),
-            rank: None,
-        }
+        Self { text: text.into(), rank: None }
     }
 
     fn about(rank: usize, text: impl Into<String>) -> Self {
-        Self {
-            text: text.into(),
-            rank: Some(rank),
-        }
+        Self { text: text.into(), rank: Some(rank) }
     }
 }
 

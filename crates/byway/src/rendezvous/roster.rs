@@ -62,11 +62,7 @@ impl<'a> Roster<'a> {
                 let nonce = claim.nonce;
                 self.waiting.push(nonce);
                 match self.objection(&claim) {
-                    Some(text) => {
-                        _ = self
-                            .conflict
-                            .get_or_insert(Failure::about(claim.rank, text))
-                    }
+                    Some(text) => _ = self.conflict.get_or_insert(Failure::about(claim.rank, text)),
                     None => _ = self.claims.insert(claim.rank, claim),
                 }
                 Heard::Claim(nonce)
@@ -82,12 +78,7 @@ impl<'a> Roster<'a> {
     }
 
     fn objection(&self, claim: &Claim) -> Option<String> {
-        let Claim {
-            version,
-            size,
-            rank,
-            ..
-        } = *claim;
+        let Claim { version, size, rank, .. } = *claim;
         let (own_version, own_size) = (self.meeting.version, self.meeting.member.size);
         Some(if version != own_version {
             format!(
@@ -119,10 +110,7 @@ impl<'a> Roster<'a> {
             Err(conflict.clone())
         } else if self.vacancies() == 0 {
             let others = self.claims.values().map(|claim| claim.card.clone());
-            Ok([self.meeting.card.to_vec()]
-                .into_iter()
-                .chain(others)
-                .collect())
+            Ok([self.meeting.card.to_vec()].into_iter().chain(others).collect())
         } else if self.meeting.is_over() {
             Err(self.absence())
         } else {
@@ -133,10 +121,7 @@ impl<'a> Roster<'a> {
 
     pub fn conclude(&self, result: Result<Cards, Failure>) -> Verdict {
         let to = self.waiting.clone();
-        let frame = self.seal.close(&Message::Answer {
-            to: to.clone(),
-            result: result.clone(),
-        });
+        let frame = self.seal.close(&Message::Answer { to: to.clone(), result: result.clone() });
         Verdict { result, frame, to }
     }
 
@@ -165,9 +150,6 @@ impl<'a> Roster<'a> {
         if self.rejected > 0 {
             text += "; a process with another BYWAY_SECRET was turned away";
         }
-        Failure {
-            text,
-            rank: missing.first().copied(),
-        }
+        Failure { text, rank: missing.first().copied() }
     }
 }

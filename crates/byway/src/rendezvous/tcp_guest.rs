@@ -35,11 +35,7 @@ fn connect(host: &str, port: u16, deadline: Instant) -> io::Result<TcpStream> {
 }
 
 fn connect_to(address: SocketAddr, deadline: Instant) -> Result<TcpStream, Errno> {
-    let family = if address.is_ipv6() {
-        AddressFamily::INET6
-    } else {
-        AddressFamily::INET
-    };
+    let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
     let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
     // The kernel may pick the rendezvous's own port for this end, and the socket then connects to
     // itself. This option keeps it from standing in the way of rank 0's `bind`.
@@ -61,9 +57,7 @@ fn claim(meeting: &Meeting<'_>, mut stream: &TcpStream) -> io::Result<Result<Car
     let mut received = Vec::new();
     receive(stream, &mut received, GREETING_LEN, meeting.deadline)?;
     let Some(greeting) = message::read_greeting(&received) else {
-        return Ok(Err(Failure::new(
-            "the port is taken by a program that is not byway",
-        )));
+        return Ok(Err(Failure::new("the port is taken by a program that is not byway")));
     };
     let guest = Guest::new(meeting, &greeting)?;
     stream.write_all(guest.claim())?;
@@ -107,10 +101,7 @@ fn receive(
             Err(error) => return Err(error),
         }
         if received.len() < len && Instant::now() >= deadline {
-            return Err(io::Error::new(
-                ErrorKind::TimedOut,
-                "the port is open, but silent",
-            ));
+            return Err(io::Error::new(ErrorKind::TimedOut, "the port is open, but silent"));
         }
     }
     Ok(())

@@ -66,11 +66,7 @@ fn listen(host: &str, port: u16) -> io::Result<TcpListener> {
 }
 
 fn listen_at(address: SocketAddr) -> Result<TcpListener, Errno> {
-    let family = if address.is_ipv6() {
-        AddressFamily::INET6
-    } else {
-        AddressFamily::INET
-    };
+    let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let socket = net::socket_with(family, SocketType::STREAM, flags, None)?;
     sockopt::set_socket_reuseaddr(&socket, true)?;
@@ -127,11 +123,7 @@ impl Server<'_> {
             };
             let stream = caller.stream;
             match self.roster.hear(&frame) {
-                Heard::Claim(nonce) => self.members.push(Member {
-                    stream,
-                    nonce,
-                    sent: 0,
-                }),
+                Heard::Claim(nonce) => self.members.push(Member { stream, nonce, sent: 0 }),
                 Heard::Stranger(reply) => _ = send(&stream, &reply),
                 Heard::Leave(_) | Heard::Nothing => {}
             }
@@ -153,10 +145,7 @@ impl Server<'_> {
                 self.callers.remove(0);
             }
             if send(&stream, &self.roster.greeting()) == Ok(message::GREETING_LEN) {
-                self.callers.push(Caller {
-                    stream,
-                    received: Vec::new(),
-                });
+                self.callers.push(Caller { stream, received: Vec::new() });
             }
         }
         Ok(())
@@ -176,11 +165,7 @@ impl Server<'_> {
     fn announce(mut self, verdict: Verdict, deadline: Instant) -> Result<Cards, Failure> {
         self.callers.clear();
         let soon = Instant::now() + GRACE;
-        let deadline = if verdict.result.is_ok() {
-            deadline.max(soon)
-        } else {
-            soon
-        };
+        let deadline = if verdict.result.is_ok() { deadline.max(soon) } else { soon };
         loop {
             self.members.retain_mut(|member| {
                 match send(&member.stream, &verdict.frame[member.sent..]) {
@@ -195,9 +180,7 @@ impl Server<'_> {
                 return verdict.result;
             };
             if Instant::now() >= deadline {
-                return verdict
-                    .result
-                    .and(Err(self.roster.unheard_by(&slowest.nonce)));
+                return verdict.result.and(Err(self.roster.unheard_by(&slowest.nonce)));
             }
             let streams = self.members.iter().map(|member| &member.stream);
             let mut fds: Vec<_> = streams.map(|s| PollFd::new(s, PollFlags::OUT)).collect();
@@ -215,10 +198,7 @@ impl Caller {
             if missing == 0 {
                 return Ok(());
             }
-            match (&self.stream)
-                .take(missing as u64)
-                .read_to_end(&mut self.received)
-            {
+            match (&self.stream).take(missing as u64).read_to_end(&mut self.received) {
                 Ok(count) if count < missing => return Err(ErrorKind::UnexpectedEof.into()),
                 Ok(_) => {}
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),

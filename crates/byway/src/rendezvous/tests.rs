@@ -24,27 +24,14 @@ impl Venue {
         let socket = net::socket_with(family, kind, SocketFlags::CLOEXEC, None).unwrap();
         sockopt::set_socket_reuseaddr(&socket, true).unwrap();
         net::bind(&socket, &SocketAddr::from(([127, 0, 0, 1], 0))).unwrap();
-        let port = SocketAddr::try_from(net::getsockname(&socket).unwrap())
-            .unwrap()
-            .port();
-        let place = Place::Tcp {
-            host: "127.0.0.1".into(),
-            port,
-        };
-        Self {
-            place,
-            _reservation: Some(socket),
-            ..Self::file()
-        }
+        let port = SocketAddr::try_from(net::getsockname(&socket).unwrap()).unwrap().port();
+        let place = Place::Tcp { host: "127.0.0.1".into(), port };
+        Self { place, _reservation: Some(socket), ..Self::file() }
     }
 
     fn file() -> Self {
         let dir = tempfile::tempdir().unwrap();
-        Self {
-            place: Place::File(dir.path().join("meet")),
-            dir,
-            _reservation: None,
-        }
+        Self { place: Place::File(dir.path().join("meet")), dir, _reservation: None }
     }
 
     fn both() -> [Self; 2] {
@@ -52,21 +39,11 @@ impl Venue {
     }
 
     fn address(&self) -> String {
-        self.place
-            .to_string()
-            .split_once("://")
-            .unwrap()
-            .1
-            .to_owned()
+        self.place.to_string().split_once("://").unwrap().1.to_owned()
     }
 
     fn member(&self, rank: usize, size: usize, secret: &str) -> Membership {
-        Membership {
-            rank,
-            size,
-            place: Some(self.place.clone()),
-            secret: secret.into(),
-        }
+        Membership { rank, size, place: Some(self.place.clone()), secret: secret.into() }
     }
 
     fn gather(&self, rank: usize, size: usize, timeout: Duration) -> Result<Cards> {
@@ -74,9 +51,7 @@ impl Venue {
     }
 
     fn call(&self) -> TcpStream {
-        wait_for("rank 0 to listen", || {
-            TcpStream::connect(self.address()).ok()
-        })
+        wait_for("rank 0 to listen", || TcpStream::connect(self.address()).ok())
     }
 
     #[track_caller]
@@ -110,11 +85,7 @@ fn worlds_follow_each_other_at_one_place() {
     for venue in Venue::both() {
         at_once(5, |rank| {
             for world in 0..30 {
-                let cards = gather(
-                    &venue.member(rank, 5, ""),
-                    &card(world, rank),
-                    Duration::MAX,
-                );
+                let cards = gather(&venue.member(rank, 5, ""), &card(world, rank), Duration::MAX);
                 let expected: Cards = (0..5).map(|rank| card(world, rank)).collect();
                 assert_eq!(cards.unwrap(), expected);
             }
@@ -127,29 +98,15 @@ fn worlds_follow_each_other_at_one_place() {
 fn a_table_larger_than_a_socket_buffer_arrives() {
     for venue in Venue::both() {
         at_once(100, |rank| {
-            let cards = gather(
-                &venue.member(rank, 100, ""),
-                &[rank as u8; MAX_CARD],
-                PATIENCE,
-            );
-            assert!(
-                cards
-                    .unwrap()
-                    .into_iter()
-                    .eq((0..100).map(|r| [r; MAX_CARD]))
-            );
+            let cards = gather(&venue.member(rank, 100, ""), &[rank as u8; MAX_CARD], PATIENCE);
+            assert!(cards.unwrap().into_iter().eq((0..100).map(|r| [r; MAX_CARD])));
         });
     }
 }
 
 #[test]
 fn one_rank_needs_no_place_and_cards_are_bounded() {
-    let alone = Membership {
-        rank: 0,
-        size: 1,
-        place: None,
-        secret: Vec::new(),
-    };
+    let alone = Membership { rank: 0, size: 1, place: None, secret: Vec::new() };
     assert_eq!(gather(&alone, b"card", PATIENCE).unwrap(), [b"card"]);
     let error = gather(&alone, &[0; MAX_CARD + 1], PATIENCE).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Limit);
@@ -160,10 +117,7 @@ fn a_missing_rank_is_named() {
     for venue in Venue::both() {
         let error = assert_fails(venue.gather(0, 2, SHORT), "rank 1 did not arrive");
         assert_eq!(error.rank(), Some(1));
-        assert_fails(
-            venue.gather(0, 20, SHORT),
-            "ranks 1, 2, 3, 4, 5, 6, 7, 8 and 11 more",
-        );
+        assert_fails(venue.gather(0, 20, SHORT), "ranks 1, 2, 3, 4, 5, 6, 7, 8 and 11 more");
         let error = assert_fails(venue.gather(1, 2, SHORT), "rank 0 did not arrive");
         assert_eq!(error.rank(), Some(0));
         venue.assert_works_and_is_left_clean();
@@ -186,14 +140,8 @@ fn a_rank_that_gives_up_learns_who_is_missing_and_can_return() {
 fn disagreements_fail_every_rank_and_say_which() {
     // Each process's rank, size and version.
     let cases: [(&[_], _); 3] = [
-        (
-            &[(0, 3, 1), (1, 3, 1), (1, 3, 1)],
-            "two processes claim rank 1",
-        ),
-        (
-            &[(0, 2, 1), (1, 3, 1)],
-            "rank 1 says that the world has 3 ranks, and rank 0 says 2",
-        ),
+        (&[(0, 3, 1), (1, 3, 1), (1, 3, 1)], "two processes claim rank 1"),
+        (&[(0, 2, 1), (1, 3, 1)], "rank 1 says that the world has 3 ranks, and rank 0 says 2"),
         (&[(0, 2, 1), (1, 2, 7)], "rank 1 speaks version 7"),
     ];
     for venue in Venue::both() {
@@ -201,10 +149,7 @@ fn disagreements_fail_every_rank_and_say_which() {
             at_once(processes.len(), |index| {
                 let (rank, size, version) = processes[index];
                 let member = venue.member(rank, size, "");
-                let meeting = Meeting {
-                    version,
-                    ..Meeting::new(&member, b"", PATIENCE)
-                };
+                let meeting = Meeting { version, ..Meeting::new(&member, b"", PATIENCE) };
                 assert_fails(meeting.attend(&venue.place), words);
             });
         }
@@ -249,10 +194,7 @@ fn frames_hide_the_secret_and_cannot_be_replayed_or_altered() {
         Frame::take(&mut bytes).is_some_and(|frame| guest.hear(&frame).is_some())
     };
     assert!(believes(&guest, &answer));
-    assert!(!believes(
-        &guest::Guest::new(&joiner, &[1; 16]).unwrap(),
-        &answer
-    ));
+    assert!(!believes(&guest::Guest::new(&joiner, &[1; 16]).unwrap(), &answer));
     for at in 0..answer.len() {
         let mut altered = answer.clone();
         altered[at] ^= 1;
@@ -313,21 +255,14 @@ fn a_stale_file_does_no_harm() {
     let path = venue.address();
     let stale_rank = venue.member(1, 2, "secret");
     let stale = guest::Guest::new(&Meeting::new(&stale_rank, b"old", PATIENCE), &[1; 16]).unwrap();
-    let torn = [
-        &message::greeting(&[1; 16]),
-        stale.claim(),
-        &stale.claim()[..9],
-    ]
-    .concat();
+    let torn = [&message::greeting(&[1; 16]), stale.claim(), &stale.claim()[..9]].concat();
 
     fs::write(&path, &torn).unwrap();
     assert_fails(venue.gather(1, 2, SHORT), "rank 0 did not arrive");
     fs::write(&path, &torn).unwrap();
     thread::scope(|scope| {
         let early = scope.spawn(|| venue.gather(1, 2, PATIENCE));
-        wait_until("a claim in the stale file", || {
-            fs::read(&path).unwrap() != torn
-        });
+        wait_until("a claim in the stale file", || fs::read(&path).unwrap() != torn);
         assert_eq!(venue.gather(0, 2, PATIENCE).unwrap(), [[0], [1]]);
         assert_eq!(early.join().unwrap().unwrap(), [[0], [1]]);
     });
@@ -340,9 +275,7 @@ fn a_second_rank_zero_at_a_file_is_noticed() {
     let venue = Venue::file();
     thread::scope(|scope| {
         let first = scope.spawn(|| venue.gather(0, 2, PATIENCE));
-        wait_until("the greeting", || {
-            fs::read(venue.address()).is_ok_and(|b| !b.is_empty())
-        });
+        wait_until("the greeting", || fs::read(venue.address()).is_ok_and(|b| !b.is_empty()));
         let second = scope.spawn(|| venue.gather(0, 2, PATIENCE));
         assert_fails(first.join().unwrap(), "two processes claim rank 0");
         venue.gather(1, 2, PATIENCE).unwrap();

@@ -36,13 +36,7 @@ impl Interfaces {
         if present.iter().any(|name| filter.allows(name)) {
             return Ok(filter);
         }
-        let names: Vec<_> = present
-            .iter()
-            .map(|n| n.escape_debug().to_string())
-            .collect();
-        Err(format!(
-            "it allows none of this machine's interfaces ({})",
-            names.join(", ")
-        ))
+        let names: Vec<_> = present.iter().map(|n| n.escape_debug().to_string()).collect();
+        Err(format!("it allows none of this machine's interfaces ({})", names.join(", ")))
     }
 }

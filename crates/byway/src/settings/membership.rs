@@ -62,12 +62,7 @@ impl Membership {
         };
         let secret = options.secret.as_deref().map(str::as_bytes);
         let secret = secret.or(env.raw("BYWAY_SECRET").map(|s| s.as_encoded_bytes()));
-        Ok(Self {
-            rank,
-            size,
-            place,
-            secret: secret.unwrap_or_default().to_vec(),
-        })
+        Ok(Self { rank, size, place, secret: secret.unwrap_or_default().to_vec() })
     }
 }
 
@@ -75,17 +70,14 @@ fn rank_and_size(options: &Options, env: &Environment) -> Result<(usize, usize)>
     let [rank_name, size_name] = launcher(env).unwrap_or(LAUNCHERS[0]);
     let number = |option: Option<usize>, name| match option {
         Some(_) => Ok(option),
-        None => env.variable(name, |text| {
-            text.parse().map_err(|_| "it must be a whole number".into())
-        }),
+        None => {
+            env.variable(name, |text| text.parse().map_err(|_| "it must be a whole number".into()))
+        }
     };
     let rank = number(options.rank, rank_name)?;
     let size = number(options.size, size_name)?;
     let source = |option: Option<usize>, name| option.map_or(name, |_| "an option");
-    let (rank_from, size_from) = (
-        source(options.rank, rank_name),
-        source(options.size, size_name),
-    );
+    let (rank_from, size_from) = (source(options.rank, rank_name), source(options.size, size_name));
     let text = match (rank, size) {
         (_, Some(size)) if !(1..=MAX_SIZE).contains(&size) => {
             format!("{size_from} gives the size {size}, but a world has 1 to {MAX_SIZE} ranks")

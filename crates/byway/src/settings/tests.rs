@@ -43,10 +43,7 @@ fn variables_are_read() {
     let settings = settings(line).unwrap();
     assert!(settings.strict && !settings.paths.contains(Path::Cma));
     assert!(settings.interfaces.allows("lo") && !settings.interfaces.allows("eth0"));
-    assert_eq!(
-        (settings.ports, settings.log),
-        (Some(5000..=5010), Level::Debug)
-    );
+    assert_eq!((settings.ports, settings.log), (Some(5000..=5010), Level::Debug));
     assert_eq!(settings.timeout, Duration::from_millis(500));
 }
 
@@ -67,10 +64,7 @@ fn options_override_variables_even_bad_ones() {
 #[test]
 fn bad_values_are_named() {
     for (line, words) in [
-        (
-            "BYWAY_PATHS=shm,tpc",
-            r#"BYWAY_PATHS is "shm,tpc": "tpc" is not a path"#,
-        ),
+        ("BYWAY_PATHS=shm,tpc", r#"BYWAY_PATHS is "shm,tpc": "tpc" is not a path"#),
         ("BYWAY_STRICT=maybe", "BYWAY_STRICT"),
         ("BYWAY_LOG=lo\x1bud", "BYWAY_LOG"),
         ("BYWAY_PORTS=9-8", "low to high"),
@@ -85,10 +79,7 @@ fn bad_values_are_named() {
     ] {
         assert_refused(settings(line), words);
     }
-    let options = Options {
-        log: Some("loud".into()),
-        ..Options::default()
-    };
+    let options = Options { log: Some("loud".into()), ..Options::default() };
     assert_refused(Settings::resolve_in(&options, &env("")), "the log option");
 }
 
@@ -96,19 +87,13 @@ fn bad_values_are_named() {
 fn bad_names_get_a_suggestion() {
     assert_refused(settings("BYWAY_PATH=tcp"), "did you mean BYWAY_PATHS?");
     assert_refused(settings("BYWAY_strict=1"), "did you mean BYWAY_STRICT?");
-    assert_refused(
-        membership("BYWAY_RENDEVOUS=x"),
-        "did you mean BYWAY_RENDEZVOUS?",
-    );
+    assert_refused(membership("BYWAY_RENDEVOUS=x"), "did you mean BYWAY_RENDEZVOUS?");
     assert_refused(settings("BYWAY_COMPRESSION\n=1"), "the settings are");
 }
 
 #[test]
 fn the_secret_is_never_shown() {
-    let options = Options {
-        secret: Some("hunter2".into()),
-        ..Options::default()
-    };
+    let options = Options { secret: Some("hunter2".into()), ..Options::default() };
     assert!(!format!("{options:?}").contains("hunter2"));
     let error = settings("BYWAY_SECERT=hunter2").unwrap_err();
     assert!(!error.to_string().contains("hunter2"));
@@ -116,20 +101,13 @@ fn the_secret_is_never_shown() {
 
 #[test]
 fn huge_timeouts_can_be_added_to_an_instant() {
-    let options = Options {
-        timeout: Some(Duration::MAX),
-        ..Options::default()
-    };
+    let options = Options { timeout: Some(Duration::MAX), ..Options::default() };
     for settings in [
         settings("BYWAY_TIMEOUT=inf"),
         settings("BYWAY_TIMEOUT=1e19"),
         Settings::resolve_in(&options, &env("")),
     ] {
-        assert!(
-            Instant::now()
-                .checked_add(settings.unwrap().timeout)
-                .is_some()
-        );
+        assert!(Instant::now().checked_add(settings.unwrap().timeout).is_some());
     }
 }
 
@@ -138,20 +116,12 @@ fn interfaces_match_by_prefix() {
     let present = ["docker0", "eth0", "ib1", "lo"].into();
     let allowed = |list| {
         let filter = Interfaces::parse_among(list, &present)?;
-        let names: Vec<_> = present
-            .iter()
-            .copied()
-            .filter(|n| filter.allows(n))
-            .collect();
+        let names: Vec<_> = present.iter().copied().filter(|n| filter.allows(n)).collect();
         Ok::<_, String>(names.join(","))
     };
     assert_eq!(allowed("eth0, ib").unwrap(), "eth0,ib1");
     assert_eq!(allowed("^docker,lo").unwrap(), "eth0,ib1");
-    assert!(
-        allowed("eth1")
-            .unwrap_err()
-            .contains("(docker0, eth0, ib1, lo)")
-    );
+    assert!(allowed("eth1").unwrap_err().contains("(docker0, eth0, ib1, lo)"));
 }
 
 #[test]

@@ -53,17 +53,35 @@ impl Roster {
     pub(crate) fn new(rank: usize, doors: &Doors, cards: &[Vec<u8>]) -> Result<Self> {
         let read = |(rank, card): (usize, &Vec<u8>)| {
             let card: Card = postcard::from_bytes(card).map_err(|_| {
-                Error::new(ErrorKind::Rendezvous, format!("rank {rank} runs another version of byway")).about(rank)
+                Error::new(
+                    ErrorKind::Rendezvous,
+                    format!("rank {rank} runs another version of byway"),
+                )
+                .about(rank)
             })?;
-            Ok(Card { unix: card.unix.map_err(printable_fault), tcp: card.tcp.map_err(printable_fault), ..card })
+            Ok(Card {
+                unix: card.unix.map_err(printable_fault),
+                tcp: card.tcp.map_err(printable_fault),
+                ..card
+            })
         };
         let cards = cards.iter().enumerate().map(read).collect::<Result<Vec<_>>>()?;
-        let roster = Self { rank, cards, is_helper: doors.is_helper, closing: Bell::new()?, janitor: Janitor::default() };
+        let roster = Self {
+            rank,
+            cards,
+            is_helper: doors.is_helper,
+            closing: Bell::new()?,
+            janitor: Janitor::default(),
+        };
         let own = roster.own();
         let neighbours = (0..roster.cards.len()).filter(|&peer| {
-            roster.same_host(peer) && roster.cards[peer].pid_namespace == own.pid_namespace && roster.excluded(peer, Path::Cma).is_none()
+            roster.same_host(peer)
+                && roster.cards[peer].pid_namespace == own.pid_namespace
+                && roster.excluded(peer, Path::Cma).is_none()
         });
-        paths::allow_ptrace_by_launcher(&neighbours.map(|peer| Process(roster.cards[peer].pid as i32)).collect::<Vec<_>>());
+        paths::allow_ptrace_by_launcher(
+            &neighbours.map(|peer| Process(roster.cards[peer].pid as i32)).collect::<Vec<_>>(),
+        );
         Ok(roster)
     }
 
@@ -95,17 +113,24 @@ impl Roster {
 
     /// The refusal of a path that either rank's settings leave out.
     pub(super) fn excluded(&self, peer: usize, path: Path) -> Option<Fault> {
-        let rank = self.pair(peer).into_iter().find(|&rank| !self.cards[rank].paths.contains(path))?;
+        let rank =
+            self.pair(peer).into_iter().find(|&rank| !self.cards[rank].paths.contains(path))?;
         Some(excluded().on_rank(rank))
     }
 
     /// The refusal of a path that needs both ranks on one host, if they are not.
     pub(super) fn apart(&self, peer: usize) -> Option<Fault> {
-        (!self.same_host(peer)).then(|| Fault::new(Verdict::Absent, "the ranks are on different hosts"))
+        (!self.same_host(peer))
+            .then(|| Fault::new(Verdict::Absent, "the ranks are on different hosts"))
     }
 
     /// What both ranks make of their two outcomes: both values, or the more telling fault.
-    pub(super) fn merge<T>(&self, peer: usize, own: Result<T, Fault>, theirs: Result<T, Fault>) -> Result<[T; 2], Fault> {
+    pub(super) fn merge<T>(
+        &self,
+        peer: usize,
+        own: Result<T, Fault>,
+        theirs: Result<T, Fault>,
+    ) -> Result<[T; 2], Fault> {
         match (own, theirs.map_err(printable_fault)) {
             (Ok(own), Ok(theirs)) => Ok([own, theirs]),
             (Err(fault), Ok(_)) | (Ok(_), Err(fault)) => Err(fault),

@@ -66,20 +66,24 @@ impl Channel<'_> {
         let patience = if self.wire.is_socket() { left } else { Some(Duration::from_micros(500)) };
         let patience = patience.and_then(|patience| Timespec::try_from(patience).ok());
         let wire = self.wire.descriptor().map(|fd| PollFd::from_borrowed_fd(fd, flags));
-        let closing = self.closing.map(|bell| PollFd::from_borrowed_fd(bell.as_fd(), PollFlags::IN));
+        let closing =
+            self.closing.map(|bell| PollFd::from_borrowed_fd(bell.as_fd(), PollFlags::IN));
         let mut watched: Vec<_> = wire.into_iter().chain(closing).collect();
         let _ = poll(&mut watched, patience.as_ref());
         // A socket that has hung up may still hold bytes, and reading it says when they run out.
         let reads_on = readable && self.wire.is_socket();
         let over = |fd: &PollFd| fd.revents().intersects(PollFlags::HUP | PollFlags::ERR);
-        if (!reads_on && over(&watched[0])) || watched.get(1).is_some_and(|bell| !bell.revents().is_empty()) {
+        if (!reads_on && over(&watched[0]))
+            || watched.get(1).is_some_and(|bell| !bell.revents().is_empty())
+        {
             return Err(Hangup::Closed.into());
         }
         Ok(())
     }
 
     pub(super) fn tell(&mut self, value: &impl Serialize) -> Result<(), Stop> {
-        let mut frame = postcard::to_extend(value, vec![0; 4]).expect("plain data always serialises");
+        let mut frame =
+            postcard::to_extend(value, vec![0; 4]).expect("plain data always serialises");
         let len = (frame.len() - 4) as u32;
         frame[..4].copy_from_slice(&len.to_le_bytes());
         self.pump(&frame, &mut []).map(drop)

@@ -57,7 +57,14 @@ pub(super) struct Connector {
 
 impl Connector {
     pub(super) fn new(doors: Doors, roster: Arc<Roster>) -> Self {
-        Self { doors, roster, handshakes: Vec::new(), races: BTreeMap::new(), settled: HashSet::new(), starved: false }
+        Self {
+            doors,
+            roster,
+            handshakes: Vec::new(),
+            races: BTreeMap::new(),
+            settled: HashSet::new(),
+            starved: false,
+        }
     }
 
     /// Starts the race for a peer, unless it has been started.
@@ -72,12 +79,19 @@ impl Connector {
             !race.misses[medium as usize].is_empty()
         };
         let closed = |door: fn(&super::card::Card) -> Option<&Fault>| {
-            roster.pair(peer).into_iter().find_map(|rank| Some(door(&roster.cards[rank])?.clone().on_rank(rank)))
+            roster
+                .pair(peer)
+                .into_iter()
+                .find_map(|rank| Some(door(&roster.cards[rank])?.clone().on_rank(rank)))
         };
-        let unix = !barred(Medium::Unix, roster.apart(peer).or_else(|| closed(|card| card.unix.as_ref().err())));
+        let unix = !barred(
+            Medium::Unix,
+            roster.apart(peer).or_else(|| closed(|card| card.unix.as_ref().err())),
+        );
         if !barred(Medium::Tcp, closed(|card| card.tcp.as_ref().err())) {
             let addresses = roster.cards[peer].tcp.iter().flatten().copied();
-            let (near, far): (Vec<_>, Vec<_>) = addresses.partition(|address| address.ip().is_loopback());
+            let (near, far): (Vec<_>, Vec<_>) =
+                addresses.partition(|address| address.ip().is_loopback());
             race.later = far;
             if let Some(&address) = near.first().filter(|_| roster.same_network(peer)) {
                 race.enter(Medium::Tcp, Handshake::dial_tcp(peer, address), &mut self.handshakes);
@@ -94,27 +108,46 @@ impl Connector {
             return ended;
         }
         let doors = [(&self.doors.unix, Medium::Unix), (&self.doors.tcp, Medium::Tcp)];
-        let doors: Vec<_> = doors.into_iter().filter_map(|(door, medium)| Some((door.as_ref()?, medium))).filter(|_| !self.starved).collect();
+        let doors: Vec<_> = doors
+            .into_iter()
+            .filter_map(|(door, medium)| Some((door.as_ref()?, medium)))
+            .filter(|_| !self.starved)
+            .collect();
         let interests = self.handshakes.iter().map(Handshake::interest);
-        let interests = interests.chain(doors.iter().map(|(door, _)| (door.as_fd(), PollFlags::IN))).chain([(wake.as_fd(), PollFlags::IN)]);
-        let mut watched: Vec<_> = interests.map(|(fd, flags)| PollFd::from_borrowed_fd(fd, flags)).collect();
+        let interests = interests
+            .chain(doors.iter().map(|(door, _)| (door.as_fd(), PollFlags::IN)))
+            .chain([(wake.as_fd(), PollFlags::IN)]);
+        let mut watched: Vec<_> =
+            interests.map(|(fd, flags)| PollFd::from_borrowed_fd(fd, flags)).collect();
         let tick = Timespec { tv_sec: 0, tv_nsec: TICK.as_nanos() as _ };
         let _ = poll(&mut watched, (self.starved || !self.races.is_empty()).then_some(&tick));
         let ready: Vec<_> = watched.iter().map(|fd| !fd.revents().is_empty()).collect();
 
         let mut accepted = Vec::new();
         self.starved = false;
-        for (&(door, medium), _) in doors.iter().zip(&ready[self.handshakes.len()..]).filter(|(_, ready)| **ready) {
+        for (&(door, medium), _) in
+            doors.iter().zip(&ready[self.handshakes.len()..]).filter(|(_, ready)| **ready)
+        {
             match net::accept_with(door, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
                 Ok(socket) => accepted.push(Handshake::accepted(socket, medium)),
-                Err(errno) => self.starved |= !matches!(errno, Errno::AGAIN | Errno::INTR | Errno::CONNABORTED),
+                Err(errno) => {
+                    self.starved |=
+                        !matches!(errno, Errno::AGAIN | Errno::INTR | Errno::CONNABORTED)
+                }
             }
         }
         let handshakes = std::mem::take(&mut self.handshakes);
-        for (handshake, ready) in handshakes.into_iter().zip(ready).chain(accepted.into_iter().map(|new| (new, true))) {
+        for (handshake, ready) in
+            handshakes.into_iter().zip(ready).chain(accepted.into_iter().map(|new| (new, true)))
+        {
             self.step(handshake, ready);
         }
-        let mut excess = self.handshakes.iter().filter(|h| h.peer.is_none()).count().saturating_sub(MAX_STRANGERS);
+        let mut excess = self
+            .handshakes
+            .iter()
+            .filter(|h| h.peer.is_none())
+            .count()
+            .saturating_sub(MAX_STRANGERS);
         self.handshakes.retain(|handshake| {
             let evicted = handshake.peer.is_none() && excess > 0;
             excess -= usize::from(evicted);
@@ -132,10 +165,15 @@ impl Connector {
         let Some(race) = self.races.get_mut(&peer) else { return };
         let overdue = handshake.medium == Medium::Tcp
             && (handshake.is_connecting() && handshake.began.elapsed() > CONNECT
-                || self.roster.rank < peer && race.first_win.is_some_and(|win| win.max(handshake.began).elapsed() > STRAGGLER));
+                || self.roster.rank < peer
+                    && race
+                        .first_win
+                        .is_some_and(|win| win.max(handshake.began).elapsed() > STRAGGLER));
         let medium = handshake.medium as usize;
         match step {
-            Ok(Step::Pending) if overdue && !ready => race.misses[medium].push(handshake.timed_out()),
+            Ok(Step::Pending) if overdue && !ready => {
+                race.misses[medium].push(handshake.timed_out())
+            }
             Ok(Step::Pending) => self.handshakes.push(handshake),
             Ok(won) => {
                 if let Step::Chosen(media) = won {
@@ -152,14 +190,19 @@ impl Connector {
     fn settle(&mut self) -> Vec<(usize, Sockets)> {
         let (roster, handshakes) = (&*self.roster, &mut self.handshakes);
         let is_over = |&peer: &usize, race: &mut Race| {
-            let running = |handshakes: &[Handshake], medium| handshakes.iter().any(|h| h.peer == Some(peer) && h.medium == medium);
+            let running = |handshakes: &[Handshake], medium| {
+                handshakes.iter().any(|h| h.peer == Some(peer) && h.medium == medium)
+            };
             if std::mem::take(&mut race.redial_unix) && race.won[Medium::Unix as usize].is_none() {
                 match Handshake::dial_unix(roster, peer).transpose() {
                     Some(dialled) => race.enter(Medium::Unix, dialled, handshakes),
                     None => race.redial_unix = true,
                 }
             }
-            if race.won[Medium::Tcp as usize].is_none() && race.chosen.is_none() && !running(handshakes, Medium::Tcp) {
+            if race.won[Medium::Tcp as usize].is_none()
+                && race.chosen.is_none()
+                && !running(handshakes, Medium::Tcp)
+            {
                 for address in std::mem::take(&mut race.later) {
                     race.enter(Medium::Tcp, Handshake::dial_tcp(peer, address), handshakes);
                 }
@@ -182,7 +225,12 @@ impl Connector {
 }
 
 impl Race {
-    fn enter(&mut self, medium: Medium, dialled: Result<Handshake, Miss>, handshakes: &mut Vec<Handshake>) {
+    fn enter(
+        &mut self,
+        medium: Medium,
+        dialled: Result<Handshake, Miss>,
+        handshakes: &mut Vec<Handshake>,
+    ) {
         match dialled {
             Ok(handshake) => handshakes.push(handshake),
             Err(miss) => self.misses[medium as usize].push(miss),
@@ -197,9 +245,14 @@ impl Race {
             // A chosen connection broke. Hanging up on the other keeps the two ranks in agreement.
             self.won = [None, None];
         }
-        let vacant = roster.same_network(peer) && self.misses.iter().flatten().all(|miss| miss.vacant);
+        let vacant =
+            roster.same_network(peer) && self.misses.iter().flatten().all(|miss| miss.vacant);
         let ([unix, tcp], [unix_misses, tcp_misses]) = (self.won, self.misses);
-        Sockets { unix: unix.ok_or_else(|| sum_up(unix_misses)), tcp: tcp.ok_or_else(|| sum_up(tcp_misses)), vacant }
+        Sockets {
+            unix: unix.ok_or_else(|| sum_up(unix_misses)),
+            tcp: tcp.ok_or_else(|| sum_up(tcp_misses)),
+            vacant,
+        }
     }
 }
 
@@ -208,8 +261,12 @@ fn sum_up(misses: Vec<Miss>) -> Fault {
     const SHOWN: usize = 8;
     let faults: Vec<_> = misses.into_iter().map(|miss| miss.fault).collect();
     let Some(first) = faults.first() else {
-        return Fault::new(Verdict::Failed, "the peer has no address that can be reached from here");
+        return Fault::new(
+            Verdict::Failed,
+            "the peer has no address that can be reached from here",
+        );
     };
     let evidence: Vec<_> = faults.iter().take(SHOWN).map(|fault| fault.evidence.as_str()).collect();
-    Fault::new(first.verdict, evidence.join(", ")).because(faults.iter().find_map(|fault| fault.cause))
+    Fault::new(first.verdict, evidence.join(", "))
+        .because(faults.iter().find_map(|fault| fault.cause))
 }

@@ -34,7 +34,9 @@ impl Doors {
         static PROCESS: OnceLock<u64> = OnceLock::new();
         let nonce = Box::new(random()?);
         let process = u64::from_ne_bytes(random()?);
-        let namespace = |name: &str| std::fs::metadata(format!("/proc/thread-self/ns/{name}")).map_or(0, |file| file.ino());
+        let namespace = |name: &str| {
+            std::fs::metadata(format!("/proc/thread-self/ns/{name}")).map_or(0, |file| file.ino())
+        };
         let mut card = Card {
             nonce: Nonce { address: std::hint::black_box(nonce.as_ptr()) as u64, value: *nonce },
             host: std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default(),
@@ -69,17 +71,20 @@ impl Doors {
 fn random<const N: usize>() -> Result<[u8; N], Error> {
     let mut bytes = [0; N];
     // Up to 256 bytes come whole or not at all.
-    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()).map_err(Error::of("getrandom"))?;
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
+        .map_err(Error::of("getrandom"))?;
     Ok(bytes)
 }
 
 pub(super) fn socket(family: AddressFamily) -> Result<OwnedFd, Error> {
-    net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None).map_err(Error::of("socket"))
+    net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
+        .map_err(Error::of("socket"))
 }
 
 /// A name in the abstract namespace, which vanishes with its socket.
 pub(super) fn unix_address(card: &Card) -> SocketAddrUnix {
-    SocketAddrUnix::new_abstract_name(format!("byway-{}", card.name()).as_bytes()).expect("the name is short")
+    SocketAddrUnix::new_abstract_name(format!("byway-{}", card.name()).as_bytes())
+        .expect("the name is short")
 }
 
 fn listen_unix(card: &Card) -> Result<OwnedFd, Error> {
@@ -91,17 +96,20 @@ fn listen_unix(card: &Card) -> Result<OwnedFd, Error> {
 
 fn listen_tcp(settings: &Settings) -> Result<(OwnedFd, Vec<SocketAddr>), Fault> {
     let failed = |evidence: String| Fault::new(Verdict::Failed, evidence);
-    let interfaces = if_addrs::get_if_addrs().map_err(|error| failed(format!("getifaddrs failed: {error}")))?;
+    let interfaces =
+        if_addrs::get_if_addrs().map_err(|error| failed(format!("getifaddrs failed: {error}")))?;
     let allowed = interfaces.iter().filter(|interface| settings.interfaces.allows(&interface.name));
     // An IPv6 link-local address means nothing without a scope, which differs from host to host.
     let usable = |ip: &IpAddr| !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
-    let mut ips: Vec<_> = allowed.map(|interface| interface.ip()).filter(usable).take(MAX_ADDRESSES).collect();
+    let mut ips: Vec<_> =
+        allowed.map(|interface| interface.ip()).filter(usable).take(MAX_ADDRESSES).collect();
     let socket = bind_tcp(Ipv6Addr::UNSPECIFIED.into(), settings).or_else(|_| {
         ips.retain(IpAddr::is_ipv4);
         bind_tcp(Ipv4Addr::UNSPECIFIED.into(), settings)
     });
     let socket = socket.map_err(os_fault)?;
-    let bound = net::getsockname(&socket).and_then(SocketAddr::try_from).map_err(Error::of("getsockname"));
+    let bound =
+        net::getsockname(&socket).and_then(SocketAddr::try_from).map_err(Error::of("getsockname"));
     let port = bound.map_err(os_fault)?.port();
     if ips.is_empty() {
         return Err(Fault::new(Verdict::Absent, "no network interface has an address"));
@@ -112,16 +120,23 @@ fn listen_tcp(settings: &Settings) -> Result<(OwnedFd, Vec<SocketAddr>), Fault> 
 /// Listens on the first free port that the settings allow.
 fn bind_tcp(any: IpAddr, settings: &Settings) -> Result<OwnedFd, Error> {
     let attempt = |port| {
-        let socket = socket(if any.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 })?;
+        let socket =
+            socket(if any.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 })?;
         if any.is_ipv6() {
-            sockopt::set_ipv6_v6only(&socket, false).map_err(Error::of("setsockopt(IPV6_V6ONLY)"))?;
+            sockopt::set_ipv6_v6only(&socket, false)
+                .map_err(Error::of("setsockopt(IPV6_V6ONLY)"))?;
         }
-        sockopt::set_socket_reuseaddr(&socket, true).map_err(Error::of("setsockopt(SO_REUSEADDR)"))?;
+        sockopt::set_socket_reuseaddr(&socket, true)
+            .map_err(Error::of("setsockopt(SO_REUSEADDR)"))?;
         net::bind(&socket, &SocketAddr::new(any, port)).map_err(Error::of("bind"))?;
         net::listen(&socket, BACKLOG).map_err(Error::of("listen"))?;
         Ok(socket)
     };
-    let taken = |result: &Result<_, Error>| result.as_ref().is_err_and(|error| error.errno == Errno::ADDRINUSE);
+    let taken = |result: &Result<_, Error>| {
+        result.as_ref().is_err_and(|error| error.errno == Errno::ADDRINUSE)
+    };
     let mut results = settings.ports.clone().unwrap_or(0..=0).map(attempt);
-    results.find(|result| !taken(result)).unwrap_or(Err(Error { call: "bind", errno: Errno::ADDRINUSE }))
+    results
+        .find(|result| !taken(result))
+        .unwrap_or(Err(Error { call: "bind", errno: Errno::ADDRINUSE }))
 }

@@ -7,9 +7,10 @@ use byway_proto::path::{Memory, PATHS, Path, facts};
 use byway_proto::route::{Fault, Ranking, Site, Sites, Verdict};
 use byway_sys::cuda::Context;
 
+use super::slowness::{Which, stays_slow};
 use super::specimen::Specimen;
 use super::trial::{Outcome, Trial};
-use super::{Roster, helper, stays_slow};
+use super::{Roster, helper};
 use crate::engine::Shared;
 use crate::error::Result;
 use crate::gpu;
@@ -21,14 +22,22 @@ const DEADLINE: Duration = Duration::from_secs(5);
 
 type Specimens = Result<[Specimen; 2], Fault>;
 
-pub(super) fn prove(roster: &Roster, shared: &Shared, peer: usize, sites: Sites, context: Option<&'static Context>) -> Result<()> {
+pub(super) fn prove(
+    roster: &Roster,
+    shared: &Shared,
+    peer: usize,
+    sites: Sites,
+    context: Option<&'static Context>,
+) -> Result<()> {
     let trial = Trial::new(roster, shared, peer, sites, DEADLINE);
     let own = open(sites.own, context).map_err(|fault| trial.here(fault));
     let devices = trial.agree(own.clone().map(|gpu| gpu.map(|(_, uuid)| uuid)))?;
     let mut ranking = Ranking::default();
     let paths = PATHS.iter().filter(|facts| facts.memory == Memory::Gpu).map(|facts| facts.path);
     match devices.and_then(|devices| Ok((devices, own?))) {
-        Err(fault) => paths.for_each(|path| ranking.record(path, Err(roster.excluded(peer, path).unwrap_or_else(|| fault.clone())))),
+        Err(fault) => paths.for_each(|path| {
+            ranking.record(path, Err(roster.excluded(peer, path).unwrap_or_else(|| fault.clone())))
+        }),
         Ok((devices, own)) => {
             shared.lock().set_devices(peer, sites, devices);
             let mut proof = Proof { trial, context: own.map(|(context, _)| context), devices };
@@ -39,11 +48,20 @@ pub(super) fn prove(roster: &Roster, shared: &Shared, peer: usize, sites: Sites,
                 let Ok(first) = outcome else { continue };
                 // The first transfer pays for mapping and first touches, so a second is the measure.
                 let time = proof.trial.time(path, &mut specimens, LARGE)?.unwrap_or(first);
-                if let Some((better, better_time, mut specimens)) = better.replace((path, time, specimens))
-                    && stays_slow(better_time, time, || proof.trial.time(better, &mut specimens, LARGE).map(Result::ok))?
-                {
-                    ranking.demote(better);
+                if let Some((suspect, suspect_time, mut its_specimens)) = better.take() {
+                    let again = |which| match which {
+                        Which::Suspect => {
+                            proof.trial.time(suspect, &mut its_specimens, LARGE).map(Result::ok)
+                        }
+                        Which::Next => {
+                            proof.trial.time(path, &mut specimens, LARGE).map(Result::ok)
+                        }
+                    };
+                    if stays_slow(suspect_time, time, again)? {
+                        ranking.demote(suspect);
+                    }
                 }
+                better = Some((path, time, specimens));
             }
         }
     }
@@ -52,12 +70,18 @@ pub(super) fn prove(roster: &Roster, shared: &Shared, peer: usize, sites: Sites,
 }
 
 /// The context and UUID of a site's GPU. The driver is not even loaded for a host site.
-fn open(site: Site, context: Option<&'static Context>) -> Result<Option<(&'static Context, [u8; 16])>, Fault> {
+fn open(
+    site: Site,
+    context: Option<&'static Context>,
+) -> Result<Option<(&'static Context, [u8; 16])>, Fault> {
     let Some(ordinal) = site.ordinal() else { return Ok(None) };
     let driver = gpu::driver()?;
     let count = driver.device_count().map_err(gpu::fault)?;
     if ordinal >= count {
-        return Err(Fault::new(Verdict::Absent, format!("there is no GPU {ordinal} among the {count} that CUDA shows")));
+        return Err(Fault::new(
+            Verdict::Absent,
+            format!("there is no GPU {ordinal} among the {count} that CUDA shows"),
+        ));
     }
     let context = context.map_or_else(|| driver.primary(ordinal), Ok).map_err(gpu::fault)?;
     Ok(Some((context, driver.uuid(ordinal).map_err(gpu::fault)?)))
@@ -90,20 +114,27 @@ impl Proof<'_> {
         {
             return refused(fault);
         }
-        let prepare = self.context.and_then(|context| self.trial.shared.lock().preparation(peer, path, context));
+        let prepare = self
+            .context
+            .and_then(|context| self.trial.shared.lock().preparation(peer, path, context));
         prepare.into_iter().for_each(|prepare| prepare());
 
         // Each path gets buffers of its own, since an earlier one may have left a copy stuck.
         let specimen = || match Specimen::new(self.context, LARGE, &roster.janitor) {
             // The floor must work on a full GPU too, so the driver copies host memory instead.
-            Err(fault) if !direct && fault.cause == Some(Cause::GpuOutOfMemory) => Ok(Specimen::Host(vec![0; LARGE], self.context)),
+            Err(fault) if !direct && fault.cause == Some(Cause::GpuOutOfMemory) => {
+                Ok(Specimen::Host(vec![0; LARGE], self.context))
+            }
             specimen => specimen,
         };
         let mut specimens = specimen().and_then(|from| Ok([from, specimen()?]));
-        let outcome = self.trial.prove(path, &mut specimens, LARGE)?.map_err(|fault| match fault.verdict {
-            Verdict::Corrupted | Verdict::TimedOut if crosses => fault.because(Cause::P2pSilentFailure),
-            _ => fault,
-        });
+        let outcome =
+            self.trial.prove(path, &mut specimens, LARGE)?.map_err(|fault| match fault.verdict {
+                Verdict::Corrupted | Verdict::TimedOut if crosses => {
+                    fault.because(Cause::P2pSilentFailure)
+                }
+                _ => fault,
+            });
         Ok((outcome, specimens))
     }
 }

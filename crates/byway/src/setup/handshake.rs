@@ -77,7 +77,16 @@ impl Handshake {
     fn new(socket: OwnedFd, medium: Medium, dialled: Option<(usize, String)>) -> Self {
         let stage = if dialled.is_some() { Stage::Connecting } else { Stage::AwaitingHello };
         let (peer, target) = dialled.unzip();
-        Self { socket, medium, peer, target, stage, began: Instant::now(), hello: [0; HELLO_LEN], got: 0 }
+        Self {
+            socket,
+            medium,
+            peer,
+            target,
+            stage,
+            began: Instant::now(),
+            hello: [0; HELLO_LEN],
+            got: 0,
+        }
     }
 
     pub(super) fn accepted(socket: OwnedFd, medium: Medium) -> Self {
@@ -93,7 +102,9 @@ impl Handshake {
             Err(Errno::AGAIN) => Ok(None),
             Err(errno) => {
                 let Miss { fault, vacant } = miss(&target, Error { call: "connect", errno });
-                let cause = fault.cause.or((!roster.same_network(peer)).then_some(Cause::NamespaceIsolation));
+                let cause = fault
+                    .cause
+                    .or((!roster.same_network(peer)).then_some(Cause::NamespaceIsolation));
                 Err(Miss { fault: fault.because(cause), vacant })
             }
         }
@@ -104,7 +115,9 @@ impl Handshake {
         let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
         let socket = socket(family).map_err(|error| miss(&target, error))?;
         match net::connect(&socket, &address) {
-            Ok(()) | Err(Errno::INPROGRESS) => Ok(Self::new(socket, Medium::Tcp, Some((peer, target)))),
+            Ok(()) | Err(Errno::INPROGRESS) => {
+                Ok(Self::new(socket, Medium::Tcp, Some((peer, target))))
+            }
             Err(errno) => Err(miss(&target, Error { call: "connect", errno })),
         }
     }
@@ -121,14 +134,20 @@ impl Handshake {
     pub(super) fn step(&mut self, roster: &Roster) -> Result<Step, Miss> {
         match (self.stage, self.peer) {
             (Stage::Connecting, Some(peer)) => {
-                sockopt::socket_error(&self.socket).flatten().map_err(|errno| self.miss("connect", errno))?;
+                sockopt::socket_error(&self.socket)
+                    .flatten()
+                    .map_err(|errno| self.miss("connect", errno))?;
                 self.stage = Stage::AwaitingHello;
                 self.greet(roster, peer).map(|()| Step::Pending)
             }
             (Stage::AwaitingChoice, _) => {
                 let mut choice = [0];
                 let got = self.receive(&mut choice)?;
-                Ok(if got == 0 { Step::Pending } else { Step::Chosen([choice[0] & 1 != 0, choice[0] & 2 != 0]) })
+                Ok(if got == 0 {
+                    Step::Pending
+                } else {
+                    Step::Chosen([choice[0] & 1 != 0, choice[0] & 2 != 0])
+                })
             }
             _ => self.read_hello(roster),
         }
@@ -142,7 +161,9 @@ impl Handshake {
             return Ok(Step::Pending);
         }
         let from = u32::from_le_bytes([seen[8], seen[9], seen[10], seen[11]]) as usize;
-        let plausible = from < roster.cards.len() && from != roster.rank && self.peer.is_none_or(|peer| peer == from);
+        let plausible = from < roster.cards.len()
+            && from != roster.rank
+            && self.peer.is_none_or(|peer| peer == from);
         // Hashes compare in constant time.
         if !plausible || blake3::Hash::from(seen) != hello(roster, from, roster.rank) {
             let evidence = format!("something else answered at {}", self.target());
@@ -182,8 +203,10 @@ impl Handshake {
     }
 
     pub(super) fn timed_out(&self) -> Miss {
-        let evidence = format!("{} did not answer in {} s", self.target(), self.began.elapsed().as_secs());
-        let fault = Fault::new(Verdict::TimedOut, evidence).because(self.is_connecting().then_some(Cause::Firewall));
+        let evidence =
+            format!("{} did not answer in {} s", self.target(), self.began.elapsed().as_secs());
+        let fault = Fault::new(Verdict::TimedOut, evidence)
+            .because(self.is_connecting().then_some(Cause::Firewall));
         Miss { fault, vacant: false }
     }
 
@@ -199,6 +222,12 @@ pub(super) fn announce_choice(socket: &OwnedFd, [unix, tcp]: [bool; 2]) {
 }
 
 fn miss(target: &str, error: Error) -> Miss {
-    let fault = Fault { evidence: format!("{} to {target} failed: {}", error.call, error.errno), ..os_fault(error) };
-    Miss { fault, vacant: matches!(error.errno, Errno::CONNREFUSED | Errno::CONNRESET | Errno::PIPE) }
+    let fault = Fault {
+        evidence: format!("{} to {target} failed: {}", error.call, error.errno),
+        ..os_fault(error)
+    };
+    Miss {
+        fault,
+        vacant: matches!(error.errno, Errno::CONNREFUSED | Errno::CONNRESET | Errno::PIPE),
+    }
 }

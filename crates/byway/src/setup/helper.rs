@@ -57,7 +57,11 @@ fn start() -> Option<(Helper, SocketWire)> {
     let program = beside.filter(|program| program.is_file()).unwrap_or_else(|| "byway".into());
     let (near, far) = UnixStream::pair().ok()?;
     let mut command = Command::new(program);
-    command.arg("prove-gpu-pair").stdin(OwnedFd::from(far)).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+        .arg("prove-gpu-pair")
+        .stdin(OwnedFd::from(far))
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
     Some((Helper(command.spawn().ok()?), SocketWire::new(near.into(), 0)))
 }
 
@@ -67,14 +71,20 @@ pub(super) fn prove(trial: &Trial, uuid: [u8; 16]) -> Result<Result<(), Fault>> 
     let (helper, mut wire) = start().unzip();
     // A process inside a stuck driver call can be slow to die, so the janitor waits for that.
     let _helper = helper.map(|helper| roster.janitor.adopt(helper));
-    let mut channel = wire.as_mut().map(|wire| Channel { wire, closing: Some(&roster.closing), deadline: Some(Instant::now() + GREETING) });
+    let mut channel = wire.as_mut().map(|wire| Channel {
+        wire,
+        closing: Some(&roster.closing),
+        deadline: Some(Instant::now() + GREETING),
+    });
     let brief = Brief {
         version: env!("CARGO_PKG_VERSION").into(),
         rank: usize::from(roster.rank > peer),
         uuid,
         paths: roster.own().paths.without(Path::Staged),
     };
-    let own: Option<Vec<u8>> = channel.as_mut().and_then(|channel| channel.tell(&brief).and_then(|()| channel.hear()).ok());
+    let own: Option<Vec<u8>> = channel
+        .as_mut()
+        .and_then(|channel| channel.tell(&brief).and_then(|()| channel.hear()).ok());
     let (Some(theirs), Some(_), Some(channel)) = (trial.swap(&own)?, own, &mut channel) else {
         return Ok(Ok(()));
     };
@@ -83,27 +93,38 @@ pub(super) fn prove(trial: &Trial, uuid: [u8; 16]) -> Result<Result<(), Fault>> 
         Ok(account) => account.unwrap_or(Ok(())).map_err(|fault| {
             let ranks = roster.pair(peer);
             let evidence = match fault.evidence.rsplit_once(" on rank ") {
-                Some((what, side)) => format!("{what} in rank {}'s helper process", ranks[usize::from(side != "0")]),
+                Some((what, side)) => {
+                    format!("{what} in rank {}'s helper process", ranks[usize::from(side != "0")])
+                }
                 None => fault.evidence,
             };
             printable_fault(Fault { evidence, ..fault })
         }),
         Err(Stop::Deadline) => {
-            let fault = Fault::new(Verdict::TimedOut, format!("the proof's helper process did not finish in {VERDICT:?}"));
+            let fault = Fault::new(
+                Verdict::TimedOut,
+                format!("the proof's helper process did not finish in {VERDICT:?}"),
+            );
             Err(trial.here(fault.because(Cause::P2pSilentFailure)))
         }
-        Err(Stop::Hangup(_)) => Err(trial.here(Fault::new(Verdict::Failed, "the proof's helper process died"))),
+        Err(Stop::Hangup(_)) => {
+            Err(trial.here(Fault::new(Verdict::Failed, "the proof's helper process died")))
+        }
     };
     Ok(trial.agree(own)?.map(drop))
 }
 
 /// The body of `byway prove-gpu-pair`.
 pub fn serve_gpu_proof() -> ExitCode {
-    let Ok(socket) = std::io::stdin().as_fd().try_clone_to_owned() else { return ExitCode::FAILURE };
+    let Ok(socket) = std::io::stdin().as_fd().try_clone_to_owned() else {
+        return ExitCode::FAILURE;
+    };
     let mut wire = SocketWire::new(socket, 0);
     let mut channel = Channel { wire: &mut wire, closing: None, deadline: None };
     let Some((world, uuid)) = join(&mut channel) else {
-        eprintln!("byway: prove-gpu-pair is for the library's own use; `byway doctor` is the command to run");
+        eprintln!(
+            "byway: prove-gpu-pair is for the library's own use; `byway doctor` is the command to run"
+        );
         return ExitCode::FAILURE;
     };
     std::thread::scope(|scope| {
@@ -118,8 +139,18 @@ pub fn serve_gpu_proof() -> ExitCode {
 }
 
 fn join(channel: &mut Channel) -> Option<(World, [u8; 16])> {
-    let brief: Brief = channel.hear().ok().filter(|brief: &Brief| brief.version == env!("CARGO_PKG_VERSION") && brief.rank < 2)?;
-    let settings = Settings { paths: brief.paths, strict: false, interfaces: Default::default(), ports: None, timeout: VERDICT, log: Level::Off };
+    let brief: Brief = channel
+        .hear()
+        .ok()
+        .filter(|brief: &Brief| brief.version == env!("CARGO_PKG_VERSION") && brief.rank < 2)?;
+    let settings = Settings {
+        paths: brief.paths,
+        strict: false,
+        interfaces: Default::default(),
+        ports: None,
+        timeout: VERDICT,
+        log: Level::Off,
+    };
     let mut doors = Doors::open(&settings).ok()?;
     doors.is_helper = true;
     let mut cards = [doors.card(), channel.swap(&doors.card()).ok()?];
@@ -129,14 +160,19 @@ fn join(channel: &mut Channel) -> Option<(World, [u8; 16])> {
 
 fn judge(world: &World, uuid: [u8; 16]) -> Account {
     const UNSEEN: usize = usize::MAX;
-    let find = |driver: &byway_sys::cuda::Driver| (0..driver.device_count().ok()?).find(|&gpu| driver.uuid(gpu) == Ok(uuid));
-    let (own, mut theirs, peer) = ([gpu::driver().ok().and_then(find).unwrap_or(UNSEEN)], [UNSEEN], 1 - world.rank());
+    let find = |driver: &byway_sys::cuda::Driver| {
+        (0..driver.device_count().ok()?).find(|&gpu| driver.uuid(gpu) == Ok(uuid))
+    };
+    let (own, mut theirs, peer) =
+        ([gpu::driver().ok().and_then(find).unwrap_or(UNSEEN)], [UNSEEN], 1 - world.rank());
     world.send(&own, peer, 0).and_then(|_| world.recv(&mut theirs, peer, 0)).ok()?;
     let route = world.prove_gpus(peer, own[0], theirs[0]).ok()?;
-    let Some(refusal) = route.refused.into_iter().find(|refusal| refusal.path == Path::CudaIpc) else {
+    let Some(refusal) = route.refused.into_iter().find(|refusal| refusal.path == Path::CudaIpc)
+    else {
         return Some(Ok(()));
     };
-    let fault = Fault::new(refusal.verdict, refusal.evidence).because(refusal.cause.and_then(Cause::from_id));
+    let fault = Fault::new(refusal.verdict, refusal.evidence)
+        .because(refusal.cause.and_then(Cause::from_id));
     // A helper needs a context of its own, for which a GPU may have no room or no leave.
     let tested = route.devices != [None, None] && fault.cause != Some(Cause::GpuOutOfMemory);
     tested.then_some(Err(fault))

@@ -10,11 +10,12 @@ use byway_sys::os;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::Roster;
 use super::channel::{Channel, Stop};
 use super::connector::Sockets;
+use super::slowness::{Which, stays_slow};
 use super::specimen::{self, Specimen};
 use super::trial::{Outcome, SMALL, Trial};
-use super::{Roster, stays_slow};
 use crate::engine::{Joined, Shared};
 use crate::error::{Error, Result};
 use crate::paths::shm::{self, Segment, Segments};
@@ -27,8 +28,13 @@ const DEADLINE: Duration = Duration::from_secs(30);
 pub(super) fn prove(roster: &Roster, shared: &Shared, peer: usize, sockets: Sockets) -> Result<()> {
     let Sockets { unix, tcp, vacant } = sockets;
     let process = unix.as_ref().map_err(Fault::clone).and_then(|socket| {
-        let outside = || Fault::new(Verdict::Failed, "SO_PEERCRED gave no pid for the peer").because(Cause::NamespaceIsolation);
-        paths::unix_peer(socket).and_then(|process| process.ok_or_else(outside)).map_err(|fault| fault.on_rank(roster.rank))
+        let outside = || {
+            Fault::new(Verdict::Failed, "SO_PEERCRED gave no pid for the peer")
+                .because(Cause::NamespaceIsolation)
+        };
+        paths::unix_peer(socket)
+            .and_then(|process| process.ok_or_else(outside))
+            .map_err(|fault| fault.on_rank(roster.rank))
     });
     let mut talks = Talks {
         roster,
@@ -42,15 +48,28 @@ pub(super) fn prove(roster: &Roster, shared: &Shared, peer: usize, sockets: Sock
         return Err(Error::peer_gone(peer, "it died or exited, and no longer accepts connections"));
     }
     let wire = talks.prove_wires().map_err(|stop| match stop {
-        Stop::Hangup(Hangup::Closed) => Error::peer_gone(peer, "it died or exited while the pair was connecting"),
-        Stop::Hangup(hangup) => Error::peer_gone(peer, format_args!("while the pair was connecting, {hangup}")),
+        Stop::Hangup(Hangup::Closed) => {
+            Error::peer_gone(peer, "it died or exited while the pair was connecting")
+        }
+        Stop::Hangup(hangup) => {
+            Error::peer_gone(peer, format_args!("while the pair was connecting, {hangup}"))
+        }
         Stop::Deadline => Error::peer_gone(peer, "its only connection carried no data"),
     })?;
     let mut ranking = talks.ranking;
-    let host_movers = paths::MOVERS.iter().map(|(path, _)| *path).filter(|&path| facts(path).memory == Memory::Host);
+    let host_movers = paths::MOVERS
+        .iter()
+        .map(|(path, _)| *path)
+        .filter(|&path| facts(path).memory == Memory::Host);
     let Some((wire, segments)) = wire else {
-        let untested = || process.clone().err().unwrap_or_else(|| Fault::new(Verdict::NotTestable, "it needs `shm` or `tcp` beside it"));
-        host_movers.for_each(|path| ranking.record(path, Err(roster.excluded(peer, path).unwrap_or_else(untested))));
+        let untested = || {
+            process.clone().err().unwrap_or_else(|| {
+                Fault::new(Verdict::NotTestable, "it needs `shm` or `tcp` beside it")
+            })
+        };
+        host_movers.for_each(|path| {
+            ranking.record(path, Err(roster.excluded(peer, path).unwrap_or_else(untested)))
+        });
         let mut engine = shared.lock();
         engine.set_route(peer, Sites::HOST, ranking);
         return Err(engine.route(peer, Sites::HOST).expect("it has just been set").obstacle(false));
@@ -66,15 +85,29 @@ pub(super) fn prove(roster: &Roster, shared: &Shared, peer: usize, sockets: Sock
     };
     let mut movers: Vec<(Path, Box<dyn Mover>)> = vec![(wire.0, Box::new(Streamed::default()))];
     let mut unopened = Vec::new();
-    for (path, open) in paths::MOVERS.into_iter().filter(|&(path, _)| roster.excluded(peer, path).is_none()) {
+    for (path, open) in
+        paths::MOVERS.into_iter().filter(|&(path, _)| roster.excluded(peer, path).is_none())
+    {
         match open(&pair) {
             Ok(mover) => movers.push((path, mover)),
-            Err(fault) if pair.process.is_err() && facts(path).memory == Memory::Host => unopened.push((path, fault)),
+            Err(fault) if pair.process.is_err() && facts(path).memory == Memory::Host => {
+                unopened.push((path, fault))
+            }
             Err(fault) => unopened.push((path, fault.on_rank(roster.rank))),
         }
     }
     let (wire_path, strict) = (wire.0, roster.own().strict || roster.cards[peer].strict);
-    shared.lock().join(peer, Joined { wire, movers, unopened, segments: pair.segments, same_host: roster.same_host(peer), strict })?;
+    shared.lock().join(
+        peer,
+        Joined {
+            wire,
+            movers,
+            unopened,
+            segments: pair.segments,
+            same_host: roster.same_host(peer),
+            strict,
+        },
+    )?;
 
     let mut trial = Trial::new(roster, shared, peer, Sites::HOST, DEADLINE);
     for path in host_movers {
@@ -87,7 +120,15 @@ pub(super) fn prove(roster: &Roster, shared: &Shared, peer: usize, sockets: Sock
         ranking.record(path, outcome.clone().map(drop));
         if let Ok(time) = outcome
             && let Ok(next) = trial.time(wire_path, &mut specimens, LARGE)?
-            && stays_slow(time, next, || trial.time(path, &mut specimens, LARGE).map(Result::ok))?
+            && stays_slow(time, next, |which| {
+                trial
+                    .time(
+                        if which == Which::Suspect { path } else { wire_path },
+                        &mut specimens,
+                        LARGE,
+                    )
+                    .map(Result::ok)
+            })?
         {
             ranking.demote(path);
         }
@@ -127,8 +168,12 @@ impl Talks<'_> {
     }
 
     /// Swaps outcomes. With nothing to talk over, a rank has only its own fault to go by.
-    fn agree<T: Serialize + DeserializeOwned + Clone>(&mut self, own: Result<T, Fault>) -> Result<Result<[T; 2], Fault>, Stop> {
-        let theirs = self.control().map_or_else(|| Ok(own.clone()), |mut control| control.swap(&own))?;
+    fn agree<T: Serialize + DeserializeOwned + Clone>(
+        &mut self,
+        own: Result<T, Fault>,
+    ) -> Result<Result<[T; 2], Fault>, Stop> {
+        let theirs =
+            self.control().map_or_else(|| Ok(own.clone()), |mut control| control.swap(&own))?;
         Ok(self.roster.merge(self.peer, own, theirs))
     }
 
@@ -149,13 +194,17 @@ impl Talks<'_> {
         self.ranking.record(Path::Shm, shm_time.clone().map(drop));
         self.ranking.record(Path::Tcp, tcp_time.clone().map(drop));
         if let (Ok(time), Ok(next), Ok((wire, _))) = (&shm_time, tcp_time, &mut shm)
-            && stays_slow(*time, next, || self.time(Some(&mut **wire)).map(Result::ok))?
+            && stays_slow(*time, next, |which| {
+                self.time((which == Which::Suspect).then_some(&mut **wire)).map(Result::ok)
+            })?
         {
             self.ranking.demote(Path::Shm);
         }
         let (shm, segments) = shm.ok().filter(|_| shm_time.is_ok()).unzip();
         let tcp = std::mem::replace(&mut self.tcp, Err(Fault::new(Verdict::Absent, "")));
-        Ok(self.ranking.wire().and_then(|path| Some(((path, if path == Path::Shm { shm } else { tcp.ok() }?), segments))))
+        Ok(self.ranking.wire().and_then(|path| {
+            Some(((path, if path == Path::Shm { shm } else { tcp.ok() }?), segments))
+        }))
     }
 
     /// Each rank makes the segment that it reads, and maps the one that the peer made.
@@ -163,7 +212,9 @@ impl Talks<'_> {
         let rank = self.roster.rank;
         let here = |error: os::Error| os_fault(error).on_rank(rank);
         let made = self.unix.as_ref().map_err(Fault::clone).and_then(|unix| {
-            let doorbell: OwnedFd = rustix::io::fcntl_dupfd_cloexec(unix, 0).map_err(os::Error::of("dup")).map_err(here)?;
+            let doorbell: OwnedFd = rustix::io::fcntl_dupfd_cloexec(unix, 0)
+                .map_err(os::Error::of("dup"))
+                .map_err(here)?;
             Ok((Segment::create().map_err(here)?, doorbell))
         });
         let agreed = self.agree(made.as_ref().map(drop).map_err(Fault::clone))?;
@@ -179,7 +230,9 @@ impl Talks<'_> {
         }
         let taken = loop {
             match Segment::take(&doorbell) {
-                Err(error) if error.errno == rustix::io::Errno::AGAIN => control.wait(true, false)?,
+                Err(error) if error.errno == rustix::io::Errno::AGAIN => {
+                    control.wait(true, false)?
+                }
                 taken => break taken.map_err(here),
             }
         };
@@ -203,15 +256,26 @@ impl Talks<'_> {
             (None, Ok(tcp)) => &mut **tcp,
             (None, Err(fault)) => return Ok(Err(fault.clone())),
         };
-        let mut channel = Channel { wire, closing: Some(&self.roster.closing), deadline: Some(Instant::now() + DEADLINE) };
+        let mut channel = Channel {
+            wire,
+            closing: Some(&self.roster.closing),
+            deadline: Some(Instant::now() + DEADLINE),
+        };
         let (sent, mut arrived) = (specimen::pattern(seed, LARGE), vec![1; LARGE]);
-        let pumped = channel.pump(&sent[..SMALL], &mut arrived[..SMALL]).and_then(|_| channel.pump(&sent[SMALL..], &mut arrived[SMALL..]));
+        let pumped = channel
+            .pump(&sent[..SMALL], &mut arrived[..SMALL])
+            .and_then(|_| channel.pump(&sent[SMALL..], &mut arrived[SMALL..]));
         let own = match pumped {
             Ok(time) => specimen::compare(expected, &arrived).map(|()| time),
             Err(stop) if is_control => return Err(stop),
             Err(Stop::Hangup(hangup)) => Err(Fault::new(Verdict::Failed, hangup.to_string())),
-            Err(Stop::Deadline) => Err(Fault::new(Verdict::TimedOut, format!("{LARGE} bytes did not pass in {DEADLINE:?}"))),
+            Err(Stop::Deadline) => Err(Fault::new(
+                Verdict::TimedOut,
+                format!("{LARGE} bytes did not pass in {DEADLINE:?}"),
+            )),
         };
-        Ok(self.agree(own.map_err(|fault| fault.on_rank(self.roster.rank)))?.map(|[own, theirs]| own.max(theirs)))
+        Ok(self
+            .agree(own.map_err(|fault| fault.on_rank(self.roster.rank)))?
+            .map(|[own, theirs]| own.max(theirs)))
     }
 }

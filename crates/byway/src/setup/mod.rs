@@ -12,6 +12,7 @@ mod gpu_route;
 mod handshake;
 mod helper;
 mod host_route;
+mod slowness;
 mod specimen;
 mod trial;
 
@@ -19,7 +20,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use byway_proto::route::{self, Sites};
+use byway_proto::route::Sites;
 
 pub(crate) use card::Roster;
 pub(crate) use doors::Doors;
@@ -31,12 +32,11 @@ use connector::Connector;
 
 /// How long closing waits for a proof that is inside a driver call.
 const LAST_WAIT: Duration = Duration::from_secs(10);
-/// How often a path that looks slow is timed again before that is believed.
-const RETIMINGS: usize = 12;
 
 pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     let spawned = std::thread::Builder::new().name(name.into()).spawn(body);
-    spawned.map_err(|error| Error::new(ErrorKind::System, format!("cannot start a thread: {error}")))
+    spawned
+        .map_err(|error| Error::new(ErrorKind::System, format!("cannot start a thread: {error}")))
 }
 
 /// The connecting thread. It returns when the world has closed.
@@ -48,13 +48,17 @@ pub(crate) fn run(doors: Doors, roster: Roster, shared: Arc<Shared>, orders: &Or
             match order {
                 Order::Dial(peer) => connector.dial(peer),
                 Order::Prove { peer, sites, context } => {
-                    crew.start(peer, sites, move |roster, shared| gpu_route::prove(roster, shared, peer, sites, context));
+                    crew.start(peer, sites, move |roster, shared| {
+                        gpu_route::prove(roster, shared, peer, sites, context)
+                    });
                 }
                 Order::Close => break 'open,
             }
         }
         for (peer, sockets) in connector.turn(orders) {
-            crew.start(peer, Sites::HOST, move |roster, shared| host_route::prove(roster, shared, peer, sockets));
+            crew.start(peer, Sites::HOST, move |roster, shared| {
+                host_route::prove(roster, shared, peer, sockets)
+            });
         }
     }
     crew.roster.closing.ring();
@@ -79,7 +83,12 @@ struct Crew {
 
 impl Crew {
     /// Runs a proof that ends by setting its route. If it cannot, the pair is lost.
-    fn start(&mut self, peer: usize, sites: Sites, prove: impl FnOnce(&Roster, &Shared) -> Result<()> + Send + 'static) {
+    fn start(
+        &mut self,
+        peer: usize,
+        sites: Sites,
+        prove: impl FnOnce(&Roster, &Shared) -> Result<()> + Send + 'static,
+    ) {
         for thread in self.threads.extract_if(.., |thread| thread.is_finished()) {
             let _ = thread.join();
         }
@@ -93,30 +102,5 @@ impl Crew {
             Ok(thread) => self.threads.push(thread),
             Err(error) => self.shared.lock().abandon_proof(peer, sites, error),
         }
-    }
-}
-
-/// Whether a path that took `time` is to yield to one that took `next`. A busy machine can make
-/// any one timing long, so it must stay slow when timed again. Both ranks come to the same answer.
-fn stays_slow<E>(mut time: Duration, next: Duration, mut again: impl FnMut() -> Result<Option<Duration>, E>) -> Result<bool, E> {
-    for _ in 0..RETIMINGS {
-        if !route::is_slow(time, next) {
-            break;
-        }
-        time = again()?.map_or(time, |again| again.min(time));
-    }
-    Ok(route::is_slow(time, next))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn one_good_timing_clears_a_path() {
-        let ms = Duration::from_millis;
-        let mut timings = [ms(50), ms(40), ms(1)].into_iter();
-        assert_eq!(stays_slow::<()>(ms(90), ms(1), || Ok(timings.next())), Ok(false));
-        assert_eq!(stays_slow::<()>(ms(90), ms(1), || Ok(Some(ms(3)))), Ok(true));
     }
 }

@@ -20,8 +20,10 @@ pub(super) fn compare(seed: u64, arrived: &[u8]) -> Result<(), Fault> {
         return Ok(());
     }
     let differs = || sent.iter().zip(arrived).map(|(sent, arrived)| sent != arrived);
-    let (count, first) = (differs().filter(|&wrong| wrong).count(), differs().position(|wrong| wrong).unwrap_or(0));
-    let evidence = format!("{count} of {} bytes arrived changed, the first at offset {first}", sent.len());
+    let (count, first) =
+        (differs().filter(|&wrong| wrong).count(), differs().position(|wrong| wrong).unwrap_or(0));
+    let evidence =
+        format!("{count} of {} bytes arrived changed, the first at offset {first}", sent.len());
     Err(Fault::new(Verdict::Corrupted, evidence))
 }
 
@@ -34,7 +36,11 @@ pub(super) enum Specimen {
 
 impl Specimen {
     /// Host memory without a context, else GPU memory.
-    pub(super) fn new(context: Option<&'static Context>, len: usize, janitor: &Janitor) -> Result<Self, Fault> {
+    pub(super) fn new(
+        context: Option<&'static Context>,
+        len: usize,
+        janitor: &Janitor,
+    ) -> Result<Self, Fault> {
         let Some(context) = context else { return Ok(Self::Host(vec![0; len], None)) };
         match context.alloc(len) {
             Ok(memory) => Ok(Self::Gpu(janitor.adopt(memory), context)),
@@ -84,6 +90,9 @@ mod tests {
         let mut bytes = pattern(1, 5000);
         assert_eq!(compare(1, &bytes), Ok(()));
         bytes[4321] ^= 4;
-        assert_eq!(compare(1, &bytes).unwrap_err().evidence, "1 of 5000 bytes arrived changed, the first at offset 4321");
+        assert_eq!(
+            compare(1, &bytes).unwrap_err().evidence,
+            "1 of 5000 bytes arrived changed, the first at offset 4321"
+        );
     }
 }

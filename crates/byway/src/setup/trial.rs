@@ -35,7 +35,13 @@ pub(super) struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    pub(super) fn new(roster: &'a Roster, shared: &'a Shared, peer: usize, sites: Sites, deadline: Duration) -> Self {
+    pub(super) fn new(
+        roster: &'a Roster,
+        shared: &'a Shared,
+        peer: usize,
+        sites: Sites,
+        deadline: Duration,
+    ) -> Self {
         let tag = if roster.rank < peer { sites } else { sites.flipped() }.pack() << 32;
         Self { roster, shared, peer, deadline, tag, transfers: 0 }
     }
@@ -54,11 +60,15 @@ impl<'a> Trial<'a> {
         engine.tell(self.peer, self.tag, value)?;
         let id = engine.post_receive(self.transfer(self.tag, region, None));
         let status = self.shared.finish(engine, id, Duration::MAX)?;
-        decode(&answer[..status.len]).map_err(|malformed| Error::peer_gone(self.peer, Hangup::from(malformed)))
+        decode(&answer[..status.len])
+            .map_err(|malformed| Error::peer_gone(self.peer, Hangup::from(malformed)))
     }
 
     /// Swaps outcomes. Both ranks get both values, own first, or the same fault.
-    pub(super) fn agree<T: Serialize + DeserializeOwned>(&self, own: Result<T, Fault>) -> Result<Result<[T; 2], Fault>> {
+    pub(super) fn agree<T: Serialize + DeserializeOwned>(
+        &self,
+        own: Result<T, Fault>,
+    ) -> Result<Result<[T; 2], Fault>> {
         let theirs = self.swap(&own)?;
         Ok(self.roster.merge(self.peer, own, theirs))
     }
@@ -79,7 +89,12 @@ impl<'a> Trial<'a> {
 
     /// Proves a path with a small transfer and a `large` one, each both ways at once. `specimens`
     /// are the buffers to send from and to receive into, if this rank could get them.
-    pub(super) fn prove(&mut self, path: Path, specimens: &mut Result<[Specimen; 2], Fault>, large: usize) -> Result<Outcome> {
+    pub(super) fn prove(
+        &mut self,
+        path: Path,
+        specimens: &mut Result<[Specimen; 2], Fault>,
+        large: usize,
+    ) -> Result<Outcome> {
         match self.time(path, specimens, SMALL)? {
             Ok(_) => self.time(path, specimens, large),
             Err(fault) => Ok(Err(fault)),
@@ -87,9 +102,17 @@ impl<'a> Trial<'a> {
     }
 
     /// One transfer each way, of fresh random bytes.
-    pub(super) fn time(&mut self, path: Path, specimens: &mut Result<[Specimen; 2], Fault>, len: usize) -> Result<Outcome> {
+    pub(super) fn time(
+        &mut self,
+        path: Path,
+        specimens: &mut Result<[Specimen; 2], Fault>,
+        len: usize,
+    ) -> Result<Outcome> {
         let seed = fastrand::u64(..);
-        let ready = specimens.as_mut().map_err(|fault| fault.clone()).and_then(|[from, _]| from.fill(seed, len));
+        let ready = specimens
+            .as_mut()
+            .map_err(|fault| fault.clone())
+            .and_then(|[from, _]| from.fill(seed, len));
         let seeds = self.agree(ready.map(|()| seed).map_err(|fault| self.here(fault)))?;
         let (Ok([_, expected]), Ok([from, into])) = (&seeds, &mut *specimens) else {
             return Ok(seeds.map(|_| Duration::ZERO));
@@ -103,16 +126,28 @@ impl<'a> Trial<'a> {
         let receive = engine.post_receive(self.transfer(tag, regions[1], Some(path)));
         let send = engine.post_send(self.transfer(tag, regions[0], Some(path)), &[]);
         let received = self.shared.finish(engine, receive, self.deadline);
-        let sent = self.shared.finish(self.shared.lock(), send, self.deadline.saturating_sub(began.elapsed()));
+        let sent = self.shared.finish(
+            self.shared.lock(),
+            send,
+            self.deadline.saturating_sub(began.elapsed()),
+        );
         let took = began.elapsed();
 
         let errors = [received.err(), sent.err()];
-        let own = match errors.iter().flatten().map(|error| self.fault_in(error, len)).reduce(Fault::more_telling) {
+        let own = match errors
+            .iter()
+            .flatten()
+            .map(|error| self.fault_in(error, len))
+            .reduce(Fault::more_telling)
+        {
             None => into.check(*expected, len).map(|()| took).map_err(|fault| self.here(fault)),
             Some(fault) => Err(fault),
         };
         if errors.iter().flatten().any(|error| error.kind() == ErrorKind::BufferLost) {
-            std::mem::forget(std::mem::replace(specimens, Err(Fault::new(Verdict::NotTestable, "its buffers were lost"))));
+            std::mem::forget(std::mem::replace(
+                specimens,
+                Err(Fault::new(Verdict::NotTestable, "its buffers were lost")),
+            ));
         }
         Ok(self.agree(own)?.map(|[own, theirs]| own.max(theirs)))
     }
@@ -120,9 +155,10 @@ impl<'a> Trial<'a> {
     fn fault_in(&self, error: &Error, len: usize) -> Fault {
         match (error.fault(), error.kind()) {
             (Some(fault), _) => fault.clone(),
-            (None, ErrorKind::Timeout | ErrorKind::BufferLost) => {
-                self.here(Fault::new(Verdict::TimedOut, format!("a transfer of {len} bytes did not finish in {:?}", self.deadline)))
-            }
+            (None, ErrorKind::Timeout | ErrorKind::BufferLost) => self.here(Fault::new(
+                Verdict::TimedOut,
+                format!("a transfer of {len} bytes did not finish in {:?}", self.deadline),
+            )),
             // The receiver rejected it, and has the better account.
             (None, _) => Fault::new(Verdict::TimedOut, error.to_string()),
         }

@@ -69,7 +69,10 @@ impl Builder {
     pub fn build_local(self, size: usize) -> Result<Vec<World>> {
         let settings = Settings::resolve(&self.0)?;
         if !(1..=MAX_SIZE).contains(&size) {
-            return Err(Error::new(ErrorKind::Setting, format!("a world has 1 to {MAX_SIZE} ranks, not {size}")));
+            return Err(Error::new(
+                ErrorKind::Setting,
+                format!("a world has 1 to {MAX_SIZE} ranks, not {size}"),
+            ));
         }
         let doors = (0..size).map(|_| Doors::open(&settings)).collect::<Result<Vec<_>>>()?;
         let cards: Vec<_> = doors.iter().map(Doors::card).collect();
@@ -81,7 +84,12 @@ impl Builder {
 }
 
 impl World {
-    pub(crate) fn start(rank: usize, doors: Doors, cards: &[Vec<u8>], settings: Settings) -> Result<Self> {
+    pub(crate) fn start(
+        rank: usize,
+        doors: Doors,
+        cards: &[Vec<u8>],
+        settings: Settings,
+    ) -> Result<Self> {
         let (timeout, strict) = (settings.timeout, settings.strict);
         let threads = Threads::start(rank, doors, cards, settings.log)?;
         Ok(Self { rank, size: cards.len(), timeout, strict, threads })

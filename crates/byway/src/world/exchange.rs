@@ -22,7 +22,9 @@ impl Posted<'_> {
     #[inline]
     fn detach(self) -> Progress {
         match self {
-            Self::Pending(mut engine, id) => engine.take_result(id).map_or(Progress::Pending(id), Progress::Ended),
+            Self::Pending(mut engine, id) => {
+                engine.take_result(id).map_or(Progress::Pending(id), Progress::Ended)
+            }
             Self::Ended(result) => Progress::Ended(result),
         }
     }
@@ -40,7 +42,13 @@ impl World {
 
     /// Like [`send`](Self::send), with its own timeout.
     #[inline]
-    pub fn send_timeout<B: Buffer + ?Sized>(&self, data: &B, dest: usize, tag: u64, timeout: Duration) -> Result<Status> {
+    pub fn send_timeout<B: Buffer + ?Sized>(
+        &self,
+        data: &B,
+        dest: usize,
+        tag: u64,
+        timeout: Duration,
+    ) -> Result<Status> {
         // SAFETY: `data` stays borrowed until the operation has ended.
         self.await_end(unsafe { self.post_one(data.lend(), dest, tag) }, timeout)
     }
@@ -48,7 +56,12 @@ impl World {
     /// Receives the oldest message from `source` with `tag`, either of which may be `None` for any.
     /// The buffer may be longer than the message.
     #[inline]
-    pub fn recv<B: BufferMut + ?Sized>(&self, into: &mut B, source: impl Into<Option<usize>>, tag: impl Into<Option<u64>>) -> Result<Status> {
+    pub fn recv<B: BufferMut + ?Sized>(
+        &self,
+        into: &mut B,
+        source: impl Into<Option<usize>>,
+        tag: impl Into<Option<u64>>,
+    ) -> Result<Status> {
         self.recv_timeout(into, source, tag, self.timeout)
     }
 
@@ -62,7 +75,10 @@ impl World {
         timeout: Duration,
     ) -> Result<Status> {
         // SAFETY: `into` stays borrowed until the operation has ended.
-        self.await_end(unsafe { self.post_receive([into.lend_mut()].into_iter(), source.into(), tag.into()) }, timeout)
+        self.await_end(
+            unsafe { self.post_receive([into.lend_mut()].into_iter(), source.into(), tag.into()) },
+            timeout,
+        )
     }
 
     /// Starts a send. The request holds the buffer, and reports any error.
@@ -74,29 +90,64 @@ impl World {
 
     /// Starts a receive. The request holds the buffer, and reports any error.
     #[inline]
-    pub fn irecv<B: BufferMut + Owned>(&self, mut into: B, source: impl Into<Option<usize>>, tag: impl Into<Option<u64>>) -> Request<'_, B> {
+    pub fn irecv<B: BufferMut + Owned>(
+        &self,
+        mut into: B,
+        source: impl Into<Option<usize>>,
+        tag: impl Into<Option<u64>>,
+    ) -> Request<'_, B> {
         // SAFETY: the request owns `into`, whose bytes do not move, until the operation has ended.
-        let posted = unsafe { self.post_receive([into.lend_mut()].into_iter(), source.into(), tag.into()) };
+        let posted =
+            unsafe { self.post_receive([into.lend_mut()].into_iter(), source.into(), tag.into()) };
         Request::new(self, posted.detach(), into)
     }
 
     /// Sends up to 65,536 buffers, host and GPU alike, as one message. The receiver can read
     /// `header`, of up to 1 MiB, with [`probe`](Self::probe) before it chooses its buffers.
-    pub fn send_parts<B: Buffer>(&self, header: &[u8], parts: &[B], dest: usize, tag: u64) -> Result<Status> {
+    pub fn send_parts<B: Buffer>(
+        &self,
+        header: &[u8],
+        parts: &[B],
+        dest: usize,
+        tag: u64,
+    ) -> Result<Status> {
         // SAFETY: `parts` stays borrowed until the operation has ended.
-        self.await_end(unsafe { self.post_send(header, parts.iter().map(B::lend), dest, tag) }, self.timeout)
+        self.await_end(
+            unsafe { self.post_send(header, parts.iter().map(B::lend), dest, tag) },
+            self.timeout,
+        )
     }
 
     /// Receives a message into one buffer for each of its parts.
-    pub fn recv_parts<B: BufferMut>(&self, parts: &mut [B], source: impl Into<Option<usize>>, tag: impl Into<Option<u64>>) -> Result<Status> {
+    pub fn recv_parts<B: BufferMut>(
+        &self,
+        parts: &mut [B],
+        source: impl Into<Option<usize>>,
+        tag: impl Into<Option<u64>>,
+    ) -> Result<Status> {
         // SAFETY: `parts` stays borrowed until the operation has ended.
-        self.await_end(unsafe { self.post_receive(parts.iter_mut().map(B::lend_mut), source.into(), tag.into()) }, self.timeout)
+        self.await_end(
+            unsafe {
+                self.post_receive(parts.iter_mut().map(B::lend_mut), source.into(), tag.into())
+            },
+            self.timeout,
+        )
     }
 
     /// Starts a [`send_parts`](Self::send_parts).
-    pub fn isend_parts<B: Buffer + Owned>(&self, header: &[u8], parts: Vec<B>, dest: usize, tag: u64) -> Request<'_, Vec<B>> {
+    pub fn isend_parts<B: Buffer + Owned>(
+        &self,
+        header: &[u8],
+        parts: Vec<B>,
+        dest: usize,
+        tag: u64,
+    ) -> Request<'_, Vec<B>> {
         // SAFETY: the request owns `parts`, whose bytes do not move, until the operation has ended.
-        Request::new(self, unsafe { self.post_send(header, parts.iter().map(B::lend), dest, tag) }.detach(), parts)
+        Request::new(
+            self,
+            unsafe { self.post_send(header, parts.iter().map(B::lend), dest, tag) }.detach(),
+            parts,
+        )
     }
 
     /// Starts a [`recv_parts`](Self::recv_parts).
@@ -107,17 +158,27 @@ impl World {
         tag: impl Into<Option<u64>>,
     ) -> Request<'_, Vec<B>> {
         // SAFETY: the request owns `parts`, whose bytes do not move, until the operation has ended.
-        let posted = unsafe { self.post_receive(parts.iter_mut().map(B::lend_mut), source.into(), tag.into()) };
+        let posted = unsafe {
+            self.post_receive(parts.iter_mut().map(B::lend_mut), source.into(), tag.into())
+        };
         Request::new(self, posted.detach(), parts)
     }
 
     /// Waits for a message and describes it, without receiving it.
-    pub fn probe(&self, source: impl Into<Option<usize>>, tag: impl Into<Option<u64>>) -> Result<Envelope> {
+    pub fn probe(
+        &self,
+        source: impl Into<Option<usize>>,
+        tag: impl Into<Option<u64>>,
+    ) -> Result<Envelope> {
         self.await_message(source.into(), tag.into(), false).map(|(_, envelope)| envelope)
     }
 
     /// Describes a message if one is waiting.
-    pub fn try_probe(&self, source: impl Into<Option<usize>>, tag: impl Into<Option<u64>>) -> Result<Option<Envelope>> {
+    pub fn try_probe(
+        &self,
+        source: impl Into<Option<usize>>,
+        tag: impl Into<Option<u64>>,
+    ) -> Result<Option<Envelope>> {
         let key = self.key(source.into(), tag.into())?;
         let mut engine = self.shared().lock();
         self.shared().step(&mut engine);
@@ -126,16 +187,27 @@ impl World {
 
     /// Like [`probe`](Self::probe), but reserves the message, so that another thread's receive
     /// cannot take it while buffers are found for it.
-    pub fn claim(&self, source: impl Into<Option<usize>>, tag: impl Into<Option<u64>>) -> Result<Claimed<'_>> {
+    pub fn claim(
+        &self,
+        source: impl Into<Option<usize>>,
+        tag: impl Into<Option<u64>>,
+    ) -> Result<Claimed<'_>> {
         let (message, envelope) = self.await_message(source.into(), tag.into(), true)?;
         Ok(Claimed::new(self, message, envelope))
     }
 
-    fn await_message(&self, source: Option<usize>, tag: Option<u64>, claim: bool) -> Result<(MessageId, Envelope)> {
+    fn await_message(
+        &self,
+        source: Option<usize>,
+        tag: Option<u64>,
+        claim: bool,
+    ) -> Result<(MessageId, Envelope)> {
         let (key, shared) = (self.key(source, tag)?, self.shared());
         let found = |engine: &mut Engine| engine.probe(&key, claim).transpose();
         let waited = shared.wait(shared.lock(), Interest::News, source, self.timeout, found);
-        waited.unwrap_or_else(|_| Err(Error::timeout("the probe of", key, self.timeout, "no matching message came")))
+        waited.unwrap_or_else(|_| {
+            Err(Error::timeout("the probe of", key, self.timeout, "no matching message came"))
+        })
     }
 
     #[inline]
@@ -150,7 +222,12 @@ impl World {
     /// The buffers must stay lent until the operation made from the result has ended. The same
     /// goes for the `post_` functions below.
     #[inline]
-    pub(crate) unsafe fn transfer(&self, peer: Option<usize>, tag: Option<u64>, buffers: impl ExactSizeIterator<Item = Loan>) -> Result<Transfer> {
+    pub(crate) unsafe fn transfer(
+        &self,
+        peer: Option<usize>,
+        tag: Option<u64>,
+        buffers: impl ExactSizeIterator<Item = Loan>,
+    ) -> Result<Transfer> {
         let key = self.key(peer, tag)?;
         check_limit("buffers", buffers.len(), MAX_PARTS)?;
         let mut parts = Parts::new();
@@ -176,24 +253,41 @@ impl World {
             },
         };
         let key = Key { context: USER, source: Some(dest as u32), tag: Some(tag) };
-        let id = engine.post_send(Transfer { key, parts: Parts::from_buf([region]), proving: None }, &[]);
+        let id = engine
+            .post_send(Transfer { key, parts: Parts::from_buf([region]), proving: None }, &[]);
         Posted::Pending(engine, id)
     }
 
-    unsafe fn post_send(&self, header: &[u8], buffers: impl ExactSizeIterator<Item = Loan>, dest: usize, tag: u64) -> Posted<'_> {
+    unsafe fn post_send(
+        &self,
+        header: &[u8],
+        buffers: impl ExactSizeIterator<Item = Loan>,
+        dest: usize,
+        tag: u64,
+    ) -> Posted<'_> {
         // SAFETY: the caller's promise.
-        let transfer = check_limit("bytes of header", header.len(), MAX_HEADER).and_then(|()| unsafe { self.transfer(Some(dest), Some(tag), buffers) });
+        let transfer = check_limit("bytes of header", header.len(), MAX_HEADER)
+            .and_then(|()| unsafe { self.transfer(Some(dest), Some(tag), buffers) });
         self.post(transfer, |engine, transfer| engine.post_send(transfer, header))
     }
 
     #[inline]
-    unsafe fn post_receive(&self, buffers: impl ExactSizeIterator<Item = Loan>, source: Option<usize>, tag: Option<u64>) -> Posted<'_> {
+    unsafe fn post_receive(
+        &self,
+        buffers: impl ExactSizeIterator<Item = Loan>,
+        source: Option<usize>,
+        tag: Option<u64>,
+    ) -> Posted<'_> {
         // SAFETY: the caller's promise.
         self.post(unsafe { self.transfer(source, tag, buffers) }, Engine::post_receive)
     }
 
     #[inline]
-    fn post(&self, transfer: Result<Transfer>, post: impl FnOnce(&mut Engine, Transfer) -> OpId) -> Posted<'_> {
+    fn post(
+        &self,
+        transfer: Result<Transfer>,
+        post: impl FnOnce(&mut Engine, Transfer) -> OpId,
+    ) -> Posted<'_> {
         match transfer {
             Ok(transfer) => {
                 let mut engine = self.shared().lock();
@@ -216,7 +310,10 @@ impl World {
 #[inline]
 fn check_limit(what: &str, count: usize, limit: usize) -> Result<()> {
     if count > limit {
-        return Err(Error::new(ErrorKind::Limit, format!("a message may have {limit} {what}, and this one has {count}")));
+        return Err(Error::new(
+            ErrorKind::Limit,
+            format!("a message may have {limit} {what}, and this one has {count}"),
+        ));
     }
     Ok(())
 }

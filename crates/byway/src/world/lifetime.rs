@@ -25,14 +25,27 @@ pub(super) struct Threads {
 }
 
 impl Threads {
-    pub(super) fn start(rank: usize, doors: Doors, cards: &[Vec<u8>], level: Level) -> Result<Self> {
+    pub(super) fn start(
+        rank: usize,
+        doors: Doors,
+        cards: &[Vec<u8>],
+        level: Level,
+    ) -> Result<Self> {
         let orders = Arc::new(Orders::new()?);
         let roster = Roster::new(rank, &doors, cards)?;
-        let shared = Arc::new(Shared::new(rank, cards.len(), orders.clone(), Reporter::new(level, roster.job_name()))?);
-        let mut threads = Self { shared: shared.clone(), janitor: roster.janitor.clone(), running: Vec::new() };
+        let shared = Arc::new(Shared::new(
+            rank,
+            cards.len(),
+            orders.clone(),
+            Reporter::new(level, roster.job_name()),
+        )?);
+        let mut threads =
+            Self { shared: shared.clone(), janitor: roster.janitor.clone(), running: Vec::new() };
         let background = shared.clone();
         threads.running.push(setup::spawn("byway-progress", move || background.run_background())?);
-        threads.running.push(setup::spawn("byway-connect", move || setup::run(doors, roster, shared, &orders))?);
+        threads.running.push(setup::spawn("byway-connect", move || {
+            setup::run(doors, roster, shared, &orders)
+        })?);
 
         static HOOK: Once = Once::new();
         HOOK.call_once(|| byway_sys::os::at_exit(flush_all));
@@ -46,7 +59,11 @@ impl Threads {
 /// Drives an engine until `done`, or until the deadline. No signal comes for what is waited for here.
 fn drive_until(shared: &Shared, deadline: Instant, done: fn(&Engine) -> bool) {
     let step = Duration::from_millis(2);
-    while shared.wait(shared.lock(), Interest::News, None, step, |engine| done(engine).then_some(())).is_err() && Instant::now() < deadline {}
+    while shared
+        .wait(shared.lock(), Interest::News, None, step, |engine| done(engine).then_some(()))
+        .is_err()
+        && Instant::now() < deadline
+    {}
 }
 
 extern "C" fn flush_all() {

@@ -72,21 +72,41 @@ impl World {
     /// ordinal in its own process. Where CUDA cannot be used the route has no paths, and says why.
     pub fn prove_gpus(&self, peer: usize, own_gpu: usize, peer_gpu: usize) -> Result<Route> {
         if own_gpu.max(peer_gpu) > Site::MAX_GPU {
-            return Err(Error::new(ErrorKind::Limit, format!("a GPU's ordinal is at most {}", Site::MAX_GPU)));
+            return Err(Error::new(
+                ErrorKind::Limit,
+                format!("a GPU's ordinal is at most {}", Site::MAX_GPU),
+            ));
         }
         self.prove_host(peer)?;
         let sites = Sites { own: Site::gpu(own_gpu), peer: Site::gpu(peer_gpu) };
         self.await_route(peer, sites, |engine| engine.ask_for_proof(peer, sites))
     }
 
-    fn await_route(&self, peer: usize, sites: Sites, ask: impl FnOnce(&mut Engine)) -> Result<Route> {
+    fn await_route(
+        &self,
+        peer: usize,
+        sites: Sites,
+        ask: impl FnOnce(&mut Engine),
+    ) -> Result<Route> {
         let mut engine = self.shared().lock();
         ask(&mut engine);
-        let known = |engine: &mut Engine| engine.route(peer, sites).map(Ok).or_else(|| engine.check_provable(peer, sites).err().map(Err));
-        self.shared().wait(engine, Interest::News, Some(peer), self.timeout, known).unwrap_or_else(|_| {
-            let key = Key { context: USER, source: Some(peer as u32), tag: None };
-            Err(Error::timeout("the proof of a route to", key, self.timeout, "it has not answered"))
-        })
+        let known = |engine: &mut Engine| {
+            engine
+                .route(peer, sites)
+                .map(Ok)
+                .or_else(|| engine.check_provable(peer, sites).err().map(Err))
+        };
+        self.shared().wait(engine, Interest::News, Some(peer), self.timeout, known).unwrap_or_else(
+            |_| {
+                let key = Key { context: USER, source: Some(peer as u32), tag: None };
+                Err(Error::timeout(
+                    "the proof of a route to",
+                    key,
+                    self.timeout,
+                    "it has not answered",
+                ))
+            },
+        )
     }
 
     #[inline]
@@ -96,13 +116,21 @@ impl World {
 
     #[cold]
     fn no_such_rank(&self, rank: usize) -> Error {
-        let text = format!("there is no rank {rank}: this world has {} ranks, from 0 to {}", self.size, self.size - 1);
+        let text = format!(
+            "there is no rank {rank}: this world has {} ranks, from 0 to {}",
+            self.size,
+            self.size - 1
+        );
         Error::new(ErrorKind::NoSuchRank, text).about(rank)
     }
 
     fn check_other(&self, peer: usize) -> Result<()> {
         if peer == self.rank {
-            return Err(Error::new(ErrorKind::NoSuchRank, format!("rank {peer} has no route to itself")).about(peer));
+            return Err(Error::new(
+                ErrorKind::NoSuchRank,
+                format!("rank {peer} has no route to itself"),
+            )
+            .about(peer));
         }
         self.check_rank(peer)
     }
@@ -120,6 +148,9 @@ impl World {
 
 impl std::fmt::Debug for World {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("World").field("rank", &self.rank).field("size", &self.size).finish_non_exhaustive()
+        f.debug_struct("World")
+            .field("rank", &self.rank)
+            .field("size", &self.size)
+            .finish_non_exhaustive()
     }
 }

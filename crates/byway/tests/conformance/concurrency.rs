@@ -13,9 +13,7 @@ pub fn both_directions_at_once(pair: &Pair) {
     let buffers = lens.map(|len| pair.blank(len));
     pair.rank.barrier();
     let sends = data.each_ref().map(|data| world.isend(data.raw(), peer, 1));
-    let receives = buffers
-        .each_ref()
-        .map(|into| world.irecv(into.raw(), peer, 1));
+    let receives = buffers.each_ref().map(|into| world.irecv(into.raw(), peer, 1));
     for (mut send, len) in sends.into_iter().zip(lens) {
         pair.assert_sent(send.wait().unwrap(), 1, len);
     }
@@ -27,9 +25,7 @@ pub fn both_directions_at_once(pair: &Pair) {
 
 pub fn threads_keep_to_their_tags(pair: &Pair) {
     let ping_pong = |tag: u64| {
-        let lens = [16, 5 * KIB, 1, 200 * KIB, 40 * KIB, MIB + 1]
-            .into_iter()
-            .cycle();
+        let lens = [16, 5 * KIB, 1, 200 * KIB, 40 * KIB, MIB + 1].into_iter().cycle();
         for (round, len) in (0..18).zip(lens.skip(tag as usize)) {
             let seed = tag * 1000 + round * 2;
             if pair.sends {
@@ -67,10 +63,7 @@ pub fn threads_share_a_tag(pair: &Pair) {
     };
     let mut seen: Vec<_> = thread::scope(|scope| {
         let threads: Vec<_> = (0..THREADS).map(|t| scope.spawn(move || work(t))).collect();
-        threads
-            .into_iter()
-            .flat_map(|t| t.join().unwrap())
-            .collect()
+        threads.into_iter().flat_map(|t| t.join().unwrap()).collect()
     });
     let mut expected: Vec<_> = (0..THREADS * EACH).map(len_of).collect();
     seen.sort();

@@ -6,10 +6,7 @@ use crate::support::{KIB, LARGE, MIB};
 
 /// Starts a send of each `(tag, len)`, seeded by its index, runs `meanwhile`, and waits for them.
 fn send_all(pair: &Pair, messages: &[(u64, usize)], meanwhile: impl FnOnce()) {
-    let data: Vec<_> = (0..)
-        .zip(messages)
-        .map(|(seed, m)| pair.filled(seed, m.1))
-        .collect();
+    let data: Vec<_> = (0..).zip(messages).map(|(seed, m)| pair.filled(seed, m.1)).collect();
     let start = |(data, m): (&Tensor, &(u64, _))| pair.world.isend(data.raw(), pair.peer, m.0);
     let requests: Vec<_> = data.iter().zip(messages).map(start).collect();
     meanwhile();
@@ -20,17 +17,7 @@ fn send_all(pair: &Pair, messages: &[(u64, usize)], meanwhile: impl FnOnce()) {
 
 /// The small messages add up to more than a sender may send unasked.
 pub fn order_holds_across_sizes(pair: &Pair) {
-    let lens = [
-        8,
-        15 * KIB,
-        0,
-        300 * KIB,
-        15 * KIB,
-        1,
-        15 * KIB,
-        100 * KIB,
-        15 * KIB,
-    ];
+    let lens = [8, 15 * KIB, 0, 300 * KIB, 15 * KIB, 1, 15 * KIB, 100 * KIB, 15 * KIB];
     let mut messages: Vec<_> = lens.iter().cycle().take(180).map(|&len| (1, len)).collect();
     messages[0].1 = LARGE;
     for posted_first in [true, false] {
@@ -41,10 +28,7 @@ pub fn order_holds_across_sizes(pair: &Pair) {
         }
         let buffers: Vec<_> = messages.iter().map(|m| pair.blank(m.1)).collect();
         let post = || -> Vec<_> {
-            buffers
-                .iter()
-                .map(|into| pair.world.irecv(into.raw(), pair.peer, 1))
-                .collect()
+            buffers.iter().map(|into| pair.world.irecv(into.raw(), pair.peer, 1)).collect()
         };
         let early = posted_first.then(post);
         pair.rank.barrier();
@@ -57,27 +41,15 @@ pub fn order_holds_across_sizes(pair: &Pair) {
 }
 
 pub fn tags_select_and_wildcards_take_the_oldest(pair: &Pair) {
-    let messages = [
-        (7, MIB),
-        (0, 10),
-        (u64::MAX, 20),
-        (7, 30),
-        (1 << 32, MIB),
-        (0, 50),
-    ];
+    let messages = [(7, MIB), (0, 10), (u64::MAX, 20), (7, 30), (1 << 32, MIB), (0, 50)];
     if pair.sends {
         return send_all(pair, &messages, || {});
     }
     let into = pair.blank(MIB);
     // The tag asked for, and the message that must come.
-    for (wanted, index) in [
-        (Some(1 << 32), 4),
-        (Some(u64::MAX), 2),
-        (None, 0),
-        (Some(7), 3),
-        (None, 1),
-        (Some(0), 5),
-    ] {
+    for (wanted, index) in
+        [(Some(1 << 32), 4), (Some(u64::MAX), 2), (None, 0), (Some(7), 3), (None, 1), (Some(0), 5)]
+    {
         let (tag, len) = messages[index];
         into.clear();
         let status = pair.world.recv(&mut into.raw(), pair.peer, wanted).unwrap();

@@ -115,11 +115,7 @@ impl Setup {
         self.job(2).large().run(|rank| {
             let world = join();
             // Where the ranks' memories differ, so do the two directions.
-            let senders = if self.places[0] == self.places[1] {
-                0..1
-            } else {
-                0..2
-            };
+            let senders = if self.places[0] == self.places[1] { 0..1 } else { 0..2 };
             for sender in senders {
                 sizes::over_4_gib(&Pair::new(&world, rank, self, sender));
             }
@@ -131,13 +127,8 @@ impl Setup {
     }
 
     fn job(&self, size: usize) -> Job {
-        let job = if self.uses_gpu() {
-            gpu_job(size)
-        } else {
-            Job::new(size)
-        };
-        job.env("BYWAY_PATHS", self.paths)
-            .env("BYWAY_TIMEOUT", "90")
+        let job = if self.uses_gpu() { gpu_job(size) } else { Job::new(size) };
+        job.env("BYWAY_PATHS", self.paths).env("BYWAY_TIMEOUT", "90")
     }
 
     fn run_cases(&self, world: &World, rank: &Rank) {
@@ -172,14 +163,7 @@ impl<'a> Pair<'a> {
     fn new(world: &'a World, rank: &'a Rank, setup: &'a Setup, sender: usize) -> Self {
         let own = world.rank();
         assert_eq!((own, world.size()), (rank.index(), 2));
-        Self {
-            world,
-            rank,
-            setup,
-            peer: 1 - own,
-            place: setup.places[own],
-            sends: own == sender,
-        }
+        Self { world, rank, setup, peer: 1 - own, place: setup.places[own], sends: own == sender }
     }
 
     fn peer_memory(&self) -> Memory {
@@ -198,11 +182,7 @@ impl<'a> Pair<'a> {
     #[track_caller]
     fn send(&self, tag: u64, seed: u64, len: usize) {
         let data = self.filled(seed, len);
-        self.assert_sent(
-            self.world.send(&data.raw(), self.peer, tag).unwrap(),
-            tag,
-            len,
-        );
+        self.assert_sent(self.world.send(&data.raw(), self.peer, tag).unwrap(), tag, len);
     }
 
     /// Receives a pattern and checks it and the status.

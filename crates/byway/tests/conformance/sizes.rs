@@ -9,11 +9,7 @@ fn sizes() -> impl Iterator<Item = usize> {
     let powers = (8..=23).flat_map(|k| [(1 << k) - 1, 1 << k, (1 << k) + 1]);
     let headed = (10..=17).flat_map(|k| (8..=72).step_by(8).map(move |header| (1 << k) - header));
     let between = (8..=20).map(|k| (3 << k) + 5);
-    (0..=136)
-        .chain(powers)
-        .chain(headed)
-        .chain(between)
-        .chain([37 * MIB + 11])
+    (0..=136).chain(powers).chain(headed).chain(between).chain([37 * MIB + 11])
 }
 
 pub fn every_size_arrives(pair: &Pair) {
@@ -59,18 +55,10 @@ pub fn a_small_buffer_leaves_the_message_queued(pair: &Pair) {
 
 pub fn over_4_gib(pair: &Pair) {
     let len = 4096 * MIB + LARGE;
-    let tensor = if pair.sends {
-        pair.filled(4, len)
-    } else {
-        pair.blank(len)
-    };
+    let tensor = if pair.sends { pair.filled(4, len) } else { pair.blank(len) };
     pair.rank.barrier();
     if pair.sends {
-        pair.assert_sent(
-            pair.world.send(&tensor.raw(), pair.peer, 1).unwrap(),
-            1,
-            len,
-        );
+        pair.assert_sent(pair.world.send(&tensor.raw(), pair.peer, 1).unwrap(), 1, len);
     } else {
         let status = pair.world.recv(&mut tensor.raw(), pair.peer, 1).unwrap();
         pair.assert_received(status, 1, len);

@@ -19,11 +19,7 @@ fn batch(round: u64, sender: usize) -> Vec<Message> {
     let count = random.usize(..16);
     let message = |_| {
         let bits = random.u32(..22);
-        Message {
-            tag: random.u64(..3),
-            seed: random.u64(..),
-            len: random.usize(..1 << bits),
-        }
+        Message { tag: random.u64(..3), seed: random.u64(..), len: random.usize(..1 << bits) }
     };
     (0..count).map(message).collect()
 }
@@ -37,10 +33,7 @@ pub fn random_traffic_follows_the_model(pair: &Pair) {
     let first = (u64::from(seed) * 2 + half) * rounds;
     for round in first..first + rounds {
         let outgoing = batch(round, world.rank());
-        let data: Vec<_> = outgoing
-            .iter()
-            .map(|m| pair.filled(m.seed, m.len))
-            .collect();
+        let data: Vec<_> = outgoing.iter().map(|m| pair.filled(m.seed, m.len)).collect();
         let start = |(m, data): (&Message, &Tensor)| world.isend(data.raw(), peer, m.tag);
         let sends: Vec<_> = outgoing.iter().zip(&data).map(start).collect();
         receive_all(pair, batch(round, peer), &mut Rng::with_seed(!round));
@@ -60,28 +53,14 @@ fn receive_all(pair: &Pair, mut queue: Vec<Message>, random: &mut Rng) {
     while !queue.is_empty() {
         let source = random.bool().then_some(pair.peer);
         let tag = (random.u8(..3) > 0).then(|| queue[random.usize(..queue.len())].tag);
-        let oldest = queue
-            .iter()
-            .position(|m| tag.is_none_or(|tag| tag == m.tag));
+        let oldest = queue.iter().position(|m| tag.is_none_or(|tag| tag == m.tag));
         let message = queue.remove(oldest.unwrap());
-        let into = Tensor::skewed(
-            pair.place,
-            random.usize(..16),
-            message.len + random.usize(..9),
-        );
+        let into = Tensor::skewed(pair.place, random.usize(..16), message.len + random.usize(..9));
         match random.u8(..6) {
-            0 => check(
-                world.recv(&mut into.raw(), source, tag).unwrap(),
-                message,
-                &into,
-            ),
+            0 => check(world.recv(&mut into.raw(), source, tag).unwrap(), message, &into),
             1 => {
                 let claimed = world.claim(source, tag).unwrap();
-                check(
-                    claimed.recv_parts(&mut [into.raw()]).unwrap(),
-                    message,
-                    &into,
-                );
+                check(claimed.recv_parts(&mut [into.raw()]).unwrap(), message, &into);
             }
             choice => {
                 if choice == 2 {

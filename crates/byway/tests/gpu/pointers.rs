@@ -91,11 +91,7 @@ fn what_is_not_gpu_memory_is_refused() {
 fn each_gpu_mechanism_once_sanitized() {
     gpu_job(2).run(|rank| {
         let peer = 1 - rank.index();
-        for (paths, path) in [
-            ("", Path::CudaIpc),
-            ("shm", Path::Staged),
-            ("tcp", Path::Staged),
-        ] {
+        for (paths, path) in [("", Path::CudaIpc), ("shm", Path::Staged), ("tcp", Path::Staged)] {
             let world = byway::World::builder().paths(paths).build().unwrap();
             for place in [Gpu(0), Pool(0), Vmm(0), Managed(0)] {
                 for len in [9, LARGE] {

@@ -18,10 +18,7 @@ fn a_new_buffer_at_an_old_address_is_not_mistaken_for_the_old_one() {
             // The length picks the pattern, so an old buffer's bytes would show.
             let tensors = [(); 2].map(|()| Tensor::blank(Gpu(0), LARGE + round));
             let [out, into] = &tensors;
-            assert_eq!(
-                exchange_between(&world, peer, out, into),
-                [Path::CudaIpc; 2]
-            );
+            assert_eq!(exchange_between(&world, peer, out, into), [Path::CudaIpc; 2]);
             reused += usize::from(tensors.iter().all(|t| addresses.contains(&t.address())));
             addresses.extend(tensors.iter().map(Tensor::address));
         }
@@ -36,11 +33,7 @@ fn ten_thousand_fresh_buffers_leave_nothing_behind() {
         let mappings = || (!standin::real_gpu()).then(|| standin::counters().open_ipc_mappings);
         let free = || gpu(0).memory_info().unwrap().0;
         // A real driver packs smaller allocations into one mapping, which would hide a leak.
-        let len = if standin::real_gpu() {
-            2 * MIB
-        } else {
-            32 * KIB
-        };
+        let len = if standin::real_gpu() { 2 * MIB } else { 32 * KIB };
         let one_buffer = |round: u64| {
             let memory = gpu(0).alloc(len).unwrap();
             // SAFETY: the range is inside `memory`, which outlives the call.
@@ -54,10 +47,7 @@ fn ten_thousand_fresh_buffers_leave_nothing_behind() {
                 memory.read(0, &mut word).unwrap();
                 status
             };
-            assert_eq!(
-                (status.unwrap().path, word),
-                (Some(Path::CudaIpc), round.to_le_bytes())
-            );
+            assert_eq!((status.unwrap().path, word), (Some(Path::CudaIpc), round.to_le_bytes()));
         };
 
         (0..2).for_each(one_buffer);
@@ -75,12 +65,8 @@ fn ten_thousand_fresh_buffers_leave_nothing_behind() {
         }
 
         wait_until("mappings to close", || mappings() <= mappings_before);
-        wait_until("GPU memory to come back", || {
-            free() + 16 * MIB >= free_before
-        });
-        wait_until("descriptors to close", || {
-            usage::descriptors().len() <= descriptors + 4
-        });
+        wait_until("GPU memory to come back", || free() + 16 * MIB >= free_before);
+        wait_until("descriptors to close", || usage::descriptors().len() <= descriptors + 4);
         let grown = usage::resident_bytes().saturating_sub(resident);
         assert!(grown < 4 * MIB, "host memory grew by {grown} bytes");
         rank.barrier();

@@ -25,10 +25,7 @@ fn bad_calls_leave_the_world_usable() {
                 world.prove_host(bad).map(drop),
                 world.prove_gpus(bad, 0, 0).map(drop),
             ] {
-                assert_mentions(
-                    &assert_fails(result, ErrorKind::NoSuchRank),
-                    &bad.to_string(),
-                );
+                assert_mentions(&assert_fails(result, ErrorKind::NoSuchRank), &bad.to_string());
             }
         }
         let long_header = world.send_parts(&vec![0; MIB + 1], &[[1u8]], peer, 0);
@@ -60,35 +57,27 @@ fn a_misspelt_setting_is_named() {
 
 #[test]
 fn without_a_launcher_the_error_says_how_to_start() {
-    Job::new(1)
-        .env_remove("RANK")
-        .env_remove("WORLD_SIZE")
-        .run(|_| {
-            assert!(!World::launched());
-            assert_mentions(
-                &assert_fails(World::from_env(), ErrorKind::Setting),
-                "byway run",
-            );
-            assert_fails(World::builder().build_local(0), ErrorKind::Setting);
-        });
+    Job::new(1).env_remove("RANK").env_remove("WORLD_SIZE").run(|_| {
+        assert!(!World::launched());
+        assert_mentions(&assert_fails(World::from_env(), ErrorKind::Setting), "byway run");
+        assert_fails(World::builder().build_local(0), ErrorKind::Setting);
+    });
 }
 
 #[test]
 fn a_failed_start_can_be_tried_again() {
-    Job::new(2)
-        .env("BYWAY_SECRET", "shared by both ranks")
-        .run(|rank| {
-            assert!(World::launched());
-            assert_fails(World::builder().paths("tpc").build(), ErrorKind::Setting);
-            for alone in 0..2 {
-                if rank.index() == alone {
-                    let result = World::builder().timeout(Duration::from_millis(50)).build();
-                    assert_blames(result, ErrorKind::Rendezvous, 1 - alone);
-                }
-                rank.barrier();
+    Job::new(2).env("BYWAY_SECRET", "shared by both ranks").run(|rank| {
+        assert!(World::launched());
+        assert_fails(World::builder().paths("tpc").build(), ErrorKind::Setting);
+        for alone in 0..2 {
+            if rank.index() == alone {
+                let result = World::builder().timeout(Duration::from_millis(50)).build();
+                assert_blames(result, ErrorKind::Rendezvous, 1 - alone);
             }
-            exchange(&join(), 1 - rank.index(), Host, LARGE);
-        });
+            rank.barrier();
+        }
+        exchange(&join(), 1 - rank.index(), Host, LARGE);
+    });
 }
 
 #[test]

@@ -73,12 +73,7 @@ fn memfd_create_denied() {
         let (world, peer) = (join(), 1 - rank.index());
         assert_eq!(exchange(&world, peer, Host, 8), [Path::Tcp; 2]);
         assert_eq!(exchange(&world, peer, Host, LARGE), [Path::Cma; 2]);
-        assert_degraded(
-            &route(&world, peer, Memory::Host),
-            Path::Shm,
-            None,
-            "memfd_create",
-        );
+        assert_degraded(&route(&world, peer, Memory::Host), Path::Shm, None, "memfd_create");
         rank.barrier();
     });
     assert_one_warning(&outcome, "memfd_create");
@@ -88,10 +83,7 @@ fn memfd_create_denied() {
 fn cma_needs_no_pidfd() {
     let outcome = Job::new(2).run(|rank| {
         deny(&[Call::PidfdOpen]);
-        assert_eq!(
-            exchange(&join(), 1 - rank.index(), Host, LARGE),
-            [Path::Cma; 2]
-        );
+        assert_eq!(exchange(&join(), 1 - rank.index(), Host, LARGE), [Path::Cma; 2]);
     });
     assert_no_warning(&outcome);
 }
@@ -99,9 +91,7 @@ fn cma_needs_no_pidfd() {
 #[test]
 fn no_libcuda() {
     // On a machine that has a driver, an empty file of its name stops the loader's search.
-    let shadow = byway_sys::cuda::driver()
-        .is_ok()
-        .then(|| tempfile::tempdir().unwrap());
+    let shadow = byway_sys::cuda::driver().is_ok().then(|| tempfile::tempdir().unwrap());
     let mut job = Job::new(2);
     if let Some(dir) = &shadow {
         std::fs::write(dir.path().join("libcuda.so.1"), "").unwrap();
@@ -113,18 +103,12 @@ fn no_libcuda() {
         let route = world.prove_gpus(peer, 0, 0).unwrap();
         for path in [Path::CudaIpc, Path::Staged] {
             let refusal = refusal(&route, path);
-            assert!(
-                refusal.cause.is_none() && refusal.evidence.contains("libcuda"),
-                "{route}"
-            );
+            assert!(refusal.cause.is_none() && refusal.evidence.contains("libcuda"), "{route}");
         }
         assert!(!route.degraded, "{route}");
         // SAFETY: with no driver, nothing can touch the address.
         let buffer = unsafe { RawBuffer::gpu(0x7000_0000, 8) };
-        assert_mentions(
-            &assert_fails(world.send(&buffer, peer, 1), ErrorKind::Gpu),
-            "libcuda",
-        );
+        assert_mentions(&assert_fails(world.send(&buffer, peer, 1), ErrorKind::Gpu), "libcuda");
         exchange(&world, peer, Host, LARGE);
     });
     assert_no_warning(&outcome);

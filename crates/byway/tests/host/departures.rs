@@ -25,10 +25,7 @@ fn rank_one_leaves(end: End, leave: fn(&Rank, World)) {
                     rank.wait_for_end(1);
                     // It never met rank 1, so it cannot tell a death from a missing path.
                     let error = world.recv(&mut [0u8], 1, 0).err().unwrap();
-                    assert!(matches!(
-                        error.kind(),
-                        ErrorKind::PeerGone | ErrorKind::NoPath
-                    ));
+                    assert!(matches!(error.kind(), ErrorKind::PeerGone | ErrorKind::NoPath));
                     assert_eq!(error.rank(), Some(1), "{error}");
                 }
             }

@@ -70,10 +70,7 @@ fn fifty_worlds_leave_nothing_behind() {
             assert_eq!(usage::descriptors(), descriptors);
             wait_until("byway's threads to end", || usage::threads() == threads);
             let left = usage::mappings();
-            assert!(
-                !left.iter().any(|line| line.contains("memfd:")),
-                "{left:#?}"
-            );
+            assert!(!left.iter().any(|line| line.contains("memfd:")), "{left:#?}");
             assert!(left.len() < mappings + 20, "from {mappings} to {left:#?}");
         });
     }

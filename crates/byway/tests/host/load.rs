@@ -49,9 +49,7 @@ fn sixteen_ranks_talk_all_to_all() {
                     heard[from] = true;
                 }
                 assert_eq!(heard, [true; 16]);
-                sends
-                    .into_iter()
-                    .for_each(|mut send| _ = send.wait().unwrap());
+                sends.into_iter().for_each(|mut send| _ = send.wait().unwrap());
             }
             assert_eq!(world.routes().len(), 15);
         });
@@ -70,19 +68,13 @@ fn a_flood_does_not_fill_a_receiver_that_posts_nothing() {
             rank.barrier();
             if rank.index() == 0 {
                 tensor.fill(1);
-                let sends: Vec<_> = (0..COUNT)
-                    .map(|tag| world.isend(tensor.raw(), 1, tag))
-                    .collect();
-                return sends
-                    .into_iter()
-                    .for_each(|mut send| _ = send.wait().unwrap());
+                let sends: Vec<_> =
+                    (0..COUNT).map(|tag| world.isend(tensor.raw(), 1, tag)).collect();
+                return sends.into_iter().for_each(|mut send| _ = send.wait().unwrap());
             }
             world.probe(0, COUNT - 1).unwrap();
             let grown = usage::resident_bytes().saturating_sub(before);
-            assert!(
-                grown < 16 * MIB,
-                "146 MiB of messages made it hold {grown} bytes"
-            );
+            assert!(grown < 16 * MIB, "146 MiB of messages made it hold {grown} bytes");
             for tag in 0..COUNT {
                 tensor.clear();
                 assert_eq!(world.recv(&mut tensor.raw(), 0, None).unwrap().tag, tag);
@@ -99,12 +91,8 @@ fn a_hundred_thousand_sends_are_received_in_reverse() {
         Job::new(2).env("BYWAY_PATHS", paths).run(|rank| {
             let world = join();
             if rank.index() == 0 {
-                let sends: Vec<_> = (0..COUNT)
-                    .map(|tag| world.isend(vec![!tag], 1, tag))
-                    .collect();
-                return sends
-                    .into_iter()
-                    .for_each(|mut send| _ = send.wait().unwrap());
+                let sends: Vec<_> = (0..COUNT).map(|tag| world.isend(vec![!tag], 1, tag)).collect();
+                return sends.into_iter().for_each(|mut send| _ = send.wait().unwrap());
             }
             for tag in (0..COUNT).rev() {
                 let mut word = [0u64];

@@ -48,11 +48,7 @@ fn networks_with_no_link_give_an_error_that_names_the_rank() {
         assert_mentions(&error, "tcp");
         let route = route(&world, peer, Memory::Host);
         assert!(route.paths.is_empty(), "{route}");
-        assert_eq!(
-            refusal(&route, Path::Shm).cause,
-            Some("namespace-isolation"),
-            "{route}"
-        );
+        assert_eq!(refusal(&route, Path::Shm).cause, Some("namespace-isolation"), "{route}");
 
         let mut echo = [0u8];
         world.send(&[7u8], rank.index(), 1).unwrap();

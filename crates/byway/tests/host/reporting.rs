@@ -81,16 +81,10 @@ fn strict_mode_proves_at_the_start_and_refuses_a_degraded_route() {
         drop(healthy);
 
         deny(&CMA_CALLS);
-        assert_mentions(
-            &assert_fails(World::from_env(), ErrorKind::Degraded),
-            "process_vm_",
-        );
+        assert_mentions(&assert_fails(World::from_env(), ErrorKind::Degraded), "process_vm_");
         let lenient = World::builder().strict(false).build().unwrap();
         if rank.index() < 2 {
-            assert_eq!(
-                exchange(&lenient, 1 - rank.index(), Host, LARGE),
-                [Path::Shm; 2]
-            );
+            assert_eq!(exchange(&lenient, 1 - rank.index(), Host, LARGE), [Path::Shm; 2]);
         }
     });
 }

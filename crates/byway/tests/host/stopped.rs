@@ -106,10 +106,7 @@ fn give_up_and_scribble(rank: &Rank, world: &World, [data, _]: &[Tensor; 2], rou
 }
 
 fn receive_and_stop(rank: &Rank, world: &World, [into, _]: &[Tensor; 2], round: u64) -> bool {
-    let (sent, percent) = (
-        format!("sent-{round}"),
-        fastrand::Rng::with_seed(round).usize(1..70),
-    );
+    let (sent, percent) = (format!("sent-{round}"), fastrand::Rng::with_seed(round).usize(1..70));
     into.clear();
     rank.barrier();
     let (status, mid_copy) = thread::scope(|scope| {
@@ -121,10 +118,7 @@ fn receive_and_stop(rank: &Rank, world: &World, [into, _]: &[Tensor; 2], round: 
             rank.stop_self();
             mid_copy
         });
-        (
-            world.recv(&mut into.raw(), 0, None).unwrap(),
-            stopper.join().unwrap(),
-        )
+        (world.recv(&mut into.raw(), 0, None).unwrap(), stopper.join().unwrap())
     });
     if status.tag == DATA {
         into.check(round);

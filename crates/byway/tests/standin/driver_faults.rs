@@ -31,24 +31,15 @@ fn assert_only_gpu_paths_are_lost(world: &World, cause: &str, evidence: &str) {
     let route = world.prove_gpus(peer, 0, 0).unwrap();
     for path in [Path::CudaIpc, Path::Staged] {
         let refusal = refusal(&route, path);
-        assert!(
-            refusal.cause == Some(cause) && refusal.evidence.contains(evidence),
-            "{route}"
-        );
+        assert!(refusal.cause == Some(cause) && refusal.evidence.contains(evidence), "{route}");
     }
     if world.rank() == 1 {
         // SAFETY: with no driver, nothing can touch the address.
         let buffer = unsafe { RawBuffer::gpu(0x7000_0000, 8) };
-        assert_mentions(
-            &assert_fails(world.send(&buffer, peer, 1), ErrorKind::Gpu),
-            evidence,
-        );
+        assert_mentions(&assert_fails(world.send(&buffer, peer, 1), ErrorKind::Gpu), evidence);
     }
     assert_eq!(exchange(world, peer, Host, LARGE), [Path::Cma; 2]);
-    assert_eq!(
-        exchange(world, peer, [Gpu(0), Host][world.rank()], LARGE),
-        [Path::Staged; 2]
-    );
+    assert_eq!(exchange(world, peer, [Gpu(0), Host][world.rank()], LARGE), [Path::Staged; 2]);
 }
 
 #[test]
@@ -67,24 +58,18 @@ fn a_failing_cu_init_costs_only_gpu_paths() {
 #[test]
 fn one_unexportable_buffer_is_no_degradation() {
     let script = format!("export-fails-for-size={}", Tensor::allocation_len(LARGE));
-    let outcome = standin_job(2, &script)
-        .env("BYWAY_STRICT", "1")
-        .run(|rank| {
-            let (world, peer) = (join(), 1 - rank.index());
-            for len in [MIB, LARGE, 2 * MIB] {
-                let before = counters().failed_exports;
-                assert_eq!(exchange(&world, peer, Gpu(0), len), [Path::CudaIpc; 2]);
-                let failed = total(
-                    rank,
-                    &format!("failed-{len}"),
-                    counters().failed_exports - before,
-                );
-                assert_eq!(failed > 0, len == LARGE);
-            }
-            let route = route(&world, peer, Memory::Gpu);
-            assert!(route.refused.is_empty() && !route.degraded, "{route}");
-            rank.barrier();
-        });
+    let outcome = standin_job(2, &script).env("BYWAY_STRICT", "1").run(|rank| {
+        let (world, peer) = (join(), 1 - rank.index());
+        for len in [MIB, LARGE, 2 * MIB] {
+            let before = counters().failed_exports;
+            assert_eq!(exchange(&world, peer, Gpu(0), len), [Path::CudaIpc; 2]);
+            let failed = total(rank, &format!("failed-{len}"), counters().failed_exports - before);
+            assert_eq!(failed > 0, len == LARGE);
+        }
+        let route = route(&world, peer, Memory::Gpu);
+        assert!(route.refused.is_empty() && !route.degraded, "{route}");
+        rank.barrier();
+    });
     assert_no_warning(&outcome);
 }
 
@@ -92,17 +77,10 @@ fn one_unexportable_buffer_is_no_degradation() {
 fn a_mapping_that_fails_after_the_proof_moves_the_pair_to_staged() {
     let outcome = standin_job(2, "fail=cuIpcOpenMemHandle_v2:217:after 8").run(|rank| {
         let (world, peer) = (join(), 1 - rank.index());
-        let paths: Vec<_> = (0..12)
-            .map(|_| exchange(&world, peer, Gpu(0), MIB))
-            .collect();
-        assert_eq!(
-            [paths[0], paths[11]],
-            [[Path::CudaIpc; 2], [Path::Staged; 2]]
-        );
+        let paths: Vec<_> = (0..12).map(|_| exchange(&world, peer, Gpu(0), MIB)).collect();
+        assert_eq!([paths[0], paths[11]], [[Path::CudaIpc; 2], [Path::Staged; 2]]);
         assert!(total(rank, "failed", counters().failed_calls) > 0);
-        wait_until("both ends to know", || {
-            route(&world, peer, Memory::Gpu).degraded
-        });
+        wait_until("both ends to know", || route(&world, peer, Memory::Gpu).degraded);
         let route = route(&world, peer, Memory::Gpu);
         assert_degraded(&route, Path::CudaIpc, Some("p2p-refused"), "217");
         assert_eq!(refusal(&route, Path::CudaIpc).verdict, Verdict::Died);
@@ -115,9 +93,7 @@ const SMALL_GPU: &str = "memory=268435456";
 
 fn take_all_gpu_memory() -> Vec<GpuMemory> {
     let sizes = (0..=28).rev().map(|bits| 1 << bits);
-    let taken = sizes
-        .flat_map(|len| std::iter::from_fn(move || gpu(0).alloc(len).ok()))
-        .collect();
+    let taken = sizes.flat_map(|len| std::iter::from_fn(move || gpu(0).alloc(len).ok())).collect();
     assert_eq!(gpu(0).alloc(1).err().map(|error| error.code), Some(2));
     taken
 }
@@ -129,17 +105,9 @@ fn a_gpu_that_is_full_before_the_proof_stages() {
         let [out, into] = [(); 2].map(|()| Tensor::blank(Gpu(0), LARGE));
         let _rest = take_all_gpu_memory();
         rank.barrier();
-        assert_eq!(
-            exchange_between(&world, peer, &out, &into),
-            [Path::Staged; 2]
-        );
+        assert_eq!(exchange_between(&world, peer, &out, &into), [Path::Staged; 2]);
         let route = route(&world, peer, Memory::Gpu);
-        assert_degraded(
-            &route,
-            Path::CudaIpc,
-            Some("gpu-out-of-memory"),
-            "cuMemAlloc",
-        );
+        assert_degraded(&route, Path::CudaIpc, Some("gpu-out-of-memory"), "cuMemAlloc");
         rank.barrier();
     });
     assert_one_warning(&outcome, "cuMemAlloc");
@@ -151,19 +119,10 @@ fn a_gpu_that_fills_later_stages_only_what_needs_a_bounce_buffer() {
         let (world, peer) = (join(), 1 - rank.index());
         let [out, into] = [(); 2].map(|()| Tensor::blank(Gpu(0), LARGE));
         let [pool_out, pool_into] = [(); 2].map(|()| Tensor::blank(Pool(0), LARGE));
-        assert_eq!(
-            exchange_between(&world, peer, &out, &into),
-            [Path::CudaIpc; 2]
-        );
+        assert_eq!(exchange_between(&world, peer, &out, &into), [Path::CudaIpc; 2]);
         let _rest = take_all_gpu_memory();
         rank.barrier();
-        assert_eq!(
-            exchange_between(&world, peer, &pool_out, &pool_into),
-            [Path::Staged; 2]
-        );
-        assert_eq!(
-            exchange_between(&world, peer, &out, &into),
-            [Path::CudaIpc; 2]
-        );
+        assert_eq!(exchange_between(&world, peer, &pool_out, &pool_into), [Path::Staged; 2]);
+        assert_eq!(exchange_between(&world, peer, &out, &into), [Path::CudaIpc; 2]);
     });
 }

@@ -8,31 +8,22 @@ use crate::support::*;
 
 #[test]
 fn a_job_that_moves_only_host_memory_creates_no_context() {
-    standin_job(2, "gpus=2")
-        .env("BYWAY_STRICT", "1")
-        .run(|rank| {
-            let world = join();
-            for len in [8, LARGE] {
-                exchange(&world, 1 - rank.index(), Host, len);
-            }
-            assert_eq!(counters(), Counters::default());
-            gpu(1);
-            assert_eq!(
-                counters().contexts,
-                [1],
-                "the stand-in was there to be used"
-            );
-        });
+    standin_job(2, "gpus=2").env("BYWAY_STRICT", "1").run(|rank| {
+        let world = join();
+        for len in [8, LARGE] {
+            exchange(&world, 1 - rank.index(), Host, len);
+        }
+        assert_eq!(counters(), Counters::default());
+        gpu(1);
+        assert_eq!(counters().contexts, [1], "the stand-in was there to be used");
+    });
 }
 
 #[test]
 fn a_host_rank_creates_no_context_for_a_gpu_peer() {
     standin_job(2, "gpus=2").run(|rank| {
         let (world, place) = (join(), [Host, Gpu(1)][rank.index()]);
-        assert_eq!(
-            exchange(&world, 1 - rank.index(), place, LARGE),
-            [Path::Staged; 2]
-        );
+        assert_eq!(exchange(&world, 1 - rank.index(), place, LARGE), [Path::Staged; 2]);
         assert_eq!(counters().contexts, [&[][..], &[1]][rank.index()]);
     });
 }
@@ -43,10 +34,7 @@ fn staging_memory_does_not_grow_with_the_message() {
         standin_job(2, "").env("BYWAY_PATHS", paths).run(|rank| {
             let world = join();
             let pinned = [64 * MIB, 192 * MIB].map(|len| {
-                assert_eq!(
-                    exchange(&world, 1 - rank.index(), Gpu(0), len),
-                    [Path::Staged; 2]
-                );
+                assert_eq!(exchange(&world, 1 - rank.index(), Gpu(0), len), [Path::Staged; 2]);
                 counters().pinned_bytes
             });
             assert!(pinned[0] > 0 && pinned[1] == pinned[0], "{pinned:?}");
@@ -68,12 +56,7 @@ fn closed_worlds_give_everything_back() {
         let streams = counters().streams;
         (0..3).for_each(|_| one_world());
         let left = counters();
-        let held = [
-            left.open_ipc_mappings,
-            left.live_allocations,
-            left.pinned_bytes,
-            left.events,
-        ];
+        let held = [left.open_ipc_mappings, left.live_allocations, left.pinned_bytes, left.events];
         assert_eq!((held, left.streams), ([0; 4], streams), "{left:?}");
     });
 }

@@ -16,10 +16,7 @@ fn job(size: usize, script: &str, helpers: bool) -> Job {
     if !helpers {
         return standin_job(size, script).without_program();
     }
-    assert!(
-        byway_harness::program().is_some(),
-        "run `cargo build -p byway-cli` first"
-    );
+    assert!(byway_harness::program().is_some(), "run `cargo build -p byway-cli` first");
     standin_job(size, script)
 }
 
@@ -32,10 +29,7 @@ fn assert_direct_copies(job: Job) {
             }
         }
         let route = route(&world, peer, Memory::Gpu);
-        assert!(
-            route.devices[0] != route.devices[1] && !route.degraded,
-            "{route}"
-        );
+        assert!(route.devices[0] != route.devices[1] && !route.degraded, "{route}");
         assert!(total(rank, "copies", counters().peer_copies) > 0);
         assert_eq!(counters().contexts, [own]);
     });
@@ -59,10 +53,7 @@ fn late_peer_writes_are_awaited() {
 fn a_path_that_works_but_crawls_is_demoted() {
     job(2, "gpus=2;peer-copy-delay-ms=250", true).run(|rank| {
         let (world, peer) = (join(), 1 - rank.index());
-        assert_eq!(
-            exchange(&world, peer, Gpu(rank.index()), LARGE),
-            [Path::Staged; 2]
-        );
+        assert_eq!(exchange(&world, peer, Gpu(rank.index()), LARGE), [Path::Staged; 2]);
         let route = route(&world, peer, Memory::Gpu);
         assert_eq!(route.paths, [Path::Staged, Path::CudaIpc], "{route}");
         assert!(!route.degraded, "{route}");
@@ -76,11 +67,7 @@ fn assert_only_the_other_pairs_are_staged(world: &World) {
         let linked = own ^ peer == 2;
         let path = if linked { Path::CudaIpc } else { Path::Staged };
         for len in [8, LARGE] {
-            assert_eq!(
-                exchange(world, peer, Gpu(own), len),
-                [path; 2],
-                "{own} and {peer}"
-            );
+            assert_eq!(exchange(world, peer, Gpu(own), len), [path; 2], "{own} and {peer}");
         }
         let route = route(world, peer, Memory::Gpu);
         if linked {
@@ -125,10 +112,7 @@ fn silent_failure(fault: &str, verdict: Verdict, strikes: fn(Counters) -> usize,
         let tensors = [8, 8, LARGE, LARGE].map(|len| Tensor::blank(Gpu(own), len));
         let tensors = std::mem::ManuallyDrop::new(tensors);
         for pair in tensors.chunks(2) {
-            assert_eq!(
-                exchange_between(&world, peer, &pair[0], &pair[1]),
-                [Path::Staged; 2]
-            );
+            assert_eq!(exchange_between(&world, peer, &pair[0], &pair[1]), [Path::Staged; 2]);
         }
         let route = route(&world, peer, Memory::Gpu);
         assert_degraded(&route, Path::CudaIpc, Some("p2p-silent-failure"), "");
@@ -153,38 +137,26 @@ fn corrupting_copies_are_caught_without_helpers() {
 
 #[test]
 fn stuck_copies_are_caught_in_helpers() {
-    silent_failure(
-        "peer-copies-hang",
-        Verdict::TimedOut,
-        |c| c.stuck_copies,
-        true,
-    );
+    silent_failure("peer-copies-hang", Verdict::TimedOut, |c| c.stuck_copies, true);
 }
 
 #[test]
 fn stuck_copies_are_caught_without_helpers() {
-    silent_failure(
-        "peer-copies-hang",
-        Verdict::TimedOut,
-        |c| c.stuck_copies,
-        false,
-    );
+    silent_failure("peer-copies-hang", Verdict::TimedOut, |c| c.stuck_copies, false);
 }
 
 #[test]
 fn strict_mode_refuses_a_degraded_gpu_route() {
-    job(2, "gpus=3;peers=0-2", true)
-        .env("BYWAY_STRICT", "1")
-        .run(|rank| {
-            let (world, peer) = (join(), 1 - rank.index());
-            let tensor = Tensor::blank(Gpu(rank.index()), LARGE);
-            let result = match rank.index() {
-                0 => world.send(&tensor.raw(), peer, 1),
-                _ => world.recv(&mut tensor.raw(), peer, 1),
-            };
-            assert_mentions(&assert_fails(result, ErrorKind::Degraded), "217");
-            exchange(&world, peer, Host, LARGE);
-        });
+    job(2, "gpus=3;peers=0-2", true).env("BYWAY_STRICT", "1").run(|rank| {
+        let (world, peer) = (join(), 1 - rank.index());
+        let tensor = Tensor::blank(Gpu(rank.index()), LARGE);
+        let result = match rank.index() {
+            0 => world.send(&tensor.raw(), peer, 1),
+            _ => world.recv(&mut tensor.raw(), peer, 1),
+        };
+        assert_mentions(&assert_fails(result, ErrorKind::Degraded), "217");
+        exchange(&world, peer, Host, LARGE);
+    });
 }
 
 #[test]
@@ -193,16 +165,9 @@ fn two_causes_give_two_warnings() {
         deny(&[Call::ProcessVmReadv, Call::ProcessVmWritev]);
         let (world, peer) = (join(), 1 - rank.index());
         assert_eq!(exchange(&world, peer, Host, LARGE), [Path::Shm; 2]);
-        assert_eq!(
-            exchange(&world, peer, Gpu(rank.index()), LARGE),
-            [Path::Staged; 2]
-        );
+        assert_eq!(exchange(&world, peer, Gpu(rank.index()), LARGE), [Path::Staged; 2]);
     });
     let warnings = outcome.warnings();
     let count = |word| warnings.iter().filter(|line| line.contains(word)).count();
-    assert_eq!(
-        (warnings.len(), count("process_vm_"), count("217")),
-        (2, 1, 1),
-        "{warnings:#?}"
-    );
+    assert_eq!((warnings.len(), count("process_vm_"), count("217")), (2, 1, 1), "{warnings:#?}");
 }

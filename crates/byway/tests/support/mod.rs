@@ -44,12 +44,7 @@ pub fn standin_job(size: usize, script: &str) -> Job {
 /// Returns the paths of the message sent and of the one received.
 #[track_caller]
 pub fn exchange(world: &World, peer: usize, place: Place, len: usize) -> [Path; 2] {
-    exchange_between(
-        world,
-        peer,
-        &Tensor::blank(place, len),
-        &Tensor::blank(place, len),
-    )
+    exchange_between(world, peer, &Tensor::blank(place, len), &Tensor::blank(place, len))
 }
 
 /// Like [`exchange`], with the caller's buffers.
@@ -104,10 +99,7 @@ pub fn assert_degraded(route: &Route, path: Path, cause: Option<&str>, evidence:
 #[track_caller]
 pub fn assert_one_warning(outcome: &Outcome, words: &str) {
     let warnings = outcome.warnings();
-    assert!(
-        matches!(warnings[..], [line] if line.contains(words)),
-        "{warnings:#?}"
-    );
+    assert!(matches!(warnings[..], [line] if line.contains(words)), "{warnings:#?}");
 }
 
 #[track_caller]
@@ -132,16 +124,11 @@ pub fn assert_blames<T>(result: byway::Result<T>, kind: ErrorKind, rank: usize) 
 
 #[track_caller]
 pub fn assert_mentions(error: &impl Debug, words: &str) {
-    assert!(
-        format!("{error:?}").contains(words),
-        "no {words:?} in {error:?}"
-    );
+    assert!(format!("{error:?}").contains(words), "no {words:?} in {error:?}");
 }
 
 /// The sum of every rank's `count`, by the side channel.
 pub fn total(rank: &Rank, key: &str, count: usize) -> usize {
     rank.publish(key, count);
-    (0..rank.size())
-        .map(|other| rank.fetch::<usize>(other, key))
-        .sum()
+    (0..rank.size()).map(|other| rank.fetch::<usize>(other, key)).sum()
 }

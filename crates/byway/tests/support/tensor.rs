@@ -27,11 +27,7 @@ pub enum Place {
 
 impl Place {
     pub fn memory(self) -> Memory {
-        if self == Self::Host {
-            Memory::Host
-        } else {
-            Memory::Gpu
-        }
+        if self == Self::Host { Memory::Host } else { Memory::Gpu }
     }
 }
 
@@ -55,11 +51,7 @@ impl Tensor {
     /// A blank buffer that begins `start` bytes into its allocation.
     pub fn at(place: Place, start: usize, len: usize) -> Self {
         let storage = Storage::new(place, start + len + GUARD);
-        let tensor = Self {
-            storage,
-            start,
-            len,
-        };
+        let tensor = Self { storage, start, len };
         tensor.clear();
         tensor
     }
@@ -204,10 +196,7 @@ impl Storage {
         match self {
             // SAFETY: the range is in bounds, and no operation is using it.
             Self::Host(bytes) => unsafe {
-                bytes
-                    .cast::<u8>()
-                    .add(at)
-                    .copy_from(data.as_ptr(), data.len());
+                bytes.cast::<u8>().add(at).copy_from(data.as_ptr(), data.len());
             },
             Self::Gpu(memory) => memory.write(at, data).unwrap(),
         }
@@ -218,10 +207,7 @@ impl Storage {
         match self {
             // SAFETY: the range is in bounds, and no operation is writing to it.
             Self::Host(bytes) => unsafe {
-                bytes
-                    .cast::<u8>()
-                    .add(at)
-                    .copy_to(into.as_mut_ptr(), into.len());
+                bytes.cast::<u8>().add(at).copy_to(into.as_mut_ptr(), into.len());
             },
             Self::Gpu(memory) => memory.read(at, into).unwrap(),
         }

@@ -80,7 +80,9 @@ impl Cma {
             };
             incoming.read += 1;
             let from = job.peer_address.wrapping_add((index * chunk) as u64);
-            if let Err(failure) = self.target.read(from, job.region.part(index * chunk, chunk).bytes_mut()) {
+            if let Err(failure) =
+                self.target.read(from, job.region.part(index * chunk, chunk).bytes_mut())
+            {
                 self.stop(Side::Receiver, job.ticket.message, post);
                 post.failed(Side::Receiver, job.ticket, failure);
             }
@@ -94,11 +96,13 @@ impl Cma {
         let Some(claims) = &self.claims else { return false };
         while let Some(&(job, Invitation { grant, address, chunk })) = self.writing.front() {
             let bytes = |index: usize| job.region.part(index * chunk, chunk);
-            let range = |index| [address.wrapping_add((index * chunk) as u64), bytes(index).len() as u64];
+            let range =
+                |index| [address.wrapping_add((index * chunk) as u64), bytes(index).len() as u64];
             let written = self.target.check().and_then(|()| {
                 let Some((index, range)) = claims.claim(grant, range) else { return Ok(false) };
                 let written = self.target.write(range, bytes(index).bytes());
                 claims.settle(grant, written.is_ok());
+                post.outlet.wire.nudge();
                 written.map(|()| true)
             });
             match written {

@@ -66,7 +66,8 @@ impl Target {
 
     /// Whether the peer is certainly not in the middle of a write: it is stopped, or dead.
     pub(super) fn is_out_of_action(&mut self) -> bool {
-        let vanished = Pid::from_raw(self.process.0).map(test_kill_process) == Some(Err(Errno::SRCH));
+        let vanished =
+            Pid::from_raw(self.process.0).map(test_kill_process) == Some(Err(Errno::SRCH));
         vanished || matches!(self.recognise(), Err((Scope::Buffer, _))) || self.process.is_halted()
     }
 }
@@ -75,7 +76,9 @@ fn whole(copied: Result<usize, os::Error>, len: usize) -> Outcome {
     let failed = |evidence: String| Fault::new(Verdict::Failed, evidence);
     match copied {
         Ok(copied) if copied == len => Ok(()),
-        Ok(copied) => Err((Scope::Buffer, failed(format!("the kernel copied {copied} of {len} bytes")))),
+        Ok(copied) => {
+            Err((Scope::Buffer, failed(format!("the kernel copied {copied} of {len} bytes"))))
+        }
         Err(error) => Err(match error.errno {
             // A buffer whose pages cannot be pinned, or a peer that is on its way out.
             Errno::FAULT | Errno::SRCH => (Scope::Buffer, failed(error.to_string())),
@@ -103,8 +106,13 @@ pub(crate) fn allow_ptrace_by_launcher(peers: &[Process]) {
 
 /// The nearest common ancestor of `own` and of those `peers` that share one with it. Never init,
 /// which would admit every process, and never `own`, whose peers in this process need no leave.
-fn launcher(own: Process, peers: &[Process], parent: impl Fn(Process) -> Option<Process>) -> Option<Process> {
-    let line = |from| std::iter::successors(Some(from), |&p| parent(p)).take_while(|p| p.0 > 1).take(64);
+fn launcher(
+    own: Process,
+    peers: &[Process],
+    parent: impl Fn(Process) -> Option<Process>,
+) -> Option<Process> {
+    let line =
+        |from| std::iter::successors(Some(from), |&p| parent(p)).take_while(|p| p.0 > 1).take(64);
     let ancestors: Vec<_> = line(own).collect();
     let meet = |&peer| line(peer).find_map(|p| ancestors.iter().position(|&a| a == p));
     peers.iter().filter(|&&peer| peer != own).filter_map(meet).max().map(|at| ancestors[at])

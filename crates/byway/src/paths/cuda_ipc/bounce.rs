@@ -59,7 +59,8 @@ impl Bounce {
             old => {
                 let floor = old.as_ref().map_or(SMALLEST, |old| 2 * old.memory.len());
                 let mut grown = context.alloc(wanted);
-                for len in (1..).map(|halvings| wanted >> halvings).take_while(|&len| len >= floor) {
+                for len in (1..).map(|halvings| wanted >> halvings).take_while(|&len| len >= floor)
+                {
                     grown = grown.or_else(|_| context.alloc(len));
                 }
                 let memory = match grown {
@@ -71,19 +72,26 @@ impl Bounce {
         };
         buffer.unused = 0;
         // SAFETY: the buffer is replaced or released only while no relay is filling it.
-        let region = unsafe { Region::new(buffer.memory.address(), buffer.memory.len(), Some(context)) };
+        let region =
+            unsafe { Region::new(buffer.memory.address(), buffer.memory.len(), Some(context)) };
         self.buffer = Some(buffer);
         Ok(region)
     }
 
-    fn fill(&mut self, job: Job, exports: &mut Exports, post: &mut Post) -> Result<(), (Scope, Fault)> {
+    fn fill(
+        &mut self,
+        job: Job,
+        exports: &mut Exports,
+        post: &mut Post,
+    ) -> Result<(), (Scope, Fault)> {
         let context = job.region.gpu().expect("the mover takes only GPU memory");
         let (count, longest) = if job.same_gpu { IN_TURNS } else { PIPELINED };
         let wanted = job.region.len().clamp(SMALLEST, longest).next_power_of_two();
         let memory = self.buffer(context, wanted).map_err(copier::failure)?;
         let slots = exports.export(memory, forget(post)).map_err(|fault| (Scope::Path, fault))?;
         let chunk = memory.len().min(longest) / count;
-        let relay = Relay::new(job, Side::Sender, Slots { memory, count, chunk }, &mut self.copiers);
+        let relay =
+            Relay::new(job, Side::Sender, Slots { memory, count, chunk }, &mut self.copiers);
         self.filling = Some(relay.map_err(copier::failure)?);
         post.note(Side::Receiver, job.ticket, &Note::Bounced { slots, count, chunk });
         Ok(())
@@ -96,10 +104,16 @@ impl Bounce {
     }
 
     /// Begins to drain the peer's slots, whose shape has been checked.
-    pub(super) fn receive(&mut self, job: Job, (slots, count, chunk): (Export, usize, usize), imports: &mut Imports) -> cuda::Result<()> {
+    pub(super) fn receive(
+        &mut self,
+        job: Job,
+        (slots, count, chunk): (Export, usize, usize),
+        imports: &mut Imports,
+    ) -> cuda::Result<()> {
         let context = job.region.gpu().expect("the mover takes only GPU memory");
         let (memory, mapped) = imports.map(context, &slots, count * chunk)?;
-        let relay = Relay::new(job, Side::Receiver, Slots { memory, count, chunk }, &mut self.copiers)?;
+        let relay =
+            Relay::new(job, Side::Receiver, Slots { memory, count, chunk }, &mut self.copiers)?;
         self.draining.push((relay, mapped));
         Ok(())
     }
@@ -129,14 +143,17 @@ impl Bounce {
                 activity = Activity::Moved;
             }
         }
-        for (relay, _) in self.draining.extract_if(.., |(relay, _)| relay.is_complete() || relay.has_halted()) {
+        for (relay, _) in
+            self.draining.extract_if(.., |(relay, _)| relay.is_complete() || relay.has_halted())
+        {
             if relay.is_complete() {
                 // A sender that gives up reuses its slots at once, just as its user may its buffer.
                 post.landed(relay.ticket(), Origin::Fetched);
             }
             relay.end(&mut self.copiers);
         }
-        if let Some(relay) = self.filling.take_if(|relay| relay.is_drained() || relay.has_halted()) {
+        if let Some(relay) = self.filling.take_if(|relay| relay.is_drained() || relay.has_halted())
+        {
             relay.end(&mut self.copiers);
         }
         if let Some(job) = self.waiting.pop_front_if(|_| self.filling.is_none()) {
@@ -159,7 +176,9 @@ impl Bounce {
 
     pub(super) fn abandon(&mut self, side: Side, message: u64) {
         if side == Side::Receiver {
-            self.draining.extract_if(.., |(relay, _)| relay.holds(message)).for_each(|(relay, _)| relay.abandon());
+            self.draining
+                .extract_if(.., |(relay, _)| relay.holds(message))
+                .for_each(|(relay, _)| relay.abandon());
         } else if let Some(relay) = self.filling.take_if(|relay| relay.holds(message)) {
             relay.abandon();
             self.buffer = None;

@@ -40,25 +40,39 @@ pub(super) struct Exports(Vec<Exported>);
 
 impl Exports {
     /// Exports the allocation that holds `region`. Calls `forget` with ids that the peer must drop.
-    pub(super) fn export(&mut self, region: Region, mut forget: impl FnMut(u64)) -> Result<Export, Fault> {
-        let refused = |evidence: &str| Fault::new(Verdict::Failed, evidence).because(Cause::CudaIpcUnexportable);
+    pub(super) fn export(
+        &mut self,
+        region: Region,
+        mut forget: impl FnMut(u64),
+    ) -> Result<Export, Fault> {
+        let refused = |evidence: &str| {
+            Fault::new(Verdict::Failed, evidence).because(Cause::CudaIpcUnexportable)
+        };
         let (context, allocation) = region
             .gpu()
-            .and_then(|context| Some((context, gpu::allocation_at(context.driver(), region.address())?)))
+            .and_then(|context| {
+                Some((context, gpu::allocation_at(context.driver(), region.address())?))
+            })
             .filter(|(_, allocation)| allocation.legacy_ipc)
             .ok_or_else(|| refused("the driver says that the memory cannot be exported"))?;
         let exported = match self.0.iter().rposition(|known| known.id == allocation.id) {
             Some(at) => self.0.remove(at),
             None => {
-                let handle = context.export(allocation.base).map_err(|error| match gpu::fault(error) {
-                    fault if fault.cause.is_some() => fault,
-                    fault => refused(&fault.evidence),
-                })?;
+                let handle =
+                    context.export(allocation.base).map_err(|error| match gpu::fault(error) {
+                        fault if fault.cause.is_some() => fault,
+                        fault => refused(&fault.evidence),
+                    })?;
                 self.sweep(&mut forget);
                 if self.0.len() == CAPACITY {
                     forget(self.0.remove(0).id);
                 }
-                Exported { id: allocation.id, base: allocation.base, handle, driver: context.driver() }
+                Exported {
+                    id: allocation.id,
+                    base: allocation.base,
+                    handle,
+                    driver: context.driver(),
+                }
             }
         };
         let export = Export {
@@ -73,7 +87,8 @@ impl Exports {
     /// Drops the allocations that have been freed.
     pub(super) fn sweep(&mut self, mut forget: impl FnMut(u64)) {
         self.0.retain(|known| {
-            let lives = gpu::allocation_at(known.driver, known.base).is_some_and(|now| now.id == known.id);
+            let lives =
+                gpu::allocation_at(known.driver, known.base).is_some_and(|now| now.id == known.id);
             if !lives {
                 forget(known.id);
             }
@@ -101,8 +116,14 @@ impl Imports {
     }
 
     /// The first `len` bytes of the peer's buffer, valid while the mapping is kept.
-    pub(super) fn map(&mut self, context: &'static Context, export: &Export, len: usize) -> cuda::Result<(Region, Mapped)> {
-        let known = self.mapped.iter().rfind(|(id, by, _)| *id == export.id && std::ptr::eq(*by, context));
+    pub(super) fn map(
+        &mut self,
+        context: &'static Context,
+        export: &Export,
+        len: usize,
+    ) -> cuda::Result<(Region, Mapped)> {
+        let known =
+            self.mapped.iter().rfind(|(id, by, _)| *id == export.id && std::ptr::eq(*by, context));
         let mapped = match known {
             Some((.., mapped)) => mapped.clone(),
             None => {
@@ -113,7 +134,9 @@ impl Imports {
         };
         // SAFETY: the caller keeps `mapped` for as long as the region, and only ever hands the
         // region to the driver, which checks it against the mapping.
-        let region = unsafe { Region::new(mapped.address().wrapping_add(export.offset), len, Some(context)) };
+        let region = unsafe {
+            Region::new(mapped.address().wrapping_add(export.offset), len, Some(context))
+        };
         Ok((region, mapped))
     }
 

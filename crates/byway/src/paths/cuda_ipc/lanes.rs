@@ -36,9 +36,15 @@ pub(super) struct Lanes(Vec<Lane>);
 
 impl Lanes {
     /// Starts the copy from or to `peer`, which is the other rank's buffer as it appears here.
-    pub(super) fn start(&mut self, context: &'static Context, copy: Copy, peer: Region) -> Result<(), (Scope, Fault)> {
+    pub(super) fn start(
+        &mut self,
+        context: &'static Context,
+        copy: Copy,
+        peer: Region,
+    ) -> Result<(), (Scope, Fault)> {
         let site = copy.job.peer_site;
-        let known = self.0.iter().position(|lane| std::ptr::eq(lane.context, context) && lane.peer == site);
+        let known =
+            self.0.iter().position(|lane| std::ptr::eq(lane.context, context) && lane.peer == site);
         if known.is_none() {
             // Within one process nothing is mapped, so peer access must be asked for.
             if let Some(other) = peer.gpu().filter(|other| other.ordinal() != context.ordinal()) {
@@ -77,7 +83,8 @@ impl Lanes {
     /// Closes the lanes in which the message is stuck. Copies behind it will never end either:
     /// they stay, and hold their buffers until they are abandoned in their turn.
     pub(super) fn abandon(&mut self, side: Side, message: u64) {
-        let stuck = |copy: &Copy| copy.stopped && copy.side == side && copy.job.ticket.message == message;
+        let stuck =
+            |copy: &Copy| copy.stopped && copy.side == side && copy.job.ticket.message == message;
         for lane in self.0.iter_mut().filter(|lane| lane.copies.iter().any(stuck)) {
             if let Some(copier) = lane.copier.take() {
                 copier.abandon();

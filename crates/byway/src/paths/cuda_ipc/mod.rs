@@ -81,20 +81,34 @@ fn context_of(job: &Job) -> &'static Context {
 impl CudaIpc {
     /// Lets the sender do the copy, if it is the one to and this buffer can be exported.
     fn invite(&mut self, job: &Job, post: &mut Post) -> Option<Start> {
-        let grants = self.grants.as_mut().filter(|_| job.same_gpu && !self.leads && !self.same_process)?;
+        let grants =
+            self.grants.as_mut().filter(|_| job.same_gpu && !self.leads && !self.same_process)?;
         let to = self.exports.export(job.region, forget(post)).ok()?;
         let grant = grants.open(1, 0)?;
-        self.loans.push(Loan { ticket: job.ticket, side: Side::Receiver, grant: Some(grant), stopped: false });
+        self.loans.push(Loan {
+            ticket: job.ticket,
+            side: Side::Receiver,
+            grant: Some(grant),
+            stopped: false,
+        });
         Some(Start::Push { to, grant })
     }
 
     fn push(&mut self, job: Job, to: &Export, grant: Grant) -> Outcome {
         let mapped = self.imports.map(context_of(&job), to, job.region.len());
         let (peer, mapped) = mapped.map_err(copier::failure)?;
-        let Some(claims) = self.claims.as_ref().filter(|claims| claims.claim(grant, |_| [0, 0]).is_some()) else {
+        let Some(claims) =
+            self.claims.as_ref().filter(|claims| claims.claim(grant, |_| [0, 0]).is_some())
+        else {
             return Ok(());
         };
-        let copy = Copy { job, side: Side::Sender, mapped: Some(mapped), grant: Some(grant), stopped: false };
+        let copy = Copy {
+            job,
+            side: Side::Sender,
+            mapped: Some(mapped),
+            grant: Some(grant),
+            stopped: false,
+        };
         self.lanes.start(context_of(&job), copy, peer).inspect_err(|_| claims.settle(grant, false))
     }
 
@@ -102,15 +116,24 @@ impl CudaIpc {
     fn pull(&mut self, job: Job, from: Option<&Export>) -> Outcome {
         let (context, len) = (context_of(&job), job.region.len());
         let (peer, mapped) = match from {
-            Some(from) => self.imports.map(context, from, len).map(|(peer, mapped)| (peer, Some(mapped))).map_err(copier::failure)?,
+            Some(from) => self
+                .imports
+                .map(context, from, len)
+                .map(|(peer, mapped)| (peer, Some(mapped)))
+                .map_err(copier::failure)?,
             None => {
-                let owner = gpu::context_for(job.peer_address, len)
-                    .map_err(|error| (Scope::Buffer, Fault::new(Verdict::Failed, error.to_string())))?;
+                let owner = gpu::context_for(job.peer_address, len).map_err(|error| {
+                    (Scope::Buffer, Fault::new(Verdict::Failed, error.to_string()))
+                })?;
                 // SAFETY: the driver knows the range, and its sender keeps it until `Finished`.
                 (unsafe { Region::new(job.peer_address, len, owner) }, None)
             }
         };
-        self.lanes.start(context, Copy { job, side: Side::Receiver, mapped, grant: None, stopped: false }, peer)
+        self.lanes.start(
+            context,
+            Copy { job, side: Side::Receiver, mapped, grant: None, stopped: false },
+            peer,
+        )
     }
 
     /// Reports the copies of this rank's that have ended.
@@ -120,6 +143,7 @@ impl CudaIpc {
             let ticket = copy.job.ticket;
             if let Some((claims, grant)) = self.claims.as_ref().zip(copy.grant) {
                 claims.settle(grant, ended.is_ok());
+                post.outlet.wire.nudge();
             }
             if copy.mapped.is_none() {
                 post.note(Side::Sender, ticket, &Note::Finished);
@@ -128,7 +152,10 @@ impl CudaIpc {
                 _ if copy.stopped => {}
                 Err(error) => post.failed(copy.side, ticket, copier::failure(error)),
                 Ok(()) if copy.side == Side::Sender => {}
-                Ok(()) => post.landed(ticket, if copy.mapped.is_some() { Origin::Fetched } else { Origin::Handed }),
+                Ok(()) => post.landed(
+                    ticket,
+                    if copy.mapped.is_some() { Origin::Fetched } else { Origin::Handed },
+                ),
             }
             moved = true;
         }
@@ -182,7 +209,12 @@ impl Mover for CudaIpc {
                 }
             }
             Start::Pull if self.same_process => {
-                self.loans.push(Loan { ticket: job.ticket, side: Side::Sender, grant: None, stopped: false });
+                self.loans.push(Loan {
+                    ticket: job.ticket,
+                    side: Side::Sender,
+                    grant: None,
+                    stopped: false,
+                });
                 post.note(Side::Receiver, job.ticket, &Note::Lent);
             }
             Start::Pull => {
@@ -196,18 +228,32 @@ impl Mover for CudaIpc {
         Ok(())
     }
 
-    fn note(&mut self, side: Side, ticket: Ticket, note: &[u8], post: &mut Post) -> Result<(), Malformed> {
+    fn note(
+        &mut self,
+        side: Side,
+        ticket: Ticket,
+        note: &[u8],
+        post: &mut Post,
+    ) -> Result<(), Malformed> {
         let note = decode(note)?;
-        let mut asker = || self.asking.remove(self.asking.iter().position(|job| job.ticket == ticket)?);
+        let mut asker =
+            || self.asking.remove(self.asking.iter().position(|job| job.ticket == ticket)?);
         let begun = match note {
             Note::Exported(from) => asker().map(|job| self.pull(job, Some(&from))),
-            Note::Lent if !self.same_process => return Err(Malformed("it lent memory of another process")),
+            Note::Lent if !self.same_process => {
+                return Err(Malformed("it lent memory of another process"));
+            }
             Note::Lent => asker().map(|job| {
-                self.pull(job, None).inspect_err(|_| post.note(Side::Sender, ticket, &Note::Finished))
+                self.pull(job, None)
+                    .inspect_err(|_| post.note(Side::Sender, ticket, &Note::Finished))
             }),
             Note::Bounced { slots, count, chunk } => {
                 Bounce::check(count, chunk)?;
-                asker().map(|job| self.bounce.receive(job, (slots, count, chunk), &mut self.imports).map_err(copier::failure))
+                asker().map(|job| {
+                    self.bounce
+                        .receive(job, (slots, count, chunk), &mut self.imports)
+                        .map_err(copier::failure)
+                })
             }
             Note::Finished => {
                 self.loans.retain(|loan| loan.side != Side::Sender || loan.ticket != ticket);

@@ -64,10 +64,16 @@ impl Grant {
     }
 
     /// Changes the unclaimed chunks, if this grant has any. Returns them as they were.
-    fn update(self, table: &Mapping, mut change: impl FnMut(Unclaimed) -> Unclaimed) -> Option<Unclaimed> {
+    fn update(
+        self,
+        table: &Mapping,
+        mut change: impl FnMut(Unclaimed) -> Unclaimed,
+    ) -> Option<Unclaimed> {
         let updated = self.slot(table).unclaimed.fetch_update(SeqCst, SeqCst, |word| {
             let left = Unclaimed::unpack(word);
-            let open = left.generation == self.generation && left.next < left.end && left.end <= self.chunks;
+            let open = left.generation == self.generation
+                && left.next < left.end
+                && left.end <= self.chunks;
             open.then(|| change(left).pack())
         });
         updated.ok().map(Unclaimed::unpack)
@@ -114,7 +120,8 @@ impl Grants {
         let grant = Grant { generation, chunks: chunks as u32, ..last };
         let slot = grant.slot(&self.table);
         slot.settled.store(0, Relaxed);
-        slot.unclaimed.store(Unclaimed { generation, next: own as u32, end: grant.chunks }.pack(), Release);
+        slot.unclaimed
+            .store(Unclaimed { generation, next: own as u32, end: grant.chunks }.pack(), Release);
         Some(grant)
     }
 
@@ -128,7 +135,9 @@ impl Grants {
         let slot = grant.slot(&self.table);
         let left = Unclaimed::unpack(slot.unclaimed.load(Acquire));
         let settled = slot.settled.load(Acquire);
-        if left.next < left.end || settled % FAILED != u64::from(grant.chunks.wrapping_sub(left.end)) {
+        if left.next < left.end
+            || settled % FAILED != u64::from(grant.chunks.wrapping_sub(left.end))
+        {
             Writing::Unfinished
         } else if settled >= FAILED {
             Writing::Failed
@@ -155,7 +164,11 @@ pub(crate) struct Claims(pub Mapping);
 impl Claims {
     /// Claims the last unclaimed chunk. Returns its index, and the words that hold what `range`
     /// gave for it unless the grant is revoked meanwhile.
-    pub(crate) fn claim(&self, grant: Grant, range: impl Fn(usize) -> [u64; 2]) -> Option<(usize, &[AtomicU64; 2])> {
+    pub(crate) fn claim(
+        &self,
+        grant: Grant,
+        range: impl Fn(usize) -> [u64; 2],
+    ) -> Option<(usize, &[AtomicU64; 2])> {
         let words = grant.slot(&self.0).range;
         let before = grant.update(&self.0, |left| {
             // Stored before the claim, so that the zero of a later `revoke` is the last word.
@@ -214,6 +227,9 @@ mod tests {
         claims.settle(grant, false);
         assert_eq!(grants.writing(grant), Writing::Failed);
         assert_eq!(grants.open(4, 0).unwrap().slot, grant.slot);
-        assert!(claims.claim(grant, |_| [0, 0]).is_none(), "a past grant claimed a new one's chunk");
+        assert!(
+            claims.claim(grant, |_| [0, 0]).is_none(),
+            "a past grant claimed a new one's chunk"
+        );
     }
 }

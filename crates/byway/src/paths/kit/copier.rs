@@ -85,7 +85,8 @@ impl Copiers {
         assert_eq!(to.len(), bytes.len());
         let copier = self.take(context)?;
         // SAFETY: both ranges are valid, and the copy is over when this returns.
-        let enqueued = unsafe { copier.stream.copy(to.address(), bytes.as_ptr() as u64, bytes.len()) };
+        let enqueued =
+            unsafe { copier.stream.copy(to.address(), bytes.as_ptr() as u64, bytes.len()) };
         let ended = enqueued.and_then(|()| copier.stream.synchronize());
         self.give_back(copier);
         ended
@@ -95,7 +96,9 @@ impl Copiers {
 /// What a driver error during a move says about the path.
 pub(crate) fn failure(error: cuda::Error) -> (Scope, Fault) {
     let scope = match error.code {
-        gpu::INVALID_VALUE | gpu::OUT_OF_MEMORY | gpu::INVALID_HANDLE | gpu::ALREADY_MAPPED => Scope::Buffer,
+        gpu::INVALID_VALUE | gpu::OUT_OF_MEMORY | gpu::INVALID_HANDLE | gpu::ALREADY_MAPPED => {
+            Scope::Buffer
+        }
         _ => Scope::Path,
     };
     (scope, gpu::fault(error))

@@ -30,7 +30,12 @@ pub(crate) struct Relay {
 }
 
 impl Relay {
-    pub(crate) fn new(job: Job, side: Side, slots: Slots, copiers: &mut Copiers) -> cuda::Result<Self> {
+    pub(crate) fn new(
+        job: Job,
+        side: Side,
+        slots: Slots,
+        copiers: &mut Copiers,
+    ) -> cuda::Result<Self> {
         let copier = job.region.gpu().map(|context| copiers.take(context)).transpose()?;
         let allowed = if side == Side::Sender { slots.count } else { 0 };
         Ok(Self { job, side, slots, copier, allowed, issued: 0, done: 0, stopped: false })
@@ -80,7 +85,8 @@ impl Relay {
         while self.issued < limit {
             let slot = self.slot(self.issued);
             let user = self.job.region.part(self.issued * self.slots.chunk, slot.len());
-            let (mut to, from) = if self.side == Side::Sender { (slot, user) } else { (user, slot) };
+            let (mut to, from) =
+                if self.side == Side::Sender { (slot, user) } else { (user, slot) };
             self.issued += 1;
             match &mut self.copier {
                 Some(copier) => copier.copy(to, from)?,

@@ -26,7 +26,12 @@ pub(crate) struct SocketWire {
 impl SocketWire {
     /// A wire that takes up to `ahead` bytes from the socket before they are asked for.
     pub(crate) fn new(socket: OwnedFd, ahead: usize) -> Self {
-        Self { socket, ahead: vec![0; ahead].into(), unread: 0..0, joined: Vec::with_capacity(JOIN) }
+        Self {
+            socket,
+            ahead: vec![0; ahead].into(),
+            unread: 0..0,
+            joined: Vec::with_capacity(JOIN),
+        }
     }
 }
 

@@ -84,7 +84,8 @@ impl Mover for Direct {
 
     fn poll(&mut self, post: &mut Post) -> Activity {
         let Some(relay) = &mut self.relay else {
-            let Some((to, Some(from))) = self.waiting.pop_front_if(|(_, from)| from.is_some()) else {
+            let Some((to, Some(from))) = self.waiting.pop_front_if(|(_, from)| from.is_some())
+            else {
                 return Activity::Idle;
             };
             self.begin(to, from, post);
@@ -117,7 +118,11 @@ impl Mover for Direct {
     }
 
     fn holds(&mut self, _side: Side, message: u64, _peer_gone: bool) -> Hold {
-        if self.relay.as_ref().is_some_and(|relay| relay.holds(message)) { Hold::Gpu } else { Hold::Nothing }
+        if self.relay.as_ref().is_some_and(|relay| relay.holds(message)) {
+            Hold::Gpu
+        } else {
+            Hold::Nothing
+        }
     }
 
     fn abandon(&mut self, _side: Side, message: u64) {

@@ -41,10 +41,17 @@ fn ring_the(doorbell: &OwnedFd) {
 impl Wire for Shm {
     fn write(&mut self, head: &[u8], body: &[u8]) -> usize {
         let taken = self.writer.write(head, body);
-        if taken > 0 && self.writer.must_wake_reader() {
-            ring_the(&self.doorbell);
+        if taken > 0 {
+            self.nudge();
         }
         taken
+    }
+
+    #[inline]
+    fn nudge(&mut self) {
+        if self.writer.must_wake_reader() {
+            ring_the(&self.doorbell);
+        }
     }
 
     fn read(&mut self, into: &mut [u8]) -> Result<usize, Hangup> {

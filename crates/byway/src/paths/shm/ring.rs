@@ -60,7 +60,10 @@ impl Position {
 
     /// The cells and the bulk bytes between `earlier` and here.
     fn since(self, earlier: Self) -> (usize, usize) {
-        (self.cells.wrapping_sub(earlier.cells) as usize, self.bulk.wrapping_sub(earlier.bulk) as usize)
+        (
+            self.cells.wrapping_sub(earlier.cells) as usize,
+            self.bulk.wrapping_sub(earlier.bulk) as usize,
+        )
     }
 }
 
@@ -204,7 +207,8 @@ impl Reader {
                 if inline > INLINE || bulk > stretch.len() || inline + bulk == 0 {
                     return Err(Malformed("a record does not fit its ring"));
                 }
-                (self.inline, self.bulk) = (cell..cell + inline, stretch.start..stretch.start + bulk);
+                (self.inline, self.bulk) =
+                    (cell..cell + inline, stretch.start..stretch.start + bulk);
                 self.at = self.at.past_record(bulk);
             }
             let from = if self.inline.is_empty() { &mut self.bulk } else { &mut self.inline };
@@ -267,7 +271,7 @@ mod tests {
         #[test]
         fn the_ring_is_a_queue_of_bytes(steps in prop::collection::vec((any::<bool>(), 0..130usize, length()), 0..400)) {
             let (mut writer, mut reader) = ring();
-            let mut model = VecDeque::new();
+            let mut model = VecDeque::<u8>::new();
             let mut source = vec![0; BULK_LEN + 999];
             fastrand::Rng::with_seed(1).fill(&mut source);
             for (step, (writes, head, len)) in steps.into_iter().enumerate() {

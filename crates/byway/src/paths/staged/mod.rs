@@ -94,12 +94,18 @@ impl Staged {
             (Ok(None), _) if !relay.has_halted() => return relay.activity(),
             (Ok(None), _) => {}
             (Ok(Some(_)), Side::Sender) if self.shared => post.note(Side::Receiver, ticket, &()),
-            (Ok(Some(index)), Side::Sender) => post.data(ticket, index * relay.chunk_len(), relay.slot(index)),
-            (Ok(Some(_)), Side::Receiver) if relay.is_complete() => post.landed(ticket, Origin::Handed),
+            (Ok(Some(index)), Side::Sender) => {
+                post.data(ticket, index * relay.chunk_len(), relay.slot(index))
+            }
+            (Ok(Some(_)), Side::Receiver) if relay.is_complete() => {
+                post.landed(ticket, Origin::Handed)
+            }
             (Ok(Some(_)), Side::Receiver) => post.note(Side::Sender, ticket, &()),
             (Err(error), _) => post.failed(side, ticket, copier::failure(error)),
         }
-        if let Some(relay) = direction.relay.take_if(|relay| relay.is_complete() || relay.has_halted()) {
+        if let Some(relay) =
+            direction.relay.take_if(|relay| relay.is_complete() || relay.has_halted())
+        {
             relay.end(&mut self.copiers);
         }
         Activity::Moved
@@ -117,7 +123,13 @@ impl Mover for Staged {
     }
 
     /// Every note says the same: the other half has finished one more chunk.
-    fn note(&mut self, side: Side, ticket: Ticket, _note: &[u8], _post: &mut Post) -> Result<(), Malformed> {
+    fn note(
+        &mut self,
+        side: Side,
+        ticket: Ticket,
+        _note: &[u8],
+        _post: &mut Post,
+    ) -> Result<(), Malformed> {
         if let Some(relay) = self.relay(side, ticket) {
             relay.allow();
         }
@@ -125,7 +137,12 @@ impl Mover for Staged {
     }
 
     /// A chunk is one frame.
-    fn landing(&mut self, ticket: Ticket, offset: u64, len: usize) -> Result<Option<Region>, Malformed> {
+    fn landing(
+        &mut self,
+        ticket: Ticket,
+        offset: u64,
+        len: usize,
+    ) -> Result<Option<Region>, Malformed> {
         let Some(relay) = self.relay(Side::Receiver, ticket) else { return Ok(None) };
         let slot = relay.slot(offset as usize / relay.chunk_len());
         if slot.len() != len {
@@ -160,7 +177,9 @@ impl Mover for Staged {
     }
 
     fn abandon(&mut self, side: Side, message: u64) {
-        if let Some(relay) = self.directions[side as usize].relay.take_if(|relay| relay.holds(message)) {
+        if let Some(relay) =
+            self.directions[side as usize].relay.take_if(|relay| relay.holds(message))
+        {
             relay.abandon();
             self.stuck = true;
         }
