@@ -76,6 +76,23 @@ impl Traffic<'_> {
         });
     }
 
+    /// Leaves more messages waiting than any timing of `run` can, so that queues reach their size.
+    fn warm_up(&mut self) {
+        let Self { world, peer, .. } = *self;
+        let tags = 10..10 + 4 * WINDOW as u64;
+        let start = |tag| world.isend(self.out[0].clone(), peer, tag);
+        let sends: Vec<_> = tags.clone().map(start).collect();
+        world.send(&[0u8], peer, 2).unwrap();
+        world.probe(peer, 2).unwrap();
+        world.recv(&mut [0u8], peer, 2).unwrap();
+        let start = |tag| world.irecv(self.into[0].clone(), peer, tag);
+        let receives: Vec<_> = tags.map(start).collect();
+        for mut request in sends.into_iter().chain(receives) {
+            request.wait().unwrap();
+        }
+        self.run();
+    }
+
     fn run(&mut self) {
         for round in 0..ROUNDS {
             self.ping_pong();
@@ -94,7 +111,7 @@ fn measure(rank: &Rank, large_path: Path) {
             into: [0; WINDOW].map(|byte| vec![byte; len]),
         };
         assert!(allocations_during(|| rank.barrier()) > 0, "the counter is dead");
-        traffic.run();
+        traffic.warm_up();
         let count = allocations_during(|| traffic.run());
         assert_eq!(count, 0, "allocations in {ROUNDS} rounds of {len} bytes");
         assert!(traffic.ping_pong() == Some(large_path) || len < 1 << 20);
