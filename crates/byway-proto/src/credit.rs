@@ -1,7 +1,8 @@
 //! Credits bound what an eager sender can make a receiver hold.
 //!
 //! A sender without credit does not wait for more: it offers the message instead, and the payload
-//! stays with it until a receive matches. So credits can never deadlock a job.
+//! stays with it until a receive matches. So a message whose receive is posted is never
+//! held up by those before it.
 
 use crate::Malformed;
 

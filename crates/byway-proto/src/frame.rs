@@ -51,7 +51,7 @@ pub enum Kind {
     Done,
     /// Message `id` can never be received, for the reason in the body.
     Reject,
-    /// The sender takes its offer back.
+    /// The sender takes its offer back: if `value` is 0, only if no receive has matched it.
     Withdraw,
     /// The receiver has forgotten the offer.
     Withdrawn,

@@ -154,8 +154,9 @@ pub struct Ranking {
 }
 
 impl Ranking {
-    /// Records how a path's proof ended.
+    /// Records how a path's proof ended, in place of an earlier pass.
     pub fn record(&mut self, path: Path, outcome: Result<(), Fault>) {
+        self.proved.retain(|&proved| proved != path);
         match outcome {
             Ok(()) => self.proved.push(path),
             Err(fault) => self.refused.push((path, fault)),
@@ -171,10 +172,9 @@ impl Ranking {
 
     /// Takes a path off the route after it died. Returns whether it was on it.
     pub fn retire(&mut self, path: Path, fault: Fault) -> bool {
-        let Some(at) = self.proved.iter().position(|&p| p == path) else {
+        if !self.proved.contains(&path) {
             return false;
-        };
-        self.proved.remove(at);
+        }
         self.record(path, Err(Fault { verdict: Verdict::Died, ..fault }));
         true
     }

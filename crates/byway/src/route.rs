@@ -3,7 +3,7 @@
 use std::fmt;
 
 use byway_causes::Cause;
-use byway_proto::path::{Memory, Path};
+use byway_proto::path::{Memory, Path, facts};
 use byway_proto::route::{Ranking, Sites, Verdict};
 
 use crate::error::{Error, ErrorKind};
@@ -86,7 +86,8 @@ impl Route {
 
     /// Says what is used in place of a refused path, and why.
     pub(crate) fn detour(&self, refusal: &Refusal) -> String {
-        let used = self.paths.first().map_or("no path", |path| path.name());
+        let alike = self.paths.iter().find(|&&path| facts(path).wire || !facts(refusal.path).wire);
+        let used = alike.map_or("no path", |path| path.name());
         let (pair, memory) = (self.pair(), self.memory_name());
         format!(
             "{pair} are moving {memory} by `{used}`, not `{}`: {}",

@@ -93,8 +93,11 @@ impl Shared {
     ) -> Result<Status, Guard<'_>> {
         let mut engine = self.peek();
         let sent = engine.send_now(dest, tag, bytes);
+        // Nothing signals a message to oneself, or the rest of one that the wire took only half of.
         if engine.waiters.sleeping
-            && (sent.is_none() || !engine.peers[dest].link().outlet.is_clear())
+            && (sent.is_none()
+                || dest == engine.rank
+                || !engine.peers[dest].link().outlet.is_clear())
         {
             self.rouse(&mut engine);
         }

@@ -10,7 +10,7 @@ use crate::error::{Error, ErrorKind};
 use crate::paths::{Activity, Hold, Side};
 
 /// How long a stopped GPU copy may take to end before its buffer is declared lost.
-const GPU_GRACE: Duration = Duration::from_secs(5);
+pub(super) const GPU_GRACE: Duration = Duration::from_secs(5);
 
 /// Stopped moves that may still touch their buffers.
 #[derive(Clone, Copy)]
@@ -82,7 +82,7 @@ impl Engine {
 
     fn has_cleared(&mut self, fence: &mut Fence) -> bool {
         let peer = &mut self.peers[fence.peer];
-        let (gone, link) = (peer.gone.is_some(), peer.link());
+        let (gone, link) = (peer.hung_up, peer.link());
         let holds = fence.movers.iter().filter_map(|path| {
             link.movers[path as usize]
                 .as_mut()
@@ -128,7 +128,7 @@ impl Engine {
     }
 }
 
-fn buffer_lost(peer: usize, first: Option<Error>) -> Error {
+pub(super) fn buffer_lost(peer: usize, first: Option<Error>) -> Error {
     let first = first.map_or_else(
         || format!("a transfer with rank {peer} was stopped"),
         |error| error.to_string(),

@@ -194,6 +194,7 @@ impl Engine {
             }
             Kind::Retire | Kind::Prove => self.on_route_frame(rank, kind, header, body),
             Kind::Goodbye => {
+                self.peers[rank].hung_up = true;
                 self.lose(rank, crate::Error::peer_gone(rank, "it closed its world"));
                 Ok(())
             }

@@ -2,6 +2,7 @@
 //!
 //! Everything here runs under one lock and never blocks. [`Shared`] decides which thread drives it.
 
+mod delivery;
 mod driver;
 mod fence;
 mod inlet;
@@ -34,6 +35,7 @@ pub(crate) use waiters::Interest;
 
 use crate::paths::Copiers;
 use crate::report::Reporter;
+use delivery::Delivery;
 use fence::Fence;
 use op::{Message, Op};
 use peer::Peer;
@@ -63,6 +65,7 @@ pub(crate) struct Engine {
     /// Counts receives and messages, to order them.
     age: u64,
     fences: Vec<Fence>,
+    deliveries: Vec<Delivery>,
     pool: Pool,
     scratch: Vec<u8>,
     copiers: Copiers,
@@ -100,6 +103,7 @@ impl Engine {
             held: Queue::default(),
             age: 0,
             fences: Vec::new(),
+            deliveries: Vec::new(),
             pool: Pool::default(),
             scratch: Vec::new(),
             copiers: Copiers::default(),

@@ -304,15 +304,22 @@ impl Engine {
                 }
             }
             _ => {
-                if let Some(&id) = self.peers[rank].link().offers.get(&header.id()) {
-                    self.drop_offer(id, None);
-                    self.peers[rank]
-                        .link()
-                        .outlet
-                        .send(Header::new(Kind::Withdrawn).with_id(header.id()), &[]);
+                let Some(&id) = self.peers[rank].link().offers.get(&header.id()) else {
+                    return Ok(());
+                };
+                let message = &mut self.messages[id];
+                match message.place {
+                    Place::Matched(_) if header.value() == 0 => message.offer().unwanted = true,
+                    _ => self.grant_withdrawal(id),
                 }
             }
         }
         Ok(())
+    }
+
+    pub(super) fn grant_withdrawal(&mut self, id: MessageId) {
+        let (rank, offer) = (self.messages[id].source(), self.messages[id].offer().id);
+        self.drop_offer(id, None);
+        self.peers[rank].link().outlet.send(Header::new(Kind::Withdrawn).with_id(offer), &[]);
     }
 }

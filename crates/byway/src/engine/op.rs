@@ -53,7 +53,6 @@ pub(super) enum State {
     /// A send whose offer is out, with the paths that have worked on it.
     Offered {
         movers: PathSet,
-        withdrawing: bool,
     },
     /// A receive that waits for a message.
     Posted(Handle),
@@ -62,7 +61,7 @@ pub(super) enum State {
     /// A receive whose offered message is being moved.
     Matched(MessageId),
     /// It will end so once nothing can touch its buffers. With no result, it is a receive that
-    /// will then look for another message.
+    /// is being delivered to, or will then look for another message.
     Fencing(Option<Result<Status>>),
     Done(Result<Status>),
 }
@@ -136,6 +135,8 @@ pub(super) struct Offer {
     pub settling: bool,
     /// It is in its link's `ready` or `parked` list.
     pub listed: bool,
+    /// The sender cancelled it too late. It lapses if its receive gives up.
+    pub unwanted: bool,
     pub last_fault: Option<Box<Fault>>,
 }
 
@@ -195,7 +196,7 @@ impl Engine {
             Patience::TimedOut(after) => self.timeout_error(id, after),
         };
         match self.ops[id].state {
-            State::Offered { .. } if matches!(why, Patience::Cancelled) => self.withdraw(id),
+            State::Offered { .. } if matches!(why, Patience::Cancelled) => self.withdraw(id, false),
             _ => self.fail(id, error),
         }
     }
@@ -234,9 +235,10 @@ impl Engine {
                 ("the wait for", "it has not connected")
             }
             State::Queued(_) => ("the send to", "it is not reading"),
-            State::Offered { movers, .. } if movers == PathSet::default() => {
-                ("the send to", "no receive has finished")
-            }
+            State::Offered { movers } if movers == PathSet::default() => (
+                "the send to",
+                "no receive has taken it, and it is too large, or too many are waiting, for it to be buffered",
+            ),
             State::Offered { .. } => ("the send to", "the transfer began and did not finish"),
             State::Matched(_) | State::Filling(_) => {
                 ("the receive from", "the transfer began and did not finish")

@@ -11,9 +11,8 @@ const HOGGED: Duration = Duration::from_micros(1500);
 const SHUN: Duration = Duration::from_millis(50);
 
 /// What the last yield showed of the threads that share this core.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) enum Neighbours {
-    #[default]
     None,
     /// Other ranks, most likely. Spinning only keeps them from answering.
     Polite,

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::inlet::Inlet;
 use super::op::State;
 use super::routes::PairRoute;
-use super::{Engine, Interest, MessageId, OpId, Order};
+use super::{CONTROL, Engine, Interest, MessageId, OpId, Order};
 use crate::error::{Error, ErrorKind, Result};
 use crate::paths::shm::Segments;
 use crate::paths::{Event, Mover, Outlet, Post, Wire, local};
@@ -26,6 +26,8 @@ pub(super) struct Peer {
     pub open: bool,
     pub dialled: bool,
     pub gone: Option<Error>,
+    /// It is gone by its own doing, and so is no longer at work on this rank's buffers.
+    pub hung_up: bool,
     /// Sends that are not on the wire yet, in order. Those given up since are skipped.
     pub queued: VecDeque<OpId>,
     pub routes: Vec<PairRoute>,
@@ -217,6 +219,7 @@ impl Engine {
         let nobody_left = self.check_source(None).err();
         let doomed = self.ops.iter().filter_map(|(id, op)| match (&op.state, op.transfer.peer()) {
             (State::Filling(source), _) if *source == rank => Some((id, error.clone())),
+            (State::Fencing(_), _) => None,
             (State::Posted(_), None) => Some((id, nobody_left.clone()?)),
             (_, peer) => (peer == Some(rank)).then(|| (id, error.clone())),
         });
@@ -245,14 +248,16 @@ impl Engine {
 
     /// Gives up the operations that were leaked.
     pub(crate) fn fail_all(&mut self) {
-        for id in self.ops.keys().collect::<Vec<_>>() {
+        let leaked = self.ops.iter().filter(|(_, op)| op.transfer.key.context != CONTROL);
+        for id in leaked.map(|(id, _)| id).collect::<Vec<_>>() {
             self.fail(id, closed());
         }
     }
 
     /// Whether no buffer is waiting to be safe.
+    #[inline]
     pub(crate) fn is_fenced(&self) -> bool {
-        self.fences.is_empty()
+        self.fences.is_empty() && self.deliveries.is_empty()
     }
 
     /// Tells every peer that this rank is closing.

@@ -27,7 +27,7 @@ impl Engine {
     pub(crate) fn poll(&mut self, focus: Option<usize>) -> Activity {
         self.turn = self.turn.wrapping_add(1);
         match focus {
-            Some(rank) if !self.turn.is_multiple_of(OTHERS) && self.fences.is_empty() => {
+            Some(rank) if !self.turn.is_multiple_of(OTHERS) && self.is_fenced() => {
                 self.poll_peer(rank, true)
             }
             _ => self.poll_all(),
@@ -50,6 +50,9 @@ impl Engine {
         }
         if !self.fences.is_empty() {
             activity = activity.max(self.poll_fences());
+        }
+        if !self.deliveries.is_empty() {
+            activity = activity.max(self.poll_deliveries());
         }
         activity
     }
@@ -85,6 +88,7 @@ impl Engine {
 
     #[cold]
     fn on_hangup(&mut self, rank: usize, hangup: Hangup) {
+        self.peers[rank].hung_up = !matches!(hangup, Hangup::Malformed(_));
         let wire = self.peers[rank].link().wire;
         self.lose(rank, Error::hung_up(rank, wire, hangup));
     }

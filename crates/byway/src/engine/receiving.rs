@@ -12,10 +12,12 @@ use super::op::{Body, Message, Offer, Place, State};
 use super::{Engine, Interest, MessageId, OpId, Transfer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::{Envelope, Part};
+use crate::paths::Activity;
 
 impl Engine {
     #[inline]
     pub(crate) fn post_receive(&mut self, transfer: Transfer) -> OpId {
+        self.read_own_messages(&transfer.key);
         let age = self.next_age();
         let id = self.new_op(transfer, Some(age), State::Fencing(None));
         self.seek(id);
@@ -90,6 +92,9 @@ impl Engine {
 
     /// Finds a message that is on no queue its receive, or holds it for one.
     pub(super) fn arrive(&mut self, message: MessageId) {
+        if let Body::Offered(Offer { unwanted: true, .. }) = self.messages[message].body {
+            return self.grant_withdrawal(message);
+        }
         let Message { key, age, .. } = self.messages[message];
         while let Some((handle, id)) = self.posted.receive_for(&key) {
             self.posted.remove(handle);
@@ -128,33 +133,23 @@ impl Engine {
 
     /// Receives a message that fits and is on no queue.
     fn pair_up(&mut self, id: OpId, message_id: MessageId) {
-        let (op, message) = (&mut self.ops[id], &mut self.messages[message_id]);
+        let message = &mut self.messages[message_id];
+        if let Body::Here { .. } = message.body {
+            return self.deliver(id, message_id);
+        }
+        (self.ops[id].state, message.place) = (State::Matched(message_id), Place::Matched(id));
         let source = message.source();
-        let &Body::Here { ref frame, start, end, path } = &message.body else {
-            (op.state, message.place) = (State::Matched(message_id), Place::Matched(id));
-            return self.advance(source, message_id);
-        };
-        let mut payload = &frame[start..end];
-        let delivered =
-            message.parts.iter().zip(&op.transfer.parts).try_for_each(|(part, &buffer)| {
-                let bytes;
-                (bytes, payload) = payload.split_at(part.piece.size());
-                self.copiers.deliver(buffer, bytes)
-            });
-        let (status, context) = (message.status(path), message.key.context);
-        if let Err(error) = delivered {
-            message.place = Place::Held(self.held.insert(message.key, message.age, message_id));
-            self.waiters.notify(Interest::News);
-            let text = format!("the message from rank {source} stays queued, since {error}");
-            return self.finish(id, Err(Error::new(ErrorKind::Gpu, text).about(source)));
-        }
-        if let Some(Message { body: Body::Here { frame, .. }, .. }) =
-            self.messages.remove(message_id)
-        {
-            self.pool.give_back(frame);
-        }
-        self.return_credit(source, context, end);
-        self.finish(id, Ok(status));
+        self.advance(source, message_id);
+    }
+
+    /// With every other rank gone, a receive from any source fails unless this rank has sent to
+    /// itself. So those messages must have been read first.
+    #[inline]
+    fn read_own_messages(&mut self, key: &Key) {
+        while key.source.is_none()
+            && self.lost > 0
+            && self.poll_peer(self.rank, true) == Activity::Moved
+        {}
     }
 
     /// Describes the message that a receive for `key` would get, and claims it if asked to.
@@ -163,6 +158,7 @@ impl Engine {
         key: &Key,
         claim: bool,
     ) -> Result<Option<(MessageId, Envelope)>> {
+        self.read_own_messages(key);
         let Some((handle, id)) = self.held.message_for(key) else {
             let source = key.source.map(|rank| rank as usize);
             source.inspect(|&source| self.reach(source));

@@ -2,7 +2,7 @@
 
 use byway_proto::Malformed;
 use byway_proto::frame::{Header, Kind};
-use byway_proto::path::{Path, PathSet};
+use byway_proto::path::{Path, PathSet, facts};
 use byway_proto::route::{Fault, Ranking, Sites};
 use byway_sys::cuda::Context;
 
@@ -18,6 +18,8 @@ pub(super) struct PairRoute {
     devices: Devices,
     /// `None` while it is being proved.
     ranking: Option<Ranking>,
+    /// Paths that the peer, which finished the proof first, has found dead since.
+    retired: Vec<(Path, Fault)>,
 }
 
 impl Peer {
@@ -27,7 +29,12 @@ impl Peer {
 
     pub(super) fn entry(&mut self, sites: Sites) -> &mut PairRoute {
         let at = self.routes.iter().position(|route| route.sites == sites).unwrap_or_else(|| {
-            self.routes.push(PairRoute { sites, devices: [None; 2], ranking: None });
+            self.routes.push(PairRoute {
+                sites,
+                devices: [None; 2],
+                ranking: None,
+                retired: Vec::new(),
+            });
             self.routes.len() - 1
         });
         &mut self.routes[at]
@@ -121,8 +128,12 @@ impl Engine {
     }
 
     /// Puts a route to use, now that both ranks agree on it.
-    pub(crate) fn set_route(&mut self, rank: usize, sites: Sites, ranking: Ranking) {
-        self.peers[rank].entry(sites).ranking = Some(ranking);
+    pub(crate) fn set_route(&mut self, rank: usize, sites: Sites, mut ranking: Ranking) {
+        let route = self.peers[rank].entry(sites);
+        for (path, fault) in route.retired.drain(..) {
+            ranking.retire(path, fault);
+        }
+        route.ranking = Some(ranking);
         self.on_route_change(rank, sites);
         let peer = &mut self.peers[rank];
         if let Some(link) = peer.link.as_mut().filter(|_| peer.gone.is_none()) {
@@ -144,14 +155,12 @@ impl Engine {
         tell_peer: bool,
     ) {
         let peer = &mut self.peers[rank];
-        let ranking = peer
-            .routes
-            .iter_mut()
-            .find(|route| route.sites == sites)
-            .and_then(|route| route.ranking.as_mut());
-        if !ranking.is_some_and(|ranking| {
-            ranking.wire() != Some(path) && ranking.retire(path, fault.clone())
-        }) {
+        let route = peer.routes.iter_mut().find(|route| route.sites == sites);
+        let Some(route) = route.filter(|_| !facts(path).wire) else { return };
+        let Some(ranking) = &mut route.ranking else {
+            return route.retired.extend((!tell_peer).then_some((path, fault)));
+        };
+        if !ranking.retire(path, fault.clone()) {
             return;
         }
         if tell_peer {

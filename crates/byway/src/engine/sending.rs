@@ -123,7 +123,7 @@ impl Engine {
                 let offer =
                     Header::message(Kind::Offer, key.context, tag).with_id(id.data().as_ffi());
                 link.outlet.send(offer, &self.scratch);
-                op.state = State::Offered { movers: PathSet::default(), withdrawing: false };
+                op.state = State::Offered { movers: PathSet::default() };
                 return true;
             }
             parts.iter().for_each(|part| self.scratch.extend_from_slice(part.bytes()));
@@ -147,7 +147,7 @@ impl Engine {
         let Some(op) = self.ops.get_mut(id).filter(|op| op.transfer.peer() == Some(rank)) else {
             return Ok(());
         };
-        let State::Offered { movers, .. } = &mut op.state else { return Ok(()) };
+        let State::Offered { movers } = &mut op.state else { return Ok(()) };
         let (ticket, path) = (header.ticket(), header.path());
         match kind {
             Kind::Start => {
@@ -196,29 +196,25 @@ impl Engine {
         Ok(())
     }
 
-    /// Asks the receiver to forget an offer. Its answer decides how the send ends.
-    pub(super) fn withdraw(&mut self, id: OpId) {
-        let op = &mut self.ops[id];
-        if let (State::Offered { withdrawing, .. }, Some(dest)) =
-            (&mut op.state, op.transfer.peer())
-            && !std::mem::replace(withdrawing, true)
-        {
-            let frame = Header::new(Kind::Withdraw).with_id(id.data().as_ffi());
-            self.peers[dest].link().outlet.send(frame, &[]);
-        }
+    /// Asks the receiver to forget an offer. Unless the buffer is `gone`, a receive that has
+    /// matched it goes on: finding that receive a later message would break the order.
+    pub(super) fn withdraw(&mut self, id: OpId, gone: bool) {
+        let dest = self.peer_of(id).expect("a send has a destination");
+        let frame = Header::new(Kind::Withdraw).with_id(id.data().as_ffi()).with_value(gone.into());
+        self.peers[dest].link().outlet.send(frame, &[]);
     }
 
     /// Ends an offered send without waiting for the receiver, which then gets it whole or not at all.
     pub(super) fn take_back(&mut self, id: OpId, error: Error) {
         let dest = self.peer_of(id).expect("a send has a destination");
         self.peers[dest].link().make_peer_wary();
-        self.withdraw(id);
+        self.withdraw(id, true);
         self.end_offer(id, Err(error));
     }
 
     fn end_offer(&mut self, id: OpId, result: Result<Status>) {
         let op = &mut self.ops[id];
-        if let (&State::Offered { movers, .. }, Some(dest)) = (&op.state, op.transfer.peer()) {
+        if let (&State::Offered { movers }, Some(dest)) = (&op.state, op.transfer.peer()) {
             op.state = State::Fencing(Some(result));
             self.stop_moves(dest, Side::Sender, id.data().as_ffi(), movers);
             self.fence(dest, Side::Sender, id.data().as_ffi(), movers, Then::End(id));

@@ -15,7 +15,6 @@ pub(crate) enum Interest {
 }
 
 /// At most one thread polls and at most one sleeps on the wires. The rest are parked.
-#[derive(Default)]
 pub(super) struct Waiters {
     pub polling: bool,
     pub sleeping: bool,
@@ -25,6 +24,13 @@ pub(super) struct Waiters {
     parked: Vec<(Thread, Interest)>,
     /// The background thread, while it has nothing to do because a caller is the sleeper.
     dormant: Option<Thread>,
+}
+
+impl Default for Waiters {
+    fn default() -> Self {
+        let (parked, neighbours) = (Vec::with_capacity(16), Neighbours::None);
+        Self { polling: false, sleeping: false, roused: false, neighbours, parked, dormant: None }
+    }
 }
 
 impl Waiters {

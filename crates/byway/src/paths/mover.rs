@@ -123,7 +123,8 @@ pub(crate) trait Mover: Send {
     /// Stops this rank's `side` of every move of a message: nothing new may touch its buffers.
     fn stop(&mut self, side: Side, message: u64, post: &mut Post);
 
-    /// What may still touch the buffers of the message's stopped moves.
+    /// What may still touch the buffers of the message's stopped moves. `peer_gone` means that
+    /// the peer has died or closed.
     fn holds(&mut self, _side: Side, _message: u64, _peer_gone: bool) -> Hold {
         Hold::Nothing
     }

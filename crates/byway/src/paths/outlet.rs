@@ -9,6 +9,9 @@ use zerocopy::IntoBytes;
 use super::Wire;
 use crate::region::Region;
 
+/// Room for the short frames that meet a full wire, so that steady traffic allocates nothing.
+const BACKLOG: usize = 16 << 10;
+
 /// Borrowed bytes that leave as `Data` frames. The header's value is their offset in the part.
 struct Run {
     header: Header,
@@ -32,7 +35,7 @@ impl Outlet {
         Self {
             wire,
             current: None,
-            backlog: VecDeque::new(),
+            backlog: VecDeque::with_capacity(BACKLOG),
             runs: VecDeque::new(),
             scratch: Vec::new(),
         }
@@ -134,7 +137,7 @@ impl Outlet {
             moved = true;
         }
         if self.backlog.capacity() > 2 * MAX_EAGER {
-            self.backlog = VecDeque::new();
+            self.backlog.shrink_to(BACKLOG);
         }
         moved
     }

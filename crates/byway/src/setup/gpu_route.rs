@@ -7,13 +7,14 @@ use byway_proto::path::{Memory, PATHS, Path, facts};
 use byway_proto::route::{Fault, Ranking, Site, Sites, Verdict};
 use byway_sys::cuda::Context;
 
-use super::slowness::{Which, stays_slow};
+use super::slowness::weigh;
 use super::specimen::Specimen;
 use super::trial::{Outcome, Trial};
 use super::{Roster, helper};
 use crate::engine::Shared;
 use crate::error::Result;
 use crate::gpu;
+use crate::paths::Risk;
 use crate::route::Devices;
 
 /// A GPU proof's large size. Some broken links corrupt only copies of more than 1 MiB.
@@ -45,21 +46,16 @@ pub(super) fn prove(
             for path in paths {
                 let (outcome, mut specimens) = proof.prove(path)?;
                 ranking.record(path, outcome.clone().map(drop));
-                let Ok(first) = outcome else { continue };
-                // The first transfer pays for mapping and first touches, so a second is the measure.
-                let time = proof.trial.time(path, &mut specimens, LARGE)?.unwrap_or(first);
-                if let Some((suspect, suspect_time, mut its_specimens)) = better.take() {
-                    let again = |which| match which {
-                        Which::Suspect => {
-                            proof.trial.time(suspect, &mut its_specimens, LARGE).map(Result::ok)
-                        }
-                        Which::Next => {
-                            proof.trial.time(path, &mut specimens, LARGE).map(Result::ok)
-                        }
-                    };
-                    if stays_slow(suspect_time, time, again)? {
-                        ranking.demote(suspect);
-                    }
+                let Ok(time) = outcome else { continue };
+                if let Some((suspect, its_time, mut its_specimens)) = better.take() {
+                    weigh(&mut ranking, (suspect, its_time), (path, time), |timed| {
+                        let _risk = proof.crosses(timed).then(Risk::take);
+                        proof.trial.time(
+                            timed,
+                            if timed == path { &mut specimens } else { &mut its_specimens },
+                            LARGE,
+                        )
+                    })?;
                 }
                 better = Some((path, time, specimens));
             }
@@ -94,6 +90,11 @@ struct Proof<'a> {
 }
 
 impl Proof<'_> {
+    /// Whether a path copies straight from one GPU to another, which is what can hang.
+    fn crosses(&self, path: Path) -> bool {
+        !facts(path).floor && self.devices[0] != self.devices[1]
+    }
+
     fn prove(&mut self, path: Path) -> Result<(Outcome, Specimens)> {
         let refused = |fault: Fault| Ok((Err(fault.clone()), Err(fault)));
         let (roster, peer, direct) = (self.trial.roster, self.trial.peer, !facts(path).floor);
@@ -108,7 +109,7 @@ impl Proof<'_> {
         if let Err(fault) = self.trial.admit(path)? {
             return refused(fault);
         }
-        let crosses = direct && self.devices[0] != self.devices[1];
+        let crosses = self.crosses(path);
         if let Some(uuid) = self.devices[0].filter(|_| crosses && !roster.is_helper)
             && let Err(fault) = helper::prove(&self.trial, uuid)?
         {
@@ -128,13 +129,18 @@ impl Proof<'_> {
             specimen => specimen,
         };
         let mut specimens = specimen().and_then(|from| Ok([from, specimen()?]));
-        let outcome =
-            self.trial.prove(path, &mut specimens, LARGE)?.map_err(|fault| match fault.verdict {
-                Verdict::Corrupted | Verdict::TimedOut if crosses => {
-                    fault.because(Cause::P2pSilentFailure)
-                }
-                _ => fault,
-            });
+        let _risk = crosses.then(Risk::take);
+        // The first transfer pays for mapping and first touches, so a second is the measure.
+        let outcome = match self.trial.prove(path, &mut specimens, LARGE)? {
+            Ok(_) => self.trial.time(path, &mut specimens, LARGE)?,
+            refused => refused,
+        };
+        let outcome = outcome.map_err(|fault| match fault.verdict {
+            Verdict::Corrupted | Verdict::TimedOut if crosses => {
+                fault.because(Cause::P2pSilentFailure)
+            }
+            _ => fault,
+        });
         Ok((outcome, specimens))
     }
 }

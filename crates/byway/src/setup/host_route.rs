@@ -13,11 +13,11 @@ use serde::de::DeserializeOwned;
 use super::Roster;
 use super::channel::{Channel, Stop};
 use super::connector::Sockets;
-use super::slowness::{Which, stays_slow};
+use super::slowness::weigh;
 use super::specimen::{self, Specimen};
 use super::trial::{Outcome, SMALL, Trial};
 use crate::engine::{Joined, Shared};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::paths::shm::{self, Segment, Segments};
 use crate::paths::{self, Hangup, Mover, Pair, SocketWire, Streamed, Wire, os_fault, tcp};
 
@@ -118,20 +118,26 @@ pub(super) fn prove(roster: &Roster, shared: &Shared, peer: usize, sockets: Sock
         let mut specimens = Ok([(); 2].map(|()| Specimen::Host(vec![0; LARGE], None)));
         let outcome = trial.prove(path, &mut specimens, LARGE)?;
         ranking.record(path, outcome.clone().map(drop));
-        if let Ok(time) = outcome
-            && let Ok(next) = trial.time(wire_path, &mut specimens, LARGE)?
-            && stays_slow(time, next, |which| {
-                trial
-                    .time(
-                        if which == Which::Suspect { path } else { wire_path },
-                        &mut specimens,
-                        LARGE,
-                    )
-                    .map(Result::ok)
-            })?
-        {
-            ranking.demote(path);
+        let Ok(time) = outcome else { continue };
+        match trial.time(wire_path, &mut specimens, LARGE)? {
+            Ok(next) => weigh(&mut ranking, (path, time), (wire_path, next), |path| {
+                trial.time(path, &mut specimens, LARGE)
+            })?,
+            Err(fault) => ranking.record(wire_path, Err(fault)),
         }
+    }
+    if ranking.wire() != Some(wire_path) {
+        let fault = &ranking
+            .refused()
+            .iter()
+            .find(|(path, _)| *path == wire_path)
+            .expect("only a refusal changes the wire")
+            .1;
+        let text = format!(
+            "`{wire_path}` to rank {peer} passed its proof and then failed: {}",
+            fault.evidence
+        );
+        return Err(Error::new(ErrorKind::NoPath, text));
     }
     shared.lock().set_route(peer, Sites::HOST, ranking);
     Ok(())
@@ -193,14 +199,15 @@ impl Talks<'_> {
         };
         self.ranking.record(Path::Shm, shm_time.clone().map(drop));
         self.ranking.record(Path::Tcp, tcp_time.clone().map(drop));
-        if let (Ok(time), Ok(next), Ok((wire, _))) = (&shm_time, tcp_time, &mut shm)
-            && stays_slow(*time, next, |which| {
-                self.time((which == Which::Suspect).then_some(&mut **wire)).map(Result::ok)
-            })?
-        {
-            self.ranking.demote(Path::Shm);
+        if let (Ok(time), Ok(next), Ok((wire, _))) = (shm_time, tcp_time, &mut shm) {
+            let mut ranking = std::mem::take(&mut self.ranking);
+            weigh(&mut ranking, (Path::Shm, time), (Path::Tcp, next), |path| {
+                self.time((path == Path::Shm).then_some(&mut **wire))
+            })?;
+            self.ranking = ranking;
         }
-        let (shm, segments) = shm.ok().filter(|_| shm_time.is_ok()).unzip();
+        let (shm, segments) =
+            shm.ok().filter(|_| self.ranking.proved().contains(&Path::Shm)).unzip();
         let tcp = std::mem::replace(&mut self.tcp, Err(Fault::new(Verdict::Absent, "")));
         Ok(self.ranking.wire().and_then(|path| {
             Some(((path, if path == Path::Shm { shm } else { tcp.ok() }?), segments))

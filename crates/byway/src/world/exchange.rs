@@ -33,8 +33,8 @@ impl Posted<'_> {
 impl World {
     /// Sends `data` to rank `dest`, and returns when the buffer may be reused.
     ///
-    /// A small message is copied and the call returns at once. A large one waits for its receive,
-    /// so two ranks that send to each other first must use [`isend`](Self::isend).
+    /// A small message is copied, while the peer holds less than 1 MiB of them unreceived. Any other
+    /// waits for its receive, so two ranks that send to each other first must use [`isend`](Self::isend).
     #[inline]
     pub fn send<B: Buffer + ?Sized>(&self, data: &B, dest: usize, tag: u64) -> Result<Status> {
         self.send_timeout(data, dest, tag, self.timeout)

@@ -183,7 +183,7 @@ impl Mover for Cma {
         }
     }
 
-    fn holds(&mut self, side: Side, message: u64, _peer_gone: bool) -> Hold {
+    fn holds(&mut self, side: Side, message: u64, peer_gone: bool) -> Hold {
         let (Side::Receiver, Some(grants)) = (side, &mut self.grants) else {
             return Hold::Nothing;
         };
@@ -191,7 +191,8 @@ impl Mover for Cma {
         // before its process can be seen stopped or dead.
         self.revoked.retain(|&(of, grant)| {
             let over = of == message
-                && (grants.writing(grant) != Writing::Unfinished || self.target.is_out_of_action());
+                && (grants.writing(grant) != Writing::Unfinished
+                    || self.target.is_out_of_action(peer_gone));
             if over {
                 grants.close(grant);
             }

@@ -64,11 +64,12 @@ impl Target {
         whole(unsafe { self.process.write(range, bytes) }, bytes.len())
     }
 
-    /// Whether the peer is certainly not in the middle of a write: it is stopped, or dead.
-    pub(super) fn is_out_of_action(&mut self) -> bool {
+    /// Whether the peer is certainly not in the middle of a write: it is stopped, or dead. A
+    /// process closes its sockets only when its last thread has left the kernel.
+    pub(super) fn is_out_of_action(&self, hung_up: bool) -> bool {
         let vanished =
-            Pid::from_raw(self.process.0).map(test_kill_process) == Some(Err(Errno::SRCH));
-        vanished || matches!(self.recognise(), Err((Scope::Buffer, _))) || self.process.is_halted()
+            || Pid::from_raw(self.process.0).map(test_kill_process) == Some(Err(Errno::SRCH));
+        hung_up || vanished() || self.process.is_halted()
     }
 }
 

@@ -20,15 +20,12 @@ const SMALLEST: usize = 2 << 20;
 const PIPELINED: (usize, usize) = (4, 16 << 20);
 /// Processes that share a GPU take turns, at about 145 µs a turn, so one long slot is quickest.
 const IN_TURNS: (usize, usize) = (1, 128 << 20);
-/// How many tendings an unused buffer survives.
-const KEEP: u32 = 4;
 
 struct Buffer {
     context: &'static Context,
     memory: Deferred<GpuMemory>,
     /// The length that was asked for, which may be more than could be had.
     wanted: usize,
-    unused: u32,
 }
 
 pub(super) struct Bounce {
@@ -54,7 +51,7 @@ impl Bounce {
     /// The buffer, grown towards `wanted` bytes as far as the GPU's free memory allows.
     fn buffer(&mut self, context: &'static Context, wanted: usize) -> cuda::Result<Region> {
         let old = self.buffer.take().filter(|old| std::ptr::eq(old.context, context));
-        let mut buffer = match old {
+        let buffer = match old {
             Some(old) if old.wanted >= wanted => old,
             old => {
                 let floor = old.as_ref().map_or(SMALLEST, |old| 2 * old.memory.len());
@@ -67,11 +64,10 @@ impl Bounce {
                     Ok(memory) => self.janitor.adopt(memory),
                     Err(error) => old.ok_or(error)?.memory,
                 };
-                Buffer { context, memory, wanted, unused: 0 }
+                Buffer { context, memory, wanted }
             }
         };
-        buffer.unused = 0;
-        // SAFETY: the buffer is replaced or released only while no relay is filling it.
+        // SAFETY: the buffer is replaced only while no relay is filling it.
         let region =
             unsafe { Region::new(buffer.memory.address(), buffer.memory.len(), Some(context)) };
         self.buffer = Some(buffer);
@@ -183,17 +179,5 @@ impl Bounce {
             relay.abandon();
             self.buffer = None;
         }
-    }
-
-    pub(super) fn has_buffer(&self) -> bool {
-        self.buffer.is_some()
-    }
-
-    /// Gives the GPU its memory back once the buffer has lain unused for a while.
-    pub(super) fn tend(&mut self) {
-        self.buffer.take_if(|buffer| {
-            buffer.unused = if self.filling.is_some() { 0 } else { buffer.unused + 1 };
-            buffer.unused > KEEP
-        });
     }
 }

@@ -322,11 +322,10 @@ impl Mover for CudaIpc {
     }
 
     fn needs_tending(&self) -> bool {
-        !self.exports.is_empty() || self.bounce.has_buffer()
+        !self.exports.is_empty()
     }
 
     fn tend(&mut self, post: &mut Post) {
-        self.bounce.tend();
         self.exports.sweep(forget(post));
     }
 }

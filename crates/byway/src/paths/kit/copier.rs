@@ -45,6 +45,10 @@ impl Copier {
         Some(ended)
     }
 
+    pub(crate) fn is_in(&self, context: &Context) -> bool {
+        std::ptr::eq(self.context, context)
+    }
+
     pub(crate) fn in_flight(&self) -> usize {
         self.pending.len()
     }
@@ -62,7 +66,7 @@ pub(crate) struct Copiers(Vec<Copier>);
 
 impl Copiers {
     pub(crate) fn take(&mut self, context: &'static Context) -> cuda::Result<Copier> {
-        match self.0.iter().position(|copier| std::ptr::eq(copier.context, context)) {
+        match self.0.iter().position(|copier| copier.is_in(context)) {
             Some(at) => Ok(self.0.swap_remove(at)),
             None => Copier::new(context),
         }
@@ -71,25 +75,6 @@ impl Copiers {
     pub(crate) fn give_back(&mut self, copier: Copier) {
         debug_assert_eq!(copier.in_flight(), 0);
         self.0.push(copier);
-    }
-
-    /// Copies a small message that has already arrived into its buffer, and waits for it.
-    pub(crate) fn deliver(&mut self, to: Region, bytes: &[u8]) -> cuda::Result<()> {
-        let mut to = to.part(0, bytes.len());
-        let Some(context) = to.gpu().filter(|_| !bytes.is_empty()) else {
-            if !bytes.is_empty() {
-                to.bytes_mut().copy_from_slice(bytes);
-            }
-            return Ok(());
-        };
-        assert_eq!(to.len(), bytes.len());
-        let copier = self.take(context)?;
-        // SAFETY: both ranges are valid, and the copy is over when this returns.
-        let enqueued =
-            unsafe { copier.stream.copy(to.address(), bytes.as_ptr() as u64, bytes.len()) };
-        let ended = enqueued.and_then(|()| copier.stream.synchronize());
-        self.give_back(copier);
-        ended
     }
 }
 

@@ -7,6 +7,33 @@ use std::time::Duration;
 
 type Litter = Box<dyn Send>;
 
+/// How many proofs in this process have copies in flight that may never end.
+static RISKS: (Mutex<usize>, Condvar) = (Mutex::new(0), Condvar::new());
+
+/// Holds off every janitor of the process. A free that began behind a stuck copy would never
+/// return, and would stop every other copy too. By the time this is dropped the copy has ended, or
+/// has been abandoned and frees are skipped.
+pub(crate) struct Risk(());
+
+impl Risk {
+    pub(crate) fn take() -> Self {
+        *RISKS.0.lock().unwrap_or_else(PoisonError::into_inner) += 1;
+        Self(())
+    }
+
+    fn wait_for_none() {
+        let risks = RISKS.0.lock().unwrap_or_else(PoisonError::into_inner);
+        drop(RISKS.1.wait_while(risks, |risks| *risks > 0));
+    }
+}
+
+impl Drop for Risk {
+    fn drop(&mut self) {
+        *RISKS.0.lock().unwrap_or_else(PoisonError::into_inner) -= 1;
+        RISKS.1.notify_all();
+    }
+}
+
 #[derive(Default)]
 struct Bin {
     litter: Vec<Litter>,
@@ -47,7 +74,10 @@ impl Janitor {
                 return self.0.1.notify_all();
             }
             drop(bin);
-            drop(litter);
+            for item in litter {
+                Risk::wait_for_none();
+                drop(item);
+            }
         }
     }
 
