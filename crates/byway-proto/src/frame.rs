@@ -4,8 +4,8 @@
 //! matches it, the receiver picks a path for each part and sends `Start`; the two halves of that
 //! path move the part, talking through notes and `Data`; and the receiver ends with `Done`.
 
-use zerocopy::little_endian::{U16, U32, U64};
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned};
+use zerocopy::little_endian::U64;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 use crate::path::{PATHS, Path};
 use crate::{Malformed, manifest};
@@ -86,40 +86,43 @@ pub struct Ticket {
 }
 
 /// The fixed start of every frame. Each [`Kind`] says which fields it uses.
-#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+///
+/// It is four little-endian words, so that it is built in registers and stored whole.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Header {
-    kind: u8,
-    path: u8,
-    reserved: U16,
-    len: U32,
-    lane: U32,
-    round: U32,
+    /// The kind, then the path, and in the high half the length of the body.
+    shape: U64,
+    /// The context or the part, and in the high half the round.
+    lane: U64,
     id: U64,
     value: U64,
+}
+
+/// Replaces the bits of `word` that `mask << shift` covers.
+#[inline]
+fn set(word: U64, shift: u32, mask: u32, value: u32) -> U64 {
+    (word.get() & !(u64::from(mask) << shift) | u64::from(value) << shift).into()
 }
 
 impl Header {
     /// A frame of `kind` with every field zero.
     #[inline]
     pub fn new(kind: Kind) -> Self {
-        Self { kind: kind as u8, ..Self::default() }
+        Self { shape: (kind as u64).into(), ..Self::default() }
     }
 
     /// A frame that carries or offers a message.
     #[inline]
     pub fn message(kind: Kind, context: u32, tag: u64) -> Self {
-        Self { lane: context.into(), ..Self::new(kind).with_value(tag) }
+        Self { lane: u64::from(context).into(), ..Self::new(kind).with_value(tag) }
     }
 
     /// A frame about one move.
     #[inline]
     pub fn moving(kind: Kind, path: Path, ticket: Ticket) -> Self {
-        Self {
-            lane: ticket.part.into(),
-            round: ticket.round.into(),
-            ..Self::new(kind).with_path(path).with_id(ticket.message)
-        }
+        let header = Self { lane: u64::from(ticket.part).into(), ..Self::new(kind) };
+        header.with_path(path).with_id(ticket.message).with_round(ticket.round)
     }
 
     /// Sets the sender's id for the message.
@@ -137,45 +140,66 @@ impl Header {
     /// Sets the path.
     #[inline]
     pub fn with_path(self, path: Path) -> Self {
-        Self { path: path as u8, ..self }
+        Self { shape: set(self.shape, 8, 0xff, path as u32), ..self }
     }
 
     /// Sets the round.
+    #[inline]
     pub fn with_round(self, round: u32) -> Self {
-        Self { round: round.into(), ..self }
+        Self { lane: set(self.lane, 32, u32::MAX, round), ..self }
     }
 
     /// Sets the length of the body, which is within its kind's limit.
     #[inline]
     pub fn with_len(self, len: usize) -> Self {
         debug_assert!(len <= MAX_DATA);
-        Self { len: (len as u32).into(), ..self }
+        Self { shape: set(self.shape, 32, u32::MAX, len as u32), ..self }
+    }
+
+    /// The encoded header, as words in this machine's byte order.
+    #[inline]
+    pub fn words(&self) -> [u64; 4] {
+        [self.shape, self.lane, self.id, self.value].map(|word| u64::from_ne_bytes(word.to_bytes()))
+    }
+
+    /// The reverse of [`words`](Self::words).
+    #[inline]
+    pub fn from_words(words: [u64; 4]) -> Self {
+        let [shape, lane, id, value] = words.map(|word| U64::from_bytes(word.to_ne_bytes()));
+        Self { shape, lane, id, value }
     }
 
     /// The kind of a frame from a peer, if the header makes sense.
     #[inline]
     pub fn check(&self) -> Result<Kind, Malformed> {
-        let kind = Kind::try_read_from_bytes(&[self.kind])
+        let [kind, path, ..] = self.shape.to_bytes();
+        let kind = Kind::try_read_from_bytes(&[kind])
             .map_err(|_| Malformed("a frame is of no known kind"))?;
         if self.body_len() > kind.max_body() {
             return Err(Malformed("a frame is too long for its kind"));
         }
-        if usize::from(self.path) >= PATHS.len() {
+        if usize::from(path) >= PATHS.len() {
             return Err(Malformed("a frame names no known path"));
         }
         Ok(kind)
     }
 
+    /// Whether it is a sound `Eager` header: a quicker [`check`](Self::check) for the commonest.
+    #[inline]
+    pub fn is_eager(&self) -> bool {
+        self.shape.get() as u32 == Kind::Eager as u32 && self.body_len() <= MAX_EAGER
+    }
+
     /// The length of the body.
     #[inline]
     pub fn body_len(&self) -> usize {
-        self.len.get() as usize
+        (self.shape.get() >> 32) as usize
     }
 
     /// The message space of a message frame.
     #[inline]
     pub fn context(&self) -> u32 {
-        self.lane.get()
+        self.lane.get() as u32
     }
 
     /// The sender's id for the message.
@@ -193,13 +217,13 @@ impl Header {
     /// The path of a [checked](Self::check) header.
     #[inline]
     pub fn path(&self) -> Path {
-        PATHS[usize::from(self.path)].path
+        PATHS[usize::from(self.shape.to_bytes()[1])].path
     }
 
     /// The move that the frame is about.
     #[inline]
     pub fn ticket(&self) -> Ticket {
-        Ticket { message: self.id(), part: self.lane.get(), round: self.round.get() }
+        Ticket { message: self.id(), part: self.context(), round: (self.lane.get() >> 32) as u32 }
     }
 }
 
@@ -225,16 +249,21 @@ mod tests {
     fn senseless_headers_are_refused() {
         assert!(Header::default().check().is_err());
         assert!(Header::new(Kind::Eager).with_len(MAX_EAGER + 1).check().is_err());
-        assert!(Header { path: 200, ..Header::new(Kind::Done) }.check().is_err());
+        assert!(
+            Header { shape: (200 << 8 | Kind::Done as u64).into(), ..Header::default() }
+                .check()
+                .is_err()
+        );
     }
 
     proptest! {
         #[test]
-        fn a_checked_header_is_safe_to_use(kind in 0..24u8, path in 0..8u8, len in 0..8u32 << 20) {
-            let header = Header { kind, path, len: len.into(), ..Header::default() };
+        fn a_checked_header_is_safe_to_use(kind in 0..24u64, path in 0..8u64, len in 0..8u64 << 20) {
+            let header = Header { shape: (len << 32 | path << 8 | kind).into(), ..Header::default() };
+            prop_assert!(!header.is_eager() || header.check() == Ok(Kind::Eager));
             if header.check().is_ok() {
                 prop_assert!(header.body_len() <= MAX_DATA);
-                prop_assert_eq!(header.path() as u8, path);
+                prop_assert_eq!(header.path() as u64, path);
             }
         }
     }

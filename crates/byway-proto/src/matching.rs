@@ -1,7 +1,8 @@
 //! Tag matching: which posted receive gets a message, and which held message a receive gets.
 //!
 //! Both answers are "the oldest that fits". An exact source and tag is found in constant time
-//! however many entries wait, and nothing is allocated once a queue has reached its size.
+//! however many entries wait, and nothing is allocated once a queue has reached its size. Mostly
+//! the oldest entry is the answer, so entries are hashed only once it has not been.
 
 use slab::Slab;
 
@@ -57,6 +58,7 @@ struct Node<T> {
     age: u64,
     value: T,
     links: [Links; 2],
+    hashed: bool,
 }
 
 /// Posted receives or held messages, each on two lists that are sorted by age.
@@ -64,11 +66,13 @@ pub struct Queue<T> {
     nodes: Slab<Node<T>>,
     all: Links,
     buckets: Vec<Links>,
+    /// How many entries are in no bucket yet.
+    unhashed: usize,
 }
 
 impl<T> Default for Queue<T> {
     fn default() -> Self {
-        Self { nodes: Slab::new(), all: EMPTY, buckets: vec![EMPTY; 64] }
+        Self { nodes: Slab::new(), all: EMPTY, buckets: vec![EMPTY; 64], unhashed: 0 }
     }
 }
 
@@ -80,53 +84,67 @@ impl<T: Copy> Queue<T> {
     }
 
     /// Adds an entry. Lower ages match first, so an entry that is put back regains its place.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, key: Key, age: u64, value: T) -> Handle {
-        if self.nodes.len() >= self.buckets.len() {
-            self.grow();
-        }
-        let at = self.nodes.insert(Node { key, age, value, links: [EMPTY; 2] }) as u32;
-        let bucket = self.bucket(&key);
+        let at =
+            self.nodes.insert(Node { key, age, value, links: [EMPTY; 2], hashed: false }) as u32;
         link(&mut self.nodes, &mut self.all, ALL, at);
-        link(&mut self.nodes, &mut self.buckets[bucket], BUCKET, at);
+        self.unhashed += 1;
         Handle(at)
     }
 
     /// Takes an entry out.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, handle: Handle) -> T {
-        let node = self.nodes.remove(handle.0 as usize);
-        let bucket = self.bucket(&node.key);
-        unlink(&mut self.nodes, &mut self.all, ALL, node.links[ALL]);
-        unlink(&mut self.nodes, &mut self.buckets[bucket], BUCKET, node.links[BUCKET]);
-        node.value
+        let node = &self.nodes[handle.0 as usize];
+        let ([all, in_bucket], value) = (node.links, node.value);
+        if node.hashed {
+            let bucket = self.bucket(&node.key);
+            unlink(&mut self.nodes, &mut self.buckets[bucket], BUCKET, in_bucket);
+        } else {
+            self.unhashed -= 1;
+        }
+        unlink(&mut self.nodes, &mut self.all, ALL, all);
+        self.nodes.remove(handle.0 as usize);
+        value
     }
 
     /// Among posted receives, the oldest that accepts `message`.
-    #[inline]
-    pub fn receive_for(&self, message: &Key) -> Option<(Handle, T)> {
+    #[inline(always)]
+    pub fn receive_for(&mut self, message: &Key) -> Option<(Handle, T)> {
         let oldest = self.nodes.get(self.all.next as usize)?;
         if oldest.key.accepts(message) {
-            return Some(self.entry(self.all.next));
+            return Some((Handle(self.all.next), oldest.value));
         }
+        self.search_receives(*message).map(|at| self.entry(at))
+    }
+
+    #[inline(never)]
+    fn search_receives(&mut self, message: Key) -> Option<u32> {
+        self.hash_all();
         let patterns = [message.source, None]
             .into_iter()
-            .flat_map(|source| [message.tag, None].map(|tag| Key { source, tag, ..*message }));
-        let found = patterns.filter_map(|key| self.exactly(&key));
-        found.min_by_key(|&at| self.nodes[at as usize].age).map(|at| self.entry(at))
+            .flat_map(|source| [message.tag, None].map(|tag| Key { source, tag, ..message }));
+        patterns.filter_map(|key| self.exactly(&key)).min_by_key(|&at| self.nodes[at as usize].age)
     }
 
     /// Among held messages, the oldest that `receive` accepts.
-    #[inline]
-    pub fn message_for(&self, receive: &Key) -> Option<(Handle, T)> {
-        let found = if self.is_empty() {
-            None
-        } else if receive.source.is_some() && receive.tag.is_some() {
-            self.exactly(receive)
-        } else {
-            self.find(self.all, ALL, |key| receive.accepts(key))
-        };
-        found.map(|at| self.entry(at))
+    #[inline(always)]
+    pub fn message_for(&mut self, receive: &Key) -> Option<(Handle, T)> {
+        let oldest = self.nodes.get(self.all.next as usize)?;
+        if receive.accepts(&oldest.key) {
+            return Some((Handle(self.all.next), oldest.value));
+        }
+        self.search_messages(*receive).map(|at| self.entry(at))
+    }
+
+    #[inline(never)]
+    fn search_messages(&mut self, receive: Key) -> Option<u32> {
+        if receive.source.is_none() || receive.tag.is_none() {
+            return self.find(self.all, ALL, |key| receive.accepts(key));
+        }
+        self.hash_all();
+        self.exactly(&receive)
     }
 
     #[inline]
@@ -154,19 +172,32 @@ impl<T: Copy> Queue<T> {
         None
     }
 
-    #[cold]
-    fn grow(&mut self) {
-        self.buckets = vec![EMPTY; self.buckets.len() * 4];
-        let mut at = self.all.next;
-        while let Some(node) = self.nodes.get(at as usize) {
-            let (bucket, next) = (self.bucket(&node.key), node.links[ALL].next);
-            link(&mut self.nodes, &mut self.buckets[bucket], BUCKET, at);
+    /// Puts every entry in its bucket, oldest first. Those that are in none are the youngest, but
+    /// for the rare entry that was put back.
+    fn hash_all(&mut self) {
+        if self.nodes.len() > self.buckets.len() {
+            self.buckets = vec![EMPTY; 2 * self.nodes.len().next_power_of_two()];
+            self.nodes.iter_mut().for_each(|(_, node)| node.hashed = false);
+            self.unhashed = self.nodes.len();
+        }
+        let (mut at, mut earlier) = (NIL, self.all.previous);
+        while self.unhashed > 0 {
+            let node = &self.nodes[earlier as usize];
+            self.unhashed -= usize::from(!node.hashed);
+            (at, earlier) = (earlier, node.links[ALL].previous);
+        }
+        while let Some(node) = self.nodes.get_mut(at as usize) {
+            let (key, next) = (node.key, node.links[ALL].next);
+            if !std::mem::replace(&mut node.hashed, true) {
+                let bucket = self.bucket(&key);
+                link(&mut self.nodes, &mut self.buckets[bucket], BUCKET, at);
+            }
             at = next;
         }
     }
 }
 
-#[inline]
+#[inline(always)]
 fn link<T>(nodes: &mut Slab<Node<T>>, list: &mut Links, which: usize, at: u32) {
     let age = nodes[at as usize].age;
     let (mut previous, mut next) = (list.previous, NIL);
@@ -178,14 +209,14 @@ fn link<T>(nodes: &mut Slab<Node<T>>, list: &mut Links, which: usize, at: u32) {
     neighbour(nodes, list, which, next).previous = at;
 }
 
-#[inline]
+#[inline(always)]
 fn unlink<T>(nodes: &mut Slab<Node<T>>, list: &mut Links, which: usize, links: Links) {
     neighbour(nodes, list, which, links.previous).next = links.next;
     neighbour(nodes, list, which, links.next).previous = links.previous;
 }
 
 /// The links of node `at`, or of the list itself past either end.
-#[inline]
+#[inline(always)]
 fn neighbour<'a, T>(
     nodes: &'a mut Slab<Node<T>>,
     list: &'a mut Links,

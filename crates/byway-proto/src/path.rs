@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 /// Where a buffer lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[repr(usize)]
 pub enum Memory {
     /// Ordinary memory.
     Host,
@@ -27,6 +28,8 @@ impl fmt::Display for Memory {
 /// One way to move bytes between two ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
+// A whole word, so that a `Status` has no padding to be copied in odd pieces.
+#[repr(usize)]
 pub enum Path {
     /// Rings in memory that both ranks map.
     Shm,

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use byway_proto::path::Memory;
+
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu;
 use crate::region::Region;
@@ -25,7 +27,7 @@ impl<B: sealed::Stable> Owned for B {}
 pub struct RawBuffer {
     address: u64,
     len: usize,
-    on_gpu: bool,
+    memory: Memory,
 }
 
 impl RawBuffer {
@@ -37,7 +39,7 @@ impl RawBuffer {
     /// An operation whose request is leaked ends when the world is dropped.
     #[inline]
     pub unsafe fn host(start: *mut u8, len: usize) -> Self {
-        Self { address: start as u64, len, on_gpu: false }
+        Self { address: start as u64, len, memory: Memory::Host }
     }
 
     /// CUDA memory of any kind, anywhere within its allocation.
@@ -49,21 +51,32 @@ impl RawBuffer {
     /// As for [`host`](Self::host). The buffer's context must outlive the world.
     #[inline]
     pub unsafe fn gpu(address: u64, len: usize) -> Self {
-        Self { address, len, on_gpu: true }
+        Self { address, len, memory: Memory::Gpu }
     }
 }
 
 impl Loan {
+    /// The region of an ordinary host buffer, which needs no check.
+    ///
+    /// # Safety
+    /// As for [`region`](Self::region).
+    #[inline(always)]
+    pub(crate) unsafe fn host_region(&self) -> Option<Region> {
+        let RawBuffer { address, len, memory } = self.0;
+        // SAFETY: the caller's promise.
+        (memory == Memory::Host && address != 0).then(|| unsafe { Region::new(address, len, None) })
+    }
+
     /// Checks the buffer as far as that is possible.
     ///
     /// # Safety
     /// The memory must be lent as [`RawBuffer::host`] describes, until the region has been fenced.
     #[inline]
     pub(crate) unsafe fn region(self) -> Result<Region> {
-        let RawBuffer { address, len, on_gpu } = self.0;
+        let RawBuffer { address, len, memory } = self.0;
         let context = match address {
             _ if len == 0 => None,
-            _ if on_gpu => gpu::context_for(address, len)?,
+            _ if memory == Memory::Gpu => gpu::context_for(address, len)?,
             0 => {
                 return Err(Error::new(
                     ErrorKind::InvalidBuffer,
@@ -109,14 +122,22 @@ numbers!(u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize f32 f64);
 impl<T: Number> Readable for [T] {
     #[inline]
     fn lend(&self) -> Loan {
-        Loan(RawBuffer { address: self.as_ptr() as u64, len: size_of_val(self), on_gpu: false })
+        Loan(RawBuffer {
+            address: self.as_ptr() as u64,
+            len: size_of_val(self),
+            memory: Memory::Host,
+        })
     }
 }
 
 impl<T: Number> Writable for [T] {
     #[inline]
     fn lend_mut(&mut self) -> Loan {
-        Loan(RawBuffer { address: self.as_mut_ptr() as u64, len: size_of_val(self), on_gpu: false })
+        Loan(RawBuffer {
+            address: self.as_mut_ptr() as u64,
+            len: size_of_val(self),
+            memory: Memory::Host,
+        })
     }
 }
 

@@ -3,9 +3,11 @@
 use std::mem::ManuallyDrop;
 use std::time::Duration;
 
+use slotmap::{Key, KeyData};
+
 use crate::buffer::BufferMut;
-use crate::engine::{MessageId, OpId, Patience};
-use crate::error::{ErrorKind, Result};
+use crate::engine::{MessageId, OpId, Patience, Shared, Slip};
+use crate::error::{Error, ErrorKind, Result};
 use crate::message::{Envelope, Status};
 use crate::world::World;
 
@@ -19,10 +21,90 @@ pub struct Request<'w, B> {
     buffer: B,
 }
 
-/// An operation that has been posted, or has ended.
-pub(crate) enum Progress {
-    Pending(OpId),
-    Ended(Result<Status>),
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u64)]
+enum Stage {
+    Noted,
+    Posted,
+    Ended,
+}
+
+/// How far an operation has got. It is plain words, not an enum with fields, because those are
+/// built on the stack and then copied, which would double the cost of a small message.
+pub(crate) struct Progress {
+    stage: Stage,
+    /// The slip, or the operation's id.
+    handle: u64,
+    status: Status,
+    error: Option<Error>,
+}
+
+impl Progress {
+    #[inline(always)]
+    fn new(stage: Stage, handle: u64, error: Option<Error>) -> Self {
+        Self { stage, handle, status: Status { peer: 0, tag: 0, len: 0, path: None }, error }
+    }
+
+    #[inline(always)]
+    pub(crate) fn noted(slip: Slip) -> Self {
+        Self::new(Stage::Noted, slip.0 as u64, None)
+    }
+
+    #[inline(always)]
+    pub(crate) fn posted(posted: Result<OpId>) -> Self {
+        match posted {
+            Ok(id) => Self::new(Stage::Posted, id.data().as_ffi(), None),
+            Err(error) => Self::new(Stage::Ended, 0, Some(error)),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn ended(status: Status) -> Self {
+        Self { stage: Stage::Ended, handle: 0, status, error: None }
+    }
+
+    /// Waits for the end. Asking again gives the same answer.
+    #[inline(always)]
+    pub(crate) fn wait(&mut self, shared: &Shared, timeout: Duration) -> Result<Status> {
+        if self.stage == Stage::Noted {
+            match shared.redeem(Slip(self.handle as usize)) {
+                Ok(status) => {
+                    (self.stage, self.status) = (Stage::Ended, status);
+                    return Ok(status);
+                }
+                Err(id) => (self.stage, self.handle) = (Stage::Posted, id.data().as_ffi()),
+            }
+        }
+        if self.stage == Stage::Posted {
+            match await_posted(shared, KeyData::from_ffi(self.handle).into(), timeout) {
+                Ok(status) => self.status = status,
+                Err(error) => self.error = Some(error),
+            }
+            self.stage = Stage::Ended;
+        }
+        self.error.clone().map_or(Ok(self.status), Err)
+    }
+
+    /// The operation, unless it has ended.
+    fn pending(&mut self, shared: &Shared) -> Option<OpId> {
+        if self.stage == Stage::Noted {
+            (self.stage, self.handle) =
+                (Stage::Posted, shared.peek().forfeit(Slip(self.handle as usize)).data().as_ffi());
+        }
+        (self.stage == Stage::Posted).then(|| KeyData::from_ffi(self.handle).into())
+    }
+
+    fn give_up(&mut self, shared: &Shared, why: Patience, timeout: Duration) -> Result<Status> {
+        if let Some(id) = self.pending(shared) {
+            shared.lock().give_up(id, why);
+        }
+        self.wait(shared, timeout)
+    }
+}
+
+#[inline(never)]
+fn await_posted(shared: &Shared, id: OpId, timeout: Duration) -> Result<Status> {
+    shared.finish(shared.lock(), id, timeout)
 }
 
 struct Operation<'w> {
@@ -30,51 +112,30 @@ struct Operation<'w> {
     progress: Progress,
 }
 
-impl Operation<'_> {
-    #[inline]
-    fn end(
-        &mut self,
-        how: impl FnOnce(&World, OpId) -> Option<Result<Status>>,
-    ) -> Option<Result<Status>> {
-        if let Progress::Pending(id) = self.progress {
-            self.progress = Progress::Ended(how(self.world, id)?);
-        }
-        match &self.progress {
-            Progress::Ended(result) => Some(result.clone()),
-            Progress::Pending(_) => None,
-        }
-    }
-
-    #[inline]
-    fn wait(&mut self, give_up: Option<Patience>, timeout: Duration) -> Result<Status> {
-        let ended = self.end(|world, id| {
-            let mut engine = world.shared().lock();
-            give_up.inspect(|&why| engine.give_up(id, why));
-            Some(world.shared().finish(engine, id, timeout))
-        });
-        ended.expect("a wait ends its operation")
-    }
-}
-
 impl Drop for Operation<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if matches!(self.progress, Progress::Pending(_)) {
-            // Nobody will ask how it ended, so there is no need to wait for the peer's answer.
-            let _ = self.wait(Some(Patience::TimedOut(Duration::ZERO)), Duration::MAX);
+        /// Nobody will ask how it ended, so there is no need to wait for the peer's answer.
+        #[cold]
+        fn abandon(world: &World, stage: Stage, handle: u64) {
+            let why = Patience::TimedOut(Duration::ZERO);
+            let _ = Progress::new(stage, handle, None).give_up(world.shared(), why, Duration::MAX);
+        }
+        if self.progress.stage != Stage::Ended {
+            abandon(self.world, self.progress.stage, self.progress.handle);
         }
     }
 }
 
 impl<'w, B> Request<'w, B> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(world: &'w World, progress: Progress, buffer: B) -> Self {
         Self { operation: Operation { world, progress }, buffer }
     }
 
     /// Waits for the operation to end, for at most the world's timeout. Asking again gives the
     /// same answer.
-    #[inline]
+    #[inline(always)]
     pub fn wait(&mut self) -> Result<Status> {
         self.wait_timeout(self.operation.world.timeout())
     }
@@ -83,21 +144,24 @@ impl<'w, B> Request<'w, B> {
     ///
     /// A receive that is given up leaves its message queued. A send that is given up is received
     /// whole or not at all.
-    #[inline]
+    #[inline(always)]
     pub fn wait_timeout(&mut self, timeout: Duration) -> Result<Status> {
-        self.operation.wait(None, timeout)
+        self.operation.progress.wait(self.operation.world.shared(), timeout)
     }
 
     /// Makes some progress, and returns the status if the operation has ended.
     pub fn test(&mut self) -> Result<Option<Status>> {
-        let ended = self.operation.end(|world, id| {
-            let mut engine = world.shared().lock();
-            engine.take_result(id).or_else(|| {
-                world.shared().step(&mut engine);
-                engine.take_result(id)
-            })
-        });
-        ended.transpose()
+        if let Some(id) = self.operation.progress.pending(self.operation.world.shared()) {
+            let shared = self.operation.world.shared();
+            let mut engine = shared.lock();
+            if !engine.has_ended(id) {
+                shared.step(&mut engine);
+            }
+            if !engine.has_ended(id) {
+                return Ok(None);
+            }
+        }
+        self.wait().map(Some)
     }
 
     /// Cancels the operation. Returns `None` if it was cancelled, and its status if it had
@@ -107,7 +171,8 @@ impl<'w, B> Request<'w, B> {
     /// and waits for that as long as the world's timeout. A cancelled receive leaves its message
     /// queued, though it may have written some of it to the buffer.
     pub fn cancel(&mut self) -> Result<Option<Status>> {
-        match self.operation.wait(Some(Patience::Cancelled), self.operation.world.timeout()) {
+        let Operation { world, progress } = &mut self.operation;
+        match progress.give_up(world.shared(), Patience::Cancelled, world.timeout()) {
             Err(error) if error.kind() == ErrorKind::Cancelled => Ok(None),
             ended => ended.map(Some),
         }

@@ -100,21 +100,21 @@ impl Mapping {
         self.len
     }
 
-    #[inline]
+    #[inline(always)]
     fn at(&self, offset: usize, len: usize) -> *mut u8 {
         assert!(offset <= self.len && len <= self.len - offset);
         self.start.wrapping_add(offset)
     }
 
     /// The word at `offset`, which is a multiple of 8.
-    #[inline]
+    #[inline(always)]
     pub fn word(&self, offset: usize) -> &AtomicU64 {
         let [word] = self.words(offset);
         word
     }
 
     /// The words from `offset`, which is a multiple of 8.
-    #[inline]
+    #[inline(always)]
     pub fn words<const N: usize>(&self, offset: usize) -> &[AtomicU64; N] {
         assert!(offset.is_multiple_of(8));
         // SAFETY: the range is mapped for as long as `self`, views start 8-aligned, and any bit
@@ -122,21 +122,55 @@ impl Mapping {
         unsafe { &*self.at(offset, N * 8).cast() }
     }
 
-    /// Copies bytes out.
-    #[inline]
-    pub fn read(&self, offset: usize, into: &mut [u8]) {
-        // SAFETY: both ranges are valid, and no slice is ever made of this mapping's bytes.
+    /// Asks the CPU to fetch the cache line at `offset`, and if `to_write` to own it.
+    #[inline(always)]
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+    pub fn prefetch(&self, offset: usize, to_write: bool) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch changes nothing and cannot fault, whatever the address.
         unsafe {
-            ptr::copy_nonoverlapping(self.at(offset, into.len()), into.as_mut_ptr(), into.len())
+            use std::arch::asm;
+            let line = self.start.wrapping_add(offset).addr();
+            if to_write {
+                asm!("prefetchw [{}]", in(reg) line, options(nomem, nostack, preserves_flags));
+            } else {
+                asm!("prefetcht0 [{}]", in(reg) line, options(nomem, nostack, preserves_flags));
+            }
         }
     }
 
+    /// Copies bytes out.
+    #[inline(always)]
+    pub fn read(&self, offset: usize, into: &mut [u8]) {
+        // SAFETY: both ranges are valid, and no slice is ever made of this mapping's bytes.
+        unsafe { copy(self.at(offset, into.len()), into.as_mut_ptr(), into.len()) }
+    }
+
     /// Copies bytes in.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: as in `read`.
-        unsafe {
-            ptr::copy_nonoverlapping(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len())
+        unsafe { copy(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len()) }
+    }
+}
+
+/// `ptr::copy_nonoverlapping`, without a call for the few bytes of a small message.
+///
+/// # Safety
+/// As for that function.
+#[inline(always)]
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: each copy lies within `len`, which the caller vouches for.
+    unsafe {
+        let both_ends = |width: usize| {
+            ptr::copy_nonoverlapping(from, to, width);
+            ptr::copy_nonoverlapping(from.add(len - width), to.add(len - width), width);
+        };
+        match len {
+            8..=16 => both_ends(8),
+            17..=32 => both_ends(16),
+            33..=64 => both_ends(32),
+            _ => ptr::copy_nonoverlapping(from, to, len),
         }
     }
 }

@@ -1,11 +1,13 @@
 //! The parts of Linux that `rustix` does not offer safely.
 
+mod lock;
 mod mapping;
 mod process;
 mod socket;
 
 use std::{fmt, io};
 
+pub use lock::{Guard, Lock};
 pub use mapping::Mapping;
 pub use process::{Process, at_exit, exit_now};
 pub use socket::{Credentials, peer_credentials, unacknowledged_bytes};

@@ -1,18 +1,22 @@
 //! Who drives the engine. A caller that waits does so itself, and a background thread takes over
 //! when nobody has for a moment.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use byway_sys::os::{self, Lock};
+
 use super::pace::{Neighbours, Pace, Step};
 use super::poller::Poller;
-use super::{Engine, Interest, OpId, Orders, Patience};
+use super::progress::NAP;
+use super::{Engine, Interest, OpId, Orders, Patience, Sent, Simple, Slip};
 use crate::error::Result;
 use crate::message::Status;
 use crate::paths::Activity;
+use crate::region::Region;
 use crate::report::Reporter;
 
 /// How long a caller stays awake with nothing to do. Waking costs tens of microseconds.
@@ -22,12 +26,11 @@ const BACKGROUND_STAMINA: Duration = Duration::from_micros(100);
 /// The background thread takes over after one whole tick in which no caller polled.
 const TICK: Duration = Duration::from_millis(1);
 
-pub(crate) type Guard<'a> = MutexGuard<'a, Engine>;
+pub(crate) type Guard<'a> = os::Guard<'a, Engine>;
 
 pub(crate) struct Shared {
-    engine: Mutex<Engine>,
-    /// The threads blocked on the lock. Whoever polls lets go for them.
-    wanting: AtomicUsize,
+    /// Whoever polls lets go of it when it is wanted.
+    engine: Lock<Engine>,
     /// Changes whenever a caller polls. It is written only under the lock.
     activity: AtomicU64,
     poller: Arc<Poller>,
@@ -41,12 +44,12 @@ impl Shared {
         reporter: Reporter,
     ) -> Result<Self> {
         let poller = Arc::new(Poller::new()?);
-        let engine = Mutex::new(Engine::new(rank, size, poller.clone(), orders, reporter));
-        Ok(Self { engine, wanting: AtomicUsize::new(0), activity: AtomicU64::new(0), poller })
+        let engine = Lock::new(Engine::new(rank, size, poller.clone(), orders, reporter));
+        Ok(Self { engine, activity: AtomicU64::new(0), poller })
     }
 
     /// Locks the engine to change it. A thread that sleeps on the wires is woken to see the change.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lock(&self) -> Guard<'_> {
         let mut engine = self.peek();
         self.rouse(&mut engine);
@@ -54,20 +57,12 @@ impl Shared {
     }
 
     /// Locks the engine for something that leaves a sleeper nothing to do.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn peek(&self) -> Guard<'_> {
-        match self.engine.try_lock() {
-            Ok(engine) => engine,
-            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
-            Err(TryLockError::WouldBlock) => self.queue_for_lock(),
+        let mut engine = self.engine.lock();
+        if engine.has_noted() {
+            engine.post_noted();
         }
-    }
-
-    #[cold]
-    fn queue_for_lock(&self) -> Guard<'_> {
-        self.wanting.fetch_add(1, Relaxed);
-        let engine = self.engine.lock().unwrap_or_else(PoisonError::into_inner);
-        self.wanting.fetch_sub(1, Relaxed);
         engine
     }
 
@@ -83,25 +78,61 @@ impl Shared {
         self.activity.store(self.activity.load(Relaxed).wrapping_add(1), Relaxed);
     }
 
-    /// Sends a small host message if it can go this instant. Otherwise returns the lock.
-    #[inline]
-    pub(crate) fn send_now(
-        &self,
-        dest: usize,
-        tag: u64,
-        bytes: &[u8],
-    ) -> Result<Status, Guard<'_>> {
-        let mut engine = self.peek();
+    /// Sends a small host message if it can go this instant.
+    #[inline(never)]
+    pub(crate) fn send_now(&self, dest: usize, tag: u64, bytes: &[u8]) -> Sent {
+        let mut engine = self.engine.lock();
         let sent = engine.send_now(dest, tag, bytes);
         // Nothing signals a message to oneself, or the rest of one that the wire took only half of.
         if engine.waiters.sleeping
-            && (sent.is_none()
-                || dest == engine.rank
-                || !engine.peers[dest].link().outlet.is_clear())
+            && let Sent::By(path) = sent
+            && (path.is_none() || !engine.peers[dest].link().outlet.is_clear())
         {
             self.rouse(&mut engine);
         }
-        sent.ok_or(engine)
+        sent
+    }
+
+    /// Receives by the short cut if it can, and waits.
+    #[inline(always)]
+    pub(crate) fn receive(&self, receive: Simple, timeout: Duration) -> Result<Status> {
+        let mut engine = self.peek();
+        self.note_activity();
+        if let Some(status) = engine.catch(receive) {
+            return Ok(status);
+        }
+        let id = self.post_simple(&mut engine, receive.source, receive.tag, receive.region);
+        self.finish(engine, id, timeout)
+    }
+
+    /// Notes a receive for the short cut, or else posts it.
+    #[inline(always)]
+    pub(crate) fn start_receive(&self, receive: Simple) -> Result<Slip, OpId> {
+        let mut engine = self.engine.lock();
+        engine.note(receive).ok_or_else(|| {
+            self.post_simple(&mut engine, receive.source, receive.tag, receive.region)
+        })
+    }
+
+    #[inline(never)]
+    fn post_simple(
+        &self,
+        engine: &mut Engine,
+        source: usize,
+        tag: Option<u64>,
+        region: Region,
+    ) -> OpId {
+        engine.post_noted();
+        self.rouse(engine);
+        engine.post_receive(Simple { source, tag, region }.transfer())
+    }
+
+    /// Ends a noted receive if its message comes at once. Otherwise returns the operation that it has become.
+    #[inline(always)]
+    pub(crate) fn redeem(&self, slip: Slip) -> Result<Status, OpId> {
+        let mut engine = self.engine.lock();
+        self.note_activity();
+        engine.redeem(slip)
     }
 
     /// One step for a caller that does not wait.
@@ -112,39 +143,55 @@ impl Shared {
     }
 
     /// Waits for an operation, and gives it up at the timeout.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn finish<'a>(
         &'a self,
-        engine: Guard<'a>,
+        mut engine: Guard<'a>,
         id: OpId,
         timeout: Duration,
     ) -> Result<Status> {
-        let focus = engine.peer_of(id);
-        match self.wait(engine, Interest::Op(id), focus, timeout, |engine| engine.take_result(id)) {
-            Ok(result) => result,
-            Err(engine) => self.time_out(engine, id, timeout),
+        if !engine.has_ended(id) {
+            engine = self.await_end(engine, id, timeout);
         }
+        engine.take_result(id)
     }
 
-    #[cold]
-    fn time_out<'a>(&'a self, mut engine: Guard<'a>, id: OpId, after: Duration) -> Result<Status> {
+    #[inline(never)]
+    fn await_end<'a>(&'a self, engine: Guard<'a>, id: OpId, timeout: Duration) -> Guard<'a> {
+        let focus = engine.peer_of(id);
+        let (mut engine, ended) = self.drive(engine, Interest::Op(id), focus, timeout, |engine| {
+            engine.has_ended(id).then_some(())
+        });
+        if ended.is_some() {
+            return engine;
+        }
         self.rouse(&mut engine);
-        engine.give_up(id, Patience::TimedOut(after));
-        self.finish(engine, id, Duration::MAX)
+        engine.give_up(id, Patience::TimedOut(timeout));
+        self.await_end(engine, id, Duration::MAX)
     }
 
-    /// Drives the engine until `check` has an answer. At the timeout, returns the lock instead.
-    #[inline]
-    pub(crate) fn wait<'a, T>(
+    /// Waits until `check` has an answer that no operation's end brings, or until the timeout.
+    pub(crate) fn wait<T>(
+        &self,
+        engine: Guard,
+        focus: Option<usize>,
+        timeout: Duration,
+        check: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> Option<T> {
+        self.drive(engine, Interest::News, focus, timeout, check).1
+    }
+
+    #[inline(always)]
+    fn drive<'a, T>(
         &'a self,
         mut engine: Guard<'a>,
         interest: Interest,
         focus: Option<usize>,
         timeout: Duration,
         mut check: impl FnMut(&mut Engine) -> Option<T>,
-    ) -> Result<T, Guard<'a>> {
+    ) -> (Guard<'a>, Option<T>) {
         if let Some(answer) = check(&mut engine) {
-            return Ok(answer);
+            return (engine, Some(answer));
         }
         let mut pace = Pace::new(timeout, CALLER_STAMINA);
         let answer = loop {
@@ -170,7 +217,7 @@ impl Shared {
             }
         };
         engine.waiters.hand_over();
-        answer.ok_or(engine)
+        (engine, answer)
     }
 
     /// What a caller does between polls. Returns whether its time was up.
@@ -210,13 +257,13 @@ impl Shared {
 
     /// Lets go of the lock if it is wanted, or of the core too if `step` says so.
     fn breathe<'a>(&'a self, engine: Guard<'a>, step: Step) -> Guard<'a> {
-        if step == Step::Spin && self.wanting.load(Relaxed) == 0 {
+        if step == Step::Spin && !self.engine.is_wanted() {
             return engine;
         }
         drop(engine);
         let neighbours = Neighbours::meet();
         // The lock is not fair, so give a thread that was woken for it time to arrive.
-        for _ in (0..200).take_while(|_| self.wanting.load(Relaxed) > 0) {
+        for _ in (0..200).take_while(|_| self.engine.is_wanted()) {
             thread::yield_now();
         }
         let mut engine = self.peek();
@@ -226,20 +273,25 @@ impl Shared {
 
     /// Sleeps until a wire or the bell signals, unless there is work.
     fn sleep<'a>(&'a self, mut engine: Guard<'a>, pace: &mut Pace, limit: Duration) -> Guard<'a> {
-        match engine.arm() {
-            Some(patience) => {
-                engine.waiters.sleeping = true;
-                drop(engine);
-                let signalled = self.poller.wait(patience.min(limit));
-                engine = self.peek();
-                engine.waiters.sleeping = false;
-                if std::mem::take(&mut engine.waiters.roused) {
-                    self.poller.bell.silence();
-                }
-                engine.on_signals(&signalled);
-                engine.do_chores(Instant::now());
+        // The first sleep is a nap, since arming can miss what a peer writes at that instant.
+        for longest in [limit.min(NAP), limit.saturating_sub(NAP)] {
+            let Some(patience) = engine.arm() else {
+                pace.refresh();
+                break;
+            };
+            engine.waiters.sleeping = true;
+            drop(engine);
+            let signalled = self.poller.wait(patience.min(longest));
+            engine = self.peek();
+            engine.waiters.sleeping = false;
+            engine.on_signals(&signalled);
+            engine.do_chores(Instant::now());
+            if std::mem::take(&mut engine.waiters.roused) {
+                self.poller.bell.silence();
+                break;
+            } else if !signalled.is_empty() {
+                break;
             }
-            None => pace.refresh(),
         }
         engine.disarm();
         engine

@@ -39,6 +39,11 @@ pub(super) struct Inlet {
 }
 
 impl Inlet {
+    #[inline(always)]
+    pub(super) fn is_between_frames(&self) -> bool {
+        self.got == 0 && matches!(self.sink, Sink::Header)
+    }
+
     /// Lets go of the buffers of an offered message.
     pub(super) fn forget(&mut self, message: u64) {
         if matches!(self.sink, Sink::Data(_)) && self.header.id() == message {
@@ -63,40 +68,34 @@ impl Engine {
             let Inlet { header, sink, got } = &mut link.inlet;
             if matches!(sink, Sink::Header) {
                 let read = link.outlet.wire.read(&mut header.as_mut_bytes()[*got..])?;
-                moved |= read > 0;
-                *got += read;
+                (link.readable, moved, *got) = (read > 0, moved || read > 0, *got + read);
                 if *got < HEADER_LEN {
-                    link.readable = read > 0;
                     break;
                 }
                 *got = 0;
-                let header = *header;
-                self.peers[rank].link().inlet.sink = self.sink_for(rank, &header)?;
+                self.choose_sink(rank)?;
             }
             let link = self.peers[rank].link();
-            let Inlet { header, sink, got } = &mut link.inlet;
+            let (Inlet { header, sink, got }, wire) = (&mut link.inlet, &mut link.outlet.wire);
             let len = header.body_len();
             if *got < len {
                 let read = match sink {
                     Sink::User(_, region) | Sink::Data(region) => {
-                        link.outlet.wire.read(&mut region.bytes_mut()[*got..len])
+                        wire.read(&mut region.bytes_mut()[*got..len])?
                     }
-                    Sink::Kept(_, frame) => link.outlet.wire.read(&mut frame[*got..len]),
+                    Sink::Kept(_, frame) => wire.read(&mut frame[*got..len])?,
                     Sink::Header | Sink::Dropped => {
                         self.scratch.resize(64 << 10, 0);
-                        link.outlet.wire.read(&mut self.scratch[..(len - *got).min(64 << 10)])
+                        wire.read(&mut self.scratch[..(len - *got).min(64 << 10)])?
                     }
-                }?;
-                moved |= read > 0;
-                *got += read;
+                };
+                (link.readable, moved, *got) = (read > 0, moved || read > 0, *got + read);
                 if *got < len {
-                    link.readable = read > 0;
                     break;
                 }
             }
             *got = 0;
             let (header, sink) = (*header, std::mem::take(sink));
-            link.readable = true;
             if !self.end_frame(rank, &header, sink)? {
                 break;
             }
@@ -104,31 +103,33 @@ impl Engine {
         Ok(moved)
     }
 
+    /// Decides where the body goes, now that its header is whole.
     #[inline]
-    fn sink_for(&mut self, rank: usize, header: &Header) -> Result<Sink, Malformed> {
-        let (kind, len) = (header.check()?, header.body_len());
+    fn choose_sink(&mut self, rank: usize) -> Result<(), Malformed> {
         let link = self.peers[rank].link();
+        let header = link.inlet.header;
+        let (kind, len) = (header.check()?, header.body_len());
         if matches!(kind, Kind::Eager | Kind::Bundle) && header.context() != CONTROL {
             link.credits.admit(len)?;
         }
         if kind == Kind::Eager
-            && let Some((handle, id)) = self.posted.receive_for(&key_of(rank, header))
+            && let Some((handle, id)) = self.posted.receive_for(&key_of(rank, &header))
             && let op = &mut self.ops[id]
             && let &[region] = &op.transfer.parts[..]
             && region.gpu().is_none()
             && region.len() >= len
         {
             self.posted.remove(handle);
-            op.state = State::Filling(rank);
-            return Ok(Sink::User(id, region));
-        }
-        if kind == Kind::Data {
+            (op.state, link.inlet.sink) = (State::Filling(rank), Sink::User(id, region));
+        } else if kind == Kind::Data {
             let landing = link.with_mover(header.path(), |mover, _| {
                 mover.landing(header.ticket(), header.value(), len)
             });
-            return Ok(landing.ok_or(NO_MOVER)??.map_or(Sink::Dropped, Sink::Data));
+            link.inlet.sink = landing.ok_or(NO_MOVER)??.map_or(Sink::Dropped, Sink::Data);
+        } else {
+            link.inlet.sink = Sink::Kept(kind, self.pool.take(len));
         }
-        Ok(Sink::Kept(kind, self.pool.take(len)))
+        Ok(())
     }
 
     /// Handles a whole frame. Returns whether to read on.
@@ -157,7 +158,7 @@ impl Engine {
                 let handled = self.on_frame(rank, kind, header, &frame[..len]);
                 self.pool.give_back(frame);
                 handled?;
-                // Likewise: the sender is about to post the receive for the answer.
+                // Likewise: a sender that is done is about to post the receive for the answer.
                 return Ok(self.peers[rank].gone.is_none()
                     && (kind != Kind::Done || !self.posted.is_empty()));
             }
@@ -216,7 +217,7 @@ impl Engine {
     }
 
     /// Books an eager message as received.
-    #[inline]
+    #[inline(always)]
     pub(super) fn return_credit(&mut self, rank: usize, context: u32, len: usize) {
         if let Some(link) = self.peers[rank].link.as_mut().filter(|_| context != CONTROL)
             && let Some(amount) = link.credits.release(len)

@@ -4,6 +4,7 @@
 
 mod delivery;
 mod driver;
+mod express;
 mod fence;
 mod inlet;
 mod moving;
@@ -26,22 +27,24 @@ use byway_proto::matching::Queue;
 use byway_sys::cuda::Context;
 use slotmap::SlotMap;
 
-pub(crate) use driver::{Guard, Shared};
+pub(crate) use driver::Shared;
+pub(crate) use express::{Simple, Slip};
 pub(crate) use op::{MessageId, OpId, Parts, Patience, Transfer};
 pub(crate) use orders::{Order, Orders};
 pub(crate) use peer::Joined;
 pub(crate) use poller::Bell;
-pub(crate) use waiters::Interest;
+pub(crate) use sending::Sent;
 
 use crate::paths::Copiers;
 use crate::report::Reporter;
 use delivery::Delivery;
+use express::Express;
 use fence::Fence;
 use op::{Message, Op};
 use peer::Peer;
 use poller::Poller;
 use pool::Pool;
-use waiters::Waiters;
+use waiters::{Interest, Waiters};
 
 /// The message space of the world's own sends and receives.
 pub(crate) const USER: u32 = 0;
@@ -62,6 +65,7 @@ pub(crate) struct Engine {
     messages: SlotMap<MessageId, Message>,
     posted: Queue<OpId>,
     held: Queue<MessageId>,
+    express: Express,
     /// Counts receives and messages, to order them.
     age: u64,
     fences: Vec<Fence>,
@@ -101,6 +105,7 @@ impl Engine {
             messages: SlotMap::default(),
             posted: Queue::default(),
             held: Queue::default(),
+            express: Express::default(),
             age: 0,
             fences: Vec::new(),
             deliveries: Vec::new(),

@@ -47,6 +47,7 @@ pub(super) struct Op {
     pub state: State,
 }
 
+#[repr(u64)]
 pub(super) enum State {
     /// A send that waits for its route or for room on the wire, with its header.
     Queued(Vec<u8>),
@@ -63,7 +64,8 @@ pub(super) enum State {
     /// It will end so once nothing can touch its buffers. With no result, it is a receive that
     /// is being delivered to, or will then look for another message.
     Fencing(Option<Result<Status>>),
-    Done(Result<Status>),
+    Done(Status),
+    Failed(Error),
 }
 
 pub(super) struct Message {
@@ -152,7 +154,7 @@ pub(super) fn cancelled() -> Error {
 }
 
 impl Engine {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new_op(&mut self, transfer: Transfer, age: Option<u64>, state: State) -> OpId {
         if transfer.key.context != CONTROL {
             for context in transfer.parts.iter().filter_map(Region::gpu) {
@@ -164,22 +166,27 @@ impl Engine {
     }
 
     /// Ends an operation whose buffers nothing can touch any more.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(&mut self, id: OpId, result: Result<Status>) {
-        self.ops[id].state = State::Done(result);
+        self.ops[id].state = result.map_or_else(State::Failed, State::Done);
         self.waiters.notify(Interest::Op(id));
     }
 
+    #[inline(always)]
+    pub(crate) fn has_ended(&self, id: OpId) -> bool {
+        matches!(self.ops[id].state, State::Done(_) | State::Failed(_))
+    }
+
     /// The result of an operation that has ended, which is then forgotten.
-    #[inline]
-    pub(crate) fn take_result(&mut self, id: OpId) -> Option<Result<Status>> {
-        if !matches!(self.ops[id].state, State::Done(_)) {
-            return None;
-        }
-        match self.ops.remove(id)?.state {
-            State::Done(result) => Some(result),
-            _ => None,
-        }
+    #[inline(always)]
+    pub(crate) fn take_result(&mut self, id: OpId) -> Result<Status> {
+        let result = match self.ops[id].state {
+            State::Done(Status { peer, tag, len, path }) => Ok(Status { peer, tag, len, path }),
+            State::Failed(ref error) => Err(error.clone()),
+            _ => unreachable!("the operation has ended"),
+        };
+        self.ops.remove(id);
+        result
     }
 
     /// The one peer that can bring an operation forward, if that is known.
@@ -219,7 +226,7 @@ impl Engine {
                 self.arrive(message);
             }
             State::Fencing(result) => drop(result.get_or_insert(Err(error))),
-            State::Done(_) => {}
+            State::Done(_) | State::Failed(_) => {}
         }
     }
 

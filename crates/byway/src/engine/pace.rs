@@ -33,10 +33,15 @@ impl Neighbours {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn allow_spinning(self) -> bool {
+        !matches!(self, Self::Polite)
+    }
+
     /// How many polls to make between looks at the clock.
     #[inline]
     pub(super) fn burst(self) -> usize {
-        if matches!(self, Self::Polite) { 1 } else { 64 }
+        if self.allow_spinning() { 64 } else { 1 }
     }
 }
 

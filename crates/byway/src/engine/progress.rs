@@ -18,7 +18,7 @@ const CLOCK: u32 = 1024;
 /// Up to this many sockets are quicker read in turn than asked about first.
 const FEW_SOCKETS: usize = 2;
 /// The longest sleep while something is under way that signals nothing, such as a GPU copy.
-const NAP: Duration = Duration::from_millis(1);
+pub(super) const NAP: Duration = Duration::from_millis(1);
 const TENDING: Duration = Duration::from_millis(250);
 
 impl Engine {
@@ -32,6 +32,11 @@ impl Engine {
             }
             _ => self.poll_all(),
         }
+    }
+
+    /// Makes the next poll one of all peers.
+    pub(super) fn turn_to_others(&mut self) {
+        self.turn |= OTHERS - 1;
     }
 
     /// One step for every peer.
@@ -58,7 +63,6 @@ impl Engine {
     }
 
     /// One step for one peer. Its socket is read only if `hopeful`, or known to be readable.
-    #[inline]
     pub(super) fn poll_peer(&mut self, rank: usize, hopeful: bool) -> Activity {
         let peer = &self.peers[rank];
         let Some(link) = &peer.link else { return Activity::Idle };
@@ -94,6 +98,7 @@ impl Engine {
     }
 
     /// Runs a link's movers, and writes what there is to write.
+    #[inline(never)]
     fn work(&mut self, rank: usize) -> Activity {
         let link = self.peers[rank].link();
         let mut activity = Activity::Idle;

@@ -15,7 +15,6 @@ use crate::message::{Envelope, Part};
 use crate::paths::Activity;
 
 impl Engine {
-    #[inline]
     pub(crate) fn post_receive(&mut self, transfer: Transfer) -> OpId {
         self.read_own_messages(&transfer.key);
         let age = self.next_age();

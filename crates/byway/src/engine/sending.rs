@@ -3,7 +3,7 @@
 use byway_proto::Malformed;
 use byway_proto::frame::{Header, Kind};
 use byway_proto::manifest::{self, Piece};
-use byway_proto::path::PathSet;
+use byway_proto::path::{Path, PathSet};
 use byway_proto::route::{Site, Sites};
 use slotmap::{Key as _, KeyData};
 
@@ -17,19 +17,28 @@ use crate::paths::{Job, Side, decode};
 use crate::region::Region;
 use crate::report::printable;
 
+/// How an attempt to send at once went.
+#[derive(Clone, Copy)]
+pub(crate) enum Sent {
+    /// With the path for its status.
+    By(Option<Path>),
+    No,
+}
+
 impl Engine {
     /// Sends a small host message if it can go this instant, with no operation to keep.
-    #[inline]
-    pub(super) fn send_now(&mut self, dest: usize, tag: u64, bytes: &[u8]) -> Option<Status> {
+    #[inline(always)]
+    pub(super) fn send_now(&mut self, dest: usize, tag: u64, bytes: &[u8]) -> Sent {
         let peer = &mut self.peers[dest];
-        let link = peer.link.as_mut().filter(|_| peer.open && peer.queued.is_empty())?;
-        let sent = bytes.len() <= link.eager_limit
+        if let Some(link) = peer.link.as_mut().filter(|_| peer.open && peer.queued.is_empty())
+            && bytes.len() <= link.eager_limit
             && link.credits.covers(bytes.len())
-            && link.outlet.try_send(Header::message(Kind::Eager, USER, tag), bytes);
-        sent.then(|| {
+            && link.outlet.try_send(Header::message(Kind::Eager, USER, tag), bytes)
+        {
             link.credits.spend(bytes.len());
-            Status { peer: dest, tag, len: bytes.len(), path: link.shown }
-        })
+            return Sent::By(link.shown);
+        }
+        Sent::No
     }
 
     /// Sends a short message in the control space, to a peer that has been joined.

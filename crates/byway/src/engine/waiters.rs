@@ -51,6 +51,7 @@ impl Waiters {
     }
 
     /// Whether a caller is driving the engine, or is about to.
+    #[inline(always)]
     pub(super) fn has_driver(&self) -> bool {
         self.polling || self.sleeping || !self.parked.is_empty()
     }

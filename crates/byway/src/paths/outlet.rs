@@ -67,14 +67,11 @@ impl Outlet {
     }
 
     /// Sends a frame unless the wire is full. This is how a sender feels back-pressure.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn try_send(&mut self, header: Header, body: &[u8]) -> bool {
-        if !self.has_room(body.len()) {
-            return false;
-        }
         let header = header.with_len(body.len());
-        let taken = self.wire.write(header.as_bytes(), body);
-        if taken > 0 {
+        let taken = if self.is_clear() { self.wire.write_frame(&header, body) } else { 0 };
+        if taken > 0 && taken < HEADER_LEN + body.len() {
             self.keep_rest(&header, body, taken);
         }
         taken > 0
@@ -89,7 +86,6 @@ impl Outlet {
         self.scratch = body;
     }
 
-    #[inline]
     fn keep_rest(&mut self, header: &Header, body: &[u8], taken: usize) {
         if taken < HEADER_LEN + body.len() {
             self.backlog.extend(&header.as_bytes()[taken.min(HEADER_LEN)..]);

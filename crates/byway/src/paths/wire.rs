@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
 
 use byway_proto::Malformed;
-use byway_proto::frame::Ticket;
+use byway_proto::frame::{Header, Ticket};
+use zerocopy::IntoBytes;
 
 use super::mover::{Job, Mover, Origin, Post, Side};
 use crate::region::Region;
@@ -34,6 +35,36 @@ impl std::fmt::Display for Hangup {
     }
 }
 
+/// The eager message that a caller is waiting for.
+pub(crate) struct Wanted {
+    pub context: u32,
+    pub tag: Option<u64>,
+    /// It is worth spinning for a few microseconds.
+    pub patient: bool,
+}
+
+impl Wanted {
+    #[inline(always)]
+    pub(super) fn is(&self, header: &Header) -> bool {
+        header.is_eager()
+            && header.context() == self.context
+            && self.tag.is_none_or(|tag| tag == header.value())
+    }
+}
+
+/// A message's tag and length, or nothing, in two registers.
+#[derive(Clone, Copy)]
+pub(crate) struct Catch(pub u64, pub usize);
+
+impl Catch {
+    pub(super) const NONE: Self = Self(0, usize::MAX);
+
+    #[inline(always)]
+    pub(crate) fn found(self) -> Option<(u64, usize)> {
+        (self.1 != Self::NONE.1).then_some((self.0, self.1))
+    }
+}
+
 /// An ordered stream of bytes each way. No call blocks.
 pub(crate) trait Wire: Send {
     /// Takes as much of `head`, then `body`, as there is room for, and returns how much that was.
@@ -42,6 +73,17 @@ pub(crate) trait Wire: Send {
 
     /// Fills the start of `into`, which is not empty. Returns 0 if nothing has arrived.
     fn read(&mut self, into: &mut [u8]) -> Result<usize, Hangup>;
+
+    /// [`write`](Self::write) for a whole frame, unless it [has no room](Self::has_room).
+    fn write_frame(&mut self, header: &Header, body: &[u8]) -> usize {
+        if self.has_room(body.len()) { self.write(header.as_bytes(), body) } else { 0 }
+    }
+
+    /// Between frames: takes the next one if it is wanted, has arrived whole and fits `into`. This
+    /// is only a short cut, and any wire may decline it.
+    fn catch(&mut self, _wanted: &Wanted, _into: &mut [u8]) -> Catch {
+        Catch::NONE
+    }
 
     /// False if a frame with `len` bytes of body would certainly not be taken whole.
     fn has_room(&mut self, _len: usize) -> bool {
@@ -64,7 +106,8 @@ pub(crate) trait Wire: Send {
     fn signalled(&mut self) {}
 
     /// Asks for the descriptor to signal the next bytes, and room to write if `blocked`. Returns
-    /// false if it is already time to poll again.
+    /// false if it is already time to poll again. What the peer does during the call may go
+    /// unsignalled, so it must be repeated a moment later before a long sleep.
     fn arm(&mut self, _blocked: bool) -> bool {
         true
     }

@@ -21,7 +21,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::paths::shm::{self, Segment, Segments};
 use crate::paths::{self, Hangup, Mover, Pair, SocketWire, Streamed, Wire, os_fault, tcp};
 
-/// A host proof's large size, which wraps the `shm` ring.
+/// A host proof's large size.
 const LARGE: usize = 320 << 10;
 const DEADLINE: Duration = Duration::from_secs(30);
 

@@ -7,41 +7,23 @@ use byway_proto::matching::Key;
 
 use super::World;
 use crate::buffer::{Buffer, BufferMut, Loan, Owned};
-use crate::engine::{Engine, Guard, Interest, MessageId, OpId, Parts, Transfer, USER};
+use crate::engine::{Engine, MessageId, OpId, Parts, Sent, Simple, Transfer, USER};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::{Envelope, Status};
 use crate::request::{Claimed, Progress, Request};
-
-/// An operation that has just been posted, with the lock still held, or has ended already.
-enum Posted<'w> {
-    Pending(Guard<'w>, OpId),
-    Ended(Result<Status>),
-}
-
-impl Posted<'_> {
-    #[inline]
-    fn detach(self) -> Progress {
-        match self {
-            Self::Pending(mut engine, id) => {
-                engine.take_result(id).map_or(Progress::Pending(id), Progress::Ended)
-            }
-            Self::Ended(result) => Progress::Ended(result),
-        }
-    }
-}
 
 impl World {
     /// Sends `data` to rank `dest`, and returns when the buffer may be reused.
     ///
     /// A small message is copied, while the peer holds less than 1 MiB of them unreceived. Any other
     /// waits for its receive, so two ranks that send to each other first must use [`isend`](Self::isend).
-    #[inline]
+    #[inline(always)]
     pub fn send<B: Buffer + ?Sized>(&self, data: &B, dest: usize, tag: u64) -> Result<Status> {
         self.send_timeout(data, dest, tag, self.timeout)
     }
 
     /// Like [`send`](Self::send), with its own timeout.
-    #[inline]
+    #[inline(always)]
     pub fn send_timeout<B: Buffer + ?Sized>(
         &self,
         data: &B,
@@ -55,7 +37,7 @@ impl World {
 
     /// Receives the oldest message from `source` with `tag`, either of which may be `None` for any.
     /// The buffer may be longer than the message.
-    #[inline]
+    #[inline(always)]
     pub fn recv<B: BufferMut + ?Sized>(
         &self,
         into: &mut B,
@@ -66,7 +48,7 @@ impl World {
     }
 
     /// Like [`recv`](Self::recv), with its own timeout.
-    #[inline]
+    #[inline(always)]
     pub fn recv_timeout<B: BufferMut + ?Sized>(
         &self,
         into: &mut B,
@@ -74,22 +56,25 @@ impl World {
         tag: impl Into<Option<u64>>,
         timeout: Duration,
     ) -> Result<Status> {
+        let (into, source, tag) = (into.lend_mut(), source.into(), tag.into());
         // SAFETY: `into` stays borrowed until the operation has ended.
-        self.await_end(
-            unsafe { self.post_receive([into.lend_mut()].into_iter(), source.into(), tag.into()) },
-            timeout,
-        )
+        match unsafe { self.simple(&into, source, tag) } {
+            Some(receive) => self.shared().receive(receive, timeout),
+            // SAFETY: as above.
+            _ => self
+                .await_end(unsafe { self.post_receive([into].into_iter(), source, tag) }, timeout),
+        }
     }
 
     /// Starts a send. The request holds the buffer, and reports any error.
-    #[inline]
+    #[inline(always)]
     pub fn isend<B: Buffer + Owned>(&self, data: B, dest: usize, tag: u64) -> Request<'_, B> {
         // SAFETY: the request owns `data`, whose bytes do not move, until the operation has ended.
-        Request::new(self, unsafe { self.post_one(data.lend(), dest, tag) }.detach(), data)
+        Request::new(self, unsafe { self.post_one(data.lend(), dest, tag) }, data)
     }
 
     /// Starts a receive. The request holds the buffer, and reports any error.
-    #[inline]
+    #[inline(always)]
     pub fn irecv<B: BufferMut + Owned>(
         &self,
         mut into: B,
@@ -97,9 +82,11 @@ impl World {
         tag: impl Into<Option<u64>>,
     ) -> Request<'_, B> {
         // SAFETY: the request owns `into`, whose bytes do not move, until the operation has ended.
-        let posted =
-            unsafe { self.post_receive([into.lend_mut()].into_iter(), source.into(), tag.into()) };
-        Request::new(self, posted.detach(), into)
+        Request::new(
+            self,
+            unsafe { self.post_one_receive(into.lend_mut(), source.into(), tag.into()) },
+            into,
+        )
     }
 
     /// Sends up to 65,536 buffers, host and GPU alike, as one message. The receiver can read
@@ -145,7 +132,7 @@ impl World {
         // SAFETY: the request owns `parts`, whose bytes do not move, until the operation has ended.
         Request::new(
             self,
-            unsafe { self.post_send(header, parts.iter().map(B::lend), dest, tag) }.detach(),
+            unsafe { self.post_send(header, parts.iter().map(B::lend), dest, tag) },
             parts,
         )
     }
@@ -161,7 +148,7 @@ impl World {
         let posted = unsafe {
             self.post_receive(parts.iter_mut().map(B::lend_mut), source.into(), tag.into())
         };
-        Request::new(self, posted.detach(), parts)
+        Request::new(self, posted, parts)
     }
 
     /// Waits for a message and describes it, without receiving it.
@@ -204,8 +191,8 @@ impl World {
     ) -> Result<(MessageId, Envelope)> {
         let (key, shared) = (self.key(source, tag)?, self.shared());
         let found = |engine: &mut Engine| engine.probe(&key, claim).transpose();
-        let waited = shared.wait(shared.lock(), Interest::News, source, self.timeout, found);
-        waited.unwrap_or_else(|_| {
+        let waited = shared.wait(shared.lock(), source, self.timeout, found);
+        waited.unwrap_or_else(|| {
             Err(Error::timeout("the probe of", key, self.timeout, "no matching message came"))
         })
     }
@@ -238,72 +225,95 @@ impl World {
         Ok(Transfer { key, parts, proving: None })
     }
 
-    #[inline]
-    unsafe fn post_one(&self, buffer: Loan, dest: usize, tag: u64) -> Posted<'_> {
+    // The calls with one host buffer are inlined as far as the engine, so that what they pass and
+    // return stays in registers. Through memory it would cost more than the message does.
+
+    #[inline(always)]
+    unsafe fn post_one(&self, buffer: Loan, dest: usize, tag: u64) -> Progress {
         // SAFETY: the caller's promise.
-        let region = match self.check_rank(dest).and_then(|()| unsafe { buffer.region() }) {
-            Ok(region) => region,
-            Err(error) => return Posted::Ended(Err(error)),
-        };
-        let mut engine = match region.gpu() {
-            Some(_) => self.shared().lock(),
-            None => match self.shared().send_now(dest, tag, region.bytes()) {
-                Ok(status) => return Posted::Ended(Ok(status)),
-                Err(engine) => engine,
-            },
-        };
-        let key = Key { context: USER, source: Some(dest as u32), tag: Some(tag) };
-        let id = engine
-            .post_send(Transfer { key, parts: Parts::from_buf([region]), proving: None }, &[]);
-        Posted::Pending(engine, id)
+        if let Some(region) = unsafe { buffer.host_region() }.filter(|_| dest < self.size)
+            && let Sent::By(path) = self.shared().send_now(dest, tag, region.bytes())
+        {
+            return Progress::ended(Status { peer: dest, tag, len: region.len(), path });
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.post_send(&[], [buffer].into_iter(), dest, tag) }
     }
 
+    #[inline(always)]
+    unsafe fn simple(
+        &self,
+        buffer: &Loan,
+        source: Option<usize>,
+        tag: Option<u64>,
+    ) -> Option<Simple> {
+        // SAFETY: the caller's promise.
+        Some(Simple {
+            source: source.filter(|&rank| rank < self.size)?,
+            tag,
+            region: unsafe { buffer.host_region() }?,
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn post_one_receive(
+        &self,
+        buffer: Loan,
+        source: Option<usize>,
+        tag: Option<u64>,
+    ) -> Progress {
+        // SAFETY: the caller's promise.
+        match unsafe { self.simple(&buffer, source, tag) } {
+            Some(receive) => self
+                .shared()
+                .start_receive(receive)
+                .map_or_else(|id| Progress::posted(Ok(id)), Progress::noted),
+            // SAFETY: the caller's promise.
+            _ => unsafe { self.post_receive([buffer].into_iter(), source, tag) },
+        }
+    }
+
+    #[inline(always)]
     unsafe fn post_send(
         &self,
         header: &[u8],
         buffers: impl ExactSizeIterator<Item = Loan>,
         dest: usize,
         tag: u64,
-    ) -> Posted<'_> {
+    ) -> Progress {
         // SAFETY: the caller's promise.
-        let transfer = check_limit("bytes of header", header.len(), MAX_HEADER)
-            .and_then(|()| unsafe { self.transfer(Some(dest), Some(tag), buffers) });
-        self.post(transfer, |engine, transfer| engine.post_send(transfer, header))
+        let transfer = || unsafe { self.transfer(Some(dest), Some(tag), buffers) };
+        Progress::posted(self.post(
+            || check_limit("bytes of header", header.len(), MAX_HEADER).and_then(|()| transfer()),
+            |engine, transfer| engine.post_send(transfer, header),
+        ))
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn post_receive(
         &self,
         buffers: impl ExactSizeIterator<Item = Loan>,
         source: Option<usize>,
         tag: Option<u64>,
-    ) -> Posted<'_> {
+    ) -> Progress {
         // SAFETY: the caller's promise.
-        self.post(unsafe { self.transfer(source, tag, buffers) }, Engine::post_receive)
+        Progress::posted(
+            self.post(|| unsafe { self.transfer(source, tag, buffers) }, Engine::post_receive),
+        )
     }
 
-    #[inline]
+    #[inline(never)]
     fn post(
         &self,
-        transfer: Result<Transfer>,
+        transfer: impl FnOnce() -> Result<Transfer>,
         post: impl FnOnce(&mut Engine, Transfer) -> OpId,
-    ) -> Posted<'_> {
-        match transfer {
-            Ok(transfer) => {
-                let mut engine = self.shared().lock();
-                let id = post(&mut engine, transfer);
-                Posted::Pending(engine, id)
-            }
-            Err(error) => Posted::Ended(Err(error)),
-        }
+    ) -> Result<OpId> {
+        transfer().map(|transfer| post(&mut self.shared().lock(), transfer))
     }
 
-    #[inline]
-    fn await_end(&self, posted: Posted, timeout: Duration) -> Result<Status> {
-        match posted {
-            Posted::Pending(engine, id) => self.shared().finish(engine, id, timeout),
-            Posted::Ended(result) => result,
-        }
+    #[inline(always)]
+    fn await_end(&self, mut progress: Progress, timeout: Duration) -> Result<Status> {
+        progress.wait(self.shared(), timeout)
     }
 }
 

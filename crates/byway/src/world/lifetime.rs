@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use crate::engine::{Engine, Interest, Orders, Shared};
+use crate::engine::{Engine, Orders, Shared};
 use crate::error::Result;
 use crate::paths::Janitor;
 use crate::report::Reporter;
@@ -59,9 +59,7 @@ impl Threads {
 /// Drives an engine until `done`, or until the deadline. No signal comes for what is waited for here.
 fn drive_until(shared: &Shared, deadline: Instant, done: fn(&Engine) -> bool) {
     let step = Duration::from_millis(2);
-    while shared
-        .wait(shared.lock(), Interest::News, None, step, |engine| done(engine).then_some(()))
-        .is_err()
+    while shared.wait(shared.lock(), None, step, |engine| done(engine).then_some(())).is_none()
         && Instant::now() < deadline
     {}
 }

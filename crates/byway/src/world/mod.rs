@@ -11,7 +11,7 @@ use byway_proto::route::{Site, Sites};
 
 pub use builder::Builder;
 
-use crate::engine::{Engine, Interest, Shared, USER};
+use crate::engine::{Engine, Shared, USER};
 use crate::error::{Error, ErrorKind, Result};
 use crate::route::Route;
 use lifetime::Threads;
@@ -96,17 +96,10 @@ impl World {
                 .map(Ok)
                 .or_else(|| engine.check_provable(peer, sites).err().map(Err))
         };
-        self.shared().wait(engine, Interest::News, Some(peer), self.timeout, known).unwrap_or_else(
-            |_| {
-                let key = Key { context: USER, source: Some(peer as u32), tag: None };
-                Err(Error::timeout(
-                    "the proof of a route to",
-                    key,
-                    self.timeout,
-                    "it has not answered",
-                ))
-            },
-        )
+        self.shared().wait(engine, Some(peer), self.timeout, known).unwrap_or_else(|| {
+            let key = Key { context: USER, source: Some(peer as u32), tag: None };
+            Err(Error::timeout("the proof of a route to", key, self.timeout, "it has not answered"))
+        })
     }
 
     #[inline]

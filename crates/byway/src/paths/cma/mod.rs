@@ -138,7 +138,9 @@ impl Mover for Cma {
     fn receive(&mut self, job: Job, post: &mut Post) {
         let len = job.region.len();
         // With a queue, the two ranks keep busy on whole parts, in half as many calls.
-        let share = if self.reading.len() > 1 { len } else { len.div_ceil(2).next_multiple_of(64) };
+        // Otherwise the receiver takes a little over half, since it starts first and reads are quicker.
+        let share =
+            if self.reading.len() > 1 { len } else { (len.div_ceil(32) * 17).next_multiple_of(64) };
         let chunk = share.min(CHUNK).max(len.div_ceil(MAX_CHUNKS));
         let grant = self.grants.as_mut().and_then(|grants| grants.open(len.div_ceil(chunk), 0));
         if let Some(grant) = grant {

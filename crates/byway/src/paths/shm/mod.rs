@@ -8,12 +8,18 @@ mod segment;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use byway_proto::frame::{HEADER_LEN, Header};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags};
+use zerocopy::IntoBytes;
 
 pub(crate) use segment::{Segment, Segments};
 
-use super::{Hangup, Wire};
+use super::wire::Catch;
+use super::{Hangup, Wanted, Wire};
+
+/// How often a patient catch looks, which takes up to ten microseconds.
+const SPINS: usize = 200;
 
 struct Shm {
     reader: ring::Reader,
@@ -39,6 +45,7 @@ fn ring_the(doorbell: &OwnedFd) {
 }
 
 impl Wire for Shm {
+    #[inline(never)]
     fn write(&mut self, head: &[u8], body: &[u8]) -> usize {
         let taken = self.writer.write(head, body);
         if taken > 0 {
@@ -54,6 +61,7 @@ impl Wire for Shm {
         }
     }
 
+    #[inline(never)]
     fn read(&mut self, into: &mut [u8]) -> Result<usize, Hangup> {
         match self.reader.read(into, || ring_the(&self.doorbell))? {
             0 if self.hung_up => Err(Hangup::Closed),
@@ -61,12 +69,40 @@ impl Wire for Shm {
         }
     }
 
+    fn write_frame(&mut self, header: &Header, body: &[u8]) -> usize {
+        if !self.writer.has_room(body.len()) {
+            return 0;
+        }
+        if !self.writer.write_whole(header.words(), body) {
+            return self.write(header.as_bytes(), body);
+        }
+        self.nudge();
+        HEADER_LEN + body.len()
+    }
+
+    fn catch(&mut self, wanted: &Wanted, into: &mut [u8]) -> Catch {
+        let Some((words, stretch)) = self.reader.peek(if wanted.patient { SPINS } else { 0 })
+        else {
+            return Catch::NONE;
+        };
+        let (header, len) = (Header::from_words(words), stretch.len());
+        match into.get_mut(..len) {
+            Some(into) if wanted.is(&header) && header.body_len() == len => {
+                if self.reader.take(stretch, into) {
+                    ring_the(&self.doorbell);
+                }
+                Catch(header.value(), len)
+            }
+            _ => Catch::NONE,
+        }
+    }
+
     fn has_room(&mut self, len: usize) -> bool {
         self.writer.has_room(len)
     }
 
-    fn eager_limit(&self, single_copy: bool) -> usize {
-        if single_copy { 16 << 10 } else { 64 << 10 }
+    fn eager_limit(&self, _single_copy: bool) -> usize {
+        128 << 10
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {

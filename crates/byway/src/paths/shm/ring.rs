@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU64, fence};
+use std::sync::atomic::{AtomicU64, compiler_fence, fence};
 
 use byway_proto::Malformed;
 use byway_sys::os::Mapping;
@@ -16,8 +16,13 @@ const CELLS: usize = 256;
 const CELL_LEN: usize = 128;
 /// The bytes that fit in a cell after its stamp.
 const INLINE: usize = CELL_LEN - 8;
-const BULK_LEN: usize = 256 << 10;
+const BULK_LEN: usize = 512 << 10;
 const LINE: usize = 64;
+/// How many cells ahead each end prefetches.
+const WRITE_AHEAD: u32 = 64;
+const READ_AHEAD: u32 = 4;
+/// The longest body that is not worth cutting into several records.
+const WHOLE: usize = 16 << 10;
 
 /// The reader's position: cells in the high half, bulk bytes in the low.
 const CONSUMED: usize = 0;
@@ -48,6 +53,10 @@ impl Position {
         FIRST_CELL + self.cells as usize % CELLS * CELL_LEN
     }
 
+    fn later(self, cells: u32) -> Self {
+        Self { cells: self.cells.wrapping_add(cells), ..self }
+    }
+
     /// The bulk bytes from here to the end of the ring.
     fn stretch(self) -> Range<usize> {
         BULK + self.bulk as usize % BULK_LEN..LEN
@@ -67,11 +76,13 @@ impl Position {
     }
 }
 
-/// Whether the other end must be woken, now that there is something for it. Pairs with the
-/// fence in `fall_asleep`: either the sleeper sees the news, or this sees the sleeper.
-#[inline]
+/// Whether the other end must be woken, now that there is something for it.
+///
+/// A fence here would make every write wait for its cache line. Without one, an end that falls
+/// asleep in the same instant can be missed, which is why a sleeper looks once more after a nap.
+#[inline(always)]
 fn must_wake(asleep: &AtomicU64) -> bool {
-    fence(SeqCst);
+    compiler_fence(SeqCst);
     asleep.load(Relaxed) != 0 && asleep.swap(0, Relaxed) != 0
 }
 
@@ -83,7 +94,7 @@ fn fall_asleep(asleep: &AtomicU64) {
 /// The longest record of a body of `len` bytes. The reader copies one record out while the writer
 /// copies the next in, but each costs a cache miss.
 fn record_len(len: usize) -> usize {
-    (len / 4).next_multiple_of(LINE).clamp(2 << 10, 32 << 10)
+    (len / 4).next_multiple_of(LINE).clamp(WHOLE, 2 * WHOLE)
 }
 
 pub(super) struct Writer {
@@ -98,7 +109,7 @@ impl Writer {
         Self { memory, at: Position::default(), consumed: Position::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn room(&self) -> (usize, usize) {
         let (cells, bulk) = self.at.since(self.consumed);
         (CELLS.saturating_sub(cells), BULK_LEN.saturating_sub(bulk) / LINE * LINE)
@@ -111,14 +122,14 @@ impl Writer {
     }
 
     /// Whether a body of `len` bytes, up to a quarter of the ring, would be taken whole.
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_room(&mut self, len: usize) -> bool {
         let fits = |(cells, bulk)| cells >= 8 && bulk >= len.min(BULK_LEN / 4) + LINE;
         fits(self.room()) || (self.refresh() && fits(self.room()))
     }
 
     /// Takes what there is room for, and returns how much that was.
-    #[inline]
+    #[inline(always)]
     pub(super) fn write<'a>(&mut self, mut head: &'a [u8], mut body: &'a [u8]) -> usize {
         if head.len() > INLINE {
             (head, body) = (&[], head);
@@ -144,15 +155,48 @@ impl Writer {
                 body = &body[bulk..];
             }
             self.memory.write(cell + 8, std::mem::take(&mut head));
-            self.at = self.at.past_record(bulk);
-            let stamp = u64::from(self.at.cells) << 32 | (inline as u64) << 24 | bulk as u64;
-            self.memory.word(cell).store(stamp, Release);
+            self.stamp(inline, bulk);
         }
         total - head.len() - body.len()
     }
 
+    /// Writes one record, once `has_room` has said so. False if it would take several.
+    #[inline(always)]
+    pub(super) fn write_whole<const N: usize>(&mut self, head: [u64; N], body: &[u8]) -> bool {
+        let (cell, stretch) = (self.at.cell(), self.at.stretch());
+        let (inline, bulk) = if N * 8 + body.len() <= INLINE {
+            (N * 8 + body.len(), 0)
+        } else {
+            (N * 8, body.len())
+        };
+        if bulk > WHOLE.min(stretch.len()) {
+            return false;
+        }
+        self.memory.write(if bulk == 0 { cell + 8 + N * 8 } else { stretch.start }, body);
+        for (word, value) in self.memory.words::<N>(cell + 8).iter().zip(head) {
+            word.store(value, Relaxed);
+        }
+        self.stamp(inline, bulk);
+        true
+    }
+
+    /// Publishes the record that has just been written.
+    #[inline(always)]
+    fn stamp(&mut self, inline: usize, bulk: usize) {
+        let cell = self.at.cell();
+        self.at = self.at.past_record(bulk);
+        let stamp = u64::from(self.at.cells) << 32 | (inline as u64) << 24 | bulk as u64;
+        self.memory.word(cell).store(stamp, Release);
+        // The reader had these lines a lap ago. Taking them now spares a later write the wait.
+        let ahead = self.at.later(WRITE_AHEAD).cell();
+        self.memory.prefetch(ahead, true);
+        if inline > LINE - 8 {
+            self.memory.prefetch(ahead + LINE, true);
+        }
+    }
+
     /// After a write: whether the reader sleeps, and it falls to this end to wake it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn must_wake_reader(&self) -> bool {
         must_wake(self.memory.word(READER_ASLEEP))
     }
@@ -176,41 +220,102 @@ pub(super) struct Reader {
     /// What is left of the open record.
     inline: Range<usize>,
     bulk: Range<usize>,
+    /// How many records running were there at the first look.
+    streak: u64,
 }
 
 impl Reader {
     pub(super) fn new(memory: Mapping) -> Self {
         let start = Position::default();
-        Self { memory, at: start, published: start, inline: 0..0, bulk: 0..0 }
+        Self { memory, at: start, published: start, inline: 0..0, bulk: 0..0, streak: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_stamp(&self) -> Option<u64> {
         let stamp = self.memory.word(self.at.cell()).load(Acquire);
         ((stamp >> 32) as u32 == self.at.cells.wrapping_add(1)).then_some(stamp)
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_between_records(&self) -> bool {
         self.inline.is_empty() && self.bulk.is_empty()
     }
 
+    /// Where the record with this stamp has its bytes, if it fits the ring.
+    #[inline(always)]
+    fn locate(&self, stamp: u64) -> Option<(Range<usize>, Range<usize>)> {
+        let (inline, bulk) = (usize::from((stamp >> 24) as u8), stamp as usize & 0xff_ffff);
+        let (cell, stretch) = (self.at.cell() + 8, self.at.stretch());
+        let fits = inline <= INLINE && bulk <= stretch.len() && inline + bulk > 0;
+        fits.then_some((cell..cell + inline, stretch.start..stretch.start + bulk))
+    }
+
+    /// Opens the next record, if it has been written.
+    #[inline(always)]
+    fn open(&mut self) -> Result<bool, Malformed> {
+        let Some(stamp) = self.next_stamp() else { return Ok(false) };
+        (self.inline, self.bulk) =
+            self.locate(stamp).ok_or(Malformed("a record does not fit its ring"))?;
+        self.at = self.at.past_record(self.bulk.len());
+        Ok(true)
+    }
+
+    /// Looks for the next record up to `spins` times more than once. If it is `N` words followed by
+    /// one stretch of bytes, returns the words and where the stretch is, and leaves it unread.
+    #[inline(always)]
+    pub(super) fn peek<const N: usize>(
+        &mut self,
+        spins: usize,
+    ) -> Option<([u64; N], Range<usize>)> {
+        if !self.is_between_records() {
+            return None;
+        }
+        let cell = self.at.cell();
+        let stamp = match self.next_stamp() {
+            Some(stamp) => {
+                // A reader that is behind fetches ahead. One that keeps up would rob the writer.
+                self.streak += 1;
+                if self.streak > 1 {
+                    let ahead = self.at.later(READ_AHEAD).cell();
+                    self.memory.prefetch(ahead, false);
+                    if usize::from((stamp >> 24) as u8) > LINE - 8 {
+                        self.memory.prefetch(ahead + LINE, false);
+                    }
+                }
+                stamp
+            }
+            None => {
+                self.streak = 0;
+                (0..spins).find_map(|_| {
+                    // Both lines of the cell then arrive together.
+                    self.memory.prefetch(cell + LINE, false);
+                    std::hint::spin_loop();
+                    self.next_stamp()
+                })?
+            }
+        };
+        let (inline, bulk) = self.locate(stamp)?;
+        let words = self.memory.words::<N>(cell + 8).each_ref().map(|word| word.load(Relaxed));
+        match (inline.len().checked_sub(N * 8)?, bulk.len()) {
+            (_, 0) => Some((words, inline.start + N * 8..inline.end)),
+            (0, _) => Some((words, bulk)),
+            _ => None,
+        }
+    }
+
+    /// Reads the stretch of the record that `peek` found. Returns whether to wake the writer.
+    #[inline(always)]
+    pub(super) fn take(&mut self, stretch: Range<usize>, into: &mut [u8]) -> bool {
+        self.memory.read(stretch.start, into);
+        self.at = self.at.past_record(if stretch.start >= BULK { stretch.len() } else { 0 });
+        self.publish()
+    }
+
     /// Fills the start of `into`. Calls `wake` if the writer sleeps for want of the room just made.
-    #[inline]
+    #[inline(always)]
     pub(super) fn read(&mut self, into: &mut [u8], wake: impl Fn()) -> Result<usize, Malformed> {
         let mut got = 0;
-        while got < into.len() {
-            if self.is_between_records() {
-                let Some(stamp) = self.next_stamp() else { break };
-                let (inline, bulk) = (usize::from((stamp >> 24) as u8), stamp as usize & 0xff_ffff);
-                let (cell, stretch) = (self.at.cell() + 8, self.at.stretch());
-                if inline > INLINE || bulk > stretch.len() || inline + bulk == 0 {
-                    return Err(Malformed("a record does not fit its ring"));
-                }
-                (self.inline, self.bulk) =
-                    (cell..cell + inline, stretch.start..stretch.start + bulk);
-                self.at = self.at.past_record(bulk);
-            }
+        while got < into.len() && (!self.is_between_records() || self.open()?) {
             let from = if self.inline.is_empty() { &mut self.bulk } else { &mut self.inline };
             let len = from.len().min(into.len() - got);
             self.memory.read(from.start, &mut into[got..got + len]);
@@ -225,7 +330,7 @@ impl Reader {
 
     /// Tells the writer of the room made, a quarter of the ring at a time: a writer that waits for
     /// room has left more than that to read. Returns whether it must be woken.
-    #[inline]
+    #[inline(always)]
     fn publish(&mut self) -> bool {
         let (cells, bulk) = self.at.since(self.published);
         if cells < CELLS / 4 && bulk < BULK_LEN / 4 {
