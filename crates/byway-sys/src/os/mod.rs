@@ -1,6 +1,7 @@
 //! The parts of Linux that `rustix` does not offer safely.
 
 mod lock;
+mod limit;
 mod mapping;
 mod process;
 mod socket;
@@ -8,6 +9,7 @@ mod socket;
 use std::{fmt, io};
 
 pub use lock::{Guard, Lock};
+pub use limit::raise_open_file_limit;
 pub use mapping::Mapping;
 pub use process::{Process, at_exit, exit_now};
 pub use socket::{Credentials, peer_credentials, unacknowledged_bytes};
