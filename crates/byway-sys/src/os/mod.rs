@@ -1,6 +1,7 @@
 //! The parts of Linux that `rustix` does not offer safely.
 
 mod lock;
+mod inherited;
 mod limit;
 mod mapping;
 mod process;
@@ -9,6 +10,7 @@ mod socket;
 use std::{fmt, io};
 
 pub use lock::{Guard, Lock};
+pub use inherited::{after_exit_handlers, inherited_socket};
 pub use limit::raise_open_file_limit;
 pub use mapping::Mapping;
 pub use process::{Process, at_exit, exit_now};

@@ -1,0 +1,92 @@
+//! Has a C++ compiler compare the table's signatures, layouts and constants with the real `pmix.h`.
+
+use std::io::Write;
+use std::mem::offset_of;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use super::abi::*;
+
+const PRELUDE: &str = "
+#include <cstddef>
+#include <string_view>
+#include <type_traits>
+#include <pmix.h>
+using c_char = char;
+using c_void = void;
+using usize = size_t;
+using std::is_same_v, std::string_view;
+";
+
+fn complaints(include: &Path, conditions: &[String]) -> Option<String> {
+    let mut compiler = Command::new("c++")
+        .args(["-std=c++17", "-fsyntax-only", "-x", "c++", "-", "-I"])
+        .arg(include)
+        .stdin(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .expect("starting c++");
+    let asserts: String = conditions.iter().map(|it| format!("static_assert({it});\n")).collect();
+    compiler.stdin.take().unwrap().write_all((PRELUDE.to_owned() + &asserts).as_bytes()).unwrap();
+    let output = compiler.wait_with_output().unwrap();
+    (!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into_owned())
+}
+
+fn c_type(rust: &str) -> String {
+    let pointee = |qualifier| rust.strip_prefix('*')?.trim_start().strip_prefix(qualifier);
+    match (pointee("mut"), pointee("const")) {
+        (Some(pointee), _) => format!("{}*", c_type(pointee.trim_start())),
+        (_, Some(pointee)) => format!("{} const*", c_type(pointee.trim_start())),
+        _ => rust.to_owned(),
+    }
+}
+
+#[test]
+fn the_table_matches_the_header() {
+    let Some(launchers) = std::env::var_os("TESTBED_LAUNCHERS").map(PathBuf::from) else {
+        let reason = "TESTBED_LAUNCHERS is not set; scripts/install-launchers prints its value";
+        assert!(std::env::var_os("CI").is_none(), "{reason}");
+        return byway_harness::skip(reason);
+    };
+    let mut all = Vec::new();
+    for (name, arguments, result) in SIGNATURES {
+        let arguments: Vec<_> = arguments.iter().map(|argument| c_type(argument)).collect();
+        let signature = format!("{}({})", c_type(result), arguments.join(", "));
+        all.push(format!("is_same_v<decltype({name}), {signature}>"));
+    }
+    macro_rules! layouts {
+        ($($type:ident { $($field:ident),* })*) => {$(
+            let name = stringify!($type);
+            all.push(format!("sizeof({name}) == {}", size_of::<$type>()));
+            all.push(format!("alignof({name}) == {}", align_of::<$type>()));
+            $(
+                let field = stringify!($field).trim_start_matches("r#");
+                all.push(format!("offsetof({name}, {field}) == {}", offset_of!($type, $field)));
+            )*
+        )*};
+    }
+    layouts! {
+        pmix_status_t {} pmix_scope_t {}
+        pmix_proc_t { nspace, rank }
+        pmix_byte_object_t { bytes, size }
+        pmix_value_t { r#type, data }
+        pmix_info_t { key, flags, value }
+    }
+    macro_rules! constants {
+        ($($number:ident)*; $($text:ident)*) => {
+            $(all.push(format!("({}) == {}", stringify!($number), $number));)*
+            $(all.push(format!("string_view({}) == {:?}", stringify!($text), $text));)*
+        };
+    }
+    constants! {
+        PMIX_SUCCESS PMIX_OPERATION_SUCCEEDED PMIX_GLOBAL PMIX_RANK_WILDCARD
+        PMIX_BOOL PMIX_INT PMIX_BYTE_OBJECT;
+        PMIX_COLLECT_DATA PMIX_IMMEDIATE PMIX_TIMEOUT
+    }
+    all.push("is_same_v<pmix_op_cbfunc_t, void (*)(int, void*)>".into());
+    all.push("is_same_v<decltype(pmix_value_t::type), uint16_t>".into());
+
+    let include = launchers.join("pmix-include");
+    assert_eq!(complaints(&include, &all), None);
+    assert!(complaints(&include, &[format!("!({})", all[0])]).is_some());
+}
