@@ -47,6 +47,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use message::{Envelope, Part, Status};
 pub use request::{Claimed, Request};
 pub use route::{Refusal, Route};
+pub use settings::UniqueId;
 #[doc(hidden)]
 pub use setup::serve_gpu_proof;
 pub use world::{Builder, World};

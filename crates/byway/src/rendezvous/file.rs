@@ -76,7 +76,7 @@ pub(super) fn join(meeting: &Meeting<'_>, path: &Path) -> Result<Cards, Failure>
             None => "it has not written the file",
         };
         if meeting.is_over() {
-            return Err(meeting.without_rank_zero(detail));
+            return Err(meeting.without_host(detail));
         }
         meeting.pause();
     }

@@ -1,11 +1,11 @@
-//! The claim of a rank other than 0, and how it reads the replies.
+//! The claim of a rank that does not host, and how it reads the replies.
 
 use std::io;
 
-use super::message::{self, Claim, Frame, Message, Nonce, Seal};
+use super::message::{self, Frame, Message, Nonce, Seal};
 use super::{Cards, Failure, Meeting};
 
-/// The longest explanation taken from rank 0, in characters.
+/// The longest explanation taken from the host, in characters.
 const MAX_TEXT: usize = 500;
 
 pub(super) struct Guest {
@@ -13,6 +13,7 @@ pub(super) struct Guest {
     nonce: Nonce,
     size: usize,
     claim: Vec<u8>,
+    turned_away: Failure,
 }
 
 impl Guest {
@@ -20,14 +21,8 @@ impl Guest {
         let member = meeting.member;
         let seal = Seal::new(&member.secret, greeting);
         let (nonce, size) = (message::fresh_nonce()?, member.size);
-        let claim = seal.close(&Message::Claim(Claim {
-            version: meeting.version,
-            size,
-            rank: member.rank,
-            nonce,
-            card: meeting.card.to_vec(),
-        }));
-        Ok(Self { seal, nonce, size, claim })
+        let claim = seal.close(&Message::Claim(meeting.claim(nonce)));
+        Ok(Self { seal, nonce, size, claim, turned_away: meeting.other_secret() })
     }
 
     pub fn claim(&self) -> &[u8] {
@@ -41,15 +36,14 @@ impl Guest {
     /// How the meeting ended, if `frame` is the reply to this claim.
     pub fn hear(&self, frame: &Frame<'_>) -> Option<Result<Cards, Failure>> {
         if frame.rejects(&self.claim) {
-            let text = "rank 0 and this rank do not have the same BYWAY_SECRET";
-            return Some(Err(Failure::about(0, text)));
+            return Some(Err(self.turned_away.clone()));
         }
         let Message::Answer { to, result } = self.seal.open(frame)? else {
             return None;
         };
         to.contains(&self.nonce).then(|| match result {
             Ok(cards) if cards.len() == self.size => Ok(cards),
-            Ok(_) => Err(Failure::about(0, "rank 0 sent a table of the wrong size")),
+            Ok(_) => Err(Failure::new("the table of ranks has the wrong size")),
             Err(Failure { text, rank }) => {
                 let printable = |c: char| if c.is_control() { '\u{fffd}' } else { c };
                 let text = text.chars().take(MAX_TEXT).map(printable).collect();

@@ -1,21 +1,37 @@
 //! Brings a job's ranks together, so that each learns every other's card.
 //!
-//! Rank 0 greets with a fresh nonce. Every other rank answers with a claim, which holds its card
-//! and a nonce of its own. When all have claimed, rank 0 sends the table of cards. A TCP port and a
-//! shared file carry the same messages.
+//! One rank hosts: rank 0, or the creator of a unique id. It greets with a fresh nonce. Every other
+//! rank answers with a claim, which holds its card and a nonce of its own. When all have claimed,
+//! the host sends the table of cards. A TCP port, a shared file and torchrun's store carry the same
+//! messages.
+//!
+//! PMIx, PMI and the caller's all-gather need no host: they bring every claim to every rank.
 
+mod dial;
 mod file;
 mod guest;
+mod ledger;
 mod message;
+mod pmi;
+mod pmix;
 mod roster;
+mod rounds;
+mod store;
+mod store_client;
 mod tcp_guest;
 mod tcp_host;
 #[cfg(test)]
 mod tests;
+mod unique_id;
 
 use std::fmt::Display;
+use std::io;
 use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, Timespec};
+use rustix::io::Errno;
+
+use self::message::{Claim, Nonce};
 use crate::settings::{MAX_TIMEOUT, Membership, Place};
 use crate::{Error, ErrorKind, Result};
 
@@ -33,6 +49,25 @@ type Cards = Vec<Vec<u8>>;
 
 /// Publishes `card` and waits for the cards of all ranks.
 pub(crate) fn gather(member: &Membership, card: &[u8], timeout: Duration) -> Result<Cards> {
+    check_len(card)?;
+    match &member.place {
+        Some(place) => Meeting::new(member, card, timeout).attend(place),
+        None => Ok(vec![card.to_vec()]),
+    }
+}
+
+/// The same through the caller's all-gather, which alone decides how long it takes.
+pub(crate) fn gather_with(
+    member: &Membership,
+    card: &[u8],
+    all_gather: impl FnMut(&[u8], &mut [u8]) -> Result<(), String>,
+) -> Result<Cards> {
+    check_len(card)?;
+    let meeting = Meeting::new(member, card, MAX_TIMEOUT);
+    ledger::gather_with(&meeting, all_gather).map_err(|it| meeting.error("by all-gather", it))
+}
+
+fn check_len(card: &[u8]) -> Result<()> {
     if card.len() > MAX_CARD {
         let len = card.len();
         let text = format!(
@@ -41,11 +76,7 @@ pub(crate) fn gather(member: &Membership, card: &[u8], timeout: Duration) -> Res
         );
         return Err(Error::new(ErrorKind::Limit, text));
     }
-    let Some(place) = &member.place else {
-        return Ok(vec![card.to_vec()]);
-    };
-    let meeting = Meeting::new(member, card, timeout);
-    meeting.attend(place)
+    Ok(())
 }
 
 /// One rank's attempt to meet the others.
@@ -66,18 +97,51 @@ impl<'a> Meeting<'a> {
 
     fn attend(&self, place: &Place) -> Result<Cards> {
         let cards = match (place, self.member.rank) {
-            (Place::Tcp { host, port }, 0) => tcp_host::host(self, host, *port),
-            (Place::Tcp { host, port }, _) => tcp_guest::join(self, host, *port),
+            (Place::Tcp { host, port } | Place::Step { host, port, .. }, rank) => match rank {
+                0 => tcp_host::host(self, host, *port),
+                _ => tcp_guest::join(self, || dial::by_name(host, *port, self.deadline)),
+            },
             (Place::File(path), 0) => file::host(self, path),
             (Place::File(path), _) => file::join(self, path),
+            (Place::Store { host, port }, _) => store::attend(self, host, *port),
+            (Place::Pmix, _) => pmix::gather(self),
+            (Place::Pmi(descriptor), _) => pmi::gather(self, *descriptor),
+            (Place::Id(id), _) => unique_id::attend(self, &id.0),
         };
-        cards.map_err(|Failure { text, rank }| {
-            let text = format!("the rendezvous at {place} failed: {text}");
-            let error = Error::new(ErrorKind::Rendezvous, text);
-            match rank.filter(|&rank| rank != self.member.rank) {
-                Some(rank) => error.about(rank),
-                None => error,
-            }
+        cards.map_err(|failure| self.error(format_args!("at {place}"), failure))
+    }
+
+    fn error(&self, how: impl Display, Failure { text, rank }: Failure) -> Error {
+        let error =
+            Error::new(ErrorKind::Rendezvous, format!("the rendezvous {how} failed: {text}"));
+        match rank.filter(|&rank| rank != self.member.rank) {
+            Some(rank) => error.about(rank),
+            None => error,
+        }
+    }
+
+    fn claim(&self, nonce: Nonce) -> Claim {
+        let Membership { rank, size, .. } = *self.member;
+        Claim { version: self.version, size, rank, nonce, card: self.card.to_vec() }
+    }
+
+    /// Why `claim` does not belong in this rank's world.
+    fn objection(&self, claim: &Claim) -> Option<String> {
+        let Claim { version, size, rank, .. } = *claim;
+        let (own, own_version, own_size) = (self.member.rank, self.version, self.member.size);
+        Some(if version != own_version {
+            format!(
+                "rank {rank} speaks version {version} of byway's protocol and rank {own} version \
+                 {own_version}; install the same byway everywhere"
+            )
+        } else if size != own_size {
+            format!(
+                "rank {rank} says that the world has {size} ranks, and rank {own} says {own_size}"
+            )
+        } else if rank >= size || claim.card.len() > MAX_CARD {
+            format!("the claim to rank {rank} is malformed")
+        } else {
+            return None;
         })
     }
 
@@ -92,9 +156,36 @@ impl<'a> Meeting<'a> {
         std::thread::sleep(pause.clamp(Duration::from_micros(200), GRACE / 10));
     }
 
-    fn without_rank_zero(&self, detail: impl Display) -> Failure {
+    fn without_host(&self, detail: impl Display) -> Failure {
         let waited = self.deadline - self.start;
-        Failure::about(0, format!("rank 0 did not arrive within {waited:?} ({detail})"))
+        self.blame_host(format_args!("did not arrive within {waited:?} ({detail})"))
+    }
+
+    fn blame_host(&self, deed: impl Display) -> Failure {
+        match self.member.place {
+            Some(Place::Id(_)) => Failure::new(format!("the id's creator {deed}")),
+            _ => Failure::about(0, format!("rank 0 {deed}")),
+        }
+    }
+
+    fn other_secret(&self) -> Failure {
+        match self.member.place {
+            Some(Place::Id(_)) => Failure::new("the port belongs to another job"),
+            Some(Place::Step { .. }) => {
+                self.blame_host("there belongs to another job step, or has another BYWAY_SECRET")
+            }
+            _ => self.blame_host("and this rank do not have the same BYWAY_SECRET"),
+        }
+    }
+}
+
+/// Returns when a descriptor is ready, at the deadline, or on a signal.
+fn poll_until(fds: &mut [PollFd<'_>], deadline: Instant) -> io::Result<()> {
+    let left = deadline.saturating_duration_since(Instant::now());
+    let left = Timespec::try_from(left).map_err(io::Error::other)?;
+    match rustix::event::poll(fds, Some(&left)) {
+        Ok(_) | Err(Errno::INTR) => Ok(()),
+        Err(error) => Err(error.into()),
     }
 }
 
@@ -115,8 +206,8 @@ impl Failure {
     }
 }
 
-impl From<std::io::Error> for Failure {
-    fn from(error: std::io::Error) -> Self {
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
         Self::new(error.to_string())
     }
 }

@@ -1,9 +1,9 @@
-//! Rank 0's record of who has claimed which rank. It does no I/O.
+//! The host's record of who has claimed which rank. It does no I/O.
 
 use std::collections::BTreeMap;
 
 use super::message::{self, Claim, Frame, Message, Nonce, Seal};
-use super::{Cards, Failure, MAX_CARD, Meeting};
+use super::{Cards, Failure, Meeting};
 
 /// How many missing ranks an error lists.
 const NAMED: usize = 8;
@@ -78,22 +78,10 @@ impl<'a> Roster<'a> {
     }
 
     fn objection(&self, claim: &Claim) -> Option<String> {
-        let Claim { version, size, rank, .. } = *claim;
-        let (own_version, own_size) = (self.meeting.version, self.meeting.member.size);
-        Some(if version != own_version {
-            format!(
-                "rank {rank} speaks version {version} of byway's protocol and rank 0 version \
-                 {own_version}; install the same byway everywhere"
-            )
-        } else if size != own_size {
-            format!("rank {rank} says that the world has {size} ranks, and rank 0 says {own_size}")
-        } else if rank >= size || claim.card.len() > MAX_CARD {
-            format!("the claim to rank {rank} is malformed")
-        } else if rank == 0 || self.claims.contains_key(&rank) {
-            format!("two processes claim rank {rank}")
-        } else {
-            return None;
-        })
+        let rank = claim.rank;
+        let taken = rank == self.meeting.member.rank || self.claims.contains_key(&rank);
+        let twice = || taken.then(|| format!("two processes claim rank {rank}"));
+        self.meeting.objection(claim).or_else(twice)
     }
 
     /// Frees the rank of a process that gave up, and returns the frame that tells it who was missing.
@@ -109,8 +97,9 @@ impl<'a> Roster<'a> {
         let result = if let Some(conflict) = &self.conflict {
             Err(conflict.clone())
         } else if self.vacancies() == 0 {
-            let others = self.claims.values().map(|claim| claim.card.clone());
-            Ok([self.meeting.card.to_vec()].into_iter().chain(others).collect())
+            let mut cards: Cards = self.claims.values().map(|claim| claim.card.clone()).collect();
+            cards.insert(self.meeting.member.rank, self.meeting.card.to_vec());
+            Ok(cards)
         } else if self.meeting.is_over() {
             Err(self.absence())
         } else {
@@ -137,7 +126,7 @@ impl<'a> Roster<'a> {
     }
 
     fn absence(&self) -> Failure {
-        let ranks = 1..self.meeting.member.size;
+        let ranks = (0..self.meeting.member.size).filter(|&rank| rank != self.meeting.member.rank);
         let missing: Vec<_> = ranks.filter(|r| !self.claims.contains_key(r)).collect();
         let named: Vec<_> = missing.iter().take(NAMED).map(usize::to_string).collect();
         let mut text = match (missing.len(), named.join(", ")) {

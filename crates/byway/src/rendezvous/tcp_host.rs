@@ -1,30 +1,43 @@
-//! Rank 0's side of a `tcp://` rendezvous: one loop that never blocks on a connection.
+//! The host's side of a `tcp://` rendezvous: one loop that never blocks on a connection.
 
 use std::io::{self, ErrorKind, Read};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
 use std::time::Instant;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType, sockopt};
+use rustix::net::{self, SendFlags, SocketFlags};
 
 use super::message::{self, Frame, MAX_CLAIM, Nonce};
 use super::roster::{Heard, Roster, Verdict};
-use super::{Cards, Failure, GRACE, Meeting};
+use super::{Cards, Failure, GRACE, Meeting, dial, poll_until};
 use crate::settings::MAX_SIZE;
 
 /// How many connections without a claim are kept, beyond one per missing rank. The oldest makes
 /// room for a new one, and tries again if it was a rank.
 pub(super) const SPARE_CONNECTIONS: usize = 64;
 
+const OUT_OF_DESCRIPTORS: &str = "the rank that hosts it needs a descriptor for each rank, and has \
+    reached the hard limit on open files; raise that (ulimit -Hn)";
+
+/// Every interface, with IPv6 if the machine has it.
+pub(super) const ANYWHERE: [IpAddr; 2] =
+    [IpAddr::V6(Ipv6Addr::UNSPECIFIED), IpAddr::V4(Ipv4Addr::UNSPECIFIED)];
+
 pub(super) fn host(meeting: &Meeting<'_>, host: &str, port: u16) -> Result<Cards, Failure> {
-    let listener = listen(host, port).map_err(|error| match error.kind() {
-        ErrorKind::AddrInUse => Failure::new(format!(
+    let listener = listen(&listening_addresses(host), port).map_err(|error| match error {
+        Errno::ADDRINUSE => Failure::new(format!(
             "port {port} is taken, by another program or by another rank 0; \
              choose a free one with BYWAY_RENDEZVOUS"
         )),
+        Errno::MFILE => Failure::new(OUT_OF_DESCRIPTORS),
         _ => Failure::new(format!("rank 0 cannot listen on port {port}: {error}")),
     })?;
+    serve(meeting, listener)
+}
+
+pub(super) fn serve(meeting: &Meeting<'_>, listener: TcpListener) -> Result<Cards, Failure> {
     let mut server = Server {
         roster: Roster::new(meeting, message::fresh_nonce()?),
         members: Vec::new(),
@@ -50,32 +63,27 @@ pub(super) fn host(meeting: &Meeting<'_>, host: &str, port: u16) -> Result<Cards
 pub(super) fn listening_addresses(host: &str) -> Vec<IpAddr> {
     match host.parse::<IpAddr>() {
         Ok(address) if address.is_loopback() => vec![address],
-        _ => vec![Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()],
+        _ => ANYWHERE.into(),
     }
 }
 
-fn listen(host: &str, port: u16) -> io::Result<TcpListener> {
+pub(super) fn listen(addresses: &[IpAddr], port: u16) -> Result<TcpListener, Errno> {
+    let socket = bind(addresses, port)?;
+    net::listen(&socket, MAX_SIZE as i32)?;
+    Ok(socket.into())
+}
+
+/// Binds to the first of `addresses` that this machine supports.
+pub(super) fn bind(addresses: &[IpAddr], port: u16) -> Result<OwnedFd, Errno> {
     let mut result = Err(Errno::ADDRNOTAVAIL);
-    for address in listening_addresses(host) {
-        result = listen_at(SocketAddr::new(address, port));
+    for &address in addresses {
+        let address = SocketAddr::new(address, port);
+        result = dial::socket_for(&address).and_then(|it| net::bind(&it, &address).map(|()| it));
         if matches!(result, Ok(_) | Err(Errno::ADDRINUSE)) {
             break;
         }
     }
-    Ok(result?)
-}
-
-fn listen_at(address: SocketAddr) -> Result<TcpListener, Errno> {
-    let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = net::socket_with(family, SocketType::STREAM, flags, None)?;
-    sockopt::set_socket_reuseaddr(&socket, true)?;
-    if address.is_ipv6() {
-        sockopt::set_ipv6_v6only(&socket, false)?;
-    }
-    net::bind(&socket, &address)?;
-    net::listen(&socket, MAX_SIZE as i32)?;
-    Ok(socket.into())
+    result
 }
 
 struct Server<'a> {
@@ -104,7 +112,7 @@ impl Server<'_> {
         let streams = members.chain(self.callers.iter().map(|caller| &caller.stream));
         let mut fds: Vec<_> = streams.map(|s| PollFd::new(s, PollFlags::IN)).collect();
         fds.push(PollFd::new(listener, PollFlags::IN));
-        wait(&mut fds, deadline)?;
+        poll_until(&mut fds, deadline)?;
         let ready: Vec<_> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
         let mut ready = ready.into_iter();
 
@@ -137,6 +145,7 @@ impl Server<'_> {
             let stream =
                 match net::accept_with(listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
                     Ok(socket) => TcpStream::from(socket),
+                    Err(Errno::MFILE) if byway_sys::os::raise_open_file_limit() => continue,
                     Err(Errno::MFILE | Errno::NFILE) => return self.free_a_descriptor(),
                     // Either nobody is calling, or the caller has hung up already.
                     Err(_) => break,
@@ -155,9 +164,7 @@ impl Server<'_> {
         if self.callers.len() > self.roster.vacancies() {
             self.callers.remove(0);
         } else if self.callers.len() < self.roster.vacancies() {
-            return Err(Failure::new(
-                "rank 0 needs a descriptor for each rank and has run out; raise `ulimit -n`",
-            ));
+            return Err(Failure::new(OUT_OF_DESCRIPTORS));
         }
         Ok(())
     }
@@ -184,7 +191,7 @@ impl Server<'_> {
             }
             let streams = self.members.iter().map(|member| &member.stream);
             let mut fds: Vec<_> = streams.map(|s| PollFd::new(s, PollFlags::OUT)).collect();
-            wait(&mut fds, deadline)?;
+            poll_until(&mut fds, deadline)?;
         }
     }
 }
@@ -210,13 +217,4 @@ impl Caller {
 
 fn send(stream: &TcpStream, bytes: &[u8]) -> Result<usize, Errno> {
     net::send(stream, bytes, SendFlags::NOSIGNAL)
-}
-
-fn wait(fds: &mut [PollFd<'_>], deadline: Instant) -> io::Result<()> {
-    let left = deadline.saturating_duration_since(Instant::now());
-    let left = Timespec::try_from(left).map_err(io::Error::other)?;
-    match rustix::event::poll(fds, Some(&left)) {
-        Ok(_) | Err(Errno::INTR) => Ok(()),
-        Err(error) => Err(error.into()),
-    }
 }

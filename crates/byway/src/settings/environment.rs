@@ -51,6 +51,10 @@ impl Environment {
         parsed.map(Some).map_err(|why| invalid(name, &value, &why))
     }
 
+    pub fn number<T: std::str::FromStr>(&self, name: &str) -> Result<Option<T>> {
+        self.variable(name, |text| text.parse().map_err(|_| "it must be a whole number".into()))
+    }
+
     /// Parses `option` if it is given, and otherwise the variable `name`.
     pub fn setting<T>(
         &self,

@@ -2,49 +2,52 @@
 
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
+use std::os::fd::RawFd;
 use std::path::PathBuf;
 
 use super::environment::Environment;
-use super::{Options, parse_port};
+use super::launcher::{PLAIN, default_place, launcher};
+use super::{Options, UniqueId, parse_port};
 use crate::{Error, ErrorKind, Result};
 
 /// The most ranks that a world can have.
 pub(crate) const MAX_SIZE: usize = 4096;
 
-/// The variables for rank and size, in order of precedence.
-const LAUNCHERS: [[&str; 2]; 4] = [
-    ["RANK", "WORLD_SIZE"],
-    ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"],
-    ["PMI_RANK", "PMI_SIZE"],
-    // SLURM_NTASKS is also set in a batch script, which is one process and not a job's rank 0.
-    ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS"],
-];
-
 /// Where the ranks meet.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
-    Tcp { host: String, port: u16 },
+    Tcp {
+        host: String,
+        port: u16,
+    },
     File(PathBuf),
+    /// The `TCPStore` of torchrun's agent.
+    Store {
+        host: String,
+        port: u16,
+    },
+    /// The launcher's PMIx server.
+    Pmix,
+    /// The launcher's PMI server, behind this descriptor.
+    Pmi(RawFd),
+    /// A port that follows from a Slurm job step's numbers.
+    Step {
+        host: String,
+        port: u16,
+        job: u32,
+        step: u32,
+    },
+    Id(UniqueId),
 }
 
 /// A rank's place in its job. It has no `Debug`, because it holds the secret.
 pub(crate) struct Membership {
     pub rank: usize,
     pub size: usize,
-    /// `None` in a world of one.
+    /// `None` in a world of one, and where the caller brings the ranks together.
     pub place: Option<Place>,
     /// Empty when there is none.
     pub secret: Vec<u8>,
-}
-
-/// Whether a launcher's variables give this process a rank and a size.
-pub(crate) fn launched() -> bool {
-    launcher(&Environment::of_process()).is_some()
-}
-
-pub(super) fn launcher(env: &Environment) -> Option<[&'static str; 2]> {
-    let complete = |names: &[&str; 2]| names.iter().all(|name| env.raw(name).is_some());
-    LAUNCHERS.into_iter().find(complete)
 }
 
 impl Membership {
@@ -52,27 +55,45 @@ impl Membership {
         Self::resolve_in(options, &Environment::of_process())
     }
 
-    pub(super) fn resolve_in(options: &Options, env: &Environment) -> Result<Self> {
+    /// For ranks that need no place to meet.
+    pub fn without_place(options: &Options) -> Result<Self> {
+        Self::without_place_in(options, &Environment::of_process())
+    }
+
+    fn without_place_in(options: &Options, env: &Environment) -> Result<Self> {
         env.check_names()?;
         let (rank, size) = rank_and_size(options, env)?;
-        let place = match env.setting(&options.rendezvous, "BYWAY_RENDEZVOUS", Place::parse)? {
-            _ if size == 1 => None,
-            Some(place) => Some(place),
-            None => Some(master(env)?),
-        };
         let secret = options.secret.as_deref().map(str::as_bytes);
         let secret = secret.or(env.raw("BYWAY_SECRET").map(|s| s.as_encoded_bytes()));
-        Ok(Self { rank, size, place, secret: secret.unwrap_or_default().to_vec() })
+        Ok(Self { rank, size, place: None, secret: secret.unwrap_or_default().to_vec() })
+    }
+
+    pub(super) fn resolve_in(options: &Options, env: &Environment) -> Result<Self> {
+        let Self { rank, size, mut secret, .. } = Self::without_place_in(options, env)?;
+        let given = match &options.unique_id {
+            Some(id) => Some(Place::Id(id.clone())),
+            None => env.setting(&options.rendezvous, "BYWAY_RENDEZVOUS", Place::parse)?,
+        };
+        let place = match given {
+            _ if size == 1 => None,
+            Some(place) => Some(place),
+            None => Some(default_place(env, rank, size)?),
+        };
+        match &place {
+            Some(Place::Id(id)) => secret = id.0.secret.into(),
+            // No secret at all, but it keeps apart two steps whose numbers lead to one port.
+            Some(Place::Step { job, step, .. }) => secret.extend(format!("{job}.{step}").bytes()),
+            _ => {}
+        }
+        Ok(Self { rank, size, place, secret })
     }
 }
 
 fn rank_and_size(options: &Options, env: &Environment) -> Result<(usize, usize)> {
-    let [rank_name, size_name] = launcher(env).unwrap_or(LAUNCHERS[0]);
+    let [rank_name, size_name] = launcher(env).unwrap_or(PLAIN);
     let number = |option: Option<usize>, name| match option {
         Some(_) => Ok(option),
-        None => {
-            env.variable(name, |text| text.parse().map_err(|_| "it must be a whole number".into()))
-        }
+        None => env.number(name),
     };
     let rank = number(options.rank, rank_name)?;
     let size = number(options.size, size_name)?;
@@ -98,22 +119,7 @@ fn rank_and_size(options: &Options, env: &Environment) -> Result<(usize, usize)>
     Err(Error::new(ErrorKind::Setting, text))
 }
 
-fn master(env: &Environment) -> Result<Place> {
-    let host = env.variable("MASTER_ADDR", parse_host)?;
-    let missing = match (host, env.variable("MASTER_PORT", parse_port)?) {
-        (Some(host), Some(port)) => return Ok(Place::Tcp { host, port }),
-        (Some(_), None) => "MASTER_PORT as well as MASTER_ADDR",
-        (None, Some(_)) => "MASTER_ADDR as well as MASTER_PORT",
-        (None, None) => "MASTER_ADDR and MASTER_PORT",
-    };
-    let text = format!(
-        "the ranks have nowhere to meet: set BYWAY_RENDEZVOUS to tcp://host:port or \
-         file:///path, or set {missing}"
-    );
-    Err(Error::new(ErrorKind::Setting, text))
-}
-
-fn parse_host(text: &str) -> Result<String, String> {
+pub(super) fn parse_host(text: &str) -> Result<String, String> {
     let bare = text.strip_prefix('[').and_then(|t| t.strip_suffix(']'));
     let bare = bare.unwrap_or(text);
     if bare.eq_ignore_ascii_case("localhost") {
@@ -143,11 +149,22 @@ impl Place {
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Tcp { host, port } if host.parse::<Ipv6Addr>().is_ok() => {
-                write!(f, "tcp://[{host}]:{port}")
-            }
-            Self::Tcp { host, port } => write!(f, "tcp://{host}:{port}"),
+            Self::Tcp { host, port } => write!(f, "tcp://{}", endpoint(host, *port)),
             Self::File(path) => write!(f, "file://{}", path.to_string_lossy().escape_debug()),
+            Self::Store { host, port } => write!(f, "torchrun's store ({})", endpoint(host, *port)),
+            Self::Pmix => f.write_str("the launcher's PMIx server"),
+            Self::Pmi(_) => f.write_str("the launcher's PMI server"),
+            Self::Step { host, port, job, step } => {
+                write!(f, "the port of Slurm step {job}.{step} ({})", endpoint(host, *port))
+            }
+            Self::Id(id) => write!(f, "the unique id's port {} on {:?}", id.0.port, id.0.addresses),
         }
+    }
+}
+
+fn endpoint(host: &str, port: u16) -> String {
+    match host.parse::<Ipv6Addr>() {
+        Ok(_) => format!("[{host}]:{port}"),
+        Err(_) => format!("{host}:{port}"),
     }
 }

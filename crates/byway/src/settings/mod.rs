@@ -2,9 +2,11 @@
 
 mod environment;
 mod interfaces;
+mod launcher;
 mod membership;
 #[cfg(test)]
 mod tests;
+mod unique_id;
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -15,7 +17,10 @@ use byway_proto::path::{PathListError, PathSet};
 use crate::Result;
 use environment::{Environment, invalid};
 pub(crate) use interfaces::Interfaces;
-pub(crate) use membership::{MAX_SIZE, Membership, Place, launched};
+pub(crate) use launcher::launched;
+pub(crate) use membership::{MAX_SIZE, Membership, Place};
+pub(crate) use unique_id::Invitation;
+pub use unique_id::UniqueId;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1800);
 
@@ -28,6 +33,7 @@ pub(crate) struct Options {
     pub rank: Option<usize>,
     pub size: Option<usize>,
     pub rendezvous: Option<String>,
+    pub unique_id: Option<UniqueId>,
     pub paths: Option<String>,
     pub strict: Option<bool>,
     pub secret: Option<String>,
@@ -43,6 +49,7 @@ impl fmt::Debug for Options {
             .field("rank", &self.rank)
             .field("size", &self.size)
             .field("rendezvous", &self.rendezvous)
+            .field("unique_id", &self.unique_id)
             .field("paths", &self.paths)
             .field("strict", &self.strict)
             .field("secret", &self.secret.as_ref().map(|_| "hidden"))

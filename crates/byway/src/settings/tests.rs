@@ -138,7 +138,55 @@ fn launchers_are_read_in_order() {
         assert_eq!((found.rank, found.size), expected);
         assert_eq!(found.place.unwrap().to_string(), "tcp://node-1:29500");
     }
-    assert!(membership::launcher(&env("SLURM_PROCID=0 SLURM_NTASKS=8")).is_none());
+    assert!(launcher::launcher(&env("SLURM_PROCID=0 SLURM_NTASKS=8")).is_none());
+}
+
+#[test]
+fn each_launcher_has_its_meeting_place() {
+    let master = "MASTER_ADDR=a MASTER_PORT=1";
+    let plain = "RANK=1 WORLD_SIZE=2";
+    let open_mpi = "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=2 PMIX_RANK=1";
+    let pmi = "PMI_RANK=1 PMI_SIZE=2 PMI_FD=5";
+    let slurm = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 SLURM_JOB_ID=2 SLURM_STEP_ID=3 \
+                 SLURM_STEP_NODELIST=r[1-2]-gpu[03,07-09],login";
+    for (parts, meant) in [
+        (&[open_mpi, master, slurm][..], "PMIx server"),
+        (&[open_mpi, plain], "PMIx server"),
+        (&[open_mpi, plain, master], "tcp://a:1"),
+        (&[open_mpi, "BYWAY_RENDEZVOUS=file:///a"], "file:///a"),
+        (&[open_mpi, plain, master, "TORCHELASTIC_USE_AGENT_STORE=True"], "store (a:1)"),
+        (&[pmi, slurm, "PMIX_RANK=1"], "PMI server"),
+        (&[slurm, "PMIX_RANK=1"], "PMIx server"),
+        (&[slurm, master], "tcp://a:1"),
+        (&[slurm], "step 2.3 (r1-gpu03:61137)"),
+        (&[slurm, "SLURM_STEP_NODELIST=a,b[1-2]"], "(a:61137)"),
+        (&[slurm, "SLURM_STEP_NUM_NODES=1"], "(127.0.0.1:61137)"),
+    ] {
+        let place = membership(&parts.join(" ")).unwrap().place.unwrap().to_string();
+        assert!(place.ends_with(meant), "{parts:?}: {place}");
+    }
+    assert_refused(membership(&format!("{open_mpi} RANK=1 WORLD_SIZE=8")), "nowhere to meet");
+    assert_refused(membership(&format!("{slurm} SLURM_STEP_NODELIST=a[1")), "not closed");
+    assert_refused(membership(&format!("{pmi} PMI_FD=x")), "PMI_FD");
+    let secret = |line: &str| membership(line).unwrap().secret;
+    assert_ne!(secret(slurm), secret(&format!("{slurm} SLURM_JOB_ID=4502")));
+}
+
+#[test]
+fn a_unique_id_fits_its_bytes_and_refuses_others() {
+    let addresses = vec!["2001:db8::1".parse().unwrap(); 50];
+    let (secret, process, network) = ([77; 16], [1; 8], [2; 8]);
+    let id = UniqueId::fitted(Invitation { secret, process, network, port: 65535, addresses });
+    assert_eq!(id.0.addresses.len(), 4);
+    assert!(!format!("{id:?}").contains("77"));
+    let bytes = id.to_bytes();
+    assert_eq!(UniqueId::from_bytes(&bytes).unwrap(), id);
+    for at in 0..bytes.len() {
+        let mut altered = bytes;
+        altered[at] ^= 1;
+        assert_refused(UniqueId::from_bytes(&altered), "not a unique id");
+        assert_refused(UniqueId::from_bytes(&bytes[..at]), "not a unique id");
+    }
 }
 
 #[test]

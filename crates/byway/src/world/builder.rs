@@ -1,12 +1,13 @@
 //! Starting a world.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use super::World;
 use super::lifetime::Threads;
 use crate::error::{Error, ErrorKind, Result};
 use crate::rendezvous;
-use crate::settings::{MAX_SIZE, Membership, Options, Settings};
+use crate::settings::{MAX_SIZE, Membership, Options, Settings, UniqueId};
 use crate::setup::Doors;
 
 /// Options for a [`World`]. Each overrides the environment variable that it names.
@@ -48,14 +49,43 @@ impl Builder {
         log: &str,
     }
 
+    /// Meets the other ranks at the process that made `id`, with the id's secret. This overrides
+    /// any other rendezvous and secret.
+    pub fn unique_id(mut self, id: &UniqueId) -> Self {
+        self.0.unique_id = Some(id.clone());
+        self
+    }
+
     /// Joins the job. It returns when all ranks have arrived, and can be tried again if it fails.
     pub fn build(self) -> Result<World> {
         let (settings, member) = (Settings::resolve(&self.0)?, Membership::resolve(&self.0)?);
-        let doors = Doors::open(&settings)?;
-        let cards = rendezvous::gather(&member, &doors.card(), settings.timeout)?;
-        let world = World::start(member.rank, doors, &cards, settings)?;
-        world.check_strictly()?;
-        Ok(world)
+        let timeout = settings.timeout;
+        World::join(member.rank, settings, |card| rendezvous::gather(&member, card, timeout))
+    }
+
+    /// Joins the job through the caller's own all-gather, in place of a rendezvous.
+    ///
+    /// `all_gather(own, all)` must fill `all` with every rank's `own`, in the order of the ranks.
+    /// As in `MPI_Allgather`, `own` has the same length on every rank. It is called twice, on this
+    /// thread, and the timeout cannot interrupt it.
+    ///
+    /// ```
+    /// let world = byway::World::builder().rank(0).size(1).build_with(|own, all| {
+    ///     all.copy_from_slice(own);
+    ///     Ok::<(), std::io::Error>(())
+    /// })?;
+    /// # Ok::<(), byway::Error>(())
+    /// ```
+    pub fn build_with<E: Display>(
+        self,
+        mut all_gather: impl FnMut(&[u8], &mut [u8]) -> Result<(), E>,
+    ) -> Result<World> {
+        let (settings, member) = (Settings::resolve(&self.0)?, Membership::without_place(&self.0)?);
+        let all_gather =
+            |own: &[u8], all: &mut [u8]| all_gather(own, all).map_err(|e| e.to_string());
+        World::join(member.rank, settings, |card| {
+            rendezvous::gather_with(&member, card, all_gather)
+        })
     }
 
     /// Makes all the ranks of a job in this process, to hand one to each thread.
@@ -84,6 +114,19 @@ impl Builder {
 }
 
 impl World {
+    /// `gather` trades this rank's card for those of all ranks.
+    fn join(
+        rank: usize,
+        settings: Settings,
+        gather: impl FnOnce(&[u8]) -> Result<Vec<Vec<u8>>>,
+    ) -> Result<Self> {
+        let doors = Doors::open(&settings)?;
+        let cards = gather(&doors.card())?;
+        let world = Self::start(rank, doors, &cards, settings)?;
+        world.check_strictly()?;
+        Ok(world)
+    }
+
     pub(crate) fn start(
         rank: usize,
         doors: Doors,

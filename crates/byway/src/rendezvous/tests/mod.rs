@@ -1,3 +1,6 @@
+mod hostless;
+mod scale;
+
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::OwnedFd;

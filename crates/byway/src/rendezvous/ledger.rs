@@ -1,0 +1,64 @@
+//! Meetings without a host: an all-gather brings every rank every claim, and each checks them all.
+
+use super::message::{self, Claim, Frame, MAX_CLAIM, Message, Nonce, Seal};
+use super::{Cards, Failure, Meeting};
+
+/// Stands in for the greeting that nobody sends.
+const GREETING: Nonce = [0; 16];
+
+/// This rank's claim. No two are equal.
+pub(super) fn entry(meeting: &Meeting<'_>) -> Result<Vec<u8>, Failure> {
+    let claim = Message::Claim(meeting.claim(message::fresh_nonce()?));
+    Ok(Seal::new(&meeting.member.secret, &GREETING).close(&claim))
+}
+
+/// The cards in `entries`, which are in the order of the ranks and may be padded.
+pub(super) fn cards<'a>(
+    meeting: &Meeting<'_>,
+    entries: impl Iterator<Item = &'a [u8]>,
+) -> Result<Cards, Failure> {
+    let seal = Seal::new(&meeting.member.secret, &GREETING);
+    let card = |(place, mut entry): (usize, &[u8])| {
+        let Some(Message::Claim(claim)) = Frame::take(&mut entry).and_then(|it| seal.open(&it))
+        else {
+            let text = format!("rank {place} has another BYWAY_SECRET, or its claim was damaged");
+            return Err(Failure::about(place, text));
+        };
+        if let Some(text) = meeting.objection(&claim) {
+            return Err(Failure::about(place, text));
+        }
+        let Claim { rank, card, .. } = claim;
+        if rank != place {
+            let text = format!("the process in place {place} claims rank {rank}");
+            return Err(Failure::about(place, text));
+        }
+        Ok(card)
+    };
+    entries.enumerate().map(card).collect()
+}
+
+/// Meets through the caller's all-gather, which needs pieces of one length: the first call
+/// settles that length.
+pub(super) fn gather_with(
+    meeting: &Meeting<'_>,
+    mut all_gather: impl FnMut(&[u8], &mut [u8]) -> Result<(), String>,
+) -> Result<Cards, Failure> {
+    let (rank, size) = (meeting.member.rank, meeting.member.size);
+    let mut exchange = |own: &[u8]| {
+        let mut all = vec![0; own.len() * size];
+        all_gather(own, &mut all).map_err(Failure::new).map(|()| all)
+    };
+    let mut entry = entry(meeting)?;
+    let lengths = exchange(&(entry.len() as u32).to_le_bytes())?;
+    let longest = lengths.as_chunks().0.iter().map(|len| u32::from_le_bytes(*len) as usize).max();
+    let Some(len) = longest.filter(|len| (entry.len()..=2 * MAX_CLAIM).contains(len)) else {
+        return Err(Failure::new("it did not return what the ranks gave it"));
+    };
+    entry.resize(len, 0);
+    let entries = exchange(&entry)?;
+    let cards = cards(meeting, entries.chunks(len))?;
+    if entries[rank * len..][..len] != entry {
+        return Err(Failure::new(format!("two processes claim rank {rank}")));
+    }
+    Ok(cards)
+}

@@ -1,0 +1,84 @@
+//! The board of Open MPI's `mpirun` and of `srun --mpi=pmix`.
+//!
+//! The connection is kept until the process exits. A server that sees a rank disconnect lets the
+//! others' next fence pass without it, and Open MPI 4 cannot start after a reconnection.
+
+use std::ffi::CString;
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Instant;
+
+use byway_sys::pmix::{self, Client, Fence};
+
+use super::rounds::{self, Board, Rounds};
+use super::{Cards, Failure, GRACE, Meeting};
+
+static ROUNDS: Mutex<Option<Rounds<Pmix>>> = Mutex::new(None);
+
+struct Pmix {
+    client: Arc<Client>,
+    fence: Option<Fence>,
+}
+
+pub(super) fn gather(meeting: &Meeting<'_>) -> Result<Cards, Failure> {
+    let connect = || {
+        let client = pmix::client()?;
+        // Without a server to talk to, libpmix may carry on as rank 0 of a job of its own.
+        if client.rank() != meeting.member.rank {
+            return Err(Failure::new(format!("PMIx knows this process as rank {}", client.rank())));
+        }
+        byway_sys::os::at_exit(disconnect);
+        Ok(Pmix { client, fence: None })
+    };
+    rounds::take_turn(meeting, &ROUNDS, connect, |rounds| rounds.agree(meeting))
+}
+
+/// `mpirun` kills the job when a rank exits without this. That is left to happen if the others may
+/// be waiting for this rank.
+extern "C" fn disconnect() {
+    if let Ok(mut rounds) = ROUNDS.try_lock() {
+        rounds.take_if(|rounds| rounds.is_at_rest());
+    }
+}
+
+fn key(round: u64) -> CString {
+    CString::new(format!("byway.{round}")).expect("digits are not zero bytes")
+}
+
+impl Board for Pmix {
+    fn post(&mut self, round: u64, entry: &[u8]) -> Result<(), Failure> {
+        self.client.put(&key(round), entry)?;
+        self.fence = Some(self.client.fence());
+        Ok(())
+    }
+
+    fn wait(&mut self, deadline: Instant) -> Result<bool, Failure> {
+        let patience = deadline.saturating_duration_since(Instant::now());
+        let outcome = self.fence.as_ref().and_then(|fence| fence.wait(patience));
+        Ok(outcome.transpose()?.is_some())
+    }
+
+    fn read(&mut self, round: u64, rank: usize) -> Result<Vec<u8>, Failure> {
+        Ok(self.client.get(rank, &key(round))?)
+    }
+
+    /// Asks on another thread, because a server may never answer.
+    fn absentee(&mut self, round: u64, size: usize) -> Option<usize> {
+        let (client, (found, answer)) = (self.client.clone(), mpsc::channel());
+        let is_absent = move |&rank: &usize| client.fetch(rank, &key(round)).is_err();
+        let search = move || found.send((0..size).find(is_absent));
+        std::thread::Builder::new().name("byway-pmix".into()).spawn(search).ok()?;
+        answer.recv_timeout(5 * GRACE).ok()?
+    }
+}
+
+impl From<pmix::Error> for Failure {
+    fn from(error: pmix::Error) -> Self {
+        let advice = match error {
+            pmix::Error::NoLibrary(_) => {
+                "; add its folder to LD_LIBRARY_PATH, or set BYWAY_RENDEZVOUS"
+            }
+            _ => "",
+        };
+        Self::new(format!("{error}{advice}"))
+    }
+}

@@ -1,0 +1,111 @@
+//! A rendezvous by unique id: `tcp://`, hosted by a rank in the process that made the id.
+
+use std::collections::VecDeque;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::fd::OwnedFd;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::{fs, io};
+
+use rustix::io::Errno;
+
+use super::message::{self, Nonce};
+use super::{Cards, Failure, Meeting, dial, tcp_guest, tcp_host};
+use crate::settings::{Invitation, Options, Settings};
+use crate::{Error, ErrorKind, Result, UniqueId};
+
+/// How many unused ids keep their ports. An older one works unless something has taken its port.
+const MAX_RESERVED: usize = 64;
+
+/// Sockets that are bound, but do not listen. The kernel gives their ports to nobody else.
+static RESERVED: Mutex<VecDeque<(u16, OwnedFd)>> = Mutex::new(VecDeque::new());
+
+fn reserved() -> MutexGuard<'static, VecDeque<(u16, OwnedFd)>> {
+    RESERVED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl UniqueId {
+    /// Makes an id for a job in which this process will be a rank, of any number.
+    ///
+    /// The ranks will meet at a port of this machine, chosen within `BYWAY_PORTS` and
+    /// `BYWAY_INTERFACES`.
+    pub fn new() -> Result<Self> {
+        let settings = Settings::resolve(&Options::default())?;
+        invite(&settings).map(Self::fitted).map_err(|error| {
+            Error::new(ErrorKind::System, format!("a unique id cannot be made: {error}"))
+        })
+    }
+}
+
+fn invite(settings: &Settings) -> io::Result<Invitation> {
+    let mut reserved = reserved();
+    // From the top, because the ranks' own listeners come later and would share a reserved port.
+    let ports = settings.ports.clone().unwrap_or(0..=0).rev();
+    let mut ports = ports.filter(|port| reserved.iter().all(|(taken, _)| taken != port));
+    let socket = ports.find_map(|port| match tcp_host::bind(&tcp_host::ANYWHERE, port) {
+        Err(Errno::ADDRINUSE) => None,
+        result => Some(result),
+    });
+    let socket =
+        socket.ok_or_else(|| io::Error::other("no port that BYWAY_PORTS allows is free"))??;
+    let port = SocketAddr::try_from(rustix::net::getsockname(&socket)?)?.port();
+    if reserved.len() == MAX_RESERVED {
+        reserved.pop_front();
+    }
+    reserved.push_back((port, socket));
+
+    let mut addresses = own_addresses(|name| settings.interfaces.allows(name))?;
+    addresses.sort_by_key(IpAddr::is_ipv6);
+    let secret = message::fresh_nonce()?;
+    Ok(Invitation { secret, process: this_process()?, network: this_network(), port, addresses })
+}
+
+fn own_addresses(allows: impl Fn(&str) -> bool) -> io::Result<Vec<IpAddr>> {
+    let all = if_addrs::get_if_addrs()?.into_iter();
+    let usable = all.filter(|it| allows(&it.name) && !it.is_loopback() && !it.is_link_local());
+    Ok(usable.map(|it| it.ip()).collect())
+}
+
+/// Differs in a forked child too.
+fn this_process() -> io::Result<[u8; 8]> {
+    static RANDOM: OnceLock<Nonce> = OnceLock::new();
+    let fresh = message::fresh_nonce()?;
+    Ok(fingerprint(&[RANDOM.get_or_init(|| fresh), &std::process::id().to_le_bytes()]))
+}
+
+/// Without `/proc` it equals no other.
+fn this_network() -> [u8; 8] {
+    match (fs::read("/proc/sys/kernel/random/boot_id"), fs::read_link("/proc/thread-self/ns/net")) {
+        (Ok(boot), Ok(namespace)) => {
+            fingerprint(&[&boot, namespace.as_os_str().as_encoded_bytes()])
+        }
+        _ => fastrand::u64(..).to_le_bytes(),
+    }
+}
+
+fn fingerprint(parts: &[&[u8]]) -> [u8; 8] {
+    std::array::from_fn(|at| blake3::hash(&parts.concat()).as_bytes()[at])
+}
+
+pub(super) fn attend(meeting: &Meeting<'_>, id: &Invitation) -> Result<Cards, Failure> {
+    if id.process == this_process()? {
+        // Of several ranks in this process the first hosts. Two that listen at once may both fail.
+        let listener = {
+            let _turn = reserved();
+            tcp_host::listen(&tcp_host::ANYWHERE, id.port)
+        };
+        if !matches!(listener, Err(Errno::ADDRINUSE)) {
+            let cards = tcp_host::serve(meeting, listener.map_err(io::Error::from)?)?;
+            reserved().retain(|(port, _)| *port != id.port);
+            return Ok(cards);
+        }
+    }
+    let mut addresses = vec![Ipv4Addr::LOCALHOST.into()];
+    if id.network != this_network() {
+        // An address that both hosts own, such as a container bridge's, leads back here.
+        let own = own_addresses(|_| true)?;
+        addresses.clone_from(&id.addresses);
+        addresses.sort_by_key(|address| own.contains(address));
+    }
+    let addresses: Vec<_> = addresses.into_iter().map(|ip| SocketAddr::new(ip, id.port)).collect();
+    tcp_guest::join(meeting, || dial::race(&addresses, meeting.deadline))
+}
