@@ -1,17 +1,17 @@
 //! The parts of Linux that `rustix` does not offer safely.
 
-mod lock;
 mod inherited;
 mod limit;
+mod lock;
 mod mapping;
 mod process;
 mod socket;
 
 use std::{fmt, io};
 
-pub use lock::{Guard, Lock};
 pub use inherited::{after_exit_handlers, inherited_socket};
 pub use limit::raise_open_file_limit;
+pub use lock::{Guard, Lock};
 pub use mapping::Mapping;
 pub use process::{Process, at_exit, exit_now};
 pub use socket::{Credentials, peer_credentials, unacknowledged_bytes};
