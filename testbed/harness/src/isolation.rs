@@ -32,6 +32,7 @@ pub enum Isolation {
 /// denies `process_vm_readv` between two, which would be a fault that nobody asked for.
 pub(crate) struct Isolator {
     needs_user_namespace: bool,
+    as_root: bool,
     user_namespace: Option<File>,
 }
 
@@ -41,13 +42,20 @@ impl Isolator {
         Self {
             needs_user_namespace: any_isolation
                 && !own.effective.contains(CapabilitySet::SYS_ADMIN),
+            as_root: false,
             user_namespace: None,
         }
     }
 
+    /// For processes that must keep their privileges across `exec`: they are root in the user
+    /// namespace, if there is one.
+    pub(crate) fn privileged() -> Self {
+        Self { as_root: true, ..Self::new(true) }
+    }
+
     /// The rank is killed when the calling thread ends.
     pub(crate) fn spawn(&mut self, mut command: Command, how: &[Isolation]) -> io::Result<Child> {
-        let identity = |id: u32| format!("{id} {id} 1");
+        let identity = |id: u32| format!("{} {id} 1", if self.as_root { 0 } else { id });
         let users = match &self.user_namespace {
             Some(namespace) => Users::Join(namespace.as_raw_fd()),
             None if self.needs_user_namespace => Users::Create {

@@ -11,6 +11,7 @@ use std::{env, net};
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 
+use crate::hosts::{Hosts, Site};
 use crate::isolation::{Isolation, Isolator};
 use crate::supervisor::Supervisor;
 use crate::{End, Outcome, Rank};
@@ -30,6 +31,7 @@ pub struct Job {
     deadline: Duration,
     program_on_path: bool,
     large: bool,
+    hosts: Option<Hosts>,
 }
 
 #[derive(Clone, Default)]
@@ -48,6 +50,7 @@ impl Job {
             deadline: Duration::from_secs(300),
             program_on_path: true,
             large: false,
+            hosts: None,
         }
     }
 
@@ -79,6 +82,12 @@ impl Job {
     /// Isolates one rank.
     pub fn isolate_rank(mut self, rank: usize, how: Isolation) -> Self {
         self.ranks[rank].isolation.push(how);
+        self
+    }
+
+    /// Deals the ranks out to `hosts` in turn: of two hosts, the first gets the even ranks.
+    pub fn on(mut self, hosts: Hosts) -> Self {
+        self.hosts = Some(hosts);
         self
     }
 
@@ -139,15 +148,21 @@ impl Job {
 
         let isolations = || self.ranks.iter().flat_map(|rank| &rank.isolation);
         let (_reservation, port) = reserve_port();
-        let rendezvous = if isolations().any(|&how| how == Isolation::Network) {
+        let rendezvous = if let Some(hosts) = &self.hosts {
+            hosts.rendezvous()
+        } else if isolations().any(|&how| how == Isolation::Network) {
             format!("file://{}", dir.join("rendezvous").display())
         } else {
             format!("tcp://127.0.0.1:{port}")
         };
-        let mut isolator = Isolator::new(isolations().next().is_some());
+        let mut isolator = match self.hosts {
+            Some(_) => Isolator::privileged(),
+            None => Isolator::new(isolations().next().is_some()),
+        };
+        let site = self.hosts.as_ref().map(|hosts| Site::build(hosts, dir, &mut isolator));
         let mut supervisor = Supervisor::new(dir);
         for (index, rank) in self.ranks.iter().enumerate() {
-            let mut command = self.command(index, dir, &rendezvous);
+            let mut command = self.command(index, dir, &rendezvous, site.as_ref());
             command.env(ROLE, format!("{number} {index} {}", dir.display()));
             let child = isolator.spawn(command, &rank.isolation);
             let child = child.unwrap_or_else(|error| {
@@ -158,8 +173,11 @@ impl Job {
         supervisor.finish(self.deadline)
     }
 
-    fn command(&self, index: usize, dir: &Path, rendezvous: &str) -> Command {
-        let mut command = Command::new(crate::test_binary());
+    fn command(&self, index: usize, dir: &Path, rendezvous: &str, site: Option<&Site>) -> Command {
+        let mut command = match site {
+            Some(site) => site.command(index, &crate::test_binary()),
+            None => Command::new(crate::test_binary()),
+        };
         command.args([&crate::test_name(), "--exact", "--include-ignored"]);
         command.args(["--nocapture", "--test-threads=1"]);
         for (name, _) in env::vars_os() {

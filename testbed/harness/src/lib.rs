@@ -13,6 +13,8 @@
 //! A rank is the test binary started again with only the calling test selected, so whatever the
 //! test does before [`Job::run`] happens in every rank too.
 
+mod fork;
+pub mod hosts;
 mod isolation;
 mod job;
 mod outcome;
@@ -27,6 +29,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+pub use fork::{Forked, fork};
 pub use isolation::Isolation;
 pub use job::Job;
 pub use outcome::{End, Outcome};
@@ -73,6 +76,11 @@ pub fn full() -> bool {
 pub fn skip(reason: &str) {
     // The print macros are captured; the handle itself is not.
     writeln!(std::io::stderr(), "SKIPPED {}: {reason}", test_name()).expect("writing to stderr");
+}
+
+/// Prints a figure that the calling test measured, past the test runner's capture.
+pub fn report(figure: &str) {
+    writeln!(std::io::stderr(), "MEASURED {}: {figure}", test_name()).expect("writing to stderr");
 }
 
 /// The `byway` program, if it lies beside the test binary or one folder up, as in cargo's layout.

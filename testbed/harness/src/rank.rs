@@ -89,6 +89,12 @@ impl Rank {
         }
     }
 
+    /// What this rank has written to stderr so far.
+    pub fn stderr(&self) -> String {
+        let bytes = fs::read(crate::Outcome::file(&self.dir, self.index));
+        String::from_utf8_lossy(&bytes.expect("reading a rank's log")).into_owned()
+    }
+
     /// The process id of `rank`, for ranks that have no PID namespace of their own.
     pub fn pid(&self, rank: usize) -> i32 {
         self.fetch(rank, PID)

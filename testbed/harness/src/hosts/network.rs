@@ -1,0 +1,156 @@
+//! What a rank can do to the network, and read from it.
+
+use std::net::IpAddr;
+use std::process::{Child, Command, Stdio};
+use std::{env, fs};
+
+use super::{Family, RENDEZVOUS_PORT, port};
+use crate::Rank;
+
+/// Holds the process ids of the namespaces' holders.
+pub(super) const NOTE: &str = "job.network";
+
+/// What a firewall does with a connection that it does not let in.
+#[derive(Clone, Copy, Debug)]
+pub enum Firewall {
+    /// The dialler hears nothing.
+    Drops,
+    /// The dialler is refused, as if nobody listened.
+    Rejects,
+}
+
+/// The network of a job that runs on [`Hosts`](super::Hosts). Any rank can act on any host.
+pub struct Network {
+    switches: u32,
+    hosts: Vec<u32>,
+}
+
+impl Network {
+    /// The network that `rank` is on.
+    pub fn of(rank: &Rank) -> Self {
+        assert!(rank.has_published(0, NOTE), "the job does not run on hosts");
+        let note: String = rank.fetch(0, NOTE);
+        let mut pids = note.split(' ').map(|pid| pid.parse().expect(NOTE));
+        Self { switches: pids.next().expect(NOTE), hosts: pids.collect() }
+    }
+
+    /// Takes the interface of `host` on `link` down. Only that host's kernel knows.
+    pub fn take_down(&self, host: usize, link: usize) {
+        run(self.hosts[host], &format!("ip link set eth{link} down"));
+    }
+
+    /// Undoes [`take_down`](Self::take_down).
+    pub fn bring_up(&self, host: usize, link: usize) {
+        run(self.hosts[host], &format!("ip link set eth{link} up"));
+    }
+
+    /// Has the switch of `link` drop every packet from and to `host`. No host's kernel knows.
+    pub fn drop_packets(&self, host: usize, link: usize) {
+        let port = port(host, link);
+        let rules = format!("iifname {port} counter drop; oifname {port} counter drop");
+        add_table(self.switches, &format!("bridge {port}"), "forward", &rules);
+    }
+
+    /// Undoes [`drop_packets`](Self::drop_packets), and returns how many were dropped.
+    pub fn pass_packets(&self, host: usize, link: usize) -> u64 {
+        let table = format!("bridge {}", port(host, link));
+        packets(&run(self.switches, &format!("nft list table {table}; nft delete table {table}")))
+    }
+
+    /// Resets the established connections of `host` on `link`, and returns how many there were.
+    pub fn reset(&self, host: usize, link: usize) -> usize {
+        let [v4, v6] = [Family::V4, Family::V6].map(|family| family.address(host, link));
+        let script = format!("ss -KHnt state established '( src {v4} or src [{v6}] )'");
+        run(self.hosts[host], &script).lines().count()
+    }
+
+    /// Lets `host` dial, but keeps others from dialling it anywhere but at the rendezvous.
+    pub fn raise_firewall(&self, host: usize, firewall: Firewall) {
+        let verdict = match firewall {
+            Firewall::Drops => "drop",
+            Firewall::Rejects => "reject with tcp reset",
+        };
+        let dials = format!("tcp dport != {RENDEZVOUS_PORT} tcp flags & (syn | ack) == syn");
+        let rule = format!("iifname != lo {dials} counter {verdict}");
+        add_table(self.hosts[host], "inet firewall", "input", &rule);
+    }
+
+    /// How many packets the firewall of `host` has turned away.
+    pub fn turned_away(&self, host: usize) -> u64 {
+        packets(&run(self.hosts[host], "nft list table inet firewall"))
+    }
+
+    /// Gives `host` a bridge that leads nowhere, as a container engine does.
+    pub fn add_bridge(&self, host: usize, address: IpAddr) {
+        let script = format!(
+            "ip link add docker0 up type bridge
+             ip link add inner up type veth peer name outer
+             ip link set outer master docker0 up
+             ip address add {address}/16 dev docker0"
+        );
+        run(self.hosts[host], &script);
+    }
+
+    /// The bytes that `host` has sent on `link`, headers included.
+    pub fn bytes_sent(&self, host: usize, link: usize) -> u64 {
+        let (table, name) = (self.table(host, "dev"), format!("eth{link}:"));
+        let row = table.lines().find_map(|line| line.trim_start().strip_prefix(&name));
+        let sent = row.and_then(|row| row.split_whitespace().nth(8)?.parse().ok());
+        sent.expect("the interface's counters")
+    }
+
+    /// The names of the Unix sockets that listen on `host`. Abstract ones begin with `@`.
+    pub fn unix_listeners(&self, host: usize) -> Vec<String> {
+        self.listeners(host, "-x", 4)
+    }
+
+    /// The addresses of the TCP sockets that listen on `host`.
+    pub fn tcp_listeners(&self, host: usize) -> Vec<String> {
+        self.listeners(host, "-t", 3)
+    }
+
+    fn listeners(&self, host: usize, kind: &str, column: usize) -> Vec<String> {
+        let rows = run(self.hosts[host], &format!("ss -Hnl {kind}"));
+        rows.lines().map(|row| row.split_whitespace().nth(column).expect(row).to_owned()).collect()
+    }
+
+    fn table(&self, host: usize, name: &str) -> String {
+        let path = format!("/proc/{}/net/{name}", self.hosts[host]);
+        fs::read_to_string(&path).expect(&path)
+    }
+}
+
+fn add_table(holder: u32, table: &str, hook: &str, rules: &str) {
+    let chain = format!("chain faults {{ type filter hook {hook} priority 0; {rules}; }}");
+    run(holder, &format!("nft 'table {table} {{ {chain}; }}'"));
+}
+
+/// The sum of the counters in a listing of `nft`.
+fn packets(listing: &str) -> u64 {
+    let count = |rest: &str| rest.split(' ').next()?.parse::<u64>().ok();
+    listing.split("counter packets ").skip(1).map(|rest| count(rest).expect(listing)).sum()
+}
+
+fn run(holder: u32, script: &str) -> String {
+    output(shell(holder, script).spawn().expect("starting nsenter"), script)
+}
+
+/// A command that runs `script` in the network namespace of `holder`.
+pub(super) fn shell(holder: u32, script: &str) -> Command {
+    let mut command = Command::new("nsenter");
+    command.args([&format!("--target={holder}"), "--net", "sh", "-ec", script]);
+    command.env("PATH", format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default()));
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+pub(super) fn output(child: Child, script: &str) -> String {
+    let output = child.wait_with_output().expect("waiting for a script");
+    assert!(
+        output.status.success(),
+        "test hosts need scripts/install-network-tools, and root or user namespaces. \
+         This failed:\n{script}\n{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
