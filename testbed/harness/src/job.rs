@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::RwLock;
 use std::time::Duration;
 use std::{env, net};
 
@@ -19,6 +20,9 @@ use crate::{End, Outcome, Rank};
 /// `<job number> <rank> <scratch folder>`, set in a rank's process.
 const ROLE: &str = "TESTBED_ROLE";
 
+/// Shared by running jobs, unless one is to run alone.
+static CORES: RwLock<()> = RwLock::new(());
+
 thread_local! {
     /// The outcomes of the jobs that this thread's test has run so far.
     static EARLIER: RefCell<Vec<Outcome>> = const { RefCell::new(Vec::new()) };
@@ -31,6 +35,7 @@ pub struct Job {
     deadline: Duration,
     program_on_path: bool,
     large: bool,
+    alone: bool,
     hosts: Option<Hosts>,
 }
 
@@ -50,6 +55,7 @@ impl Job {
             deadline: Duration::from_secs(300),
             program_on_path: true,
             large: false,
+            alone: false,
             hosts: None,
         }
     }
@@ -115,6 +121,12 @@ impl Job {
         self
     }
 
+    /// Marks a job that keeps every core busy. No other job of this test binary runs meanwhile.
+    pub fn alone(mut self) -> Self {
+        self.alone = true;
+        self
+    }
+
     /// Runs `body` in every rank and waits. Panics, showing the ranks' output, unless each ended as
     /// expected. A panic on any thread of a rank ends that rank.
     ///
@@ -136,6 +148,9 @@ impl Job {
 
     #[track_caller]
     fn launch(self, number: usize) -> Outcome {
+        // A job that fails poisons the lock, and the result holds the guard all the same.
+        let _cores =
+            if self.alone { (None, Some(CORES.write())) } else { (Some(CORES.read()), None) };
         let _turn = self.large.then(wait_for_turn);
         let scratch = tempfile::Builder::new().prefix("byway-test-").tempdir();
         let scratch = scratch.expect("making a scratch folder");

@@ -131,7 +131,7 @@ impl Setup {
         job.env("BYWAY_PATHS", self.paths).env("BYWAY_TIMEOUT", "90")
     }
 
-    fn run_cases(&self, world: &World, rank: &Rank) {
+    pub fn run_cases(&self, world: &World, rank: &Rank) {
         let only = env::var("TESTBED_CASE").ok();
         let chosen = |case: &&Case| only.as_ref().is_none_or(|name| name == case.0);
         assert!(CASES.iter().any(|case| chosen(&case)), "no case {only:?}");

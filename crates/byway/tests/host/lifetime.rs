@@ -57,7 +57,7 @@ fn leaked_requests_are_harmless() {
 }
 
 #[test]
-fn fifty_worlds_leave_nothing_behind() {
+fn a_thousand_worlds_leave_nothing_behind() {
     for paths in ["", "tcp"] {
         Job::new(2).env("BYWAY_PATHS", paths).run(|rank| {
             let one_world = || _ = exchange(&join(), 1 - rank.index(), Host, MIB);
@@ -65,7 +65,7 @@ fn fifty_worlds_leave_nothing_behind() {
             // The C library keeps the stacks and heaps of ended threads for the next ones.
             (0..5).for_each(|_| one_world());
             let mappings = usage::mappings().len();
-            (0..50).for_each(|_| one_world());
+            (0..1000).for_each(|_| one_world());
 
             assert_eq!(usage::descriptors(), descriptors);
             wait_until("byway's threads to end", || usage::threads() == threads);

@@ -2,7 +2,9 @@
 
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+pub mod promise;
 pub mod tensor;
+pub mod traffic;
 
 use std::fmt::Debug;
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use super::network::{self, NOTE};
-use super::{Family, Hosts, port};
+use super::{Family, Hosts, hosts_file, port};
 use crate::isolation::Isolator;
 use crate::rank;
 
@@ -83,7 +83,7 @@ fn identity(hosts: &Hosts, host: usize, dir: &Path) -> String {
     let names: String = (0..hosts.count).map(entry).collect();
     let names = format!("127.0.0.1 localhost\n::1 localhost\n{names}");
     fs::write(dir.join(format!("boot-id-{host}")), boot_id).expect("writing a boot id");
-    fs::write(dir.join(format!("hosts-{host}")), names).expect("writing a hosts file");
+    fs::write(hosts_file(dir, host), names).expect("writing a hosts file");
     format!(
         "hostname host-{host}
          mount --no-mtab --bind boot-id-{host} /proc/sys/kernel/random/boot_id

@@ -8,6 +8,7 @@ mod build;
 mod network;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::{Path, PathBuf};
 
 pub(crate) use build::Site;
 pub use network::{Firewall, Network};
@@ -72,6 +73,11 @@ impl Hosts {
     pub(crate) fn rendezvous(&self) -> String {
         format!("tcp://{}", SocketAddr::new(self.families[0].address(0, 0), RENDEZVOUS_PORT))
     }
+}
+
+/// The file that `host` sees as `/etc/hosts`.
+fn hosts_file(dir: &Path, host: usize) -> PathBuf {
+    dir.join(format!("hosts-{host}"))
 }
 
 /// The switch's end of the cable between `host` and `link`.

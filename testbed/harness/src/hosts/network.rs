@@ -1,10 +1,11 @@
 //! What a rank can do to the network, and read from it.
 
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::{env, fs};
 
-use super::{Family, RENDEZVOUS_PORT, port};
+use super::{Family, RENDEZVOUS_PORT, hosts_file, port};
 use crate::Rank;
 
 /// Holds the process ids of the namespaces' holders.
@@ -21,6 +22,7 @@ pub enum Firewall {
 
 /// The network of a job that runs on [`Hosts`](super::Hosts). Any rank can act on any host.
 pub struct Network {
+    dir: PathBuf,
     switches: u32,
     hosts: Vec<u32>,
 }
@@ -31,7 +33,7 @@ impl Network {
         assert!(rank.has_published(0, NOTE), "the job does not run on hosts");
         let note: String = rank.fetch(0, NOTE);
         let mut pids = note.split(' ').map(|pid| pid.parse().expect(NOTE));
-        Self { switches: pids.next().expect(NOTE), hosts: pids.collect() }
+        Self { dir: rank.dir().into(), switches: pids.next().expect(NOTE), hosts: pids.collect() }
     }
 
     /// Takes the interface of `host` on `link` down. Only that host's kernel knows.
@@ -91,9 +93,15 @@ impl Network {
         run(self.hosts[host], &script);
     }
 
+    /// Replaces what `host` has in `/etc/hosts`.
+    pub fn write_hosts_file(&self, host: usize, text: &str) {
+        fs::write(hosts_file(&self.dir, host), text).expect("writing a hosts file");
+    }
+
     /// The bytes that `host` has sent on `link`, headers included.
     pub fn bytes_sent(&self, host: usize, link: usize) -> u64 {
-        let (table, name) = (self.table(host, "dev"), format!("eth{link}:"));
+        let path = format!("/proc/{}/net/dev", self.hosts[host]);
+        let (table, name) = (fs::read_to_string(&path).expect(&path), format!("eth{link}:"));
         let row = table.lines().find_map(|line| line.trim_start().strip_prefix(&name));
         let sent = row.and_then(|row| row.split_whitespace().nth(8)?.parse().ok());
         sent.expect("the interface's counters")
@@ -112,11 +120,6 @@ impl Network {
     fn listeners(&self, host: usize, kind: &str, column: usize) -> Vec<String> {
         let rows = run(self.hosts[host], &format!("ss -Hnl {kind}"));
         rows.lines().map(|row| row.split_whitespace().nth(column).expect(row).to_owned()).collect()
-    }
-
-    fn table(&self, host: usize, name: &str) -> String {
-        let path = format!("/proc/{}/net/{name}", self.hosts[host]);
-        fs::read_to_string(&path).expect(&path)
     }
 }
 
