@@ -108,7 +108,9 @@ impl Rank {
 
     /// Stops this rank with SIGSTOP, until another resumes it.
     pub fn stop_self(&self) {
-        self.signal(self.index, Signal::STOP);
+        // A signal to the whole process could go to another thread, and let this one run on a while.
+        // SAFETY: `raise` has no preconditions.
+        assert_eq!(unsafe { libc::raise(libc::SIGSTOP) }, 0);
     }
 
     /// Whether every thread of `rank` is stopped.
