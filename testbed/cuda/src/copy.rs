@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use crate::abi::*;
 use crate::region::{self, Kind, Region};
-use crate::{counters, pages, script, stream};
+use crate::{counters, hold, pages, script, stream};
 
 /// Every copy starts late, so that a caller who does not wait for it sees stale data.
 const DELAY: Duration = Duration::from_micros(30);
@@ -152,6 +152,7 @@ pub fn enqueue(to: u64, from: u64, len: usize, stream: Handle) -> Result {
 }
 
 fn run(to: &Span, from: &Span, between_gpus: bool) -> Result {
+    hold::pass();
     let script = script::get();
     let mut corrupt_at = None;
     if between_gpus {

@@ -29,7 +29,7 @@ impl Counter {
     }
 }
 
-/// The one symbol that the real driver does not have. An unknown name aborts.
+/// Reads a counter. An unknown name aborts.
 ///
 /// # Safety
 /// `name` is a C string.

@@ -11,6 +11,7 @@ mod counters;
 mod device;
 mod event;
 mod exports;
+mod hold;
 mod ipc;
 mod memory;
 mod pages;

@@ -1,9 +1,10 @@
 //! The stand-in CUDA driver: where it is, and what it has counted. `docs/cuda.md` describes it.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
+use std::mem::transmute;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -94,7 +95,7 @@ pub struct Counters {
     pub peer_copies: usize,
     /// Copies spoilt by `peer-corrupt-above`.
     pub corrupted_copies: usize,
-    /// Copies held by `peer-copies-hang`.
+    /// Copies held by `peer-copies-hang` or [`hold_copy`].
     pub stuck_copies: usize,
 }
 
@@ -103,16 +104,9 @@ pub struct Counters {
 /// # Panics
 /// If the loaded driver is the real one.
 pub fn counters() -> Counters {
-    // SAFETY: with RTLD_NOLOAD the call loads nothing.
-    let library = unsafe { libc::dlopen(LOADED_AS.as_ptr(), libc::RTLD_NOW | libc::RTLD_NOLOAD) };
-    if library.is_null() {
-        return Counters::default();
-    }
-    // SAFETY: the handle is open, and the stand-in defines the symbol with this type.
-    let counter: Option<unsafe extern "C" fn(*const c_char) -> u64> =
-        unsafe { std::mem::transmute(libc::dlsym(library, c"standin_counter".as_ptr())) };
-    let counter =
-        counter.expect("the loaded libcuda.so.1 is not the stand-in, and has no counters");
+    let Some(counter) = symbol(c"standin_counter") else { return Counters::default() };
+    // SAFETY: the stand-in defines the symbol with this type.
+    let counter: unsafe extern "C" fn(*const c_char) -> u64 = unsafe { transmute(counter) };
     // SAFETY: the argument is a C string.
     let read = |name: &CStr| unsafe { counter(name.as_ptr()) } as usize;
     let contexts = read(c"contexts");
@@ -129,4 +123,34 @@ pub fn counters() -> Counters {
         corrupted_copies: read(c"corrupted_copies"),
         stuck_copies: read(c"stuck_copies"),
     }
+}
+
+/// Lets `after` more copies of this process start, and holds the next until [`release_copy`].
+/// The held copy stalls its stream, and every call that waits for all streams.
+pub fn hold_copy(after: u64) {
+    let hold = symbol(c"standin_hold_copy").expect("no driver is loaded");
+    // SAFETY: the stand-in defines the symbol with this type.
+    let hold: extern "C" fn(u64) = unsafe { transmute(hold) };
+    hold(after);
+}
+
+/// Lets the copy that [`hold_copy`] held run.
+pub fn release_copy() {
+    let release = symbol(c"standin_release_copy").expect("no driver is loaded");
+    // SAFETY: the stand-in defines the symbol with this type.
+    let release: extern "C" fn() = unsafe { transmute(release) };
+    release();
+}
+
+/// A symbol that only the stand-in has, if this process has loaded a driver.
+fn symbol(name: &CStr) -> Option<*mut c_void> {
+    // SAFETY: with RTLD_NOLOAD the call loads nothing.
+    let library = unsafe { libc::dlopen(LOADED_AS.as_ptr(), libc::RTLD_NOW | libc::RTLD_NOLOAD) };
+    if library.is_null() {
+        return None;
+    }
+    // SAFETY: the handle is open, and the name is a C string.
+    let symbol = unsafe { libc::dlsym(library, name.as_ptr()) };
+    assert!(!symbol.is_null(), "the loaded libcuda.so.1 is not the stand-in, and has no {name:?}");
+    Some(symbol)
 }

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use byway_harness::standin::counters;
+use byway_harness::standin::{counters, hold_copy, release_copy};
 use byway_harness::{pattern, wait_until};
 use byway_sys::cuda;
 
@@ -95,6 +95,23 @@ fn a_delayed_peer_copy_leaves_stale_data_meanwhile() {
     });
     scripted(1, "gpus=2;peer-copy-delay-ms=20").run(|_| {
         pattern::check(1, &contents_at(primary(1), filled(primary(0), 1, 8).address(), 8));
+    });
+}
+
+#[test]
+fn a_held_copy_stalls_its_stream_until_it_is_released() {
+    scripted(1, "").run(|_| {
+        let gpu = primary(0);
+        let (from, targets) = (filled(gpu, 1, 8), [(); 3].map(|()| filled(gpu, 2, 8)));
+        let stream = gpu.stream().unwrap();
+        hold_copy(1);
+        targets.iter().for_each(|to| enqueue(&stream, to.address(), from.address(), 8).unwrap());
+        wait_until("the copy to be held", || counters().stuck_copies == 1);
+        linger();
+        targets.iter().zip([1, 2, 2]).for_each(|(to, seed)| pattern::check(seed, &contents(to)));
+        release_copy();
+        stream.synchronize().unwrap();
+        targets.iter().for_each(|to| pattern::check(1, &contents(to)));
     });
 }
 
