@@ -2,8 +2,10 @@
 
 use byway::Path;
 use byway_harness::standin::{Counters, counters};
+use byway_harness::wait_until;
 
 use crate::support::tensor::Place::{Gpu, Host, Pool};
+use crate::support::tensor::Tensor;
 use crate::support::*;
 
 #[test]
@@ -37,9 +39,49 @@ fn staging_memory_does_not_grow_with_the_message() {
                 assert_eq!(exchange(&world, 1 - rank.index(), Gpu(0), len), [Path::Staged; 2]);
                 counters().pinned_bytes
             });
-            assert!(pinned[0] > 0 && pinned[1] == pinned[0], "{pinned:?}");
+            assert_eq!(pinned, [16 * MIB; 2]);
+            // A rank unpins its rings when its peer leaves.
+            rank.barrier();
         });
     }
+}
+
+#[test]
+fn a_bounce_buffer_stops_growing() {
+    for (peer_gpu, bound) in [(0, 128 * MIB), (1, 16 * MIB)] {
+        standin_job(2, "gpus=2").env("BYWAY_PATHS", "cuda-ipc").run(|rank| {
+            let (world, own) = (join(), [0, peer_gpu][rank.index()]);
+            let len = 2 * bound + 1;
+            assert_eq!(exchange(&world, 1 - rank.index(), Pool(own), len), [Path::CudaIpc; 2]);
+            wait_until("only the bounce buffer to be left", || {
+                let (free, total) = gpu(own).memory_info().unwrap();
+                total - free == bound
+            });
+            rank.barrier();
+        });
+    }
+}
+
+#[test]
+fn only_the_most_recent_of_many_live_buffers_stay_mapped() {
+    standin_job(2, "").run(|rank| {
+        let world = join_and_prove(rank);
+        let tensors: Vec<_> = (0..300).map(|_| Tensor::blank(Gpu(0), 8)).collect();
+        // The second pass maps again what the first had let go.
+        for (seed, tensor) in (0..).zip(tensors.iter().chain(&tensors)) {
+            if rank.index() == 1 {
+                tensor.fill(seed);
+                world.send(&tensor.raw(), 0, 1).unwrap();
+            } else {
+                let status = world.recv(&mut tensor.raw(), 1, 1).unwrap();
+                assert_eq!(status.path, Some(Path::CudaIpc));
+                tensor.check(seed);
+            }
+        }
+        let kept = [256, 0][rank.index()];
+        wait_until("the oldest mappings to close", || counters().open_ipc_mappings == kept);
+        rank.barrier();
+    });
 }
 
 #[test]

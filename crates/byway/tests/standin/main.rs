@@ -5,4 +5,5 @@ mod support;
 
 mod driver_faults;
 mod footprint;
+mod held;
 mod peers;

@@ -25,6 +25,18 @@ pub fn join() -> World {
     World::from_env().unwrap()
 }
 
+/// Joins a job of two on the stand-in, proves the route on GPU 0, and outwaits the proof's frees.
+pub fn join_and_prove(rank: &Rank) -> World {
+    let world = join();
+    world.prove_gpus(1 - rank.index(), 0, 0).unwrap();
+    byway_harness::wait_until("the proof's buffers to go", || {
+        let left = standin::counters();
+        left.live_allocations + left.open_ipc_mappings == 0
+    });
+    rank.barrier();
+    world
+}
+
 pub fn gpu(ordinal: usize) -> &'static Context {
     cuda::driver().unwrap().primary(ordinal).unwrap()
 }

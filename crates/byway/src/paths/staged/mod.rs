@@ -39,7 +39,7 @@ struct Staged {
     copiers: Copiers,
     /// By `Side`.
     directions: [Direction; 2],
-    /// An abandoned copy may yet write to a ring.
+    /// An abandoned copy may yet write to the outbound ring.
     stuck: bool,
 }
 
@@ -181,7 +181,8 @@ impl Mover for Staged {
             self.directions[side as usize].relay.take_if(|relay| relay.holds(message))
         {
             relay.abandon();
-            self.stuck = true;
+            // A receiver's copy writes only to the buffer that is lost with it.
+            self.stuck |= side == Side::Sender;
         }
     }
 
