@@ -1,11 +1,15 @@
 //! Once warm, sends and receives allocate nothing, on any thread of the process.
 
+mod support;
+
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::mem;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use byway::{Path, World};
 use byway_harness::{Job, Rank, pattern};
+use support::tensor::{Place, Tensor};
+use support::{MIB, join_and_prove, standin_job};
 
 const WINDOW: usize = 4;
 const ROUNDS: usize = 100;
@@ -133,4 +137,39 @@ fn cma_allocates_nothing() {
 #[test]
 fn tcp_allocates_nothing() {
     Job::new(2).env("BYWAY_PATHS", "tcp").run(|rank| measure(rank, Path::Tcp));
+}
+
+/// The stand-in driver has an allocator of its own, which is not counted.
+fn measure_gpu(paths: &str, place: Place, path: Path) {
+    standin_job(2, "").env("BYWAY_PATHS", paths).run(|rank| {
+        let (world, peer) = (join_and_prove(rank), 1 - rank.index());
+        let (out, into) = (Tensor::filled(place, 1, MIB), Tensor::blank(place, MIB));
+        // With `late`, the offers arrive before their receives are posted.
+        let round = |late: bool| {
+            let early = (!late).then(|| world.irecv(into.raw(), peer, 1));
+            let mut send = world.isend(out.raw(), peer, 1);
+            world.send(&[0u8], peer, 2).unwrap();
+            world.recv(&mut [0u8], peer, 2).unwrap();
+            let mut receive = early.unwrap_or_else(|| world.irecv(into.raw(), peer, 1));
+            assert_eq!([receive.wait(), send.wait()].map(|s| s.unwrap().path), [Some(path); 2]);
+        };
+        let run = || (0..ROUNDS).for_each(|index| round(index % 2 == 0));
+        // A queue grows when timing first fills it, so one run with no allocation is the evidence.
+        let counts = [(); 5].map(|()| allocations_during(run));
+        assert!(counts[0] > 0 && counts.contains(&0), "allocations: {counts:?}");
+        into.check(1);
+        rank.barrier();
+    });
+}
+
+#[test]
+fn cuda_ipc_allocates_nothing() {
+    measure_gpu("", Place::Gpu(0), Path::CudaIpc);
+    measure_gpu("", Place::Pool(0), Path::CudaIpc);
+}
+
+#[test]
+fn staged_allocates_nothing() {
+    measure_gpu("shm", Place::Gpu(0), Path::Staged);
+    measure_gpu("tcp", Place::Gpu(0), Path::Staged);
 }

@@ -84,7 +84,8 @@ impl Bounce {
         let (count, longest) = if job.same_gpu { IN_TURNS } else { PIPELINED };
         let wanted = job.region.len().clamp(SMALLEST, longest).next_power_of_two();
         let memory = self.buffer(context, wanted).map_err(copier::failure)?;
-        let slots = exports.export(memory, forget(post)).map_err(|fault| (Scope::Path, fault))?;
+        let slots =
+            exports.export(memory, forget(post)).map_err(|why| (Scope::Path, why.into()))?;
         let chunk = memory.len().min(longest) / count;
         let relay =
             Relay::new(job, Side::Sender, Slots { memory, count, chunk }, &mut self.copiers);

@@ -27,6 +27,26 @@ pub(super) struct Export {
     offset: u64,
 }
 
+/// Why memory was not exported. Many programs meet it with every message, so it holds no text.
+pub(super) enum Unexportable {
+    /// Such memory has no legacy handle.
+    Kind,
+    Call(cuda::Error),
+}
+
+impl From<Unexportable> for Fault {
+    fn from(why: Unexportable) -> Self {
+        let fault = match why {
+            Unexportable::Kind => {
+                Self::new(Verdict::Failed, "the driver says that the memory cannot be exported")
+            }
+            Unexportable::Call(error) => gpu::fault(error),
+        };
+        let cause = fault.cause.unwrap_or(Cause::CudaIpcUnexportable);
+        fault.because(cause)
+    }
+}
+
 struct Exported {
     id: u64,
     base: u64,
@@ -44,25 +64,18 @@ impl Exports {
         &mut self,
         region: Region,
         mut forget: impl FnMut(u64),
-    ) -> Result<Export, Fault> {
-        let refused = |evidence: &str| {
-            Fault::new(Verdict::Failed, evidence).because(Cause::CudaIpcUnexportable)
-        };
+    ) -> Result<Export, Unexportable> {
         let (context, allocation) = region
             .gpu()
             .and_then(|context| {
                 Some((context, gpu::allocation_at(context.driver(), region.address())?))
             })
             .filter(|(_, allocation)| allocation.legacy_ipc)
-            .ok_or_else(|| refused("the driver says that the memory cannot be exported"))?;
+            .ok_or(Unexportable::Kind)?;
         let exported = match self.0.iter().rposition(|known| known.id == allocation.id) {
             Some(at) => self.0.remove(at),
             None => {
-                let handle =
-                    context.export(allocation.base).map_err(|error| match gpu::fault(error) {
-                        fault if fault.cause.is_some() => fault,
-                        fault => refused(&fault.evidence),
-                    })?;
+                let handle = context.export(allocation.base).map_err(Unexportable::Call)?;
                 self.sweep(&mut forget);
                 if self.0.len() == CAPACITY {
                     forget(self.0.remove(0).id);
