@@ -5,8 +5,10 @@ mod conformance;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod killed;
 mod pointers;
 mod reuse;
+mod stopped;
 
 use conformance::conformance;
 
