@@ -77,6 +77,26 @@ pub fn a_send_is_cancelled_or_received(pair: &Pair) {
     }
 }
 
+/// Were the first send cancelled, its receive would get a later message than the second receive.
+pub fn a_matched_send_is_past_cancelling(pair: &Pair) {
+    let Pair { world, peer, .. } = *pair;
+    let lens = [LARGE, 64];
+    let tensors = lens.map(|len| pair.blank(len));
+    if pair.sends {
+        tensors.iter().zip(0..).for_each(|(tensor, seed)| tensor.fill(seed));
+        world.recv(&mut [0u8; 0], peer, VERDICT).unwrap();
+        let [mut first, mut second] = tensors.each_ref().map(|t| world.isend(t.raw(), peer, DATA));
+        pair.assert_sent(first.cancel().unwrap().expect("it was matched"), DATA, lens[0]);
+        return pair.assert_sent(second.wait().unwrap(), DATA, lens[1]);
+    }
+    let receives = tensors.each_ref().map(|into| world.irecv(into.raw(), peer, DATA));
+    world.send(&[0u8; 0], peer, VERDICT).unwrap();
+    for (index, mut receive) in receives.into_iter().enumerate() {
+        pair.assert_received(receive.wait().unwrap(), DATA, lens[index]);
+        tensors[index].check(index as u64);
+    }
+}
+
 /// A message that a cancelled receive had begun to take arrives whole in the next, and only there.
 pub fn a_cancelled_receive_loses_nothing(pair: &Pair) {
     let Pair { world, peer, .. } = *pair;

@@ -36,6 +36,7 @@ const CASES: &[Case] = cases![
     parts::the_limits_can_be_reached,
     giving_up::unmatched_requests_are_cancelled,
     giving_up::a_send_is_cancelled_or_received,
+    giving_up::a_matched_send_is_past_cancelling,
     giving_up::a_cancelled_receive_loses_nothing,
     giving_up::timeouts_leave_the_pair_usable,
     concurrency::both_directions_at_once,

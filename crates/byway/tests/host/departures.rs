@@ -66,6 +66,27 @@ fn a_closed_peer_is_named_and_what_it_sent_stays() {
     });
 }
 
+#[test]
+fn with_every_peer_gone_any_source_still_gets_a_ranks_own_messages() {
+    Job::new(2).run(|rank| {
+        let world = join();
+        exchange(&world, 1 - rank.index(), Host, 8);
+        if rank.index() == 1 {
+            return;
+        }
+        assert_blames(world.recv(&mut [0u8], 1, None), ErrorKind::PeerGone, 1);
+        let mut word = [0u64];
+        for round in 0..20 {
+            world.send(&[round], 0, 1).unwrap();
+            if round % 2 == 1 {
+                assert_eq!(world.probe(None, None).unwrap().source, 0);
+            }
+            assert_eq!((world.recv(&mut word, None, None).unwrap().peer, word), (0, [round]));
+        }
+        assert_fails(world.recv(&mut word, None, None), ErrorKind::PeerGone);
+    });
+}
+
 /// The sender is stopped first, so that the kill is known to come in the middle of a copy.
 #[test]
 fn a_sender_killed_mid_copy_never_yields_a_partial_message() {

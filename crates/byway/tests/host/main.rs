@@ -12,6 +12,7 @@ mod lifetime;
 mod load;
 mod namespaces;
 mod reporting;
+mod short_cut;
 mod stopped;
 
 use conformance::conformance;
