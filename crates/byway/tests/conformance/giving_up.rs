@@ -84,6 +84,8 @@ pub fn a_matched_send_is_past_cancelling(pair: &Pair) {
     let tensors = lens.map(|len| pair.blank(len));
     if pair.sends {
         tensors.iter().zip(0..).for_each(|(tensor, seed)| tensor.fill(seed));
+        // Until this rank has its route a send stays here, where it can be cancelled.
+        world.prove_host(peer).unwrap();
         world.recv(&mut [0u8; 0], peer, VERDICT).unwrap();
         let [mut first, mut second] = tensors.each_ref().map(|t| world.isend(t.raw(), peer, DATA));
         pair.assert_sent(first.cancel().unwrap().expect("it was matched"), DATA, lens[0]);
