@@ -6,11 +6,21 @@ mod conformance;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod failover;
+mod firewalls;
 mod healthy;
+mod silences;
 mod starts;
+mod strangers;
+mod striping;
 
 use byway_harness::Job;
 use byway_harness::hosts::Hosts;
+
+/// Two hosts whose links are slow enough for a large message to be in flight at any moment.
+fn two_hosts(links: usize) -> Hosts {
+    Hosts::new(2, links).megabits_per_second(400)
+}
 
 /// A job that fails by an error of byway's, which says more than the harness's deadline does.
 fn job(size: usize, hosts: Hosts) -> Job {

@@ -1,0 +1,70 @@
+//! A firewall that lets only one of two ranks dial.
+
+use byway_harness::hosts::{Firewall, Network};
+use byway_harness::{Rank, pattern, wait_until};
+
+use crate::support::tensor::Place::Host;
+use crate::support::traffic::Traffic;
+use crate::support::*;
+use crate::{job, two_hosts};
+
+/// Runs `body` once with each rank, which it is told, behind a firewall.
+fn behind(firewall: Firewall, body: fn(&Rank, usize)) {
+    for walled in 0..2 {
+        job(2, two_hosts(1)).run(|rank| {
+            let network = Network::of(rank);
+            if rank.index() == walled {
+                network.raise_firewall(walled, firewall);
+            }
+            rank.barrier();
+            body(rank, walled);
+            assert!(network.turned_away(walled) > 0);
+        });
+    }
+}
+
+/// The rank that cannot dial begins. After a reset it must not take the other for dead.
+fn talk_across_a_reset(rank: &Rank, walled: usize) {
+    let (world, network) = (join(), Network::of(rank));
+    if rank.index() == walled {
+        wait_until("the other rank to dial", || network.turned_away(walled) > 0);
+    }
+    Traffic::new(&world, 1 - rank.index(), Host).run(rank, |traffic| {
+        for host in (0..2).filter(|_| rank.index() == 0) {
+            assert!(network.reset(host, 0) > 0);
+            traffic.flow();
+        }
+    });
+}
+
+/// The rank that could dial has no reason to, since it names no peer.
+fn send_to_any_source(rank: &Rank, walled: usize) {
+    let (world, mut bytes) = (join(), vec![0u8; LARGE]);
+    if rank.index() == walled {
+        assert_eq!(world.recv(&mut bytes, None, 1).unwrap().peer, 1 - walled);
+        pattern::check(1, &bytes);
+    } else {
+        pattern::fill(1, &mut bytes);
+        world.send(&bytes, walled, 1).unwrap();
+    }
+}
+
+#[test]
+fn a_firewall_drops_one_sides_dials() {
+    behind(Firewall::Drops, talk_across_a_reset);
+}
+
+#[test]
+fn a_firewall_rejects_one_sides_dials() {
+    behind(Firewall::Rejects, talk_across_a_reset);
+}
+
+#[test]
+fn a_sender_whose_dials_are_dropped_reaches_a_receiver_of_any_source() {
+    behind(Firewall::Drops, send_to_any_source);
+}
+
+#[test]
+fn a_sender_whose_dials_are_rejected_reaches_a_receiver_of_any_source() {
+    behind(Firewall::Rejects, send_to_any_source);
+}
