@@ -1,11 +1,13 @@
-//! byway's protocol: frames, tag matching, credits and route choice.
+//! byway's protocol: frames, tag matching, credits, route choice, replay and liveness.
 //!
 //! Nothing here does I/O or reads a clock, so all of it can be tested on its own.
 
 #![forbid(unsafe_code)]
 
+pub mod braid;
 pub mod credit;
 pub mod frame;
+pub mod liveness;
 pub mod manifest;
 pub mod matching;
 pub mod path;

@@ -1,0 +1,219 @@
+//! One stream of bytes each way, over any number of links that come and go.
+//!
+//! The stream is cut into segments, each of which says where it belongs and how much its sender has
+//! received. What a link had carried unacknowledged when it was cut goes again on another, and the
+//! receiver drops what it already has. So every byte arrives once and in order, for as long as some
+//! link comes back.
+
+mod link;
+mod log;
+mod meter;
+mod receive;
+mod segment;
+mod send;
+mod spill;
+mod watch;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::Duration;
+
+use link::Link;
+use log::Log;
+pub use meter::{Meter, Reading};
+use spill::Spill;
+
+/// The most links that a pair uses at once.
+pub const MAX_LINKS: usize = 8;
+/// How often [`Braid::tick`] is to be called.
+pub const TICK: Duration = Duration::from_millis(100);
+
+/// A connection that delivers bytes in order until it is cut. No call blocks.
+pub trait Pipe {
+    /// Takes as much of the pieces as there is room for, and returns how much that was.
+    fn send(&mut self, pieces: &[&[u8]]) -> Result<usize, Cut>;
+
+    /// Fills the start of `into`, which is not empty. Returns 0 if nothing has arrived.
+    fn receive(&mut self, into: &mut [u8]) -> Result<usize, Cut>;
+
+    /// What the layer below has seen of the connection.
+    fn gauge(&mut self) -> Gauge;
+}
+
+/// The state of a [`Pipe`]. What is unknown is zero.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Gauge {
+    /// The bytes taken that have not reached the other host.
+    pub queued: usize,
+    /// Bytes per second.
+    pub rate: u64,
+    /// The shortest round trip.
+    pub round_trip: Duration,
+    /// How many times running the other host has failed to answer.
+    pub timeouts: u8,
+}
+
+/// How a link ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cut {
+    /// It was closed in good order, which only a rank that is leaving does.
+    Closed,
+    /// A call failed with this error number.
+    Broken(i32),
+    /// The other host stopped answering.
+    Silent,
+    /// The peer has given it up.
+    Reported,
+}
+
+/// The sizes that bound a braid's memory and shape its traffic. Both ends must use the same.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The most bytes unacknowledged, and so the most that a receiver holds out of order.
+    pub window: usize,
+    /// No more is taken while this many copied bytes await their acknowledgement.
+    pub copies: usize,
+    /// No more is taken while this many bytes wait for a link.
+    pub slack: usize,
+    /// The longest segment when there are several links.
+    pub stripe: usize,
+    /// A segment up to this long goes by the quickest link, without a look at the queues.
+    pub small: usize,
+    /// How much is fetched from a link before it is asked for.
+    pub read_ahead: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            window: 32 << 20,
+            copies: 2 << 20,
+            slack: 256 << 10,
+            stripe: 256 << 10,
+            small: 16 << 10,
+            read_ahead: 8 << 10,
+        }
+    }
+}
+
+/// One end of the stream. `L` is a loan of bytes, which are not copied for replay.
+pub struct Braid<P, L> {
+    limits: Limits,
+    links: Vec<Link<P>>,
+    /// The links that have ended, until their owner takes them.
+    cuts: Vec<(P, Cut)>,
+    /// The numbers of the last links to end, which the peer is told of.
+    mourned: VecDeque<u32>,
+
+    log: Log<L>,
+    /// Everything before this has been given to a link at least once.
+    assigned: u64,
+    /// Which link has each unacknowledged stretch.
+    flights: VecDeque<(Range<u64>, u32)>,
+    /// Stretches whose link was cut.
+    orphans: VecDeque<Range<u64>>,
+    /// The peer has been asked to acknowledge this much.
+    asked: u64,
+    /// The link for small segments.
+    quickest: usize,
+    /// Something may be waiting to be sent.
+    restless: bool,
+
+    /// How much has been read.
+    received: u64,
+    /// How much of that the peer has been told of.
+    told: u64,
+    /// The peer wants to hear when this much has been read.
+    owed: Option<u64>,
+    spill: Spill,
+    /// The link that last had bytes in order.
+    latest: usize,
+    /// Reads left before the other links are looked at too.
+    glances: u8,
+    /// Where the stream ends, once the peer has said.
+    last: Option<u64>,
+
+    watch: watch::Watch,
+}
+
+impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
+    /// A stream with no link yet.
+    pub fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            links: Vec::new(),
+            cuts: Vec::new(),
+            mourned: VecDeque::new(),
+            log: Log::default(),
+            assigned: 0,
+            flights: VecDeque::with_capacity(256),
+            orphans: VecDeque::new(),
+            asked: 0,
+            quickest: 0,
+            restless: false,
+            received: 0,
+            told: 0,
+            owed: None,
+            spill: Spill::default(),
+            latest: 0,
+            glances: 0,
+            last: None,
+            watch: watch::Watch::default(),
+        }
+    }
+
+    /// Adds a link. Both ends know it by `number`, which no other link has had.
+    pub fn attach(&mut self, number: u32, pipe: P) {
+        self.links.push(Link::new(number, pipe, self.limits.read_ahead));
+        self.spread_the_news();
+    }
+
+    /// A link that has ended. It should be closed so that the peer cannot take it for a farewell.
+    pub fn take_cut(&mut self) -> Option<(P, Cut)> {
+        self.cuts.pop()
+    }
+
+    /// The links that are up, each with whether it waits for room to send.
+    pub fn pipes(&mut self) -> impl Iterator<Item = (&mut P, bool)> {
+        self.links.iter_mut().map(|link| {
+            let blocked = link.is_sending() && link.broken.is_none();
+            (&mut link.pipe, blocked)
+        })
+    }
+
+    /// The links that are up.
+    pub fn links(&self) -> impl Iterator<Item = &P> {
+        self.links.iter().map(|link| &link.pipe)
+    }
+
+    /// Whether the peer has read everything that was written.
+    pub fn is_delivered(&self) -> bool {
+        self.log.is_empty()
+    }
+
+    #[cold]
+    fn cut(&mut self, at: usize, cut: Cut) {
+        let link = self.links.remove(at);
+        let lost = self.flights.iter().filter(|(_, number)| *number == link.number);
+        self.orphans.extend(lost.map(|(range, _)| range.clone()));
+        self.orphans.make_contiguous().sort_unstable_by_key(|range| range.start);
+        self.flights.retain(|(_, number)| *number != link.number);
+        if self.mourned.len() == MAX_LINKS {
+            self.mourned.pop_front();
+        }
+        self.mourned.push_back(link.number);
+        self.cuts.push((link.pipe, link.broken.unwrap_or(cut)));
+        (self.quickest, self.latest) = (0, 0);
+        self.spread_the_news();
+    }
+
+    /// Has every link repeat what a lost one may have been carrying. This also shows whether the
+    /// others are alive.
+    fn spread_the_news(&mut self) {
+        for link in &mut self.links {
+            link.untold = self.mourned.len();
+        }
+        self.glances = 0;
+        self.poke();
+    }
+}

@@ -1,0 +1,96 @@
+//! What a braid does by the clock: late acknowledgements, and finding the links that are dead.
+//!
+//! Time is counted in ticks, so a rank that was itself stopped holds nothing against its links.
+
+use super::send::seconds_for;
+use super::{Braid, Cut, Pipe};
+
+/// A link is dead when its other host has not answered for this many ticks running,
+const UNEASY: u8 = 7;
+/// and for this many has missed more than one retry. Only the peer's kernel need answer, so a rank
+/// that is stopped or busy keeps its links.
+const ALARMED: u8 = 2;
+/// While there is traffic, every link is tried once in this many ticks.
+const ROUND: u64 = 10;
+
+#[derive(Default)]
+pub(super) struct Watch {
+    pub ticks: u64,
+    /// Something was sent, and may not have reached the other host.
+    stirred: bool,
+    /// The two streams' lengths at the last round.
+    progress: (u64, u64),
+    /// They had grown, so memory may have been taken that a quiet round will give back.
+    busy: bool,
+}
+
+impl Watch {
+    #[inline]
+    pub(super) fn stir(&mut self) {
+        self.stirred = true;
+    }
+}
+
+impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
+    /// False once a braid has come to rest. It then needs no tick until bytes are written or read.
+    #[inline]
+    pub fn needs_ticks(&self) -> bool {
+        let Watch { stirred, busy, progress, .. } = self.watch;
+        stirred || busy || progress != (self.log.end, self.received)
+    }
+
+    /// One [`TICK`](super::TICK) has passed.
+    pub fn tick(&mut self) {
+        self.watch.ticks += 1;
+        self.watch.stirred = false;
+        if self.told < self.received {
+            (self.owed, self.restless) = (Some(self.received), true);
+        }
+        if self.watch.ticks.is_multiple_of(ROUND) {
+            self.end_round();
+        }
+        self.judge_links();
+        self.push();
+    }
+
+    fn end_round(&mut self) {
+        let progress = (self.log.end, self.received);
+        let grown = std::mem::replace(&mut self.watch.progress, progress) != progress;
+        self.watch.busy = grown || !self.log.is_empty();
+        if self.watch.busy {
+            self.poke();
+        } else {
+            self.log.shrink();
+            self.spill.shrink();
+        }
+    }
+
+    fn judge_links(&mut self) {
+        let (mut quickest, mut doubted) = ((f64::INFINITY, 0), false);
+        for at in 0..self.links.len() {
+            let link = &mut self.links[at];
+            let gauge = link.pipe.gauge();
+            let count = |ticks: u8, least| {
+                if gauge.timeouts >= least { ticks.saturating_add(1) } else { 0 }
+            };
+            (link.uneasy, link.alarmed) = (count(link.uneasy, 1), count(link.alarmed, 2));
+            if link.uneasy >= UNEASY && link.alarmed >= ALARMED {
+                self.cut(at, Cut::Silent);
+                return self.watch.stir();
+            }
+            doubted |= link.uneasy == 1;
+            self.watch.stirred |= gauge.queued > 0;
+            // The link in use is given the benefit of the doubt, since changing costs the reader.
+            let seconds = seconds_for(self.limits.small, &super::Gauge { queued: 0, ..gauge });
+            let seconds =
+                seconds * if at == self.quickest { 0.5 } else { 1.0 } + f64::from(link.uneasy);
+            if seconds < quickest.0 {
+                quickest = (seconds, at);
+            }
+        }
+        self.quickest = quickest.1;
+        if doubted {
+            self.poke();
+        }
+    }
+}
