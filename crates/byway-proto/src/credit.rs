@@ -2,7 +2,7 @@
 //!
 //! A sender without credit does not wait for more: it offers the message instead, and the payload
 //! stays with it until a receive matches. So a message whose receive is posted is never
-//! held up by those before it.
+//! held up by those before it. Offers have a far larger window of their own, past which sends do wait.
 
 use crate::Malformed;
 
@@ -11,6 +11,35 @@ pub const WINDOW: usize = 1 << 20;
 
 /// What a held message costs beside its payload.
 const OVERHEAD: usize = 256;
+
+/// What the standing offers of one peer may cost a rank.
+pub const OFFER_WINDOW: usize = 64 << 20;
+
+/// What a held offer costs beside its manifest.
+const OFFER_OVERHEAD: usize = 384;
+
+/// The standing offers in one direction of a pair. The receiver forgets each before the sender does,
+/// or before it reads the sender's next, so its book never shows more than the sender's.
+#[derive(Debug, Default)]
+pub struct Offers(usize);
+
+impl Offers {
+    /// Books an offer whose manifest has `len` bytes, if the window has room.
+    #[inline]
+    pub fn open(&mut self, len: usize) -> bool {
+        let fits = self.0 + len + OFFER_OVERHEAD <= OFFER_WINDOW;
+        if fits {
+            self.0 += len + OFFER_OVERHEAD;
+        }
+        fits
+    }
+
+    /// Undoes [`open`](Self::open).
+    #[inline]
+    pub fn close(&mut self, len: usize) {
+        self.0 -= len + OFFER_OVERHEAD;
+    }
+}
 
 /// Both ends' books for one pair.
 #[derive(Debug)]

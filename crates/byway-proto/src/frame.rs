@@ -57,10 +57,14 @@ pub enum Kind {
     Withdrawn,
     /// This path died on the route between the sites in `value`.
     Retire,
-    /// Prove the route between the sites in `value`.
+    /// Prove the route between the sites in `value`, or after round 0 its dead paths.
     Prove,
     /// The rank is closing in good order.
     Goodbye,
+    /// Is the rank running?
+    Ping,
+    /// It is.
+    Pong,
 }
 
 impl Kind {

@@ -154,9 +154,10 @@ pub struct Ranking {
 }
 
 impl Ranking {
-    /// Records how a path's proof ended, in place of an earlier pass.
+    /// Records how a path's proof ended, in place of an earlier outcome.
     pub fn record(&mut self, path: Path, outcome: Result<(), Fault>) {
         self.proved.retain(|&proved| proved != path);
+        self.refused.retain(|(refused, _)| *refused != path);
         match outcome {
             Ok(()) => self.proved.push(path),
             Err(fault) => self.refused.push((path, fault)),

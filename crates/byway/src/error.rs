@@ -43,6 +43,8 @@ pub enum ErrorKind {
     Gpu,
     /// A GPU copy never finished. It may still touch the buffer, which must not be used again.
     BufferLost,
+    /// The world belongs to the process that this one was forked from.
+    Forked,
     /// The operating system refused something that byway cannot do without.
     System,
 }
@@ -64,6 +66,12 @@ impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, text: impl Into<String>) -> Self {
         Self(Box::new(Details { kind, rank: None, text: text.into(), fault: None }))
+    }
+
+    #[cold]
+    pub(crate) fn forked() -> Self {
+        let text = "this process is a fork of the rank, and cannot use its world; it may start one of its own";
+        Self::new(ErrorKind::Forked, text)
     }
 
     pub(crate) fn peer_gone(rank: usize, how: impl fmt::Display) -> Self {
@@ -141,7 +149,7 @@ impl std::error::Error for Error {}
 impl From<os::Error> for Error {
     fn from(error: os::Error) -> Self {
         let advice = match error.errno {
-            rustix::io::Errno::MFILE => "; raise the limit on open files (ulimit -n)",
+            rustix::io::Errno::MFILE => ", at the limit that `ulimit -n` sets",
             _ => "",
         };
         Self::new(ErrorKind::System, format!("{error}{advice}"))

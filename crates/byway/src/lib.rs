@@ -26,11 +26,13 @@
 //! ```
 
 mod buffer;
+mod counters;
 mod engine;
 mod error;
 mod gpu;
 mod message;
 mod paths;
+mod poller;
 mod region;
 mod rendezvous;
 mod report;
@@ -43,6 +45,7 @@ mod world;
 pub use buffer::{Buffer, BufferMut, Owned, RawBuffer};
 pub use byway_proto::path::{Memory, Path};
 pub use byway_proto::route::Verdict;
+pub use counters::Counters;
 pub use error::{Error, ErrorKind, Result};
 pub use message::{Envelope, Part, Status};
 pub use request::{Claimed, Request};

@@ -1,10 +1,12 @@
 //! The lines that byway writes to standard error.
 
 use std::io::Write;
-use std::os::fd::OwnedFd;
+use std::net::IpAddr;
 
+use byway_proto::liveness::SILENT;
 use byway_proto::path::Path;
 use byway_proto::route::Fault;
+use byway_sys::os::Descriptor;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
@@ -37,7 +39,7 @@ pub(crate) struct Reporter {
     /// Sets this job's names apart from other jobs'.
     job: String,
     /// The topics that have been spoken of, each with the name that tells the host's other ranks so.
-    spoken: Vec<(String, Option<OwnedFd>)>,
+    spoken: Vec<(String, Option<Descriptor>)>,
 }
 
 impl Reporter {
@@ -61,12 +63,10 @@ impl Reporter {
         let claimed =
             SocketAddrUnix::new_abstract_name(format!("byway-{}-{topic}", self.job).as_bytes())
                 .and_then(|name| {
-                    let socket = net::socket_with(
-                        AddressFamily::UNIX,
-                        SocketType::STREAM,
-                        SocketFlags::CLOEXEC,
-                        None,
-                    )?;
+                    let (family, flags) = (AddressFamily::UNIX, SocketFlags::CLOEXEC);
+                    let socket = Descriptor::open(|| {
+                        net::socket_with(family, SocketType::STREAM, flags, None)
+                    })?;
                     net::bind(&socket, &name).map(|()| socket)
                 });
         let first = !matches!(claimed, Err(Errno::ADDRINUSE));
@@ -90,6 +90,46 @@ impl Reporter {
                 );
             }
         }
+    }
+
+    /// Warns, unless another rank of this host has.
+    fn warn_once(&mut self, topic: &str, line: std::fmt::Arguments) -> bool {
+        let first = self.level >= Level::Warn && self.is_first(topic);
+        if first {
+            self.say(Level::Warn, line);
+        }
+        first
+    }
+
+    /// Only the lower rank warns, so that a pair does so once.
+    pub(crate) fn link_lost(&mut self, [own, peer]: [usize; 2], address: IpAddr, why: &str) {
+        let line = format!("rank {own} lost the link to rank {peer} at {address}: {why}");
+        let warning = format_args!(
+            "{line}. Nothing is lost: its traffic moves to another link, or waits while this one is dialled again."
+        );
+        if own > peer || !self.warn_once(&address.to_string(), warning) {
+            self.say(Level::Info, format_args!("{line}"));
+        }
+    }
+
+    pub(crate) fn link_up(&self, [own, peer]: [usize; 2], address: IpAddr) {
+        self.say(
+            Level::Info,
+            format_args!("rank {own} has proved a link to rank {peer} at {address}"),
+        );
+    }
+
+    pub(crate) fn silent(&mut self, own: usize, peer: usize) {
+        let seconds = SILENT.as_secs();
+        self.warn_once(&format!("silent-{peer}"), format_args!(
+            "rank {peer} is not answering: it is alive but has been silent for over {seconds} s, so it may be stopped, as by a debugger, or starved of CPU. Rank {own} goes on waiting for it, until BYWAY_TIMEOUT."
+        ));
+    }
+
+    /// A peer that was silent runs again.
+    pub(crate) fn answered(&mut self, own: usize, peer: usize) {
+        self.spoken.retain(|(topic, _)| *topic != format!("silent-{peer}"));
+        self.say(Level::Info, format_args!("rank {peer} answers rank {own} again"));
     }
 
     /// A path could not move one buffer, which takes the next.

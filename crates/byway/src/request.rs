@@ -66,6 +66,7 @@ impl Progress {
     /// Waits for the end. Asking again gives the same answer.
     #[inline(always)]
     pub(crate) fn wait(&mut self, shared: &Shared, timeout: Duration) -> Result<Status> {
+        self.check_lineage(shared);
         if self.stage == Stage::Noted {
             match shared.redeem(Slip(self.handle as usize)) {
                 Ok(status) => {
@@ -85,8 +86,17 @@ impl Progress {
         self.error.clone().map_or(Ok(self.status), Err)
     }
 
+    /// In a forked child an operation has ended: only the parent's buffer is still in use.
+    #[inline(always)]
+    fn check_lineage(&mut self, shared: &Shared) {
+        if self.stage != Stage::Ended && !shared.is_own() {
+            (self.stage, self.error) = (Stage::Ended, Some(Error::forked()));
+        }
+    }
+
     /// The operation, unless it has ended.
     fn pending(&mut self, shared: &Shared) -> Option<OpId> {
+        self.check_lineage(shared);
         if self.stage == Stage::Noted {
             (self.stage, self.handle) =
                 (Stage::Posted, shared.peek().forfeit(Slip(self.handle as usize)).data().as_ffi());
@@ -201,7 +211,9 @@ struct Hold<'w> {
 
 impl Drop for Hold<'_> {
     fn drop(&mut self) {
-        self.world.shared().lock().release_claim(self.message);
+        if self.world.shared().is_own() {
+            self.world.shared().lock().release_claim(self.message);
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a user can learn of how two ranks are joined.
 
 use std::fmt;
+use std::net::IpAddr;
 
 use byway_causes::Cause;
 use byway_proto::path::{Memory, Path, facts};
@@ -26,6 +27,8 @@ pub struct Route {
     pub devices: [Option<String>; 2],
     /// The paths that passed their proof, best first.
     pub paths: Vec<Path>,
+    /// The peer's address on each `tcp` link that is up. Empty if the pair does not use `tcp`.
+    pub links: Vec<IpAddr>,
     /// The paths that are not in use.
     pub refused: Vec<Refusal>,
     /// A better path has its hardware at both ends and is not excluded, yet it failed.
@@ -53,6 +56,7 @@ impl Route {
         sites: Sites,
         devices: Devices,
         ranking: &Ranking,
+        links: Vec<IpAddr>,
     ) -> Self {
         let refused = ranking.refused().iter().map(|(path, fault)| Refusal {
             path: *path,
@@ -66,6 +70,7 @@ impl Route {
             memory: sites.memory(),
             devices: devices.map(|uuid| uuid.map(uuid_name)),
             paths: ranking.proved().to_vec(),
+            links,
             refused: refused.collect(),
             degraded: ranking.degradations().next().is_some(),
         }
@@ -151,6 +156,9 @@ impl fmt::Display for Route {
         }
         let names: Vec<_> = self.paths.iter().map(|path| path.name()).collect();
         write!(f, ": {}", if names.is_empty() { "no path".into() } else { names.join(", ") })?;
+        for (at, link) in self.links.iter().enumerate() {
+            write!(f, "{} {link}", if at == 0 { " to" } else { " and" })?;
+        }
         self.refused.iter().try_for_each(|refusal| write!(f, "; {refusal}"))
     }
 }

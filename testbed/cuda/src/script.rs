@@ -30,6 +30,7 @@ struct Failure {
     symbol: &'static str,
     code: Code,
     after: u64,
+    times: u64,
     calls: AtomicU64,
 }
 
@@ -54,7 +55,8 @@ impl Script {
     /// Counts a call, and fails it if the script says so.
     pub fn admit(&self, symbol: &str) -> Result {
         for failure in self.failures.iter().filter(|failure| failure.symbol == symbol) {
-            if failure.calls.fetch_add(1, Ordering::Relaxed) >= failure.after {
+            let call = failure.calls.fetch_add(1, Ordering::Relaxed);
+            if call.checked_sub(failure.after).is_some_and(|failed| failed < failure.times) {
                 counters::FAILED_CALLS.add();
                 return Err(failure.code);
             }
@@ -99,14 +101,19 @@ impl Script {
 }
 
 impl Failure {
-    /// `rule` is `CODE`, `CODE:N` or `CODE:after N calls`.
+    /// `rule` is `CODE`, `CODE:N` or `CODE:after N calls`, and may end with `,M times`.
     fn parse(name: &str, rule: &str) -> Option<Self> {
         let named = |symbol: &&str| *symbol == name || symbol.strip_suffix("_v2") == Some(name);
+        let (rule, times) = match rule.split_once(',') {
+            Some((rule, times)) => (rule, number(times.strip_suffix("times")?)?),
+            None => (rule, u64::MAX),
+        };
         let (code, after) = rule.split_once(':').unwrap_or((rule, "0"));
         Some(Self {
             symbol: SYMBOLS.iter().copied().find(named)?,
             code: number(code).filter(|code| *code > 0)?,
             after: number(after.trim_start_matches("after").trim_end_matches("calls"))?,
+            times,
             calls: AtomicU64::new(0),
         })
     }

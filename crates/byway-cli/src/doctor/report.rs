@@ -22,6 +22,7 @@ pub struct Pair {
     pub memory: String,
     pub devices: [Option<String>; 2],
     pub paths: Vec<String>,
+    pub links: Vec<String>,
     pub refused: Vec<Refusal>,
     pub degraded: bool,
     /// Why the proofs could not be made, or left no path.
@@ -98,6 +99,7 @@ impl From<Route> for Pair {
             memory: route.memory.to_string(),
             devices: route.devices,
             paths: route.paths.iter().map(ToString::to_string).collect(),
+            links: route.links.iter().map(ToString::to_string).collect(),
             refused: refused.collect(),
             degraded: route.degraded,
             error: None,

@@ -12,7 +12,7 @@ use std::ops::{Deref, DerefMut};
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, compiler_fence};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use rustix::thread::{MembarrierCommand, futex, membarrier};
@@ -37,14 +37,17 @@ thread_local! {
 
 impl Drop for FlagReturner {
     fn drop(&mut self) {
-        SPARE_FLAGS.lock().unwrap_or_else(PoisonError::into_inner).extend(FLAG.take());
+        if let (Some(flag), Ok(mut spare)) = (FLAG.take(), SPARE_FLAGS.try_lock()) {
+            spare.push(flag);
+        }
     }
 }
 
 /// This thread's flag. A thread that is ending gets none.
 fn own_flag() -> Option<&'static Flag> {
     if FLAG.get().is_none() && RETURNER.try_with(|_| ()).is_ok() {
-        let spare = SPARE_FLAGS.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        // In a forked child the list may be locked for ever, by a thread that is not there.
+        let spare = SPARE_FLAGS.try_lock().ok().and_then(|mut spare| spare.pop());
         FLAG.set(Some(spare.unwrap_or_else(|| Box::leak(Box::default()))));
     }
     FLAG.get()

@@ -1,6 +1,6 @@
 //! Memory that another process may be changing at any moment.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -9,7 +9,7 @@ use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
-use super::Error;
+use super::{Descriptor, Error};
 
 /// A view of mapped pages, which stay mapped while any view of them lives.
 ///
@@ -52,8 +52,9 @@ impl Mapping {
     }
 
     /// Zeroed memory with no name in any file system, and the descriptor that shares it.
-    pub fn create(len: usize) -> Result<(Self, OwnedFd), Error> {
-        let file = fs::memfd_create("byway", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
+    pub fn create(len: usize) -> Result<(Self, Descriptor), Error> {
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let file = Descriptor::open(|| fs::memfd_create("byway", flags))
             .map_err(Error::of("memfd_create"))?;
         fs::ftruncate(&file, len as u64).map_err(Error::of("ftruncate"))?;
         fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)

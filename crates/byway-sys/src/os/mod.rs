@@ -1,5 +1,6 @@
 //! The parts of Linux that `rustix` does not offer safely.
 
+mod descriptor;
 mod inherited;
 mod limit;
 mod lock;
@@ -9,12 +10,13 @@ mod socket;
 
 use std::{fmt, io};
 
+pub use descriptor::{Descriptor, Lineage};
 pub use inherited::{after_exit_handlers, inherited_socket};
 pub use limit::raise_open_file_limit;
 pub use lock::{Guard, Lock};
 pub use mapping::Mapping;
 pub use process::{Process, at_exit, exit_now};
-pub use socket::{Credentials, peer_credentials, unacknowledged_bytes};
+pub use socket::{Credentials, TcpState, peer_credentials, tcp_state};
 
 /// A system call that failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

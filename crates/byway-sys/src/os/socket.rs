@@ -1,6 +1,7 @@
 //! What the kernel knows about the other end of a socket.
 
 use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
 
 use super::{Error, Process};
 
@@ -29,12 +30,48 @@ pub fn peer_credentials(socket: impl AsFd) -> Result<Credentials, Error> {
     Ok(Credentials { process: (peer.pid > 0).then_some(Process(peer.pid)), uid: peer.uid })
 }
 
-/// The bytes written to a TCP socket that the peer's kernel has yet to acknowledge.
-pub fn unacknowledged_bytes(socket: impl AsFd) -> Result<usize, Error> {
-    let mut count: libc::c_int = 0;
+/// What the kernel has seen of a TCP connection. What it does not report is zero.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TcpState {
+    /// The bytes that the other host has acknowledged.
+    pub delivered: u64,
+    /// The written bytes that it has yet to.
+    pub queued: usize,
+    /// The most bytes in a packet.
+    pub packet: usize,
+    /// The latest measure of the rate of delivery, in bytes per second.
+    pub rate: u64,
+    /// The shortest round trip.
+    pub round_trip: Duration,
+    /// How many retransmissions, or probes of a closed window, have gone unanswered in a row.
+    pub timeouts: u8,
+}
+
+/// Reads `TCP_INFO`.
+pub fn tcp_state(socket: impl AsFd) -> Result<TcpState, Error> {
+    // SAFETY: the structure is all integers.
+    let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
+    let mut len = size_of_val(&info) as libc::socklen_t;
+    let fd = socket.as_fd().as_raw_fd();
+    // SAFETY: the descriptor is open, and `len` is the size of what `info` can take.
+    if unsafe {
+        libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &mut len)
+    } != 0
+    {
+        return Err(Error::last("getsockopt(TCP_INFO)"));
+    }
+    let mut queued: libc::c_int = 0;
     // SAFETY: the descriptor is open, and this request writes one `int`.
-    if unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &mut count) } != 0 {
+    if unsafe { libc::ioctl(fd, libc::TIOCOUTQ, &mut queued) } != 0 {
         return Err(Error::last("ioctl(SIOCOUTQ)"));
     }
-    Ok(count as usize)
+    Ok(TcpState {
+        delivered: info.tcpi_bytes_acked,
+        queued: queued as usize,
+        packet: info.tcpi_snd_mss as usize,
+        rate: info.tcpi_delivery_rate,
+        // It is all ones until the first measurement.
+        round_trip: Duration::from_micros(info.tcpi_min_rtt.min(info.tcpi_rtt).into()),
+        timeouts: info.tcpi_retransmits.max(info.tcpi_probes),
+    })
 }

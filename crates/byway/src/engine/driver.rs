@@ -7,15 +7,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use byway_sys::os::{self, Lock};
+use byway_sys::os::{self, Lineage, Lock};
 
 use super::pace::{Neighbours, Pace, Step};
-use super::poller::Poller;
 use super::progress::NAP;
 use super::{Engine, Interest, OpId, Orders, Patience, Sent, Simple, Slip};
 use crate::error::Result;
 use crate::message::Status;
 use crate::paths::Activity;
+use crate::poller::{Poller, Watch};
 use crate::region::Region;
 use crate::report::Reporter;
 
@@ -34,6 +34,7 @@ pub(crate) struct Shared {
     /// Changes whenever a caller polls. It is written only under the lock.
     activity: AtomicU64,
     poller: Arc<Poller>,
+    lineage: Lineage,
 }
 
 impl Shared {
@@ -45,7 +46,17 @@ impl Shared {
     ) -> Result<Self> {
         let poller = Arc::new(Poller::new()?);
         let engine = Lock::new(Engine::new(rank, size, poller.clone(), orders, reporter));
-        Ok(Self { engine, activity: AtomicU64::new(0), poller })
+        Ok(Self { engine, activity: AtomicU64::new(0), poller, lineage: Lineage::own() })
+    }
+
+    /// False in a forked child, where nothing else here may be called.
+    #[inline(always)]
+    pub(crate) fn is_own(&self) -> bool {
+        self.lineage.is_own()
+    }
+
+    pub(crate) fn watch(&self, rank: usize) -> Watch {
+        Watch { poller: self.poller.clone(), rank }
     }
 
     /// Locks the engine to change it. A thread that sleeps on the wires is woken to see the change.
@@ -83,11 +94,7 @@ impl Shared {
     pub(crate) fn send_now(&self, dest: usize, tag: u64, bytes: &[u8]) -> Sent {
         let mut engine = self.engine.lock();
         let sent = engine.send_now(dest, tag, bytes);
-        // Nothing signals a message to oneself, or the rest of one that the wire took only half of.
-        if engine.waiters.sleeping
-            && let Sent::By(path) = sent
-            && (path.is_none() || !engine.peers[dest].link().outlet.is_clear())
-        {
+        if engine.waiters.sleeping && matches!(sent, Sent::By(_)) && engine.needs_a_driver(dest) {
             self.rouse(&mut engine);
         }
         sent

@@ -194,6 +194,14 @@ impl Engine {
                 self.on_sender_frame(rank, kind, header, body)
             }
             Kind::Retire | Kind::Prove => self.on_route_frame(rank, kind, header, body),
+            Kind::Ping => {
+                self.peers[rank].link().outlet.send(Header::new(Kind::Pong), &[]);
+                Ok(())
+            }
+            Kind::Pong => {
+                self.on_pong(rank);
+                Ok(())
+            }
             Kind::Goodbye => {
                 self.peers[rank].hung_up = true;
                 self.lose(rank, crate::Error::peer_gone(rank, "it closed its world"));

@@ -12,12 +12,13 @@ mod op;
 mod orders;
 mod pace;
 mod peer;
-mod poller;
 mod pool;
 mod progress;
 mod receiving;
+mod revival;
 mod routes;
 mod sending;
+mod vigil;
 mod waiters;
 
 use std::sync::Arc;
@@ -32,18 +33,18 @@ pub(crate) use express::{Simple, Slip};
 pub(crate) use op::{MessageId, OpId, Parts, Patience, Transfer};
 pub(crate) use orders::{Order, Orders};
 pub(crate) use peer::Joined;
-pub(crate) use poller::Bell;
 pub(crate) use sending::Sent;
 
 use crate::paths::Copiers;
+use crate::poller::Poller;
 use crate::report::Reporter;
 use delivery::Delivery;
 use express::Express;
 use fence::Fence;
 use op::{Message, Op};
 use peer::Peer;
-use poller::Poller;
 use pool::Pool;
+use vigil::Probes;
 use waiters::{Interest, Waiters};
 
 /// The message space of the world's own sends and receives.
@@ -78,7 +79,10 @@ pub(crate) struct Engine {
     /// Counts polls, to space out the rarer work.
     turn: u32,
     next_look: Instant,
+    next_tick: Instant,
     next_tending: Instant,
+    next_vigil: Instant,
+    probes: Probes,
     closed: bool,
     waiters: Waiters,
     poller: Arc<Poller>,
@@ -115,7 +119,10 @@ impl Engine {
             contexts: Vec::new(),
             turn: 0,
             next_look: now,
+            next_tick: now,
             next_tending: now,
+            next_vigil: now,
+            probes: Probes::default(),
             closed: false,
             waiters: Waiters::default(),
             poller,

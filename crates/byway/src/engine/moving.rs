@@ -230,7 +230,7 @@ impl Engine {
             Place::Matched(_) => self.unmatch(id, error),
         }
         if let Some(mut message) = self.messages.remove(id) {
-            self.peers[message.source()].link().offers.remove(&message.offer().id);
+            self.peers[message.source()].link().forget_offer(message.offer());
         }
     }
 
@@ -263,11 +263,11 @@ impl Engine {
                 .outlet
                 .send(Header::new(Kind::Confirm).with_id(offer.id).with_round(offer.round), &[]);
         }
+        link.forget_offer(offer);
         let offer = offer.id;
         let largest = message.parts.iter().max_by_key(|part| part.piece.size());
         let path = largest.and_then(|part| part.landed).unwrap_or(link.wire);
         link.outlet.send(Header::new(Kind::Done).with_id(offer).with_path(path), &[]);
-        link.offers.remove(&offer);
         let (status, place) = (message.status(link.shown.and(Some(path))), message.place);
         self.messages.remove(id);
         if let Place::Matched(op) = place {

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use super::{CONTROL, Engine, Interest};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::Status;
+use crate::paths::Side;
 use crate::region::Region;
 
 slotmap::new_key_type! {
@@ -41,6 +42,7 @@ impl Transfer {
 
 pub(super) struct Op {
     pub transfer: Transfer,
+    side: Side,
     /// A receive's place in the order of matching. `None` for a send, and for the receive of a
     /// claimed message, which may match no other.
     pub age: Option<u64>,
@@ -51,9 +53,10 @@ pub(super) struct Op {
 pub(super) enum State {
     /// A send that waits for its route or for room on the wire, with its header.
     Queued(Vec<u8>),
-    /// A send whose offer is out, with the paths that have worked on it.
+    /// A send whose offer is out, with the paths that have worked on it and what it has booked.
     Offered {
         movers: PathSet,
+        booked: Option<usize>,
     },
     /// A receive that waits for a message.
     Posted(Handle),
@@ -126,6 +129,8 @@ pub(super) enum Body {
 pub(super) struct Offer {
     /// The sender's id for it.
     pub id: u64,
+    /// The length of its manifest, unless it is a proof's and so is not booked.
+    pub booked: Option<usize>,
     pub round: u32,
     /// The first part not yet started in this round.
     pub next: usize,
@@ -162,13 +167,22 @@ impl Engine {
                 self.contexts.push(context);
             }
         }
-        self.ops.insert(Op { transfer, age, state })
+        let side = if matches!(state, State::Queued(_)) { Side::Sender } else { Side::Receiver };
+        self.ops.insert(Op { transfer, side, age, state })
     }
 
     /// Ends an operation whose buffers nothing can touch any more.
     #[inline(always)]
     pub(super) fn finish(&mut self, id: OpId, result: Result<Status>) {
-        self.ops[id].state = result.map_or_else(State::Failed, State::Done);
+        let op = &mut self.ops[id];
+        if let Ok(Status { peer, len, path: Some(path), .. }) = result
+            && op.transfer.key.context != CONTROL
+        {
+            let tally = &mut self.peers[peer].tally[path as usize];
+            *(if op.side == Side::Sender { &mut tally.sent } else { &mut tally.received }) +=
+                len as u64;
+        }
+        op.state = result.map_or_else(State::Failed, State::Done);
         self.waiters.notify(Interest::Op(id));
     }
 
@@ -241,8 +255,11 @@ impl Engine {
             _ if peer.is_some_and(|rank| !self.peers[rank].open) => {
                 ("the wait for", "it has not connected")
             }
-            State::Queued(_) => ("the send to", "it is not reading"),
-            State::Offered { movers } if movers == PathSet::default() => (
+            State::Queued(_) => (
+                "the send to",
+                "it is not reading, or has too many messages waiting for their receives",
+            ),
+            State::Offered { movers, .. } if movers == PathSet::default() => (
                 "the send to",
                 "no receive has taken it, and it is too large, or too many are waiting, for it to be buffered",
             ),

@@ -3,20 +3,38 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Mutex, PoisonError};
 
+use byway_proto::braid::Cut;
+use byway_proto::path::PathSet;
 use byway_proto::route::Sites;
 use byway_sys::cuda::Context;
 use byway_sys::os;
 
-use super::poller::Bell;
+use crate::poller::Bell;
 
 pub(crate) enum Order {
     /// Connect to this rank and prove the host route.
     Dial(usize),
+    /// Replace a link that has ended.
+    Redial {
+        peer: usize,
+        link: u32,
+        cut: Cut,
+    },
+    /// This rank is gone.
+    Forget(usize),
     /// Prove a GPU route, in this context if the user has worked in one on that GPU.
     Prove {
         peer: usize,
         sites: Sites,
         context: Option<&'static Context>,
+    },
+    /// Prove these dead paths of a route again.
+    Revive {
+        peer: usize,
+        sites: Sites,
+        context: Option<&'static Context>,
+        paths: PathSet,
+        attempt: u32,
     },
     Close,
 }

@@ -4,19 +4,22 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
-use byway_proto::credit::Credits;
+use byway_proto::credit::{Credits, Offers};
 use byway_proto::frame::{Header, Kind};
+use byway_proto::liveness::Vigil;
 use byway_proto::path::{PATHS, Path, PathSet};
 use byway_proto::route::{Fault, Sites};
 use rustc_hash::FxHashMap;
 
 use super::inlet::Inlet;
-use super::op::State;
+use super::op::{Offer, State};
 use super::routes::PairRoute;
 use super::{CONTROL, Engine, Interest, MessageId, OpId, Order};
+use crate::counters::{Counters, Tally};
 use crate::error::{Error, ErrorKind, Result};
 use crate::paths::shm::Segments;
 use crate::paths::{Event, Mover, Outlet, Post, Wire, local};
+use crate::poller::Watch;
 
 #[derive(Default)]
 pub(super) struct Peer {
@@ -35,6 +38,10 @@ pub(super) struct Peer {
     pub same_host: bool,
     /// Either rank is in strict mode.
     pub strict: bool,
+    /// Something has waited for it since the last tick of the vigil.
+    pub awaited: bool,
+    /// By path.
+    pub tally: [Tally; PATHS.len()],
 }
 
 impl Peer {
@@ -49,6 +56,9 @@ pub(super) struct Link {
     pub outlet: Outlet,
     pub inlet: Inlet,
     pub credits: Credits,
+    /// What this rank's standing offers cost the peer, and the peer's this rank.
+    pub offers_made: Offers,
+    pub offers_held: Offers,
     pub eager_limit: usize,
     /// The wire's path. A rank's link to itself uses the place of `shm`.
     pub wire: Path,
@@ -57,7 +67,7 @@ pub(super) struct Link {
     pub is_socket: bool,
     /// A socket may have bytes to read.
     pub readable: bool,
-    pub watching_room: bool,
+    pub vigil: Vigil,
     pub movers: [Option<Box<dyn Mover>>; PATHS.len()],
     /// The movers that may have work.
     pub active: PathSet,
@@ -96,6 +106,11 @@ impl Link {
         let mover = self.movers[path as usize].as_deref_mut()?;
         self.active = self.active.with(path);
         Some(call(mover, &mut Post { path, outlet: &mut self.outlet, events: &mut self.events }))
+    }
+
+    pub(super) fn forget_offer(&mut self, offer: &Offer) {
+        self.offers.remove(&offer.id);
+        offer.booked.into_iter().for_each(|len| self.offers_held.close(len));
     }
 
     /// Call this before handing back an offered buffer without the receiver's consent.
@@ -143,17 +158,19 @@ impl Engine {
         self.check_present(rank)?;
         let (path, wire) = joined.wire;
         if let Some(descriptor) = wire.descriptor() {
-            self.poller.add(descriptor, rank)?;
+            Watch { poller: self.poller.clone(), rank }.add(descriptor)?;
         }
         let mut link = Link {
             inlet: Inlet::default(),
             credits: Credits::default(),
+            offers_made: Offers::default(),
+            offers_held: Offers::default(),
             eager_limit: wire.eager_limit(false),
             wire: path,
             shown: (rank != self.rank).then_some(path),
             is_socket: wire.is_socket(),
             readable: true,
-            watching_room: false,
+            vigil: Vigil::default(),
             outlet: Outlet::new(wire),
             movers: Default::default(),
             active: PathSet::default(),
@@ -177,6 +194,15 @@ impl Engine {
         }
         (peer.link, peer.dialled) = (Some(Box::new(link)), true);
         Ok(())
+    }
+
+    /// What has been counted, by peer and path.
+    pub(crate) fn counters(&self) -> Vec<Counters> {
+        let of = |(rank, peer): (usize, &Peer)| {
+            let tally = peer.tally;
+            PathSet::ALL.iter().filter_map(move |path| tally[path as usize].show(rank, path))
+        };
+        self.peers.iter().enumerate().filter(|(rank, _)| *rank != self.rank).flat_map(of).collect()
     }
 
     /// Fails if nothing more can be exchanged with a peer.
@@ -208,6 +234,9 @@ impl Engine {
             return;
         }
         let error = error.about(rank);
+        if peer.dialled && rank != self.rank && !self.closed {
+            self.orders.give(Order::Forget(rank));
+        }
         (peer.gone, peer.open, peer.dialled) = (Some(error.clone()), false, true);
         peer.queued.clear();
         self.lost += usize::from(rank != self.rank);
@@ -228,7 +257,7 @@ impl Engine {
         }
         if let Some(link) = &mut self.peers[rank].link {
             if let Some(descriptor) = link.outlet.wire.descriptor() {
-                self.poller.remove(descriptor);
+                Watch { poller: self.poller.clone(), rank }.remove(descriptor);
             }
             self.sockets -= usize::from(std::mem::take(&mut link.is_socket));
             // Movers that are being fenced may still post. Nobody will read it.
@@ -264,6 +293,16 @@ impl Engine {
     pub(crate) fn say_goodbye(&mut self) {
         for &rank in self.linked.iter().filter(|&&rank| rank != self.rank) {
             self.peers[rank].link().outlet.send(Header::new(Kind::Goodbye), &[]);
+        }
+    }
+
+    /// Asks every peer to acknowledge what it has, without the usual delay.
+    pub(crate) fn hasten(&mut self) {
+        for &rank in &self.linked {
+            let wire = &mut self.peers[rank].link().outlet.wire;
+            if !wire.is_delivered() {
+                wire.poke();
+            }
         }
     }
 

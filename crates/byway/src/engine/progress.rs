@@ -2,12 +2,14 @@
 
 use std::time::{Duration, Instant};
 
+use byway_proto::braid::TICK;
+use byway_proto::liveness::VIGIL_TICK;
 use byway_proto::path::PathSet;
 
 use super::Engine;
-use super::poller::Signalled;
 use crate::error::Error;
 use crate::paths::{Activity, Hangup};
+use crate::poller::Signalled;
 
 /// A caller that waits for one peer polls the others once in this many turns.
 const OTHERS: u32 = 16;
@@ -34,9 +36,9 @@ impl Engine {
         }
     }
 
-    /// Makes the next poll one of all peers.
+    /// Makes the next poll one of all peers, with a look at the clock.
     pub(super) fn turn_to_others(&mut self) {
-        self.turn |= OTHERS - 1;
+        self.turn |= CLOCK - 1;
     }
 
     /// One step for every peer.
@@ -75,6 +77,13 @@ impl Engine {
                     self.on_hangup(rank, hangup);
                     activity = Activity::Moved;
                 }
+            }
+            if self.peers[rank]
+                .link
+                .as_mut()
+                .is_some_and(|link| link.is_socket && link.outlet.wire.push())
+            {
+                activity = Activity::Moved;
             }
         }
         let peer = &self.peers[rank];
@@ -136,6 +145,20 @@ impl Engine {
         }
         self.next_look = now + LOOK;
         self.look();
+        if now >= self.next_tick {
+            self.next_tick = now + TICK;
+            for &rank in &self.linked {
+                let link = self.peers[rank].link();
+                if link.is_socket && link.outlet.wire.needs_ticks() {
+                    link.outlet.wire.tick();
+                    link.readable = true;
+                }
+            }
+        }
+        if now >= self.next_vigil {
+            self.next_vigil = now + VIGIL_TICK;
+            self.keep_vigil();
+        }
         if now >= self.next_tending {
             self.next_tending = now + TENDING;
             for &rank in &self.linked {
@@ -160,6 +183,7 @@ impl Engine {
             Activity::Waiting => NAP,
             Activity::Idle => Duration::MAX,
         };
+        self.waiters.ticking = false;
         for &rank in &self.linked {
             let peer = &mut self.peers[rank];
             let sending = peer.open && !peer.queued.is_empty();
@@ -169,20 +193,26 @@ impl Engine {
                 link.readable = true;
                 return None;
             }
-            if let Some(socket) = link
-                .outlet
-                .wire
-                .descriptor()
-                .filter(|_| link.is_socket && link.watching_room != blocked)
-            {
-                self.poller.watch_room(socket, rank, blocked);
-                link.watching_room = blocked;
-            }
+            self.waiters.ticking |= link.is_socket && link.outlet.wire.needs_ticks();
             if link.movers.iter().flatten().any(|mover| mover.needs_tending()) {
                 patience = patience.min(TENDING);
             }
         }
+        let timers =
+            [(self.waiters.ticking, self.next_tick), (self.is_vigilant(), self.next_vigil)];
+        for (_, due) in timers.into_iter().filter(|(wanted, _)| *wanted) {
+            patience =
+                patience.min(due.max(self.next_look).saturating_duration_since(Instant::now()));
+        }
         Some(patience)
+    }
+
+    /// Whether a message that has just been written leaves work of which no signal will tell a sleeper.
+    #[inline(never)]
+    pub(super) fn needs_a_driver(&mut self, dest: usize) -> bool {
+        let link = self.peers[dest].link();
+        let unwatched = link.is_socket && (!self.waiters.ticking || link.outlet.wire.is_sending());
+        dest == self.rank || !link.outlet.is_clear() || unwatched
     }
 
     pub(super) fn disarm(&mut self) {

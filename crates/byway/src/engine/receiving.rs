@@ -9,7 +9,7 @@ use smallvec::smallvec;
 
 use super::inlet::key_of;
 use super::op::{Body, Message, Offer, Place, State};
-use super::{Engine, Interest, MessageId, OpId, Transfer};
+use super::{CONTROL, Engine, Interest, MessageId, OpId, Transfer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::{Envelope, Part};
 use crate::paths::Activity;
@@ -68,8 +68,12 @@ impl Engine {
             if link.offers.contains_key(&header.id()) {
                 return Err(Malformed("it made one offer twice"));
             }
+            let booked = (header.context() != CONTROL).then_some(end);
+            if booked.is_some_and(|len| !link.offers_held.open(len)) {
+                return Err(Malformed("it made more offers than its window holds"));
+            }
             self.pool.give_back(frame);
-            Body::Offered(Offer { id: header.id(), ..Offer::default() })
+            Body::Offered(Offer { id: header.id(), booked, ..Offer::default() })
         } else {
             Body::Here { frame, start, end, path: link.shown }
         };
@@ -160,7 +164,11 @@ impl Engine {
         self.read_own_messages(key);
         let Some((handle, id)) = self.held.message_for(key) else {
             let source = key.source.map(|rank| rank as usize);
-            source.inspect(|&source| self.reach(source));
+            (self.probes.any, self.probes.wild) = (true, self.probes.wild || source.is_none());
+            if let Some(source) = source {
+                self.peers[source].awaited = true;
+                self.reach(source);
+            }
             return self.check_source(source).map(|()| None);
         };
         let message = &mut self.messages[id];

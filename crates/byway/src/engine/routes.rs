@@ -3,10 +3,11 @@
 use byway_proto::Malformed;
 use byway_proto::frame::{Header, Kind};
 use byway_proto::path::{Path, PathSet, facts};
-use byway_proto::route::{Fault, Ranking, Sites};
+use byway_proto::route::{Fault, Ranking, Site, Sites, Verdict};
 use byway_sys::cuda::Context;
 
 use super::peer::Peer;
+use super::revival::Revival;
 use super::{Engine, Interest, Order};
 use crate::error::{Error, ErrorKind, Result};
 use crate::paths::decode;
@@ -20,6 +21,7 @@ pub(super) struct PairRoute {
     ranking: Option<Ranking>,
     /// Paths that the peer, which finished the proof first, has found dead since.
     retired: Vec<(Path, Fault)>,
+    revival: Revival,
 }
 
 impl Peer {
@@ -34,10 +36,22 @@ impl Peer {
                 devices: [None; 2],
                 ranking: None,
                 retired: Vec::new(),
+                revival: Revival::default(),
             });
             self.routes.len() - 1
         });
         &mut self.routes[at]
+    }
+
+    pub(super) fn revival(&mut self, sites: Sites) -> Option<&mut Revival> {
+        self.routes.iter_mut().find(|route| route.sites == sites).map(|route| &mut route.revival)
+    }
+
+    /// Puts a dead path back on its route.
+    pub(super) fn restore(&mut self, sites: Sites, path: Path) {
+        if let Some(ranking) = &mut self.entry(sites).ranking {
+            ranking.record(path, Ok(()));
+        }
     }
 
     /// Whether both sites are the same GPU.
@@ -61,6 +75,10 @@ impl Engine {
                 Error::new(ErrorKind::Gpu, format!("rank {rank} cannot copy to itself"))
             });
         }
+        if let Some(attempt) = peer.route(sites).and_then(|route| route.revival.next()) {
+            self.ask_for_revival(rank, sites, attempt);
+        }
+        let peer = &self.peers[rank];
         let Some(ranking) = peer.route(sites).and_then(|route| route.ranking.as_ref()) else {
             self.ask_for_proof(rank, sites);
             return Ok(None);
@@ -85,12 +103,12 @@ impl Engine {
         }
         peer.entry(sites);
         peer.link().outlet.send(Header::new(Kind::Prove).with_value(sites.pack()), &[]);
-        let context = self
-            .contexts
-            .iter()
-            .copied()
-            .find(|context| Some(context.ordinal()) == sites.own.ordinal());
-        self.orders.give(Order::Prove { peer: rank, sites, context });
+        self.orders.give(Order::Prove { peer: rank, sites, context: self.context_at(sites.own) });
+    }
+
+    /// The context in which the user last worked on a GPU.
+    pub(super) fn context_at(&self, site: Site) -> Option<&'static Context> {
+        self.contexts.iter().copied().find(|context| Some(context.ordinal()) == site.ordinal())
     }
 
     /// Fails if a route that is not known never will be. A proof that has begun may still end well
@@ -131,6 +149,7 @@ impl Engine {
     pub(crate) fn set_route(&mut self, rank: usize, sites: Sites, mut ranking: Ranking) {
         let route = self.peers[rank].entry(sites);
         for (path, fault) in route.retired.drain(..) {
+            route.revival.bury(path);
             ranking.retire(path, fault);
         }
         route.ranking = Some(ranking);
@@ -163,6 +182,11 @@ impl Engine {
         if !ranking.retire(path, fault.clone()) {
             return;
         }
+        // A copy that never ended is not risked again.
+        if fault.verdict != Verdict::TimedOut {
+            route.revival.bury(path);
+        }
+        peer.tally[path as usize].failovers += 1;
         if tell_peer {
             peer.link().outlet.send_value(
                 Header::new(Kind::Retire).with_path(path).with_value(sites.pack()),
@@ -172,7 +196,7 @@ impl Engine {
         self.on_route_change(rank, sites);
     }
 
-    fn on_route_change(&mut self, rank: usize, sites: Sites) {
+    pub(super) fn on_route_change(&mut self, rank: usize, sites: Sites) {
         let peer = &mut self.peers[rank];
         let Some(ranking) = peer.route(sites).and_then(|route| route.ranking.clone()) else {
             return;
@@ -200,15 +224,19 @@ impl Engine {
             Kind::Retire => {
                 self.retire(rank, sites, header.path(), printable_fault(decode(body)?), false)
             }
-            _ => self.ask_for_proof(rank, sites),
+            _ => match header.ticket().round {
+                0 => self.ask_for_proof(rank, sites),
+                attempt => self.ask_for_revival(rank, sites, attempt),
+            },
         }
         Ok(())
     }
 
     /// A route, if it has been proved.
     pub(crate) fn route(&self, rank: usize, sites: Sites) -> Option<Route> {
-        let route = self.peers[rank].route(sites)?;
-        Some(Route::new([self.rank, rank], sites, route.devices, route.ranking.as_ref()?))
+        let (peer, route) = (&self.peers[rank], self.peers[rank].route(sites)?);
+        let links = peer.link.as_ref().map(|link| link.outlet.wire.links()).unwrap_or_default();
+        Some(Route::new([self.rank, rank], sites, route.devices, route.ranking.as_ref()?, links))
     }
 
     /// Every route that has been proved, by peer, each peer's host route first.

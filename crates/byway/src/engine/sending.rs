@@ -36,6 +36,7 @@ impl Engine {
             && link.outlet.try_send(Header::message(Kind::Eager, USER, tag), bytes)
         {
             link.credits.spend(bytes.len());
+            peer.tally[link.wire as usize].sent += bytes.len() as u64;
             return Sent::By(link.shown);
         }
         Sent::No
@@ -96,7 +97,7 @@ impl Engine {
         moved
     }
 
-    /// Writes a queued send's first frame. Returns false if the wire is full.
+    /// Writes a queued send's first frame. Returns false if the wire or the window is full.
     fn emit(&mut self, dest: usize, id: OpId) -> bool {
         let (op, link) = (&mut self.ops[id], self.peers[dest].link());
         let (Transfer { key, parts, proving }, State::Queued(header)) = (&op.transfer, &op.state)
@@ -124,6 +125,10 @@ impl Engine {
             {
                 return false;
             }
+            let booked = (key.context != CONTROL).then_some(described);
+            if !eager && booked.is_some_and(|len| !link.offers_made.open(len)) {
+                return false;
+            }
             let pieces =
                 parts.iter().map(|part| Piece::new(part.site(), part.address(), part.len()));
             self.scratch.clear();
@@ -132,7 +137,7 @@ impl Engine {
                 let offer =
                     Header::message(Kind::Offer, key.context, tag).with_id(id.data().as_ffi());
                 link.outlet.send(offer, &self.scratch);
-                op.state = State::Offered { movers: PathSet::default() };
+                op.state = State::Offered { movers: PathSet::default(), booked };
                 return true;
             }
             parts.iter().for_each(|part| self.scratch.extend_from_slice(part.bytes()));
@@ -156,7 +161,7 @@ impl Engine {
         let Some(op) = self.ops.get_mut(id).filter(|op| op.transfer.peer() == Some(rank)) else {
             return Ok(());
         };
-        let State::Offered { movers } = &mut op.state else { return Ok(()) };
+        let State::Offered { movers, .. } = &mut op.state else { return Ok(()) };
         let (ticket, path) = (header.ticket(), header.path());
         match kind {
             Kind::Start => {
@@ -223,8 +228,9 @@ impl Engine {
 
     fn end_offer(&mut self, id: OpId, result: Result<Status>) {
         let op = &mut self.ops[id];
-        if let (&State::Offered { movers }, Some(dest)) = (&op.state, op.transfer.peer()) {
+        if let (&State::Offered { movers, booked }, Some(dest)) = (&op.state, op.transfer.peer()) {
             op.state = State::Fencing(Some(result));
+            booked.into_iter().for_each(|len| self.peers[dest].link().offers_made.close(len));
             self.stop_moves(dest, Side::Sender, id.data().as_ffi(), movers);
             self.fence(dest, Side::Sender, id.data().as_ffi(), movers, Then::End(id));
         }

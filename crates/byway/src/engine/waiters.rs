@@ -18,6 +18,8 @@ pub(crate) enum Interest {
 pub(super) struct Waiters {
     pub polling: bool,
     pub sleeping: bool,
+    /// The sleeper will wake for the wires' next tick.
+    pub ticking: bool,
     /// The sleeper's bell has been rung.
     pub roused: bool,
     pub neighbours: Neighbours,
@@ -29,7 +31,15 @@ pub(super) struct Waiters {
 impl Default for Waiters {
     fn default() -> Self {
         let (parked, neighbours) = (Vec::with_capacity(16), Neighbours::None);
-        Self { polling: false, sleeping: false, roused: false, neighbours, parked, dormant: None }
+        Self {
+            polling: false,
+            sleeping: false,
+            ticking: false,
+            roused: false,
+            neighbours,
+            parked,
+            dormant: None,
+        }
     }
 }
 

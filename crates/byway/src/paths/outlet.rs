@@ -101,6 +101,7 @@ impl Outlet {
     /// Lets go of a message's borrowed bytes. A frame that is half written cannot be taken back,
     /// so the rest of it is copied.
     pub(crate) fn forget(&mut self, message: u64) {
+        self.wire.call_in(message);
         self.runs.retain(|run| run.header.id() != message);
         if let Some((run, sent)) = self.current.take_if(|(run, _)| run.header.id() == message) {
             let later = std::mem::take(&mut self.backlog);
@@ -114,7 +115,7 @@ impl Outlet {
     pub(crate) fn flush(&mut self) -> bool {
         let mut moved = false;
         if let Some((run, sent)) = &mut self.current {
-            let taken = self.wire.write(&run.header.as_bytes()[*sent..], run.bytes.bytes());
+            let taken = self.wire.lend(&run.header.as_bytes()[*sent..], run.bytes, run.header.id());
             let of_header = taken.min(HEADER_LEN - *sent);
             *sent += of_header;
             run.bytes = run.bytes.part(taken - of_header, usize::MAX);

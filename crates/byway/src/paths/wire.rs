@@ -1,6 +1,7 @@
 //! What carries a pair's frames, and the mover that sends whole parts over it.
 
 use std::collections::VecDeque;
+use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
 
 use byway_proto::Malformed;
@@ -8,6 +9,7 @@ use byway_proto::frame::{Header, Ticket};
 use zerocopy::IntoBytes;
 
 use super::mover::{Job, Mover, Origin, Post, Side};
+use super::tcp::Connection;
 use crate::region::Region;
 
 /// Why nothing more will come from a wire.
@@ -79,6 +81,15 @@ pub(crate) trait Wire: Send {
         if self.has_room(body.len()) { self.write(header.as_bytes(), body) } else { 0 }
     }
 
+    /// [`write`](Self::write) for a body that the wire may go on reading until the peer has had it,
+    /// or until its message is [called in](Self::call_in).
+    fn lend(&mut self, head: &[u8], body: Region, _message: u64) -> usize {
+        self.write(head, body.bytes())
+    }
+
+    /// Lets go of what was lent of a message.
+    fn call_in(&mut self, _message: u64) {}
+
     /// Between frames: takes the next one if it is wanted, has arrived whole and fits `into`. This
     /// is only a short cut, and any wire may decline it.
     fn catch(&mut self, _wanted: &Wanted, _into: &mut [u8]) -> Catch {
@@ -94,12 +105,12 @@ pub(crate) trait Wire: Send {
     /// could take it in a single copy.
     fn eager_limit(&self, single_copy: bool) -> usize;
 
-    /// Whether `read` is a system call. Then the descriptor tells when to read and to write.
+    /// Whether `read` is a system call. Then a signal tells when to read and to push.
     fn is_socket(&self) -> bool {
         false
     }
 
-    /// What to sleep on.
+    /// What to sleep on, unless the wire has its own descriptors watched.
     fn descriptor(&self) -> Option<BorrowedFd<'_>>;
 
     /// The descriptor was found readable.
@@ -121,6 +132,43 @@ pub(crate) trait Wire: Send {
     /// Whether all that was written would reach the peer if this process ended now.
     fn is_delivered(&self) -> bool {
         true
+    }
+
+    // The rest is for a wire that runs over links, which can fail.
+
+    /// Whether it holds bytes that it has taken and not sent.
+    fn is_sending(&self) -> bool {
+        false
+    }
+
+    /// Sends more of those. Returns whether any went.
+    fn push(&mut self) -> bool {
+        false
+    }
+
+    /// Tries every link, and asks the peer to acknowledge what it has.
+    fn poke(&mut self) {}
+
+    /// Whether `tick` is to be called, every [`TICK`](byway_proto::braid::TICK).
+    fn needs_ticks(&self) -> bool {
+        false
+    }
+
+    fn tick(&mut self) {}
+
+    /// Takes another link.
+    fn attach(&mut self, _connection: Connection) -> Result<(), byway_sys::os::Error> {
+        Err(byway_sys::os::Error { call: "attaching a link", errno: rustix::io::Errno::NOTSUP })
+    }
+
+    /// Whether it has no link.
+    fn is_cut_off(&self) -> bool {
+        false
+    }
+
+    /// The peer's address on each link that is up.
+    fn links(&self) -> Vec<IpAddr> {
+        Vec::new()
     }
 }
 

@@ -1,6 +1,7 @@
 //! What each rank publishes at the rendezvous, and what follows from two ranks' cards.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use byway_proto::path::{Path, PathSet};
 use byway_proto::route::{Fault, Verdict};
@@ -8,15 +9,44 @@ use byway_sys::os::Process;
 use serde::{Deserialize, Serialize};
 
 use super::Doors;
-use crate::engine::Bell;
+use super::connect::keys::Key;
+use crate::engine::Orders;
 use crate::error::{Error, ErrorKind, Result};
 use crate::paths::{self, Janitor, Nonce};
+use crate::poller::Bell;
 use crate::report::printable_fault;
 use crate::settings::Settings;
 
+/// Where a rank listens.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Address {
+    pub socket: SocketAddr,
+    /// The same for the addresses of one interface.
+    pub interface: u8,
+    /// The length of its subnet's prefix.
+    pub prefix: u8,
+}
+
+impl Address {
+    /// Whether `other` is on this address's subnet.
+    pub(super) fn is_beside(&self, other: &Self) -> bool {
+        let alike = match (self.socket.ip(), other.socket.ip()) {
+            (IpAddr::V4(own), IpAddr::V4(other)) => {
+                (own.to_bits() ^ other.to_bits()).leading_zeros()
+            }
+            (IpAddr::V6(own), IpAddr::V6(other)) => {
+                (own.to_bits() ^ other.to_bits()).leading_zeros()
+            }
+            _ => return false,
+        };
+        alike >= self.prefix.into()
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Card {
-    /// Its value is also the rank's identity in handshakes.
+    /// The public key by which the rank is known in handshakes.
+    pub key: Key,
     pub nonce: Nonce,
     /// The kernel's boot id. Like the namespaces it only hints at what to try, and what to blame.
     pub host: String,
@@ -26,15 +56,19 @@ pub(super) struct Card {
     /// Random, and the same for every rank of a process.
     pub process: u64,
     pub unix: Result<(), Fault>,
-    pub tcp: Result<Vec<SocketAddr>, Fault>,
+    pub tcp: Result<Vec<Address>, Fault>,
     pub paths: PathSet,
     pub strict: bool,
 }
 
 impl Card {
-    /// A name derived from the identity, which does not give it away.
+    /// A name that no other rank has.
     pub(super) fn name(&self) -> String {
-        blake3::hash(&self.nonce.value).to_hex()[..24].to_owned()
+        blake3::hash(&self.key).to_hex()[..24].to_owned()
+    }
+
+    pub(super) fn addresses(&self) -> &[Address] {
+        self.tcp.as_deref().unwrap_or_default()
     }
 }
 
@@ -42,6 +76,11 @@ impl Card {
 pub(crate) struct Roster {
     pub(super) rank: usize,
     pub(super) cards: Vec<Card>,
+    /// This rank's private key.
+    pub(super) key: Key,
+    /// This host's addresses that the settings leave out.
+    pub(super) shunned: Vec<IpAddr>,
+    pub(super) orders: Arc<Orders>,
     /// This process is a helper, which exists to risk the GPU proof.
     pub(super) is_helper: bool,
     /// Rung for good when the world closes.
@@ -50,7 +89,12 @@ pub(crate) struct Roster {
 }
 
 impl Roster {
-    pub(crate) fn new(rank: usize, doors: &Doors, cards: &[Vec<u8>]) -> Result<Self> {
+    pub(crate) fn new(
+        rank: usize,
+        doors: &Doors,
+        cards: &[Vec<u8>],
+        orders: Arc<Orders>,
+    ) -> Result<Self> {
         let read = |(rank, card): (usize, &Vec<u8>)| {
             let card: Card = postcard::from_bytes(card).map_err(|_| {
                 Error::new(
@@ -69,6 +113,9 @@ impl Roster {
         let roster = Self {
             rank,
             cards,
+            key: doors.key,
+            shunned: doors.shunned.clone(),
+            orders,
             is_helper: doors.is_helper,
             closing: Bell::new()?,
             janitor: Janitor::default(),

@@ -9,8 +9,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::engine::Bell;
 use crate::paths::{Hangup, Wire, decode};
+use crate::poller::Bell;
 
 /// Why a wait on a channel ended early.
 pub(super) enum Stop {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use byway_causes::Cause;
-use byway_proto::path::{Memory, PATHS, Path, facts};
+use byway_proto::path::{Memory, PATHS, Path, PathSet, facts};
 use byway_proto::route::{Fault, Ranking, Site, Sites, Verdict};
 use byway_sys::cuda::Context;
 
@@ -19,7 +19,6 @@ use crate::route::Devices;
 
 /// A GPU proof's large size. Some broken links corrupt only copies of more than 1 MiB.
 const LARGE: usize = 4 << 20;
-const DEADLINE: Duration = Duration::from_secs(5);
 
 type Specimens = Result<[Specimen; 2], Fault>;
 
@@ -30,18 +29,15 @@ pub(super) fn prove(
     sites: Sites,
     context: Option<&'static Context>,
 ) -> Result<()> {
-    let trial = Trial::new(roster, shared, peer, sites, DEADLINE);
-    let own = open(sites.own, context).map_err(|fault| trial.here(fault));
-    let devices = trial.agree(own.clone().map(|gpu| gpu.map(|(_, uuid)| uuid)))?;
+    let trial = Trial::new(roster, shared, peer, sites);
     let mut ranking = Ranking::default();
     let paths = PATHS.iter().filter(|facts| facts.memory == Memory::Gpu).map(|facts| facts.path);
-    match devices.and_then(|devices| Ok((devices, own?))) {
+    match Proof::begin(trial, sites, context)? {
         Err(fault) => paths.for_each(|path| {
             ranking.record(path, Err(roster.excluded(peer, path).unwrap_or_else(|| fault.clone())))
         }),
-        Ok((devices, own)) => {
-            shared.lock().set_devices(peer, sites, devices);
-            let mut proof = Proof { trial, context: own.map(|(context, _)| context), devices };
+        Ok(mut proof) => {
+            shared.lock().set_devices(peer, sites, proof.devices);
             let mut better: Option<(Path, Duration, Specimens)> = None;
             for path in paths {
                 let (outcome, mut specimens) = proof.prove(path)?;
@@ -63,6 +59,19 @@ pub(super) fn prove(
     }
     shared.lock().set_route(peer, sites, ranking);
     Ok(())
+}
+
+/// Returns those of `paths` that pass.
+pub(super) fn prove_again(
+    trial: Trial,
+    sites: Sites,
+    context: Option<&'static Context>,
+    mut paths: impl Iterator<Item = Path>,
+) -> Result<PathSet> {
+    let Ok(mut proof) = Proof::begin(trial, sites, context)? else { return Ok(PathSet::default()) };
+    paths.try_fold(PathSet::default(), |proved, path| {
+        Ok(proof.prove(path)?.0.map_or(proved, |_| proved.with(path)))
+    })
 }
 
 /// The context and UUID of a site's GPU. The driver is not even loaded for a host site.
@@ -89,7 +98,20 @@ struct Proof<'a> {
     devices: Devices,
 }
 
-impl Proof<'_> {
+impl<'a> Proof<'a> {
+    /// Both ranks open their GPUs, and learn each other's.
+    fn begin(
+        trial: Trial<'a>,
+        sites: Sites,
+        context: Option<&'static Context>,
+    ) -> Result<Result<Self, Fault>> {
+        let own = open(sites.own, context).map_err(|fault| trial.here(fault));
+        let devices = trial.agree(own.clone().map(|gpu| gpu.map(|(_, uuid)| uuid)))?;
+        Ok(devices.and_then(|devices| {
+            Ok(Self { trial, context: own?.map(|(context, _)| context), devices })
+        }))
+    }
+
     /// Whether a path copies straight from one GPU to another, which is what can hang.
     fn crosses(&self, path: Path) -> bool {
         !facts(path).floor && self.devices[0] != self.devices[1]

@@ -62,7 +62,7 @@ fn start() -> Option<(Helper, SocketWire)> {
         .stdin(OwnedFd::from(far))
         .stdout(Stdio::null())
         .stderr(Stdio::null());
-    Some((Helper(command.spawn().ok()?), SocketWire::new(near.into(), 0)))
+    Some((Helper(command.spawn().ok()?), SocketWire(OwnedFd::from(near).into())))
 }
 
 /// Has two helpers prove the pair of GPUs. Where they cannot run, nothing speaks against the path.
@@ -119,7 +119,7 @@ pub fn serve_gpu_proof() -> ExitCode {
     let Ok(socket) = std::io::stdin().as_fd().try_clone_to_owned() else {
         return ExitCode::FAILURE;
     };
-    let mut wire = SocketWire::new(socket, 0);
+    let mut wire = SocketWire(socket.into());
     let mut channel = Channel { wire: &mut wire, closing: None, deadline: None };
     let Some((world, uuid)) = join(&mut channel) else {
         eprintln!(

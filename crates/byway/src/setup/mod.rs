@@ -1,19 +1,20 @@
 //! Everything about a pair that may block: connecting, proving its paths, agreeing on its routes.
 //!
-//! One thread makes the connections. Each pair then gets a short-lived thread for its host route,
+//! One thread makes the connections, and makes them anew when they break. Each pair then gets a short-lived thread for its host route,
 //! and another for each GPU route. These wait for the peer as long as it takes, since the user's
 //! operations have timeouts of their own; only a proof itself has a deadline.
 
 mod card;
 mod channel;
-mod connector;
+mod connect;
 mod doors;
 mod gpu_route;
-mod handshake;
 mod helper;
 mod host_route;
+mod revival;
 mod slowness;
 mod specimen;
+mod talks;
 mod trial;
 
 use std::sync::Arc;
@@ -26,9 +27,10 @@ pub(crate) use card::Roster;
 pub(crate) use doors::Doors;
 pub use helper::serve_gpu_proof;
 
-use crate::engine::{Order, Orders, Shared};
+use crate::engine::{Order, Shared};
 use crate::error::{Error, ErrorKind, Result};
-use connector::Connector;
+use connect::Connector;
+use trial::Trial;
 
 /// How long closing waits for a proof that is inside a driver call.
 const LAST_WAIT: Duration = Duration::from_secs(10);
@@ -40,29 +42,34 @@ pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<
 }
 
 /// The connecting thread. It returns when the world has closed.
-pub(crate) fn run(doors: Doors, roster: Roster, shared: Arc<Shared>, orders: &Orders) {
-    let mut crew = Crew { roster: Arc::new(roster), shared, threads: Vec::new() };
-    let mut connector = Connector::new(doors, crew.roster.clone());
+pub(crate) fn run(doors: Doors, roster: Roster, shared: Arc<Shared>) {
+    let orders = roster.orders.clone();
+    let crew = Crew { roster: Arc::new(roster), shared, threads: Vec::new() };
+    let mut connector = Connector::new(doors, crew);
     'open: loop {
         for order in orders.take() {
             match order {
                 Order::Dial(peer) => connector.dial(peer),
+                Order::Redial { peer, link, cut } => connector.redial(peer, link, cut),
+                Order::Forget(peer) => connector.forget(peer),
                 Order::Prove { peer, sites, context } => {
-                    crew.start(peer, sites, move |roster, shared| {
+                    connector.scene.crew.start(peer, sites, move |roster, shared| {
                         gpu_route::prove(roster, shared, peer, sites, context)
+                    });
+                }
+                Order::Revive { peer, sites, context, paths, attempt } => {
+                    connector.scene.crew.start(peer, sites, move |roster, shared| {
+                        let trial = Trial::new(roster, shared, peer, sites).repeated(attempt);
+                        revival::prove(trial, sites, context, paths)
                     });
                 }
                 Order::Close => break 'open,
             }
         }
-        for (peer, sockets) in connector.turn(orders) {
-            crew.start(peer, Sites::HOST, move |roster, shared| {
-                host_route::prove(roster, shared, peer, sockets)
-            });
-        }
+        connector.turn(&*orders);
     }
+    let crew = connector.close();
     crew.roster.closing.ring();
-    drop(connector);
     let deadline = Instant::now() + LAST_WAIT;
     for thread in crew.threads {
         while !thread.is_finished() && Instant::now() < deadline {
@@ -82,6 +89,14 @@ struct Crew {
 }
 
 impl Crew {
+    fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
+    fn shared(&self) -> &Shared {
+        &self.shared
+    }
+
     /// Runs a proof that ends by setting its route. If it cannot, the pair is lost.
     fn start(
         &mut self,

@@ -19,6 +19,10 @@ use crate::region::Region;
 /// A proof's small size.
 pub(super) const SMALL: usize = 96;
 
+/// How long one transfer of a proof may take.
+pub(super) const HOST_DEADLINE: Duration = Duration::from_secs(30);
+const GPU_DEADLINE: Duration = Duration::from_secs(5);
+
 /// What two ranks have agreed of a path: how long its large transfer took, or why it is refused.
 pub(super) type Outcome = Result<Duration, Fault>;
 
@@ -27,23 +31,22 @@ pub(super) struct Trial<'a> {
     pub roster: &'a Roster,
     pub shared: &'a Shared,
     pub peer: usize,
-    /// How long one transfer may take.
-    pub deadline: Duration,
+    deadline: Duration,
     /// The tag of the conversation. Each transfer takes a later one.
     tag: u64,
     transfers: u64,
 }
 
 impl<'a> Trial<'a> {
-    pub(super) fn new(
-        roster: &'a Roster,
-        shared: &'a Shared,
-        peer: usize,
-        sites: Sites,
-        deadline: Duration,
-    ) -> Self {
+    pub(super) fn new(roster: &'a Roster, shared: &'a Shared, peer: usize, sites: Sites) -> Self {
+        let deadline = if sites == Sites::HOST { HOST_DEADLINE } else { GPU_DEADLINE };
         let tag = if roster.rank < peer { sites } else { sites.flipped() }.pack() << 32;
         Self { roster, shared, peer, deadline, tag, transfers: 0 }
+    }
+
+    /// A later conversation about the same route.
+    pub(super) fn repeated(self, attempt: u32) -> Self {
+        Self { tag: self.tag | u64::from(attempt as u16) << 16, ..self }
     }
 
     fn transfer(&self, tag: u64, region: Region, proving: Option<Path>) -> Transfer {

@@ -199,7 +199,7 @@ impl World {
 
     #[inline]
     fn key(&self, peer: Option<usize>, tag: Option<u64>) -> Result<Key> {
-        peer.map_or(Ok(()), |rank| self.check_rank(rank))?;
+        self.check_rank(peer.unwrap_or(self.rank))?;
         Ok(Key { context: USER, source: peer.map(|rank| rank as u32), tag })
     }
 
@@ -231,7 +231,7 @@ impl World {
     #[inline(always)]
     unsafe fn post_one(&self, buffer: Loan, dest: usize, tag: u64) -> Progress {
         // SAFETY: the caller's promise.
-        if let Some(region) = unsafe { buffer.host_region() }.filter(|_| dest < self.size)
+        if let Some(region) = unsafe { buffer.host_region() }.filter(|_| self.can_name(dest))
             && let Sent::By(path) = self.shared().send_now(dest, tag, region.bytes())
         {
             return Progress::ended(Status { peer: dest, tag, len: region.len(), path });
@@ -248,7 +248,7 @@ impl World {
         tag: Option<u64>,
     ) -> Option<Simple> {
         Some(Simple {
-            source: source.filter(|&rank| rank < self.size)?,
+            source: source.filter(|&rank| self.can_name(rank))?,
             tag,
             // SAFETY: the caller's promise.
             region: unsafe { buffer.host_region() }?,

@@ -14,9 +14,8 @@ use crate::setup::{self, Doors, Roster};
 /// How long finished sends have to leave, and freed GPU memory to be released.
 const FLUSH: Duration = Duration::from_secs(5);
 
-/// The process's open worlds, each with the id of the process that opened it: a forked child
-/// inherits the list, but none of the threads.
-static OPEN: Mutex<Vec<(u32, Weak<Shared>)>> = Mutex::new(Vec::new());
+/// The process's open worlds. A forked child inherits the list, but none of the threads.
+static OPEN: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
 
 pub(super) struct Threads {
     pub shared: Arc<Shared>,
@@ -32,26 +31,26 @@ impl Threads {
         level: Level,
     ) -> Result<Self> {
         let orders = Arc::new(Orders::new()?);
-        let roster = Roster::new(rank, &doors, cards)?;
+        let roster = Roster::new(rank, &doors, cards, orders.clone())?;
         let shared = Arc::new(Shared::new(
             rank,
             cards.len(),
-            orders.clone(),
+            orders,
             Reporter::new(level, roster.job_name()),
         )?);
         let mut threads =
             Self { shared: shared.clone(), janitor: roster.janitor.clone(), running: Vec::new() };
         let background = shared.clone();
         threads.running.push(setup::spawn("byway-progress", move || background.run_background())?);
-        threads.running.push(setup::spawn("byway-connect", move || {
-            setup::run(doors, roster, shared, &orders)
-        })?);
+        threads
+            .running
+            .push(setup::spawn("byway-connect", move || setup::run(doors, roster, shared))?);
 
         static HOOK: Once = Once::new();
         HOOK.call_once(|| byway_sys::os::at_exit(flush_all));
         let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
-        open.retain(|(_, world)| world.strong_count() > 0);
-        open.push((std::process::id(), Arc::downgrade(&threads.shared)));
+        open.retain(|world| world.strong_count() > 0);
+        open.push(Arc::downgrade(&threads.shared));
         Ok(threads)
     }
 }
@@ -68,19 +67,27 @@ extern "C" fn flush_all() {
     // After a fork the lock may be held for ever, by a thread that does not exist here.
     let Ok(open) = OPEN.try_lock().map(|open| open.clone()) else { return };
     let deadline = Instant::now() + FLUSH;
-    let own = open.iter().filter(|(process, _)| *process == std::process::id());
-    for shared in own.filter_map(|(_, world)| world.upgrade()) {
-        drive_until(&shared, deadline, Engine::is_flushed);
+    for shared in open.iter().filter_map(Weak::upgrade).filter(|shared| shared.is_own()) {
+        flush(&shared, deadline);
     }
+}
+
+fn flush(shared: &Shared, deadline: Instant) {
+    shared.lock().hasten();
+    drive_until(shared, deadline, Engine::is_flushed);
 }
 
 impl Drop for Threads {
     fn drop(&mut self) {
+        if !self.shared.is_own() {
+            // The threads are the parent's. Their shares of the engine keep it from being dropped.
+            return std::mem::forget(std::mem::take(&mut self.running));
+        }
         let (shared, deadline) = (&*self.shared, Instant::now() + FLUSH);
         shared.lock().fail_all();
         drive_until(shared, deadline, Engine::is_fenced);
         shared.lock().say_goodbye();
-        drive_until(shared, deadline, Engine::is_flushed);
+        flush(shared, deadline);
         shared.lock().close();
         for thread in self.running.drain(..) {
             thread.thread().unpark();

@@ -11,6 +11,7 @@ use byway_proto::route::{Site, Sites};
 
 pub use builder::Builder;
 
+use crate::counters::Counters;
 use crate::engine::{Engine, Shared, USER};
 use crate::error::{Error, ErrorKind, Result};
 use crate::route::Route;
@@ -20,7 +21,7 @@ use lifetime::Threads;
 ///
 /// Any number of threads may use it at once. Messages between two ranks are matched in the order
 /// in which they were sent. Dropping it closes it, after finished sends have had up to five seconds
-/// to leave.
+/// to leave. In a forked child every call fails, and dropping it does nothing.
 pub struct World {
     rank: usize,
     size: usize,
@@ -57,7 +58,12 @@ impl World {
 
     /// The routes that this rank has needed or [proved](Self::prove_host) so far.
     pub fn routes(&self) -> Vec<Route> {
-        self.shared().peek().routes()
+        if self.shared().is_own() { self.shared().peek().routes() } else { Vec::new() }
+    }
+
+    /// The bytes and failovers of each pair and path that has had any, by peer.
+    pub fn counters(&self) -> Vec<Counters> {
+        if self.shared().is_own() { self.shared().peek().counters() } else { Vec::new() }
     }
 
     /// Connects to a peer and proves its host paths now, rather than at the first message. The
@@ -102,13 +108,22 @@ impl World {
         })
     }
 
+    /// Whether this process may name `rank` in a call.
+    #[inline(always)]
+    fn can_name(&self, rank: usize) -> bool {
+        rank < self.size && self.shared().is_own()
+    }
+
     #[inline]
     fn check_rank(&self, rank: usize) -> Result<()> {
-        if rank < self.size { Ok(()) } else { Err(self.no_such_rank(rank)) }
+        if self.can_name(rank) { Ok(()) } else { Err(self.cannot_name(rank)) }
     }
 
     #[cold]
-    fn no_such_rank(&self, rank: usize) -> Error {
+    fn cannot_name(&self, rank: usize) -> Error {
+        if !self.shared().is_own() {
+            return Error::forked();
+        }
         let text = format!(
             "there is no rank {rank}: this world has {} ranks, from 0 to {}",
             self.size,

@@ -70,8 +70,8 @@ macro_rules! conformance {
             }
 
             #[test]
-            fn moves_over_4_gib() {
-                SETUP.over_4_gib();
+            fn moves_a_huge_message() {
+                SETUP.huge();
             }
         }
     };
@@ -108,17 +108,19 @@ impl Setup {
         assert_no_warning(&outcome);
     }
 
-    pub fn over_4_gib(&self) {
+    /// Over 4 GiB, except that a quick run makes do with less off the default host route.
+    pub fn huge(&self) {
         let default_host_route = self.paths.is_empty() && !self.uses_gpu();
-        if !(default_host_route || byway_harness::full() || standin::real_gpu()) {
-            return byway_harness::skip("it needs TESTBED_FULL=1");
-        }
+        let in_full = default_host_route || byway_harness::full() || standin::real_gpu();
         self.job(2).large().run(|rank| {
             let world = join();
             // Where the ranks' memories differ, so do the two directions.
             let senders = if self.places[0] == self.places[1] { 0..1 } else { 0..2 };
             for sender in senders {
-                sizes::over_4_gib(&Pair::new(&world, rank, self, sender));
+                sizes::huge(
+                    &Pair::new(&world, rank, self, sender),
+                    if in_full { 4096 } else { 200 },
+                );
             }
         });
     }

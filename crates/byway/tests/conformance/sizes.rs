@@ -53,8 +53,8 @@ pub fn a_small_buffer_leaves_the_message_queued(pair: &Pair) {
     }
 }
 
-pub fn over_4_gib(pair: &Pair) {
-    let len = 4096 * MIB + LARGE;
+pub fn huge(pair: &Pair, mebibytes: usize) {
+    let len = mebibytes * MIB + LARGE;
     let tensor = if pair.sends { pair.filled(4, len) } else { pair.blank(len) };
     pair.rank.barrier();
     if pair.sends {

@@ -1,8 +1,13 @@
 //! System calls that seccomp denies, and a missing CUDA driver.
 
+use std::cell::Cell;
+use std::time::Duration;
+
 use byway::{ErrorKind, Memory, Path, RawBuffer, Verdict};
 use byway_harness::seccomp::{Call, deny};
 use byway_harness::{Job, wait_until};
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 
 use crate::support::tensor::{Place::Host, Tensor};
 use crate::support::*;
@@ -112,4 +117,39 @@ fn no_libcuda() {
         exchange(&world, peer, Host, LARGE);
     });
     assert_no_warning(&outcome);
+}
+
+/// A process that is not dumpable can be read only with `CAP_SYS_PTRACE`.
+#[test]
+fn cma_is_taken_up_again_once_it_is_allowed() {
+    // The ranks inherit this from this thread. It fails for a user who has no such capability.
+    let _ = remove_capability_from_bounding_set(CapabilitySet::SYS_PTRACE);
+    let outcome = Job::new(2).run(|rank| {
+        let (world, peer) = (join(), 1 - rank.index());
+        let rounds = Cell::new(0);
+        let both_use = |path: Path| {
+            let used = exchange(&world, peer, Host, LARGE) == [path; 2];
+            total(rank, &format!("round-{}", rounds.replace(rounds.get() + 1)), used.into()) == 2
+        };
+        assert!(both_use(Path::Cma));
+        for failovers in 1..=2 {
+            set_dumpable_behavior(DumpableBehavior::NotDumpable).unwrap();
+            wait_until("cma to die", || both_use(Path::Shm));
+            assert_degraded(
+                &route(&world, peer, Memory::Host),
+                Path::Cma,
+                Some("ptrace-denied"),
+                "process_vm_",
+            );
+            // At least one new proof fails.
+            std::thread::sleep(Duration::from_secs(failovers + 1));
+            assert!((0..20).all(|_| both_use(Path::Shm)));
+            set_dumpable_behavior(DumpableBehavior::Dumpable).unwrap();
+            wait_until("cma to return", || both_use(Path::Cma));
+            assert!(!route(&world, peer, Memory::Host).degraded);
+            let counters = world.counters().into_iter().find(|counters| counters.path == Path::Cma);
+            assert_eq!(counters.unwrap().failovers, failovers);
+        }
+    });
+    assert_one_warning(&outcome, "process_vm_");
 }

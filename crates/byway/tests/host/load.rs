@@ -84,6 +84,39 @@ fn a_flood_does_not_fill_a_receiver_that_posts_nothing() {
     }
 }
 
+/// Each message has a header of 256 KiB, which the receiver must hold.
+#[test]
+fn a_flood_of_offers_meets_back_pressure() {
+    const COUNT: u64 = 800;
+    for paths in ["", "tcp"] {
+        Job::new(2).env("BYWAY_PATHS", paths).run(|rank| {
+            let (world, header) = (join(), vec![7; 256 * KIB]);
+            if rank.index() == 0 {
+                let sends: Vec<_> = (0..COUNT)
+                    .map(|tag| world.isend_parts(&header, vec![vec![tag]], 1, tag))
+                    .collect();
+                let stuck = world.send_timeout(&[0u8], 1, COUNT, std::time::Duration::from_secs(2));
+                assert_mentions(
+                    &assert_fails(stuck, byway::ErrorKind::Timeout),
+                    "too many messages",
+                );
+                rank.publish("stuck", "");
+                return sends.into_iter().for_each(|mut send| _ = send.wait().unwrap());
+            }
+            let before = usage::resident_bytes();
+            world.probe(0, 254).unwrap();
+            rank.fetch::<String>(0, "stuck");
+            assert!(world.try_probe(0, 255).unwrap().is_none());
+            let grown = usage::resident_bytes().saturating_sub(before);
+            assert!(grown < 80 * MIB, "200 MiB of headers made it hold {grown} bytes");
+            for tag in 0..COUNT {
+                let mut word = [0u64];
+                assert_eq!((world.recv(&mut word, 0, None).unwrap().tag, word), (tag, [tag]));
+            }
+        });
+    }
+}
+
 #[test]
 fn a_hundred_thousand_sends_are_received_in_reverse() {
     const COUNT: u64 = 100_000;

@@ -258,3 +258,46 @@ fn a_rank_sends_and_exits_across_a_reset() {
 fn a_rank_sends_and_closes_across_a_reset() {
     send_and_leave_across_a_reset(End::Returns, drop);
 }
+
+#[test]
+fn a_pair_first_meets_while_its_only_link_is_out() {
+    job(2, two_hosts(1)).run(|rank| {
+        let (world, network) = (join(), Network::of(rank));
+        rank.barrier();
+        if rank.index() == 0 {
+            Cut::Drop.strike(&network, 0);
+        }
+        rank.barrier();
+        let mut receive = world.irecv(vec![0u8], 1 - rank.index(), 0);
+        if rank.index() == 0 {
+            thread::sleep(Duration::from_secs(5));
+            Cut::Drop.mend(&network, 0);
+        }
+        world.send(&[7u8], 1 - rank.index(), 0).unwrap();
+        receive.wait().unwrap();
+        assert_eq!(receive.into_buffer(), [7]);
+    });
+}
+
+/// The sender's buffer is lent to the wire, and is reused before the replay.
+#[test]
+fn a_send_that_times_out_in_an_outage_leaves_the_stream_whole() {
+    job(2, two_hosts(1)).run(|rank| {
+        let (world, network) = (join(), Network::of(rank));
+        let mut bytes = pattern::bytes(1, 40 * MIB);
+        exchange(&world, 1 - rank.index(), Host, 8);
+        if rank.index() == 1 {
+            assert_eq!(world.recv(&mut bytes, 0, None).unwrap().tag, 2);
+            return pattern::check(2, &bytes);
+        }
+        let goal = network.bytes_sent(0, 0) + MIB as u64;
+        let mut send = world.isend(bytes, 1, 1);
+        wait_until("the message to begin", || network.bytes_sent(0, 0) > goal);
+        Cut::Drop.strike(&network, 0);
+        assert_blames(send.wait_timeout(Duration::from_millis(200)), ErrorKind::Timeout, 1);
+        drop(send);
+        assert!(network.reset(0, 0) > 0);
+        Cut::Drop.mend(&network, 0);
+        world.send(&pattern::bytes(2, 40 * MIB), 1, 2).unwrap();
+    });
+}

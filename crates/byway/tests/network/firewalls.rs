@@ -68,3 +68,18 @@ fn a_sender_whose_dials_are_dropped_reaches_a_receiver_of_any_source() {
 fn a_sender_whose_dials_are_rejected_reaches_a_receiver_of_any_source() {
     behind(Firewall::Rejects, send_to_any_source);
 }
+
+/// Nothing that the walled rank does gives it a reason to dial.
+#[test]
+fn a_rank_that_only_computes_behind_a_firewall_is_not_taken_for_dead() {
+    behind(Firewall::Rejects, |rank, walled| {
+        let world = join();
+        if rank.index() == walled {
+            rank.fetch::<String>(1 - walled, "sent");
+            assert_eq!(world.recv(&mut [0u8; 8], None, None).unwrap().len, 1);
+        } else {
+            world.send(&[1u8], walled, 0).unwrap();
+            rank.publish("sent", "");
+        }
+    });
+}

@@ -51,6 +51,9 @@ fn sixty_four_ranks_on_four_hosts_talk_all_to_all() {
             sends.into_iter().for_each(|mut send| _ = send.wait().unwrap());
         }
         assert_eq!(world.routes().len(), SIZE - 1);
+        assert!(world.counters().iter().all(|counters| counters.failovers == 0));
     });
-    assert_no_warning(&outcome);
+    // So many ranks on a few cores may be slow to answer, and that is truly said.
+    let warnings = outcome.warnings();
+    assert!(warnings.iter().all(|line| line.contains("starved of CPU")), "{warnings:#?}");
 }

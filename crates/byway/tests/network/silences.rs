@@ -184,3 +184,39 @@ fn killing_every_rank_leaves_nothing_on_any_host() {
         assert_eq!(fs::read_dir("/dev/shm").unwrap().count(), 0);
     });
 }
+
+/// Rank 1 dies before any pair has met. Rank 0 waits for it by name, and then for anyone.
+#[test]
+fn a_rank_that_dies_before_its_first_message_is_named() {
+    let job = (1..4).fold(job(4, two_hosts(1)), |job, rank| job.expect_end(rank, End::Killed));
+    job.run(|rank| {
+        let world = join();
+        rank.barrier();
+        while rank.index() > 0 {
+            thread::park();
+        }
+        rank.kill(1);
+        assert_blames(world.recv(&mut [0u8], 1, 0), ErrorKind::PeerGone, 1);
+        (2..4).for_each(|victim| rank.kill(victim));
+        let error = assert_fails(world.probe(None, None), ErrorKind::PeerGone);
+        assert_mentions(&error, "no other rank is left");
+    });
+}
+
+/// Its kernel takes the new connection, and that is all that shows it to be alive.
+#[test]
+fn a_stopped_rank_outlives_a_reset_and_the_time_for_a_vanished_host() {
+    let outcome = job(2, two_hosts(1)).env("BYWAY_TIMEOUT", "200").run(|rank| {
+        let (world, network) = (join(), Network::of(rank));
+        Traffic::new(&world, 1 - rank.index(), Host).run(rank, |_| {
+            if rank.index() == 0 {
+                rank.stop(1);
+                assert!(network.reset(0, 0) > 0);
+                thread::sleep(Duration::from_secs(34));
+                assert!(rank.stderr().contains("rank 1 is not answering"));
+                rank.resume(1);
+            }
+        });
+    });
+    assert_eq!(outcome.warnings().len(), 2, "{:#?}", outcome.warnings());
+}

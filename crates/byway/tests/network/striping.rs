@@ -7,7 +7,9 @@ use byway_harness::hosts::Family::{V4, V6};
 use byway_harness::hosts::Network;
 use byway_harness::wait_until;
 
+use crate::support::promise::{record, report};
 use crate::support::tensor::{Place::Host, Tensor};
+use crate::support::traffic::Traffic;
 use crate::support::*;
 use crate::{job, two_hosts};
 
@@ -106,4 +108,49 @@ fn counters_count_payload_once_for_each_pair_and_path() {
         }
         rank.barrier();
     });
+}
+
+/// The usual cluster: a fast fabric, and beside it a slow network for management.
+#[test]
+fn a_slow_link_is_given_little() {
+    for slow in 0..2 {
+        let outcome = job(2, two_hosts(2)).run(|rank| {
+            let (own, network) = (rank.index(), Network::of(rank));
+            network.slow_down(own, slow, 20);
+            rank.barrier();
+            let world = join();
+            world.prove_host(1 - own).unwrap();
+            wait_until("both links", || links(&world, 1 - own).len() == 2);
+            for len in [100 * KIB, MIB, LARGE].repeat(8) {
+                exchange(&world, 1 - own, Host, len);
+            }
+            let [little, much] = [slow, 1 - slow].map(|link| network.bytes_sent(own, link));
+            record(&format!("links of 20 and 400 Mbit/s carried {little} and {much} bytes"));
+            assert!(little * 5 < much, "{little} {much}");
+        });
+        report(&outcome, &[0]);
+        assert_no_warning(&outcome);
+    }
+}
+
+/// It connects and authenticates, so only the proof can tell.
+#[test]
+fn a_link_that_passes_only_small_packets_is_not_used_until_it_is_mended() {
+    let outcome = job(2, two_hosts(2)).run(|rank| {
+        let (peer, network) = (1 - rank.index(), Network::of(rank));
+        if peer == 0 {
+            network.drop_large_packets(1, 1);
+        }
+        rank.barrier();
+        let world = join();
+        Traffic::new(&world, peer, Host).run(rank, |traffic| {
+            (0..20).for_each(|_| traffic.flow());
+            assert_eq!(links(&world, peer), [V4.address(peer, 0)]);
+            rank.barrier();
+            assert!(peer == 1 || network.pass_packets(1, 1) > 0);
+            wait_until("the link to be taken up", || links(&world, peer).len() == 2);
+        });
+        assert_eq!(counted(&world, peer, Path::Tcp)[2], 0);
+    });
+    assert_no_warning(&outcome);
 }

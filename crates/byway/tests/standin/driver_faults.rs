@@ -91,6 +91,22 @@ fn a_mapping_that_fails_after_the_proof_moves_the_pair_to_staged() {
 
 const SMALL_GPU: &str = "memory=268435456";
 
+#[test]
+fn cuda_ipc_is_taken_up_again_after_a_passing_fault() {
+    let outcome = standin_job(2, "fail=cuIpcOpenMemHandle_v2:217:8,1 times").run(|rank| {
+        let (world, peer, mut round) = (join(), 1 - rank.index(), 0);
+        for path in [Path::CudaIpc, Path::Staged, Path::CudaIpc] {
+            byway_harness::wait_until("the pair to change its path", || {
+                round += 1;
+                let used = exchange(&world, peer, Gpu(0), MIB) == [path; 2];
+                total(rank, &format!("round-{round}"), used.into()) == 2
+            });
+        }
+        assert!(!route(&world, peer, Memory::Gpu).degraded);
+    });
+    assert_one_warning(&outcome, "217");
+}
+
 fn take_all_gpu_memory() -> Vec<GpuMemory> {
     let sizes = (0..=28).rev().map(|bits| 1 << bits);
     let taken = sizes.flat_map(|len| std::iter::from_fn(move || gpu(0).alloc(len).ok())).collect();

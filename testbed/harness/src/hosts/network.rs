@@ -53,7 +53,21 @@ impl Network {
         add_table(self.switches, &format!("bridge {port}"), "forward", &rules);
     }
 
-    /// Undoes [`drop_packets`](Self::drop_packets), and returns how many were dropped.
+    /// Has the switch of `link` drop the packets of over 1,000 bytes from and to `host`, as one
+    /// with too small an MTU does.
+    pub fn drop_large_packets(&self, host: usize, link: usize) {
+        let (port, large) = (port(host, link), "meta length > 1000 counter drop");
+        let rules = format!("iifname {port} {large}; oifname {port} {large}");
+        add_table(self.switches, &format!("bridge {port}"), "forward", &rules);
+    }
+
+    /// Limits what the interface of `host` on `link` sends.
+    pub fn slow_down(&self, host: usize, link: usize, megabits_per_second: u32) {
+        let limits = format!("rate {megabits_per_second}mbit burst 32kb limit 1mb");
+        run(self.hosts[host], &format!("tc qdisc replace dev eth{link} root tbf {limits}"));
+    }
+
+    /// Undoes either way to drop packets, and returns how many were dropped.
     pub fn pass_packets(&self, host: usize, link: usize) -> u64 {
         let table = format!("bridge {}", port(host, link));
         packets(&run(self.switches, &format!("nft list table {table}; nft delete table {table}")))

@@ -20,7 +20,7 @@ pub(crate) fn os_fault(error: os::Error) -> Fault {
         Errno::ADDRINUSE => Some(Cause::PortInUse),
         _ => None,
     };
-    Fault::new(Verdict::Failed, error.to_string()).because(cause)
+    Fault::new(Verdict::Failed, crate::Error::from(error).to_string()).because(cause)
 }
 
 /// Checks that a Unix socket leads to this user. Returns the process there, unless it is outside

@@ -6,9 +6,10 @@
 mod ring;
 mod segment;
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use byway_proto::frame::{HEADER_LEN, Header};
+use byway_sys::os::Descriptor;
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags};
 use zerocopy::IntoBytes;
@@ -24,12 +25,12 @@ const SPINS: usize = 200;
 struct Shm {
     reader: ring::Reader,
     writer: ring::Writer,
-    doorbell: OwnedFd,
+    doorbell: Descriptor,
     hung_up: bool,
 }
 
 /// The wire over a pair's segments. It reads from `doorbell` only when signalled.
-pub(crate) fn open(segments: &Segments, doorbell: OwnedFd) -> Box<dyn Wire> {
+pub(crate) fn open(segments: &Segments, doorbell: Descriptor) -> Box<dyn Wire> {
     Box::new(Shm {
         reader: ring::Reader::new(segments.inbound.ring()),
         writer: ring::Writer::new(segments.outbound.ring()),
@@ -39,7 +40,7 @@ pub(crate) fn open(segments: &Segments, doorbell: OwnedFd) -> Box<dyn Wire> {
 }
 
 #[cold]
-fn ring_the(doorbell: &OwnedFd) {
+fn ring_the(doorbell: &Descriptor) {
     // If this fails the peer is gone, or has unread bytes that will wake it.
     let _ = net::send(doorbell, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
 }

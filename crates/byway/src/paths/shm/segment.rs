@@ -2,11 +2,11 @@
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::atomic::AtomicU64;
 
 use byway_proto::path::{PATHS, Path};
-use byway_sys::os::{Error, Mapping};
+use byway_sys::os::{Descriptor, Error, Mapping};
 use rustix::io::Errno;
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
@@ -54,12 +54,12 @@ impl Segment {
     }
 
     /// A new segment, and the descriptor to [`give`](Self::give) the peer.
-    pub(crate) fn create() -> Result<(Self, OwnedFd), Error> {
+    pub(crate) fn create() -> Result<(Self, Descriptor), Error> {
         Mapping::create(LEN).map(|(mapping, file)| (Self(mapping), file))
     }
 
     /// Sends one byte over a Unix socket, with the descriptor.
-    pub(crate) fn give(socket: &OwnedFd, file: &OwnedFd) -> Result<(), Error> {
+    pub(crate) fn give(socket: &Descriptor, file: &Descriptor) -> Result<(), Error> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);
         let files = [file.as_fd()];
@@ -69,7 +69,7 @@ impl Segment {
     }
 
     /// Maps what the peer gave, which must be next on the socket.
-    pub(crate) fn take(socket: &OwnedFd) -> Result<Self, Error> {
+    pub(crate) fn take(socket: &Descriptor) -> Result<Self, Error> {
         const CALL: &str = "recvmsg(SCM_RIGHTS)";
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -85,6 +85,7 @@ impl Segment {
             _ => None,
         });
         // The kernel drops a descriptor that there is no room for, and reports no error.
-        Mapping::open(file.ok_or(Error { call: CALL, errno: Errno::MFILE })?, LEN).map(Self)
+        let file = file.ok_or(Error { call: CALL, errno: Errno::MFILE })?;
+        Mapping::open(Descriptor::from(file), LEN).map(Self)
     }
 }

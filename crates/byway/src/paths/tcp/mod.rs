@@ -1,20 +1,157 @@
-//! `tcp`: a connection between the two ranks, and the floor of every host route.
+//! `tcp`: the connections between two ranks as one stream, and the floor of every host route.
+//!
+//! The wire outlives its links. It reports each one that ends, and is given the new ones.
 
-use std::os::fd::OwnedFd;
+mod pipe;
 
-use byway_proto::route::Fault;
-use byway_sys::os;
-use rustix::net::sockopt;
+use std::net::IpAddr;
+use std::os::fd::BorrowedFd;
 
-use super::{SocketWire, Wire, os_fault};
+use byway_proto::braid::{Braid, Cut, Limits};
+use byway_proto::frame::{HEADER_LEN, MAX_EAGER};
+use byway_sys::os::{self, Descriptor};
 
-/// Enough for a page and its header. Longer bodies go straight to their buffer.
-const READ_AHEAD: usize = 8 << 10;
+use super::{Hangup, Wire};
+use crate::poller::Watch;
+use crate::region::Region;
+use pipe::Socket;
 
-/// The wire over a connected socket.
-pub(crate) fn open(socket: OwnedFd) -> Result<Box<dyn Wire>, Fault> {
-    sockopt::set_tcp_nodelay(&socket, true)
-        .map_err(os::Error::of("setsockopt(TCP_NODELAY)"))
-        .map_err(os_fault)?;
-    Ok(Box::new(SocketWire::new(socket, READ_AHEAD)))
+/// A proved connection, with the number by which both ranks know it.
+pub(crate) struct Connection {
+    pub socket: Descriptor,
+    pub number: u32,
+    /// The peer's end.
+    pub address: IpAddr,
+}
+
+struct Loan(Region);
+
+impl AsRef<[u8]> for Loan {
+    fn as_ref(&self) -> &[u8] {
+        self.0.bytes()
+    }
+}
+
+struct Tcp<F> {
+    braid: Braid<Socket, Loan>,
+    watch: Watch,
+    report: F,
+}
+
+/// A wire with no link yet. `report` is told the number of each link that ends, and how it did.
+pub(crate) fn open(watch: Watch, report: impl Fn(u32, Cut) + Send + 'static) -> Box<dyn Wire> {
+    Box::new(Tcp { braid: Braid::new(Limits::default()), watch, report })
+}
+
+impl<F: Fn(u32, Cut)> Tcp<F> {
+    /// Rates matter only where there is a choice of links.
+    #[inline]
+    fn measure(&mut self) {
+        if self.braid.links().nth(1).is_some() {
+            self.braid.pipes().for_each(|(socket, _)| socket.measure());
+        }
+    }
+
+    #[inline]
+    fn report_cuts(&mut self) {
+        while let Some((socket, cut)) = self.braid.take_cut() {
+            (self.report)(socket.abort(), cut);
+        }
+    }
+}
+
+impl<F: Fn(u32, Cut) + Send> Wire for Tcp<F> {
+    fn write(&mut self, head: &[u8], body: &[u8]) -> usize {
+        self.braid.write(head, body)
+    }
+
+    fn lend(&mut self, head: &[u8], body: Region, message: u64) -> usize {
+        if self.braid.lend(head, Loan(body), message) { head.len() + body.len() } else { 0 }
+    }
+
+    fn call_in(&mut self, message: u64) {
+        self.braid.call_in(message);
+    }
+
+    fn read(&mut self, into: &mut [u8]) -> Result<usize, Hangup> {
+        let got = self.braid.read(into)?;
+        if got == 0 && self.braid.is_over() {
+            return Err(Hangup::Closed);
+        }
+        self.report_cuts();
+        Ok(got)
+    }
+
+    fn has_room(&mut self, len: usize) -> bool {
+        self.braid.has_room(HEADER_LEN + len)
+    }
+
+    fn push(&mut self) -> bool {
+        self.measure();
+        self.braid.push()
+    }
+
+    fn eager_limit(&self, single_copy: bool) -> usize {
+        if single_copy { 64 << 10 } else { MAX_EAGER }
+    }
+
+    fn is_socket(&self) -> bool {
+        true
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    fn signalled(&mut self) {
+        self.braid.look_everywhere();
+    }
+
+    fn arm(&mut self, _blocked: bool) -> bool {
+        self.measure();
+        self.braid.pipes().for_each(|(socket, blocked)| socket.watch_room(blocked));
+        !self.braid.has_unread() && !self.braid.is_over()
+    }
+
+    fn is_delivered(&self) -> bool {
+        self.braid.is_delivered()
+    }
+
+    fn is_sending(&self) -> bool {
+        self.braid.is_sending()
+    }
+
+    fn poke(&mut self) {
+        self.braid.poke();
+        self.braid.push();
+    }
+
+    fn needs_ticks(&self) -> bool {
+        self.braid.needs_ticks()
+    }
+
+    fn tick(&mut self) {
+        self.braid.tick();
+        self.report_cuts();
+    }
+
+    fn attach(&mut self, connection: Connection) -> Result<(), os::Error> {
+        self.braid.attach(connection.number, Socket::new(connection, self.watch.clone())?);
+        self.braid.push();
+        Ok(())
+    }
+
+    fn is_cut_off(&self) -> bool {
+        self.braid.links().next().is_none()
+    }
+
+    fn links(&self) -> Vec<IpAddr> {
+        self.braid.links().map(Socket::address).collect()
+    }
+}
+
+impl<F> Drop for Tcp<F> {
+    fn drop(&mut self) {
+        self.braid.finish();
+    }
 }

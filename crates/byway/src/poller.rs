@@ -1,20 +1,21 @@
 //! What an engine sleeps on: its wires' descriptors, and a bell.
 
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
-use byway_sys::os::Error;
+use byway_sys::os::{Descriptor, Error};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 use smallvec::SmallVec;
 
 /// A descriptor that is readable from when it is rung until it is silenced.
-pub(crate) struct Bell(OwnedFd);
+pub(crate) struct Bell(Descriptor);
 
 impl Bell {
     pub(crate) fn new() -> Result<Self, Error> {
-        eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+        Descriptor::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))
             .map(Self)
             .map_err(Error::of("eventfd"))
     }
@@ -41,41 +42,25 @@ const BATCH: usize = 64;
 const LONGEST: Duration = Duration::from_secs(3600);
 
 /// The ranks whose wires have signalled.
-pub(super) type Signalled = SmallVec<[u32; BATCH]>;
+pub(crate) type Signalled = SmallVec<[u32; BATCH]>;
 
-pub(super) struct Poller {
-    epoll: OwnedFd,
+pub(crate) struct Poller {
+    epoll: Descriptor,
     pub bell: Bell,
 }
 
 impl Poller {
-    pub(super) fn new() -> Result<Self, Error> {
-        let epoll =
-            epoll::create(epoll::CreateFlags::CLOEXEC).map_err(Error::of("epoll_create1"))?;
+    pub(crate) fn new() -> Result<Self, Error> {
+        let epoll = Descriptor::open(|| epoll::create(epoll::CreateFlags::CLOEXEC))
+            .map_err(Error::of("epoll_create1"))?;
         let bell = Bell::new()?;
         epoll::add(&epoll, &bell, EventData::new_u64(BELL), EventFlags::IN)
             .map_err(Error::of("epoll_ctl"))?;
         Ok(Self { epoll, bell })
     }
 
-    pub(super) fn add(&self, wire: BorrowedFd, rank: usize) -> Result<(), Error> {
-        epoll::add(&self.epoll, wire, EventData::new_u64(rank as u64), EventFlags::IN)
-            .map_err(Error::of("epoll_ctl"))
-    }
-
-    /// Sets whether room to write is a signal too.
-    pub(super) fn watch_room(&self, wire: BorrowedFd, rank: usize, watch: bool) {
-        let flags = if watch { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
-        // Changing an entry that exists allocates nothing, and cannot fail.
-        let _ = epoll::modify(&self.epoll, wire, EventData::new_u64(rank as u64), flags);
-    }
-
-    pub(super) fn remove(&self, wire: BorrowedFd) {
-        let _ = epoll::delete(&self.epoll, wire);
-    }
-
     /// Waits for a signal or the bell, which is left ringing.
-    pub(super) fn wait(&self, timeout: Duration) -> Signalled {
+    pub(crate) fn wait(&self, timeout: Duration) -> Signalled {
         let timeout = timeout.min(LONGEST);
         let timeout =
             Timespec { tv_sec: timeout.as_secs() as _, tv_nsec: timeout.subsec_nanos() as _ };
@@ -85,5 +70,36 @@ impl Poller {
         };
         let tokens = events.iter().map(|event| { event.data }.u64());
         tokens.filter(|&token| token != BELL).map(|rank| rank as u32).collect()
+    }
+}
+
+/// Has descriptors signal for one peer.
+#[derive(Clone)]
+pub(crate) struct Watch {
+    pub poller: Arc<Poller>,
+    pub rank: usize,
+}
+
+impl Watch {
+    pub(crate) fn add(&self, descriptor: BorrowedFd) -> Result<(), Error> {
+        let rank = EventData::new_u64(self.rank as u64);
+        epoll::add(&self.poller.epoll, descriptor, rank, EventFlags::IN)
+            .map_err(Error::of("epoll_ctl"))
+    }
+
+    /// Sets whether room to write is a signal too.
+    pub(crate) fn room(&self, descriptor: BorrowedFd, watch: bool) {
+        let flags = if watch { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
+        // Changing an entry that exists allocates nothing, and cannot fail.
+        let _ = epoll::modify(
+            &self.poller.epoll,
+            descriptor,
+            EventData::new_u64(self.rank as u64),
+            flags,
+        );
+    }
+
+    pub(crate) fn remove(&self, descriptor: BorrowedFd) {
+        let _ = epoll::delete(&self.poller.epoll, descriptor);
     }
 }

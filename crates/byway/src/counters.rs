@@ -1,0 +1,44 @@
+//! What a rank has counted of its traffic.
+
+use byway_proto::path::Path;
+
+/// The traffic between this rank and one peer on one path, since the world started.
+///
+/// Bytes are those of messages' buffers, counted once when a send or receive succeeds, on the path
+/// that its [`Status`](crate::Status) names. Headers, proofs and replays are left out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// The other rank.
+    pub peer: usize,
+    /// The path.
+    pub path: Path,
+    /// The bytes sent to the peer.
+    pub bytes_sent: u64,
+    /// The bytes received from it.
+    pub bytes_received: u64,
+    /// How often the path died, or for `tcp` lost a link, while the peer lived on.
+    pub failovers: u64,
+}
+
+/// The counts of one pair and path.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Tally {
+    pub sent: u64,
+    pub received: u64,
+    pub failovers: u64,
+}
+
+impl Tally {
+    /// `None` if nothing has happened.
+    pub(crate) fn show(self, peer: usize, path: Path) -> Option<Counters> {
+        let Self { sent: bytes_sent, received: bytes_received, failovers } = self;
+        (self != Self::default()).then_some(Counters {
+            peer,
+            path,
+            bytes_sent,
+            bytes_received,
+            failovers,
+        })
+    }
+}

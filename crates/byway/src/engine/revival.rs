@@ -1,0 +1,67 @@
+//! Proves a path again after it has died, so that a passing fault does not cost it for good.
+
+use std::time::{Duration, Instant};
+
+use byway_proto::frame::{Header, Kind};
+use byway_proto::liveness::Backoff;
+use byway_proto::path::{Path, PathSet};
+use byway_proto::route::Sites;
+
+use super::{Engine, Order};
+
+const FIRST_WAIT: Duration = Duration::from_secs(1);
+const LONGEST_WAIT: Duration = Duration::from_secs(300);
+
+/// The dead paths of one route. They are tried only when a message could have used them.
+#[derive(Default)]
+pub(super) struct Revival {
+    dead: PathSet,
+    due: Option<Instant>,
+    waits: Backoff,
+    /// Counts the attempts. Both ranks may begin the same one.
+    attempt: u32,
+}
+
+impl Revival {
+    pub(super) fn bury(&mut self, path: Path) {
+        self.dead = self.dead.with(path);
+        self.due = Some(Instant::now() + FIRST_WAIT + self.waits.next(FIRST_WAIT, LONGEST_WAIT));
+    }
+
+    /// The attempt to begin, if it is time for one.
+    #[inline]
+    pub(super) fn next(&self) -> Option<u32> {
+        self.due.filter(|&due| Instant::now() >= due).map(|_| self.attempt.saturating_add(1))
+    }
+}
+
+impl Engine {
+    /// Has both ranks make an attempt, unless they have begun it.
+    #[cold]
+    pub(super) fn ask_for_revival(&mut self, rank: usize, sites: Sites, attempt: u32) {
+        let peer = &mut self.peers[rank];
+        let Some(revival) = peer.revival(sites).filter(|revival| revival.attempt < attempt) else {
+            return;
+        };
+        (revival.attempt, revival.due) = (attempt, None);
+        let paths = revival.dead;
+        let frame = Header::new(Kind::Prove).with_value(sites.pack()).with_round(attempt);
+        peer.link().outlet.send(frame, &[]);
+        let context = self.context_at(sites.own);
+        self.orders.give(Order::Revive { peer: rank, sites, context, paths, attempt });
+    }
+
+    /// An attempt has ended, in which the `proved` paths passed.
+    pub(crate) fn end_revival(&mut self, rank: usize, sites: Sites, proved: PathSet) {
+        let peer = &mut self.peers[rank];
+        proved.iter().for_each(|path| peer.restore(sites, path));
+        let Some(revival) = peer.revival(sites) else { return };
+        revival.dead = proved.iter().fold(revival.dead, PathSet::without);
+        if let Some(path) = revival.dead.iter().next() {
+            revival.bury(path);
+        }
+        if proved != PathSet::default() {
+            self.on_route_change(rank, sites);
+        }
+    }
+}

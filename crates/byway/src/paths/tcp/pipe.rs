@@ -1,0 +1,120 @@
+//! One TCP connection as a link of a braid.
+
+use std::io::IoSlice;
+use std::net::IpAddr;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use byway_proto::braid::{Cut, Gauge, Meter, Pipe, Reading};
+use byway_sys::os::{self, TcpState};
+use rustix::io::Errno;
+use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendFlags, sockopt};
+use smallvec::SmallVec;
+
+use super::Connection;
+use crate::poller::Watch;
+
+const SEND: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
+/// Up to here, joining the pieces of a segment costs less than handing the kernel several.
+const JOIN: usize = 4608;
+/// How often a queue is looked at while it is being timed.
+const LOOK: Duration = Duration::from_micros(500);
+
+pub(super) struct Socket {
+    connection: Connection,
+    watch: Watch,
+    watching_room: bool,
+    joined: Vec<u8>,
+    meter: Meter,
+    began: Instant,
+    /// When the meter was last read, unless much has been sent since it found no queue.
+    looked: Option<Instant>,
+}
+
+impl Socket {
+    pub(super) fn new(connection: Connection, watch: Watch) -> Result<Self, os::Error> {
+        watch.add(connection.socket.as_fd())?;
+        let (joined, meter, began) = (Vec::with_capacity(JOIN), Meter::default(), Instant::now());
+        Ok(Self {
+            connection,
+            watch,
+            watching_room: false,
+            joined,
+            meter,
+            began,
+            looked: Some(began),
+        })
+    }
+
+    pub(super) fn address(&self) -> IpAddr {
+        self.connection.address
+    }
+
+    /// Times the queue, if there may be one.
+    #[inline]
+    pub(super) fn measure(&mut self) {
+        if self.looked.is_none_or(|looked| self.meter.is_measuring() && looked.elapsed() > LOOK) {
+            self.gauge();
+        }
+    }
+
+    /// Sets whether room to write wakes the engine.
+    pub(super) fn watch_room(&mut self, watch: bool) {
+        if std::mem::replace(&mut self.watching_room, watch) != watch {
+            self.watch.room(self.connection.socket.as_fd(), watch);
+        }
+    }
+
+    /// Closes it with a reset, which the peer cannot take for this process's end. Returns its number.
+    pub(super) fn abort(self) -> u32 {
+        let _ = sockopt::set_socket_linger(&self.connection.socket, Some(Duration::ZERO));
+        self.connection.number
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        self.watch.remove(self.connection.socket.as_fd());
+    }
+}
+
+#[inline]
+fn moved(result: Result<usize, Errno>) -> Result<usize, Cut> {
+    match result {
+        Err(Errno::AGAIN | Errno::INTR | Errno::NOBUFS | Errno::NOMEM) => Ok(0),
+        result => result.map_err(|errno| Cut::Broken(errno.raw_os_error())),
+    }
+}
+
+impl Pipe for Socket {
+    #[inline]
+    fn send(&mut self, pieces: &[&[u8]]) -> Result<usize, Cut> {
+        let socket = &self.connection.socket;
+        moved(if pieces.iter().map(|piece| piece.len()).sum::<usize>() <= JOIN {
+            self.joined.clear();
+            pieces.iter().for_each(|piece| self.joined.extend_from_slice(piece));
+            net::send(socket, &self.joined, SEND)
+        } else {
+            self.looked = self.looked.filter(|_| self.meter.is_measuring());
+            let pieces: SmallVec<[_; 8]> = pieces.iter().map(|piece| IoSlice::new(piece)).collect();
+            net::sendmsg(socket, &pieces, &mut SendAncillaryBuffer::default(), SEND)
+        })
+    }
+
+    #[inline]
+    fn receive(&mut self, into: &mut [u8]) -> Result<usize, Cut> {
+        match net::recv(&self.connection.socket, into, RecvFlags::DONTWAIT) {
+            Ok((0, _)) => Err(Cut::Closed),
+            result => moved(result.map(|(got, _)| got)),
+        }
+    }
+
+    fn gauge(&mut self) -> Gauge {
+        let TcpState { delivered, queued, packet, rate, round_trip, timeouts } =
+            os::tcp_state(&self.connection.socket).unwrap_or_default();
+        let (at, slop) = (*self.looked.insert(Instant::now()) - self.began, 2 * packet as u64);
+        self.meter.read(Reading { at, delivered, queued: queued as u64, slop, round_trip });
+        let rate = rate.min((self.meter.bound() as u64).max(1));
+        Gauge { queued, rate, round_trip, timeouts }
+    }
+}

@@ -1,0 +1,119 @@
+//! One of a peer's addresses, and when to dial it next.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use byway_proto::liveness::Backoff;
+
+use super::miss::{Miss, Sense};
+use crate::setup::Roster;
+
+const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+/// A link that has lasted this long is not held to be flapping.
+const STEADY: Duration = ms(10_000);
+
+pub(super) struct Candidate {
+    pub address: SocketAddr,
+    /// The peer's number for the interface.
+    pub interface: u8,
+    /// One of this rank's interfaces is on its subnet.
+    pub nearby: bool,
+    /// The interface has carried a link.
+    proved: bool,
+    /// The peer has answered a dial here.
+    reached: bool,
+    /// Dials here fail although the peer is alive, so their failure says nothing about it.
+    pub walled: bool,
+    pub last_miss: Option<Miss>,
+    /// `None` while it is being dialled, and if it is not worth dialling.
+    pub due: Option<Instant>,
+    misses: Backoff,
+    flaps: Backoff,
+}
+
+impl Candidate {
+    /// The addresses at which `peer` could be.
+    pub(super) fn all(roster: &Roster, peer: usize, now: Instant) -> Vec<Self> {
+        let (own, same_network) = (roster.own().addresses(), roster.same_network(peer));
+        let mut addresses = roster.cards[peer].addresses().to_vec();
+        let loopback = addresses.iter().position(|address| address.socket.ip().is_loopback());
+        match loopback.filter(|_| same_network) {
+            Some(loopback) => addresses.swap(0, loopback),
+            // On another host, an address that this one has too would lead back here.
+            None => addresses.retain(|theirs| {
+                let ip = theirs.socket.ip();
+                same_network || !(ip.is_loopback() || own.iter().any(|own| own.socket.ip() == ip))
+            }),
+        }
+        let candidates = addresses.iter().enumerate().map(|(at, address)| Self {
+            address: address.socket,
+            interface: address.interface,
+            nearby: own.iter().any(|own| own.is_beside(address)),
+            proved: false,
+            reached: false,
+            walled: false,
+            last_miss: None,
+            // Within a host one link is all that is of use, and the first will do.
+            due: (at == 0 || !same_network).then_some(now),
+            misses: Backoff::default(),
+            flaps: Backoff::default(),
+        });
+        candidates.collect()
+    }
+
+    pub(super) fn is_refused(&self) -> bool {
+        self.last_miss.as_ref().is_some_and(|miss| miss.sense == Sense::Refused)
+    }
+
+    pub(super) fn answered(&mut self) {
+        (self.reached, self.walled, self.last_miss) = (true, false, None);
+    }
+
+    /// The pair has a link, by this address or another.
+    pub(super) fn peer_is_alive(&mut self) {
+        let blocked = |miss: &Miss| matches!(miss.sense, Sense::Refused | Sense::Unreachable);
+        self.walled |= !self.reached && self.last_miss.as_ref().is_some_and(blocked);
+    }
+
+    /// A dial has ended without a link. `linked` says whether the pair has another.
+    pub(super) fn missed(&mut self, miss: Option<Miss>, linked: bool, now: Instant) {
+        self.last_miss = miss;
+        if linked {
+            self.peer_is_alive();
+        }
+        let wait = match (linked, self.proved) {
+            (false, _) if self.is_refused() && !self.walled && self.proved => ms(100),
+            (false, _) => ms(20) + self.misses.next(ms(30), ms(500)),
+            (true, true) if self.last_miss.is_some() => {
+                ms(100) + self.misses.next(ms(100), ms(1000))
+            }
+            (true, _) if self.proved || self.nearby || self.reached => {
+                ms(250) + self.misses.next(ms(500), ms(60_000))
+            }
+            // It is most likely in a private network of the peer's.
+            (true, _) => return self.due = None,
+        };
+        self.due = Some(now + wait);
+    }
+
+    /// Its interface has a link.
+    pub(super) fn linked(&mut self) {
+        (self.proved, self.misses) = (true, Backoff::default());
+    }
+
+    /// Its interface has lost a link that had lasted for `age`.
+    pub(super) fn lost(&mut self, age: Duration, now: Instant) {
+        if age > STEADY {
+            self.flaps = Backoff::default();
+        }
+        self.due = Some(now + self.flaps.next(ms(250), ms(5000)));
+    }
+
+    /// The pair has no link left, so any is better than none.
+    pub(super) fn hurry(&mut self, now: Instant) {
+        (self.due, self.misses) = (Some(now), Backoff::default());
+    }
+}

@@ -1,0 +1,384 @@
+//! One connection, from its dial or accept until the pair has chosen it or given it up.
+//!
+//! The two ends show their [keys](super::keys), and a TCP connection is [proved](super::proof). The
+//! higher rank then says that it is content, and the lower whether the connection is kept.
+
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use byway_causes::Cause;
+use byway_proto::route::{Fault, Verdict};
+use byway_sys::os::{Descriptor, Error};
+use rustix::event::PollFlags;
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, sockopt};
+
+use super::keys::{Callee, Caller, HELLO_LEN, REPLY_LEN, SEAL_LEN, Seed};
+use super::miss::{Miss, Sense};
+use super::proof::{Flaw, Proof};
+use crate::paths::unix_peer;
+use crate::setup::Roster;
+use crate::setup::doors::{socket, unix_address};
+
+/// How long the other host may leave anything unanswered before the connection is given up.
+pub(super) const PATIENCE: Duration = Duration::from_secs(3);
+const CHOICE_LEN: usize = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Medium {
+    Unix,
+    Tcp,
+}
+
+enum Stage {
+    Connecting {
+        knock: bool,
+    },
+    AwaitingHello,
+    AwaitingReply {
+        caller: Caller,
+        knock: bool,
+    },
+    AwaitingSeal(Callee),
+    Proving(Box<Proof>),
+    /// The lower rank waits for the higher to be content, and the higher for the choice.
+    Proved,
+}
+
+pub(super) struct Handshake {
+    socket: Descriptor,
+    pub medium: Medium,
+    /// Unknown for an accepted connection until its seal has been checked.
+    pub peer: Option<usize>,
+    /// The address that was dialled, if one was.
+    pub target: Option<SocketAddr>,
+    /// This rank's address on a TCP connection, and the peer's.
+    pub ends: Option<[SocketAddr; 2]>,
+    stage: Stage,
+    pub began: Instant,
+    inbox: [u8; HELLO_LEN],
+    got: usize,
+}
+
+/// The lower rank's word on a connection that is kept.
+#[derive(Clone, Copy)]
+pub(super) struct Choice {
+    /// By `Medium`, those of which the pair is keeping one.
+    pub media: [bool; 2],
+    pub number: u32,
+}
+
+/// What a rank that has dialled this one is told.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Greeting {
+    Welcome,
+    /// This rank has no more business with it. Strangers are told the same.
+    Unwelcome,
+    /// This rank has no descriptor for it.
+    Full,
+}
+
+/// How a step went, when it did not fail.
+pub(super) enum Step {
+    Pending,
+    /// A knock of this rank got through, or of the one that is named.
+    Knocked(usize),
+    /// For the lower rank: the connection is proved, and is its to keep or decline.
+    Verified,
+    /// For the higher rank: the lower has kept it, or with `None` has no need of it.
+    Chosen(Option<Choice>),
+}
+
+impl Handshake {
+    fn new(socket: Descriptor, medium: Medium, peer: Option<usize>, stage: Stage) -> Self {
+        let (began, inbox) = (Instant::now(), [0; HELLO_LEN]);
+        Self { socket, medium, peer, target: None, ends: None, stage, began, inbox, got: 0 }
+    }
+
+    pub(super) fn accepted(socket: Descriptor, medium: Medium) -> Self {
+        Self::new(socket, medium, None, Stage::AwaitingHello)
+    }
+
+    pub(super) fn dial_unix(roster: &Roster, peer: usize) -> Result<Self, Miss> {
+        let target = format!("rank {peer}'s Unix socket");
+        let socket = socket(AddressFamily::UNIX).map_err(|error| Miss::of(&target, error))?;
+        let Err(errno) = net::connect(&socket, &unix_address(&roster.cards[peer])) else {
+            return Ok(Self::new(
+                socket,
+                Medium::Unix,
+                Some(peer),
+                Stage::Connecting { knock: false },
+            ));
+        };
+        let Miss { fault, sense } = Miss::of(&target, Error { call: "connect", errno });
+        let cause =
+            fault.cause.or((!roster.same_network(peer)).then_some(Cause::NamespaceIsolation));
+        Err(Miss { fault: fault.because(cause), sense })
+    }
+
+    pub(super) fn dial_tcp(
+        roster: &Roster,
+        peer: usize,
+        address: SocketAddr,
+        knock: bool,
+    ) -> Result<Self, Miss> {
+        let failed = |error| Miss::of(&address.to_string(), error);
+        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let socket = socket(family).map_err(failed)?;
+        match net::connect(&socket, &address) {
+            Ok(()) | Err(Errno::INPROGRESS) => {}
+            Err(errno) => return Err(failed(Error { call: "connect", errno })),
+        }
+        let stage = Stage::Connecting { knock };
+        let mut new =
+            Self { target: Some(address), ..Self::new(socket, Medium::Tcp, Some(peer), stage) };
+        new.ends = new.find_ends();
+        if new.ends.is_some_and(|[own, _]| roster.shunned.contains(&own.ip())) {
+            let evidence =
+                format!("the way to {address} is by an interface that BYWAY_INTERFACES leaves out");
+            return Err(Miss::new(Sense::Unreachable, Fault::new(Verdict::Excluded, evidence)));
+        }
+        Ok(new)
+    }
+
+    fn find_ends(&self) -> Option<[SocketAddr; 2]> {
+        let own = net::getsockname(&self.socket).ok()?.try_into().ok()?;
+        let peer = self.target.or_else(|| net::getpeername(&self.socket).ok()??.try_into().ok())?;
+        Some(
+            [own, peer].map(|end: SocketAddr| SocketAddr::new(end.ip().to_canonical(), end.port())),
+        )
+    }
+
+    pub(super) fn is_connecting(&self) -> bool {
+        matches!(self.stage, Stage::Connecting { .. })
+    }
+
+    pub(super) fn is_knock(&self) -> bool {
+        matches!(
+            self.stage,
+            Stage::Connecting { knock: true } | Stage::AwaitingReply { knock: true, .. }
+        )
+    }
+
+    /// Whether an accepted connection has yet to say anything that a stranger could not.
+    pub(super) fn is_mute(&self) -> bool {
+        matches!(self.stage, Stage::AwaitingHello)
+    }
+
+    /// Whether the peer has shown its key.
+    pub(super) fn is_authentic(&self) -> bool {
+        matches!(self.stage, Stage::Proving(_) | Stage::Proved)
+    }
+
+    pub(super) fn interest(&self) -> (BorrowedFd<'_>, PollFlags) {
+        let flags = match &self.stage {
+            Stage::Connecting { .. } => PollFlags::OUT,
+            Stage::Proving(proof) if !proof.is_receiving() => PollFlags::OUT,
+            Stage::Proving(proof) if proof.is_sending() => PollFlags::IN | PollFlags::OUT,
+            _ => PollFlags::IN,
+        };
+        (self.socket.as_fd(), flags)
+    }
+
+    /// Goes on with a connection whose descriptor has signalled.
+    pub(super) fn step(
+        &mut self,
+        roster: &Roster,
+        greet: impl FnOnce(usize) -> Greeting,
+    ) -> Result<Step, Miss> {
+        let leads = self.peer.is_some_and(|peer| roster.rank < peer);
+        let wanted = match self.stage {
+            Stage::Connecting { .. } | Stage::Proving(_) => 0,
+            Stage::AwaitingHello => HELLO_LEN,
+            Stage::AwaitingReply { .. } => REPLY_LEN,
+            Stage::AwaitingSeal(_) => SEAL_LEN,
+            Stage::Proved if leads => 1,
+            Stage::Proved => CHOICE_LEN,
+        };
+        if !self.receive(wanted)? {
+            return Ok(Step::Pending);
+        }
+        let (inbox, peer) = (self.inbox, self.peer.unwrap_or_default());
+        let heard = &inbox[..wanted];
+        match std::mem::replace(&mut self.stage, Stage::Proved) {
+            Stage::Connecting { knock } => {
+                let connected = sockopt::socket_error(&self.socket).flatten();
+                connected.map_err(|errno| self.miss("connect", errno))?;
+                let (caller, hello) =
+                    Caller::greet(roster, peer, knock).ok_or_else(|| self.impostor())?;
+                self.prepare()?;
+                self.send(&hello)?;
+                self.stage = Stage::AwaitingReply { caller, knock };
+            }
+            Stage::AwaitingHello => {
+                let known = Callee::reply(roster, heard);
+                let greeting =
+                    known.as_ref().map_or(Greeting::Unwelcome, |(callee, _)| greet(callee.peer));
+                let Some((callee, reply)) = known.filter(|_| greeting == Greeting::Welcome) else {
+                    self.send(&[greeting as u8; REPLY_LEN])?;
+                    return Err(self.impostor());
+                };
+                self.prepare()?;
+                self.send(&reply)?;
+                if callee.knock {
+                    return Ok(Step::Knocked(callee.peer));
+                }
+                self.stage = Stage::AwaitingSeal(callee);
+            }
+            Stage::AwaitingReply { .. } if heard == [Greeting::Full as u8; REPLY_LEN] => {
+                let Miss { sense, fault } = self.miss("accept", Errno::MFILE);
+                return Err(Miss::new(sense, fault.on_rank(peer)));
+            }
+            Stage::AwaitingReply { caller, knock } => {
+                let (seal, seed) = caller.seal(heard).ok_or_else(|| self.impostor())?;
+                if knock {
+                    return Ok(Step::Knocked(peer));
+                }
+                self.send(&seal)?;
+                self.begin_proof(&seed, leads)?;
+            }
+            Stage::AwaitingSeal(callee) => {
+                let (peer, seed) =
+                    (callee.peer, callee.check(heard).ok_or_else(|| self.impostor())?);
+                self.peer = Some(peer);
+                self.begin_proof(&seed, roster.rank < peer)?;
+            }
+            Stage::Proving(proof) => self.prove(proof, leads)?,
+            Stage::Proved if leads => return Ok(Step::Verified),
+            Stage::Proved => {
+                let [media, number @ ..]: [u8; CHOICE_LEN] =
+                    heard.try_into().expect("it is as long");
+                let choice = Choice {
+                    media: [media & 1 != 0, media & 2 != 0],
+                    number: u32::from_le_bytes(number),
+                };
+                return Ok(Step::Chosen((media != 0).then_some(choice)));
+            }
+        }
+        Ok(Step::Pending)
+    }
+
+    /// Checks whose a Unix socket is. Has the kernel watch over a TCP connection, so that one that
+    /// stays open shows a live peer.
+    fn prepare(&mut self) -> Result<(), Miss> {
+        if self.medium == Medium::Unix {
+            return unix_peer(&self.socket)
+                .map(drop)
+                .map_err(|fault| Miss::new(Sense::Unreachable, fault));
+        }
+        self.ends =
+            Some(self.find_ends().ok_or_else(|| self.miss("getpeername", Errno::CONNRESET))?);
+        let second = Duration::from_secs(1);
+        // Without these a dead connection is noticed later, which is no reason to refuse it.
+        let _ = sockopt::set_tcp_keepidle(&self.socket, second);
+        let _ = sockopt::set_tcp_keepintvl(&self.socket, second);
+        self.set_watched(true);
+        sockopt::set_tcp_nodelay(&self.socket, true).map_err(|errno| self.miss("setsockopt", errno))
+    }
+
+    fn set_watched(&self, watched: bool) {
+        let _ = sockopt::set_socket_keepalive(&self.socket, watched);
+        let _ = sockopt::set_tcp_user_timeout(
+            &self.socket,
+            u32::from(watched) * PATIENCE.as_millis() as u32,
+        );
+    }
+
+    fn begin_proof(&mut self, seed: &Seed, leads: bool) -> Result<(), Miss> {
+        match self.medium {
+            Medium::Tcp => self.prove(Proof::new(seed, leads), leads),
+            Medium::Unix => self.end_proof(leads),
+        }
+    }
+
+    fn prove(&mut self, mut proof: Box<Proof>, leads: bool) -> Result<(), Miss> {
+        proof.step(&self.socket).map_err(|flaw| match flaw {
+            Flaw::Call(call, errno) => self.miss(call, errno),
+            Flaw::Changed(at) => {
+                let evidence =
+                    format!("byte {at} of the proof from {} arrived changed", self.place());
+                Miss::new(Sense::Unreachable, Fault::new(Verdict::Corrupted, evidence))
+            }
+        })?;
+        if proof.is_sending() || proof.is_receiving() {
+            self.stage = Stage::Proving(proof);
+            return Ok(());
+        }
+        self.end_proof(leads)
+    }
+
+    fn end_proof(&self, leads: bool) -> Result<(), Miss> {
+        if leads { Ok(()) } else { self.send(&[1]) }
+    }
+
+    /// Sends a few bytes. In the rare case that there is no room, the connection is made anew.
+    fn send(&self, bytes: &[u8]) -> Result<(), Miss> {
+        match net::send(&self.socket, bytes, SendFlags::NOSIGNAL) {
+            Ok(sent) if sent == bytes.len() => Ok(()),
+            failed => Err(self.miss("send", failed.err().unwrap_or(Errno::AGAIN))),
+        }
+    }
+
+    /// Whether the next `len` bytes are in the inbox.
+    fn receive(&mut self, len: usize) -> Result<bool, Miss> {
+        if self.got < len {
+            self.got +=
+                match net::recv(&self.socket, &mut self.inbox[self.got..len], RecvFlags::empty()) {
+                    Ok((0, _)) => return Err(self.miss("recv", Errno::CONNRESET)),
+                    Ok((got, _)) => got,
+                    Err(Errno::AGAIN | Errno::INTR) => 0,
+                    Err(errno) => return Err(self.miss("recv", errno)),
+                };
+        }
+        let whole = self.got == len;
+        if whole {
+            self.got = 0;
+        }
+        Ok(whole)
+    }
+
+    fn place(&self) -> String {
+        match (self.ends, self.peer) {
+            (Some([_, peer]), _) => peer.to_string(),
+            (None, Some(peer)) => format!("rank {peer}'s Unix socket"),
+            (None, None) => String::new(),
+        }
+    }
+
+    fn miss(&self, call: &'static str, errno: Errno) -> Miss {
+        Miss::of(&self.place(), Error { call, errno })
+    }
+
+    fn impostor(&self) -> Miss {
+        let evidence = format!("something else answered at {}", self.place());
+        Miss::new(Sense::Refused, Fault::new(Verdict::Failed, evidence))
+    }
+
+    pub(super) fn timed_out(&self) -> Miss {
+        let evidence =
+            format!("{} did not answer in {} s", self.place(), self.began.elapsed().as_secs());
+        let cause = self.is_connecting().then_some(Cause::Firewall);
+        Miss::new(Sense::Unreachable, Fault::new(Verdict::TimedOut, evidence).because(cause))
+    }
+
+    /// For the lower rank: tells the higher what becomes of this connection.
+    pub(super) fn announce(&self, choice: Option<Choice>) {
+        let mut bytes = [0; CHOICE_LEN];
+        if let Some(Choice { media: [unix, tcp], number }) = choice {
+            bytes[0] = u8::from(unix) | u8::from(tcp) << 1;
+            bytes[1..].copy_from_slice(&number.to_le_bytes());
+        }
+        if self.send(&bytes).is_err() {
+            // The first use of the socket then shows that it is of no use.
+            let _ = net::shutdown(&self.socket, net::Shutdown::Both);
+        }
+    }
+
+    pub(super) fn into_socket(self) -> Descriptor {
+        if self.medium == Medium::Tcp {
+            self.set_watched(false);
+        }
+        self.socket
+    }
+}

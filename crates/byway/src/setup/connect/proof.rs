@@ -1,0 +1,104 @@
+//! The proof of a TCP link: a random pattern each way, compared as it arrives.
+
+use blake3::OutputReader;
+use byway_sys::os::Descriptor;
+use rustix::io::Errno;
+use rustix::net::{self, RecvFlags, SendFlags};
+
+use super::keys::Seed;
+
+/// Two packets of the largest size that any interface has, so that a link fails here if it only
+/// passes small ones.
+pub(super) const LEN: u64 = 128 << 10;
+const CHUNK: usize = 16 << 10;
+
+/// Why a link failed its proof.
+pub(super) enum Flaw {
+    Call(&'static str, Errno),
+    /// This byte arrived changed.
+    Changed(u64),
+}
+
+/// The two patterns, each at the next byte to send or to expect.
+pub(super) struct Proof {
+    outgoing: OutputReader,
+    incoming: OutputReader,
+}
+
+impl Proof {
+    pub(super) fn new(seed: &Seed, leads: bool) -> Box<Self> {
+        let pattern =
+            |from: bool| blake3::Hasher::new_keyed(seed).update(&[from.into()]).finalize_xof();
+        Box::new(Self { outgoing: pattern(leads), incoming: pattern(!leads) })
+    }
+
+    pub(super) fn is_sending(&self) -> bool {
+        self.outgoing.position() < LEN
+    }
+
+    pub(super) fn is_receiving(&self) -> bool {
+        self.incoming.position() < LEN
+    }
+
+    /// Moves what it can without waiting.
+    pub(super) fn step(&mut self, socket: &Descriptor) -> Result<(), Flaw> {
+        let ([mut pattern, mut arrived], left) =
+            ([[0; CHUNK]; 2], |of: &OutputReader| CHUNK.min((LEN - of.position()) as usize));
+        while self.is_sending() {
+            let (start, pattern) = (self.outgoing.position(), &mut pattern[..left(&self.outgoing)]);
+            self.outgoing.fill(pattern);
+            let sent = match net::send(socket, pattern, SendFlags::NOSIGNAL) {
+                Err(Errno::AGAIN | Errno::INTR) => 0,
+                sent => sent.map_err(|errno| Flaw::Call("the proof's send", errno))?,
+            };
+            self.outgoing.set_position(start + sent as u64);
+            if sent < pattern.len() {
+                break;
+            }
+        }
+        while self.is_receiving() {
+            let got =
+                match net::recv(socket, &mut arrived[..left(&self.incoming)], RecvFlags::empty()) {
+                    Ok((0, _)) => Err(Errno::CONNRESET),
+                    Err(Errno::AGAIN | Errno::INTR) => break,
+                    got => got.map(|(got, _)| got),
+                };
+            let got = got.map_err(|errno| Flaw::Call("the proof's recv", errno))?;
+            let start = self.incoming.position();
+            self.incoming.fill(&mut pattern[..got]);
+            if pattern[..got] != arrived[..got] {
+                let same = pattern.iter().zip(&arrived).take_while(|(a, b)| a == b).count();
+                return Err(Flaw::Changed(start + same as u64));
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::OwnedFd;
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    fn outcome(seeds: [Seed; 2], leads: [bool; 2]) -> Result<(), Flaw> {
+        let (first, second) = UnixStream::pair().unwrap();
+        let sockets = [first, second].map(|socket| {
+            socket.set_nonblocking(true).unwrap();
+            Descriptor::from(OwnedFd::from(socket))
+        });
+        let mut proofs = [0, 1].map(|side| Proof::new(&seeds[side], leads[side]));
+        while proofs.iter().any(|proof| proof.is_receiving()) {
+            (0..2).try_for_each(|side| proofs[side].step(&sockets[side]))?;
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn only_the_other_ends_pattern_passes() {
+        assert!(outcome([[1; 32]; 2], [true, false]).is_ok());
+        assert!(matches!(outcome([[1; 32], [2; 32]], [true, false]), Err(Flaw::Changed(_))));
+        assert!(matches!(outcome([[1; 32]; 2], [true, true]), Err(Flaw::Changed(_))), "an echo");
+    }
+}

@@ -1,0 +1,138 @@
+//! The talks of two ranks of one host over their Unix socket, which end with their wires proved.
+
+use std::time::Instant;
+
+use byway_proto::path::Path;
+use byway_proto::route::{Fault, Ranking, Verdict};
+use byway_sys::os::{self, Descriptor};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Roster;
+use super::channel::{Channel, Stop};
+use super::host_route::LARGE;
+use super::slowness::weigh;
+use super::specimen;
+use super::trial::{HOST_DEADLINE, Outcome, SMALL};
+use crate::paths::shm::{self, Segment, Segments};
+use crate::paths::tcp::Connection;
+use crate::paths::{SocketWire, Wire, os_fault};
+
+type Shm = (Box<dyn Wire>, Segments);
+
+pub(super) struct Talks<'a> {
+    roster: &'a Roster,
+    peer: usize,
+    unix: SocketWire,
+}
+
+impl<'a> Talks<'a> {
+    /// Returns how `shm` and `tcp` fared, and each of them that was proved.
+    pub(super) fn hold(
+        roster: &'a Roster,
+        peer: usize,
+        unix: Descriptor,
+        tcp: Result<Connection, Fault>,
+    ) -> Result<(Ranking, Option<Shm>, Option<Connection>), Stop> {
+        let mut talks = Self { roster, peer, unix: SocketWire(unix) };
+        let mut shm = match roster.excluded(peer, Path::Shm) {
+            Some(fault) => Err(fault),
+            None => talks.share_memory()?,
+        };
+        let connected = talks.agree(tcp.as_ref().map(drop).map_err(Fault::clone))?;
+        let mut tcp = connected.and(tcp).map(|it| (SocketWire(it.socket), it.number, it.address));
+        let mut time = |path| match (path, &mut shm, &mut tcp) {
+            (Path::Shm, Ok((wire, _)), _) => talks.time(&mut **wire),
+            (Path::Shm, Err(fault), _) | (_, _, Err(fault)) => Ok(Err(fault.clone())),
+            (_, _, Ok((wire, ..))) => talks.time(wire),
+        };
+        let (shm_time, tcp_time) = (time(Path::Shm)?, time(Path::Tcp)?);
+        let mut ranking = Ranking::default();
+        ranking.record(Path::Shm, shm_time.clone().map(drop));
+        ranking.record(Path::Tcp, tcp_time.clone().map(drop));
+        if let (Ok(best), Ok(next)) = (shm_time, tcp_time) {
+            weigh(&mut ranking, (Path::Shm, best), (Path::Tcp, next), time)?;
+        }
+        let shm = shm.ok().filter(|_| ranking.proved().contains(&Path::Shm));
+        let tcp =
+            tcp.ok().map(|(wire, number, address)| Connection { socket: wire.0, number, address });
+        Ok((ranking, shm, tcp))
+    }
+
+    fn control(&mut self) -> Channel<'_> {
+        Channel { wire: &mut self.unix, closing: Some(&self.roster.closing), deadline: None }
+    }
+
+    /// Swaps outcomes.
+    fn agree<T: Serialize + DeserializeOwned>(
+        &mut self,
+        own: Result<T, Fault>,
+    ) -> Result<Result<[T; 2], Fault>, Stop> {
+        let theirs = self.control().swap(&own)?;
+        Ok(self.roster.merge(self.peer, own, theirs))
+    }
+
+    /// Each rank makes the segment that it reads, and maps the one that the peer made.
+    fn share_memory(&mut self) -> Result<Result<Shm, Fault>, Stop> {
+        let rank = self.roster.rank;
+        let here = |error: os::Error| os_fault(error).on_rank(rank);
+        let doorbell = Descriptor::open(|| rustix::io::fcntl_dupfd_cloexec(&self.unix.0, 0));
+        let doorbell = doorbell.map_err(os::Error::of("dup"));
+        let made = doorbell.and_then(|doorbell| Ok((Segment::create()?, doorbell))).map_err(here);
+        let agreed = self.agree(made.as_ref().map(drop).map_err(Fault::clone))?;
+        let ((inbound, file), doorbell) = match agreed.and(made) {
+            Ok(made) => made,
+            Err(fault) => return Ok(Err(fault)),
+        };
+        let given = Segment::give(&doorbell, &file).map_err(here);
+        let mut control = self.control();
+        if given.is_err() {
+            // The peer is waiting for the byte that the descriptor would have come with.
+            control.pump(&[0], &mut [])?;
+        }
+        let taken = loop {
+            match Segment::take(&doorbell) {
+                Err(error) if error.errno == rustix::io::Errno::AGAIN => {
+                    control.wait(true, false)?
+                }
+                taken => break taken.map_err(here),
+            }
+        };
+        let outbound = given.and(taken);
+        let agreed = self.agree(outbound.as_ref().map(drop).map_err(Fault::clone))?;
+        Ok(agreed.and(outbound).map(|outbound| {
+            let segments = Segments { inbound, outbound };
+            (shm::open(&segments, doorbell), segments)
+        }))
+    }
+
+    /// Passes a small and a large pattern each way over a wire.
+    fn time(&mut self, wire: &mut dyn Wire) -> Result<Outcome, Stop> {
+        let seed = fastrand::u64(..);
+        let [_, expected] = match self.agree(Ok(seed))? {
+            Ok(seeds) => seeds,
+            Err(fault) => return Ok(Err(fault)),
+        };
+
+        let mut channel = Channel {
+            wire,
+            closing: Some(&self.roster.closing),
+            deadline: Some(Instant::now() + HOST_DEADLINE),
+        };
+        let (sent, mut arrived) = (specimen::pattern(seed, LARGE), vec![1; LARGE]);
+        let pumped = channel
+            .pump(&sent[..SMALL], &mut arrived[..SMALL])
+            .and_then(|_| channel.pump(&sent[SMALL..], &mut arrived[SMALL..]));
+        let own = match pumped {
+            Ok(time) => specimen::compare(expected, &arrived).map(|()| time),
+            Err(Stop::Hangup(hangup)) => Err(Fault::new(Verdict::Failed, hangup.to_string())),
+            Err(Stop::Deadline) => Err(Fault::new(
+                Verdict::TimedOut,
+                format!("{LARGE} bytes did not pass in {HOST_DEADLINE:?}"),
+            )),
+        };
+        Ok(self
+            .agree(own.map_err(|fault| fault.on_rank(self.roster.rank)))?
+            .map(|[own, theirs]| own.max(theirs)))
+    }
+}
