@@ -247,10 +247,10 @@ impl World {
         source: Option<usize>,
         tag: Option<u64>,
     ) -> Option<Simple> {
-        // SAFETY: the caller's promise.
         Some(Simple {
             source: source.filter(|&rank| rank < self.size)?,
             tag,
+            // SAFETY: the caller's promise.
             region: unsafe { buffer.host_region() }?,
         })
     }
