@@ -28,6 +28,9 @@
 mod buffer;
 mod engine;
 mod error;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod gpu;
 mod message;
 mod paths;

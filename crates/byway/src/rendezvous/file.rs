@@ -108,12 +108,12 @@ fn claim(mut log: Log<'_>) -> Result<Option<Cards>, Failure> {
     Ok(None)
 }
 
-fn frames(mut bytes: &[u8]) -> impl Iterator<Item = Frame<'_>> {
+pub(super) fn frames(mut bytes: &[u8]) -> impl Iterator<Item = Frame<'_>> {
     std::iter::from_fn(move || Frame::take(&mut bytes))
 }
 
 /// The file, for as long as it begins with one greeting.
-struct Log<'a> {
+pub(super) struct Log<'a> {
     meeting: &'a Meeting<'a>,
     path: &'a Path,
     greeting: Nonce,
@@ -122,7 +122,7 @@ struct Log<'a> {
 }
 
 impl<'a> Log<'a> {
-    fn create(meeting: &'a Meeting<'a>, path: &'a Path) -> io::Result<Self> {
+    pub fn create(meeting: &'a Meeting<'a>, path: &'a Path) -> io::Result<Self> {
         let greeting = message::fresh_nonce()?;
         let mut file = open(path, OFlags::CREATE)?;
         lock(&file, meeting)?;
@@ -133,7 +133,7 @@ impl<'a> Log<'a> {
     }
 
     /// Starts reading at the end, past anything that a killed job left half written.
-    fn find(meeting: &'a Meeting<'a>, path: &'a Path) -> io::Result<Option<Self>> {
+    pub fn find(meeting: &'a Meeting<'a>, path: &'a Path) -> io::Result<Option<Self>> {
         let Some(file) = open_if_present(path)? else {
             return Ok(None);
         };
@@ -144,7 +144,7 @@ impl<'a> Log<'a> {
     }
 
     /// Does nothing if the greeting is gone, which the next read reports.
-    fn append(&self, frame: &[u8]) -> io::Result<()> {
+    pub fn append(&self, frame: &[u8]) -> io::Result<()> {
         if let Some(mut file) = open_if_present(self.path)? {
             lock(&file, self.meeting)?;
             if read_greeting(&file)? == Some(self.greeting) {
@@ -155,7 +155,7 @@ impl<'a> Log<'a> {
     }
 
     /// The whole frames that have come since the last call. `None` if the greeting is gone.
-    fn read(&mut self) -> io::Result<Option<Vec<u8>>> {
+    pub fn read(&mut self) -> io::Result<Option<Vec<u8>>> {
         let Some(mut file) = open_if_present(self.path)? else {
             return Ok(None);
         };
@@ -179,7 +179,7 @@ impl<'a> Log<'a> {
     }
 
     /// A file that cannot be removed does the next job no harm.
-    fn remove(self) {
+    pub fn remove(self) {
         let greeting = open(self.path, OFlags::empty()).and_then(|file| read_greeting(&file));
         if greeting.is_ok_and(|greeting| greeting == Some(self.greeting)) {
             fs::remove_file(self.path).ok();

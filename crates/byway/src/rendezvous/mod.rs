@@ -9,6 +9,8 @@
 
 mod dial;
 mod file;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod guest;
 mod ledger;
 mod message;

@@ -19,7 +19,7 @@ use super::{Cards, Failure, GRACE, Meeting, poll_until};
 /// The longest line that servers take.
 const MAX_LINE: usize = 1024;
 /// The bytes in one value, which travel as hex. A shorter piece is an entry's last.
-const PIECE: usize = 320;
+pub(super) const PIECE: usize = 320;
 /// How long the launcher has for a reply that waits for no other rank.
 const REPLY: Duration = Duration::from_secs(30);
 

@@ -1,0 +1,289 @@
+//! A real engine with every mover, whose user and whose peer both follow a script.
+//!
+//! No address from the script is ever used. `cma` is on no route, so it reads nothing, and the
+//! peer opens no grant in shared memory, so it writes nothing. No buffer is on a GPU.
+
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::Duration;
+
+use byway_proto::frame::{HEADER_LEN, Header, Kind};
+use byway_proto::manifest::{self, Manifest, Piece};
+use byway_proto::matching::Key;
+use byway_proto::path::{PATHS, Path};
+use byway_proto::route::{Ranking, Site, Sites};
+use byway_sys::os::Process;
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::{Input, assert_printable};
+use crate::engine::{CONTROL, Joined, OpId, Orders, Patience, Shared, Simple, Transfer, USER};
+use crate::message::Status;
+use crate::paths::shm::{self, Segment, Segments};
+use crate::paths::{Activity, Janitor, MOVERS, Nonce, Pair, Streamed, Wire};
+use crate::region::Region;
+use crate::report::Reporter;
+use crate::settings::Level;
+
+const PEER: usize = 1;
+/// Every byte of a buffer that is being sent.
+const PAYLOAD: u8 = 0xa5;
+/// Every byte of a buffer that its operation has handed back.
+const RETURNED: u8 = 0xee;
+/// Too long to go eagerly, or in one staged chunk. A script has one such buffer.
+const LARGE: usize = 260 << 10;
+/// More polls than any step of a script gives work for.
+const POLLS: usize = 1000;
+
+struct Posted {
+    id: OpId,
+    tag: Option<u64>,
+    buffers: Vec<Vec<u8>>,
+    sends: bool,
+}
+
+struct Conversation {
+    /// Declared first, so that it is dropped before the buffers.
+    shared: Shared,
+    /// The peer's end.
+    wire: Box<dyn Wire>,
+    /// What has come of the engine's next frame.
+    heard: Vec<u8>,
+    /// The ids of the engine's offers.
+    offers: Vec<u64>,
+    posted: Vec<Posted>,
+    returned: Vec<Vec<u8>>,
+    has_large: bool,
+}
+
+pub(super) fn converse(mut input: Input) {
+    let mut talk = Conversation::new(input.flag(), input.flag());
+    while !input.is_empty() {
+        match input.below(9) {
+            0 => talk.post(&mut input, false),
+            1 => talk.post(&mut input, true),
+            2 => talk.say_message(&mut input),
+            3 | 4 => talk.say_frame(&mut input),
+            5 => _ = talk.wire.write(&[], input.piece()),
+            6 => talk.give_up(&mut input),
+            7 => talk.probe(&mut input),
+            _ => talk.receive_by_short_cut(&mut input),
+        }
+        if !input.flag() {
+            talk.settle();
+        }
+    }
+    talk.settle();
+    talk.shared.lock().close();
+    talk.settle();
+    assert!(talk.posted.is_empty() && talk.shared.lock().is_fenced(), "closing left an operation");
+    let untouched = |buffer: &Vec<u8>| is_all(buffer, RETURNED);
+    assert!(talk.returned.iter().all(untouched), "a buffer was written after its operation");
+}
+
+impl Conversation {
+    /// With `staged`, offered parts try that path first. With `near`, it has shared memory.
+    fn new(staged: bool, near: bool) -> Self {
+        static NONCE: [u8; 16] = [7; 16];
+        let [inbound, outbound] = [(); 2].map(|()| Segment::create().unwrap().0);
+        let theirs = Segments { inbound: outbound.clone(), outbound: inbound.clone() };
+        let own = Segments { inbound, outbound };
+        let (own_bell, their_bell) = UnixStream::pair().unwrap();
+        let pair = Pair {
+            leads: true,
+            same_process: false,
+            process: Ok(Process(std::process::id() as i32)),
+            nonce: Nonce { address: NONCE.as_ptr() as u64, value: NONCE },
+            segments: near.then(|| own.clone()),
+            janitor: Janitor::default(),
+        };
+        let open = MOVERS.iter().filter_map(|(path, open)| Some((*path, open(&pair).ok()?)));
+        let mut movers: Vec<_> = open.collect();
+        movers.push((Path::Shm, Box::new(Streamed::default())));
+        let joined = Joined {
+            wire: (Path::Shm, shm::open(&own, own_bell.into())),
+            movers,
+            unopened: Vec::new(),
+            segments: pair.segments,
+            same_host: true,
+            strict: false,
+        };
+        let mut ranking = Ranking::default();
+        ranking.record(Path::Shm, Ok(()));
+        if staged {
+            ranking.record(Path::Staged, Ok(()));
+        }
+        let orders = Arc::new(Orders::new().unwrap());
+        let shared = Shared::new(0, 2, orders, Reporter::new(Level::Off, String::new())).unwrap();
+        shared.lock().join(PEER, joined).unwrap();
+        shared.lock().set_route(PEER, Sites::HOST, ranking);
+        Self {
+            shared,
+            wire: shm::open(&theirs, their_bell.into()),
+            heard: Vec::new(),
+            offers: Vec::new(),
+            posted: Vec::new(),
+            returned: Vec::new(),
+            has_large: false,
+        }
+    }
+
+    fn buffer(&mut self, input: &mut Input) -> Vec<u8> {
+        let len = input.byte();
+        let large = len == u8::MAX && !std::mem::replace(&mut self.has_large, true);
+        vec![PAYLOAD; if large { LARGE } else { len.into() }]
+    }
+
+    fn post(&mut self, input: &mut Input, sends: bool) {
+        let mut key = key(input);
+        let mut buffers: Vec<_> = (0..=input.below(3)).map(|_| self.buffer(input)).collect();
+        let parts = buffers.iter_mut().map(|buffer| region(buffer)).collect();
+        let id = if sends {
+            key = Key { source: Some(PEER as u32), tag: key.tag.or(Some(0)), ..key };
+            // This has it offered however small it is.
+            let proving = input.flag().then_some(Path::Shm);
+            self.shared.lock().post_send(Transfer { key, parts, proving }, &[])
+        } else {
+            self.shared.lock().post_receive(Transfer { key, parts, proving: None })
+        };
+        self.posted.push(Posted { id, tag: key.tag, buffers, sends });
+    }
+
+    fn receive_by_short_cut(&mut self, input: &mut Input) {
+        let (tag, mut buffers) = (key(input).tag, vec![self.buffer(input)]);
+        let simple = Simple { source: PEER, tag, region: region(&mut buffers[0]) };
+        match self.shared.start_receive(simple).and_then(|slip| self.shared.redeem(slip)) {
+            Ok(status) => self.take_back(Ok(status), tag, buffers),
+            Err(id) => self.posted.push(Posted { id, tag, buffers, sends: false }),
+        }
+    }
+
+    fn give_up(&mut self, input: &mut Input) {
+        let why = [Patience::Cancelled, Patience::TimedOut(Duration::ZERO)][input.below(2)];
+        if let Some(op) = self.posted.get(input.below(8)) {
+            self.shared.lock().give_up(op.id, why);
+        }
+    }
+
+    /// Claims a message, and after some polls puts it back or receives it.
+    fn probe(&mut self, input: &mut Input) {
+        let key = key(input);
+        let Ok(Some((message, envelope))) = self.shared.lock().probe(&key, true) else { return };
+        assert!(envelope.source == PEER && key.tag.is_none_or(|tag| tag == envelope.tag));
+        self.settle();
+        if input.flag() {
+            return self.shared.lock().release_claim(message);
+        }
+        let mut buffers = vec![self.buffer(input)];
+        let parts = [region(&mut buffers[0])].into();
+        let key = Key { source: Some(PEER as u32), ..key };
+        let transfer = Transfer { key, parts, proving: None };
+        let id = self.shared.lock().receive_claimed(message, transfer);
+        self.posted.push(Posted { id, tag: key.tag, buffers, sends: false });
+    }
+
+    /// The peer sends a well-formed `Bundle` or `Offer`.
+    fn say_message(&mut self, input: &mut Input) {
+        let kind = [Kind::Offer, Kind::Bundle][input.below(2)];
+        let context = if input.byte() == u8::MAX { CONTROL } else { USER };
+        let header = Header::message(kind, context, input.below(4) as u64).with_id(input.number());
+        let parts = input.below(4);
+        let piece = |_| Piece::new(Site(input.byte() as u16 / 128), 0, input.number() as usize);
+        let pieces: Vec<_> = (0..parts).map(piece).collect();
+        let mut body = Vec::new();
+        manifest::encode(&mut body, &[], pieces.iter().copied());
+        if kind == Kind::Bundle {
+            pieces.iter().for_each(|piece| body.resize(body.len() + piece.size().min(255), 1));
+        }
+        self.wire.write(header.with_len(body.len()).as_bytes(), &body);
+    }
+
+    /// The peer sends any frame whose length is right.
+    fn say_frame(&mut self, input: &mut Input) {
+        let (kind, path) = (input.below(32) as u64, input.below(PATHS.len()) as u64);
+        let id = input.number();
+        let id = self.offers.get(id as usize).filter(|_| input.flag()).copied().unwrap_or(id);
+        let (lane, value) = (input.number() | input.number() << 32, input.number());
+        let body = input.piece();
+        let words = [(body.len() as u64) << 32 | path << 8 | kind, lane, id, value];
+        self.wire.write(words.map(u64::to_le).as_bytes(), body);
+    }
+
+    /// Drives the engine until it has nothing to do.
+    fn settle(&mut self) {
+        let settled = (0..POLLS).any(|_| {
+            let moved = self.shared.lock().poll(None) == Activity::Moved;
+            self.reap();
+            !(self.listen() | moved)
+        });
+        assert!(settled, "the engine never comes to rest");
+    }
+
+    fn reap(&mut self) {
+        let has_ended = |op: &mut Posted| self.shared.lock().has_ended(op.id);
+        for op in self.posted.extract_if(.., has_ended).collect::<Vec<_>>() {
+            assert!(!op.sends || op.buffers.iter().all(|buffer| is_all(buffer, PAYLOAD)));
+            let result = self.shared.lock().take_result(op.id);
+            self.take_back(result, op.tag, op.buffers);
+        }
+    }
+
+    fn take_back(
+        &mut self,
+        result: crate::Result<Status>,
+        tag: Option<u64>,
+        mut buffers: Vec<Vec<u8>>,
+    ) {
+        match result {
+            Ok(status) => {
+                assert!(status.peer == PEER && tag.is_none_or(|tag| tag == status.tag));
+                assert!(status.len <= buffers.iter().map(Vec::len).sum());
+            }
+            Err(error) => assert_printable(&error.to_string()),
+        }
+        buffers.iter_mut().for_each(|buffer| buffer.fill(RETURNED));
+        self.returned.append(&mut buffers);
+    }
+
+    /// Whatever the engine is told, it says only sound frames, with no byte of a buffer that it
+    /// has handed back. Returns whether it said anything.
+    fn listen(&mut self) -> bool {
+        let (mut piece, before) = ([0; 4096], self.heard.len());
+        while let Ok(count @ 1..) = self.wire.read(&mut piece) {
+            self.heard.extend_from_slice(&piece[..count]);
+        }
+        let spoke = self.heard.len() > before;
+        while let Ok((header, rest)) = Header::read_from_prefix(&self.heard) {
+            let kind = header.check().unwrap();
+            let Some(body) = rest.get(..header.body_len()) else { break };
+            match kind {
+                Kind::Eager | Kind::Data => assert!(is_all(body, PAYLOAD)),
+                Kind::Bundle => {
+                    assert!(is_all(Manifest::decode(body, true).unwrap().payload, PAYLOAD));
+                }
+                Kind::Offer => {
+                    Manifest::decode(body, false).unwrap();
+                    self.offers.push(header.id());
+                }
+                _ => {}
+            }
+            self.heard.drain(..HEADER_LEN + header.body_len());
+        }
+        spoke
+    }
+}
+
+fn key(input: &mut Input) -> Key {
+    let choice = input.byte();
+    let source = (choice & 8 == 0).then_some(PEER as u32);
+    Key { context: USER, source, tag: (choice & 4 == 0).then_some(u64::from(choice & 3)) }
+}
+
+fn region(buffer: &mut [u8]) -> Region {
+    // SAFETY: every buffer is left alone until its operation has ended, and outlives the engine.
+    unsafe { Region::new(buffer.as_mut_ptr() as u64, buffer.len(), None) }
+}
+
+/// One `memcmp`, which spares the fuzzer a traced comparison for each byte.
+fn is_all(bytes: &[u8], value: u8) -> bool {
+    bytes.split_first().is_none_or(|(first, rest)| *first == value && bytes.starts_with(rest))
+}

@@ -1,0 +1,9 @@
+//! What ranks, launchers and strangers send at the start.
+
+#![no_main]
+
+mod budget;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    budget::within(256 << 10, input, byway::fuzzing::rendezvous);
+});
