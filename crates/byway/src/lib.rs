@@ -41,6 +41,7 @@ mod request;
 mod route;
 mod settings;
 mod setup;
+mod sharing;
 mod world;
 
 pub use buffer::{Buffer, BufferMut, Owned, RawBuffer};

@@ -6,14 +6,14 @@
 //! be written, and the writer settles each one when it is done.
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use byway_proto::Malformed;
-use byway_sys::os::Mapping;
 use serde::{Deserialize, Serialize};
 
-const SLOTS: usize = 128;
+use crate::sharing::{AtomicU64, Mapping};
+
+pub(super) const SLOTS: usize = 128;
 const SLOT_LEN: usize = 64;
 /// The bytes of one table.
 pub(crate) const TABLE_LEN: usize = SLOTS * SLOT_LEN;
@@ -25,7 +25,7 @@ const FAILED: u64 = 1 << 32;
 /// Leave to write to one buffer.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Grant {
-    slot: u8,
+    pub(super) slot: u8,
     /// Tells this use of the slot from earlier ones.
     generation: u32,
     chunks: u32,
@@ -183,53 +183,5 @@ impl Claims {
     /// Ends the claim on a chunk.
     pub(crate) fn settle(&self, grant: Grant, written: bool) {
         grant.slot(&self.0).settled.fetch_add(if written { 1 } else { 1 + FAILED }, Release);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn table() -> (Grants, Claims) {
-        let table = Mapping::private(TABLE_LEN).unwrap();
-        (Grants::new(table.clone()), Claims(table))
-    }
-
-    #[test]
-    fn racing_ends_take_every_chunk_once() {
-        let (mut grants, claims) = table();
-        let grant = grants.open(200_000, 1).unwrap();
-        let mut chunks = vec![0];
-        std::thread::scope(|scope| {
-            let writer = scope.spawn(|| {
-                let claimed = std::iter::from_fn(|| claims.claim(grant, |_| [0, 0]).map(|c| c.0));
-                claimed.inspect(|_| claims.settle(grant, true)).collect::<Vec<_>>()
-            });
-            chunks.extend(std::iter::from_fn(|| grants.take(grant)));
-            chunks.extend(writer.join().unwrap());
-        });
-        chunks.sort_unstable();
-        assert!(chunks.into_iter().eq(0..200_000));
-        assert_eq!(grants.writing(grant), Writing::Finished);
-    }
-
-    #[test]
-    fn revoking_disarms_a_claim_and_keeps_its_slot_until_it_settles() {
-        let (mut grants, claims) = table();
-        let grant = grants.open(4, 0).unwrap();
-        let (index, range) = claims.claim(grant, |index| [index as u64, 99]).unwrap();
-        assert_eq!((index, range[1].load(SeqCst)), (3, 99));
-        grants.revoke(grant);
-        assert_eq!((range[1].load(SeqCst), grants.writing(grant)), (0, Writing::Unfinished));
-        grants.close(grant);
-        assert_eq!(std::iter::from_fn(|| grants.open(1, 0)).count(), SLOTS - 1);
-
-        claims.settle(grant, false);
-        assert_eq!(grants.writing(grant), Writing::Failed);
-        assert_eq!(grants.open(4, 0).unwrap().slot, grant.slot);
-        assert!(
-            claims.claim(grant, |_| [0, 0]).is_none(),
-            "a past grant claimed a new one's chunk"
-        );
     }
 }

@@ -1,6 +1,8 @@
 //! Pieces that more than one path is made of.
 
 pub(super) mod claims;
+#[cfg(test)]
+mod claims_tests;
 pub(super) mod copier;
 pub(super) mod janitor;
 pub(super) mod relay;

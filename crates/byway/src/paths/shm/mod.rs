@@ -4,6 +4,8 @@
 //! kernel closes it when the peer dies.
 
 mod ring;
+#[cfg(test)]
+mod ring_tests;
 mod segment;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

@@ -7,16 +7,16 @@
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU64, compiler_fence, fence};
 
 use byway_proto::Malformed;
-use byway_sys::os::Mapping;
 
-const CELLS: usize = 256;
-const CELL_LEN: usize = 128;
+use crate::sharing::{AtomicU64, Mapping, compiler_fence, fence};
+
+pub(super) const CELLS: usize = 256;
+pub(super) const CELL_LEN: usize = 128;
 /// The bytes that fit in a cell after its stamp.
-const INLINE: usize = CELL_LEN - 8;
-const BULK_LEN: usize = 512 << 10;
+pub(super) const INLINE: usize = CELL_LEN - 8;
+pub(super) const BULK_LEN: usize = 512 << 10;
 const LINE: usize = 64;
 /// How many cells ahead each end prefetches.
 const WRITE_AHEAD: u32 = 64;
@@ -25,11 +25,11 @@ const READ_AHEAD: u32 = 4;
 const WHOLE: usize = 16 << 10;
 
 /// The reader's position: cells in the high half, bulk bytes in the low.
-const CONSUMED: usize = 0;
-const READER_ASLEEP: usize = 128;
-const WRITER_ASLEEP: usize = 256;
-const FIRST_CELL: usize = 4096;
-const BULK: usize = FIRST_CELL + CELLS * CELL_LEN;
+pub(super) const CONSUMED: usize = 0;
+pub(super) const READER_ASLEEP: usize = 128;
+pub(super) const WRITER_ASLEEP: usize = 256;
+pub(super) const FIRST_CELL: usize = 4096;
+pub(super) const BULK: usize = FIRST_CELL + CELLS * CELL_LEN;
 /// The bytes of one ring.
 pub(super) const LEN: usize = BULK + BULK_LEN;
 
@@ -349,71 +349,5 @@ impl Reader {
 
     pub(super) fn disarm(&self) {
         self.memory.word(READER_ASLEEP).store(0, Relaxed);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::cell::Cell;
-    use std::collections::VecDeque;
-
-    use proptest::prelude::*;
-
-    use super::*;
-
-    fn ring() -> (Writer, Reader) {
-        let memory = Mapping::private(LEN).unwrap();
-        (Writer::new(memory.clone()), Reader::new(memory))
-    }
-
-    fn length() -> impl Strategy<Value = usize> {
-        prop_oneof![0..200usize, 0..9000usize, 0..BULK_LEN + 99]
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig::with_cases(64))]
-
-        #[test]
-        fn the_ring_is_a_queue_of_bytes(steps in prop::collection::vec((any::<bool>(), 0..130usize, length()), 0..400)) {
-            let (mut writer, mut reader) = ring();
-            let mut model = VecDeque::<u8>::new();
-            let mut source = vec![0; BULK_LEN + 999];
-            fastrand::Rng::with_seed(1).fill(&mut source);
-            for (step, (writes, head, len)) in steps.into_iter().enumerate() {
-                if writes {
-                    let bytes = &source[step..step + head + len];
-                    let promised = head <= INLINE && len <= BULK_LEN / 4 && writer.has_room(len);
-                    prop_assert!(promised || head > INLINE || len > BULK_LEN / 4 || !model.is_empty());
-                    let taken = writer.write(&bytes[..head], &bytes[head..]);
-                    prop_assert!(!promised || taken == bytes.len());
-                    model.extend(&bytes[..taken]);
-                } else {
-                    let mut into = vec![0; len];
-                    let got = reader.read(&mut into, || ()).unwrap();
-                    prop_assert_eq!(got, len.min(model.len()));
-                    prop_assert!(model.drain(..got).eq(into[..got].iter().copied()));
-                }
-            }
-        }
-    }
-
-    #[test]
-    fn each_sleeper_is_woken_once() {
-        let (mut writer, mut reader) = ring();
-        assert!(reader.arm());
-        while writer.write(b"fill", &[]) > 0 {}
-        assert!(writer.must_wake_reader() && !writer.must_wake_reader() && !reader.arm());
-        assert!(writer.arm());
-        let wakes = Cell::new(0);
-        assert_eq!(reader.read(&mut [0; 9999], || wakes.set(wakes.get() + 1)), Ok(4 * CELLS));
-        assert_eq!(wakes.get(), 1);
-        assert!(!writer.arm());
-    }
-
-    #[test]
-    fn a_forged_stamp_is_an_error() {
-        let (writer, mut reader) = ring();
-        writer.memory.word(FIRST_CELL).store(1 << 32 | 0xff_ffff, Release);
-        assert!(reader.read(&mut [0; 8], || ()).is_err());
     }
 }
