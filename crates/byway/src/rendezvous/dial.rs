@@ -1,7 +1,7 @@
 //! Connects to whichever of a host's addresses answers first.
 
 use std::io;
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
-use super::poll_until;
+use super::{poll_until, with_room};
 
 /// How long the earlier addresses have to themselves before the next one is tried as well.
 const HEAD_START: Duration = Duration::from_millis(100);
@@ -17,6 +17,8 @@ const HEAD_START: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = Duration::from_secs(4);
 
 pub(super) fn by_name(host: &str, port: u16, deadline: Instant) -> io::Result<TcpStream> {
+    // A lookup needs descriptors too, and need not say so when it finds none.
+    drop(socket_for(&(Ipv4Addr::UNSPECIFIED, 0).into())?);
     race(&(host, port).to_socket_addrs()?.collect::<Vec<_>>(), deadline)
 }
 
@@ -68,11 +70,7 @@ fn finish(socket: OwnedFd) -> Result<TcpStream, Errno> {
 pub(super) fn socket_for(address: &SocketAddr) -> Result<OwnedFd, Errno> {
     let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let open = || net::socket_with(family, SocketType::STREAM, flags, None);
-    let socket = match open() {
-        Err(Errno::MFILE) if byway_sys::os::raise_open_file_limit() => open(),
-        result => result,
-    }?;
+    let socket = with_room(|| net::socket_with(family, SocketType::STREAM, flags, None))?;
     sockopt::set_socket_reuseaddr(&socket, true)?;
     if address.is_ipv6() {
         sockopt::set_ipv6_v6only(&socket, false)?;

@@ -8,14 +8,19 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags};
 
 use super::guest::Guest;
 use super::message::{self, Frame, GREETING_LEN, MAX_BODY, Nonce};
 use super::roster::{Heard, Roster, Verdict};
-use super::{Cards, Failure, GRACE, Meeting};
+use super::{Cards, Failure, GRACE, Meeting, with_room};
+use crate::settings::MAX_TIMEOUT;
+
+/// How long rank 0 keeps the file for ranks that have yet to read why the start failed. One that
+/// misses it waits until its timeout, and then blames rank 0.
+const BAD_NEWS: Duration = Duration::from_secs(10);
 
 pub(super) fn host(meeting: &Meeting<'_>, path: &Path) -> Result<Cards, Failure> {
     let mut log = Log::create(meeting, path)?;
@@ -49,8 +54,9 @@ fn announce(
 ) -> Result<Cards, Failure> {
     let Verdict { result, frame, mut to } = verdict;
     log.append(&frame)?;
-    let soon = Instant::now() + GRACE;
-    let deadline = if result.is_ok() { log.meeting.deadline.max(soon) } else { soon };
+    let now = Instant::now();
+    let stay = if result.is_ok() { MAX_TIMEOUT } else { BAD_NEWS };
+    let deadline = log.meeting.deadline.clamp(now + GRACE, now + stay);
     while let Some(slowest) = to.first() {
         if Instant::now() >= deadline {
             return result.and(Err(roster.unheard_by(slowest)));
@@ -189,7 +195,7 @@ impl<'a> Log<'a> {
 
 fn open(path: &Path, extra: OFlags) -> io::Result<File> {
     let flags = OFlags::RDWR | OFlags::APPEND | OFlags::CLOEXEC | OFlags::NOFOLLOW | extra;
-    let file = File::from(rustix::fs::open(path, flags, Mode::RUSR | Mode::WUSR)?);
+    let file = File::from(with_room(|| rustix::fs::open(path, flags, Mode::RUSR | Mode::WUSR))?);
     if !file.metadata()?.is_file() {
         return Err(io::Error::other("it is not a plain file"));
     }

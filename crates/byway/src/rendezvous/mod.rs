@@ -191,6 +191,23 @@ fn poll_until(fds: &mut [PollFd<'_>], deadline: Instant) -> io::Result<()> {
     }
 }
 
+/// Makes a descriptor, if need be after raising the soft limit on open files.
+fn with_room<T>(open: impl Fn() -> Result<T, Errno>) -> Result<T, Errno> {
+    match open() {
+        Err(Errno::MFILE) => {
+            // Another thread may have raised it meanwhile, so the second try is made in any case.
+            byway_sys::os::raise_open_file_limit();
+            open()
+        }
+        result => result,
+    }
+}
+
+/// After [`with_room`] this is the hard limit, which no waiting lifts.
+fn is_out_of_descriptors(error: &io::Error) -> bool {
+    Errno::from_io_error(error) == Some(Errno::MFILE)
+}
+
 /// Why a meeting failed, and the rank at fault if there is one.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 struct Failure {
@@ -210,6 +227,12 @@ impl Failure {
 
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
-        Self::new(error.to_string())
+        let advice = match is_out_of_descriptors(&error) {
+            true => {
+                "; this rank has reached the hard limit on open files, so raise that (ulimit -Hn)"
+            }
+            false => "",
+        };
+        Self::new(format!("{error}{advice}"))
     }
 }

@@ -12,7 +12,7 @@ use super::guest::Guest;
 use super::message::{self, Frame, GREETING_LEN, Nonce};
 use super::roster::{Heard, Roster};
 use super::store_client::Store;
-use super::{Cards, Failure, GRACE, Meeting, dial};
+use super::{Cards, Failure, GRACE, Meeting, dial, is_out_of_descriptors};
 
 const HEAD: &str = "head";
 
@@ -27,7 +27,9 @@ pub(super) fn attend(meeting: &Meeting<'_>, host: &str, port: u16) -> Result<Car
     let stream = loop {
         match dial::by_name(host, port, meeting.deadline) {
             Ok(stream) => break stream,
-            Err(error) if meeting.is_over() => return Err(error.into()),
+            Err(error) if meeting.is_over() || is_out_of_descriptors(&error) => {
+                return Err(error.into());
+            }
             Err(_) => meeting.pause(),
         }
     };

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use super::guest::Guest;
 use super::message::{self, Frame, GREETING_LEN, MAX_BODY};
-use super::{Cards, Failure, GRACE, Meeting};
+use super::{Cards, Failure, GRACE, Meeting, is_out_of_descriptors};
 
-/// Any I/O error means another try: the host may not listen yet, and its name may not resolve yet.
+/// An I/O error means another try: the host may not listen yet, and its name may not resolve yet.
 pub(super) fn join(
     meeting: &Meeting<'_>,
     connect: impl Fn() -> io::Result<TcpStream>,
@@ -16,6 +16,7 @@ pub(super) fn join(
     loop {
         match connect().and_then(|stream| claim(meeting, &stream)) {
             Ok(result) => return result,
+            Err(error) if is_out_of_descriptors(&error) => return Err(error.into()),
             Err(error) if meeting.is_over() => return Err(meeting.without_host(error)),
             Err(_) => meeting.pause(),
         }

@@ -11,7 +11,7 @@ use rustix::net::{self, SendFlags, SocketFlags};
 
 use super::message::{self, Frame, MAX_CLAIM, Nonce};
 use super::roster::{Heard, Roster, Verdict};
-use super::{Cards, Failure, GRACE, Meeting, dial, poll_until};
+use super::{Cards, Failure, GRACE, Meeting, dial, poll_until, with_room};
 use crate::settings::MAX_SIZE;
 
 /// How many connections without a claim are kept, beyond one per missing rank. The oldest makes
@@ -136,20 +136,20 @@ impl Server<'_> {
                 Heard::Leave(_) | Heard::Nothing => {}
             }
         }
-        self.accept(listener)
+        if ready.next() == Some(true) { self.accept(listener) } else { Ok(()) }
     }
 
     /// Takes a bounded batch, so that a flood of connections cannot keep claims from being read.
     fn accept(&mut self, listener: &TcpListener) -> Result<(), Failure> {
-        for _ in 0..SPARE_CONNECTIONS / 4 {
-            let stream =
-                match net::accept_with(listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
-                    Ok(socket) => TcpStream::from(socket),
-                    Err(Errno::MFILE) if byway_sys::os::raise_open_file_limit() => continue,
-                    Err(Errno::MFILE | Errno::NFILE) => return self.free_a_descriptor(),
-                    // Either nobody is calling, or the caller has hung up already.
-                    Err(_) => break,
-                };
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        for turn in 0..SPARE_CONNECTIONS / 4 {
+            let stream = match with_room(|| net::accept_with(listener, flags)) {
+                Ok(socket) => TcpStream::from(socket),
+                // The kernel says this even if nobody is calling, as may be after the first.
+                Err(Errno::MFILE | Errno::NFILE) if turn == 0 => return self.free_a_descriptor(),
+                // Either nobody is calling, or the caller has hung up already.
+                Err(_) => break,
+            };
             if self.callers.len() >= self.roster.vacancies() + SPARE_CONNECTIONS {
                 self.callers.remove(0);
             }
@@ -160,12 +160,12 @@ impl Server<'_> {
         Ok(())
     }
 
+    /// Somebody is calling. If enough have called for all missing ranks, the oldest makes room.
     fn free_a_descriptor(&mut self) -> Result<(), Failure> {
-        if self.callers.len() > self.roster.vacancies() {
-            self.callers.remove(0);
-        } else if self.callers.len() < self.roster.vacancies() {
+        if self.callers.len() < self.roster.vacancies() {
             return Err(Failure::new(OUT_OF_DESCRIPTORS));
         }
+        self.callers.drain(..self.callers.len().min(1));
         Ok(())
     }
 

@@ -12,6 +12,7 @@ mod lifetime;
 mod load;
 mod namespaces;
 mod reporting;
+mod starts;
 mod stopped;
 
 use conformance::conformance;

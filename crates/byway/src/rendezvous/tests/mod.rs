@@ -274,6 +274,28 @@ fn a_stale_file_does_no_harm() {
 }
 
 #[test]
+fn a_rank_that_is_slow_to_look_at_the_file_still_learns_why_the_start_failed() {
+    let venue = Venue::file();
+    let (path, member) = (venue.dir.path().join("meet"), venue.member(1, 3, "secret"));
+    let meeting = Meeting::new(&member, b"", PATIENCE);
+    thread::scope(|scope| {
+        let host = scope.spawn(|| venue.gather(0, 2, PATIENCE));
+        let mut log = wait_for("the greeting", || file::Log::find(&meeting, &path).unwrap());
+        let greeting = message::read_greeting(&fs::read(&path).unwrap()).unwrap();
+        let guest = guest::Guest::new(&meeting, &greeting).unwrap();
+        log.append(guest.claim()).unwrap();
+        thread::sleep(2 * GRACE);
+        let answer = wait_for("the answer", || {
+            let news = log.read().unwrap().expect("the file");
+            file::frames(&news).find_map(|frame| guest.hear(&frame))
+        });
+        assert!(answer.unwrap_err().text.contains("has 3 ranks"));
+        log.append(&guest.leave()).unwrap();
+        assert_fails(host.join().unwrap(), "has 3 ranks");
+    });
+}
+
+#[test]
 fn a_second_rank_zero_at_a_file_is_noticed() {
     let venue = Venue::file();
     thread::scope(|scope| {
