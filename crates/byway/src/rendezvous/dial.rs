@@ -1,7 +1,7 @@
 //! Connects to whichever of a host's addresses answers first.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
@@ -17,8 +17,6 @@ const HEAD_START: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = Duration::from_secs(4);
 
 pub(super) fn by_name(host: &str, port: u16, deadline: Instant) -> io::Result<TcpStream> {
-    // A lookup needs descriptors too, and need not say so when it finds none.
-    drop(socket_for(&(Ipv4Addr::UNSPECIFIED, 0).into())?);
     race(&(host, port).to_socket_addrs()?.collect::<Vec<_>>(), deadline)
 }
 

@@ -30,7 +30,7 @@ use std::fmt::Display;
 use std::io;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, Timespec};
+use rustix::event::{EventfdFlags, PollFd, Timespec, eventfd};
 use rustix::io::Errno;
 
 use self::message::{Claim, Nonce};
@@ -98,7 +98,13 @@ impl<'a> Meeting<'a> {
     }
 
     fn attend(&self, place: &Place) -> Result<Cards> {
-        let cards = match (place, self.member.rank) {
+        self.meet(place).map_err(|failure| self.error(format_args!("at {place}"), failure))
+    }
+
+    fn meet(&self, place: &Place) -> Result<Cards, Failure> {
+        // Name lookups and launchers' libraries need descriptors too, and may not say that they do.
+        with_room(|| eventfd(0, EventfdFlags::CLOEXEC)).map_err(io::Error::from)?;
+        match (place, self.member.rank) {
             (Place::Tcp { host, port } | Place::Step { host, port, .. }, rank) => match rank {
                 0 => tcp_host::host(self, host, *port),
                 _ => tcp_guest::join(self, || dial::by_name(host, *port, self.deadline)),
@@ -109,8 +115,7 @@ impl<'a> Meeting<'a> {
             (Place::Pmix, _) => pmix::gather(self),
             (Place::Pmi(descriptor), _) => pmi::gather(self, *descriptor),
             (Place::Id(id), _) => unique_id::attend(self, &id.0),
-        };
-        cards.map_err(|failure| self.error(format_args!("at {place}"), failure))
+        }
     }
 
     fn error(&self, how: impl Display, Failure { text, rank }: Failure) -> Error {

@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
-use std::{env, thread};
+use std::{env, fs, thread};
 
-use byway::{Builder, Error, ErrorKind, World};
+use byway::{Builder, Error, ErrorKind, UniqueId, World};
 use byway_harness::{End, Job, PATIENCE, Rank, usage, wait_for, wait_until};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -228,6 +228,19 @@ fn every_rank_raises_its_soft_limit_on_open_files_to_meet() {
             assert_ne!(getrlimit(Resource::Nofile).current, Some(64));
         },
     );
+}
+
+#[test]
+fn ranks_that_meet_by_unique_id_raise_it_too() {
+    Job::new(2).env("BYWAY_PATHS", "shm").run(|rank| {
+        if rank.index() == 0 {
+            fs::write(rank.dir().join("id"), UniqueId::new().unwrap().to_bytes()).unwrap();
+        }
+        rank.barrier();
+        let id = UniqueId::from_bytes(&fs::read(rank.dir().join("id")).unwrap()).unwrap();
+        let _files = crowd(1, false);
+        works(&at_port().unique_id(&id), rank.index());
+    });
 }
 
 /// With no timeout, a rank that waited for a descriptor would outlive the job's deadline.
