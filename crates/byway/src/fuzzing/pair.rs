@@ -7,11 +7,11 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
-use byway_proto::frame::{HEADER_LEN, Header, Kind};
+use byway_proto::frame::{HEADER_LEN, Header, Kind, Ticket};
 use byway_proto::manifest::{self, Manifest, Piece};
 use byway_proto::matching::Key;
 use byway_proto::path::{PATHS, Path};
-use byway_proto::route::{Ranking, Site, Sites};
+use byway_proto::route::{Fault, Ranking, Site, Sites, Verdict};
 use byway_sys::os::Process;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -19,7 +19,7 @@ use super::{Input, assert_printable};
 use crate::engine::{CONTROL, Joined, OpId, Orders, Patience, Shared, Simple, Transfer, USER};
 use crate::message::Status;
 use crate::paths::shm::{self, Segment, Segments};
-use crate::paths::{Activity, Janitor, MOVERS, Nonce, Pair, Streamed, Wire};
+use crate::paths::{Activity, Janitor, MOVERS, Nonce, Pair, Scope, Streamed, Wire};
 use crate::region::Region;
 use crate::report::Reporter;
 use crate::settings::Level;
@@ -48,8 +48,10 @@ struct Conversation {
     wire: Box<dyn Wire>,
     /// What has come of the engine's next frame.
     heard: Vec<u8>,
-    /// The ids of the engine's offers.
-    offers: Vec<u64>,
+    /// The moves that the engine has offered or started, as headers of frames about them.
+    topics: Vec<Header>,
+    /// The end of the peer's last frame, which it has held back.
+    unsaid: Vec<u8>,
     posted: Vec<Posted>,
     returned: Vec<Vec<u8>>,
     has_large: bool,
@@ -57,19 +59,23 @@ struct Conversation {
 
 pub(super) fn converse(mut input: Input) {
     let mut talk = Conversation::new(input.flag(), input.flag());
-    while !input.is_empty() {
-        match input.below(9) {
+    while !input.is_empty() && talk.shared.lock().check_present(PEER).is_ok() {
+        match input.below(12) {
             0 => talk.post(&mut input, false),
             1 => talk.post(&mut input, true),
-            2 => talk.say_message(&mut input),
-            3 | 4 => talk.say_frame(&mut input),
-            5 => _ = talk.wire.write(&[], input.piece()),
-            6 => talk.give_up(&mut input),
-            7 => talk.probe(&mut input),
-            _ => talk.receive_by_short_cut(&mut input),
+            2 | 3 => talk.say_message(&mut input),
+            4..=6 => talk.say_reply(&mut input),
+            7 => talk.give_up(&mut input),
+            8 => talk.probe(&mut input),
+            9 => talk.receive_by_short_cut(&mut input),
+            10 => talk.say(&[], 0),
+            _ if input.flag() => talk.say_anything(&mut input),
+            _ => talk.say(input.piece(), 0),
         }
-        if !input.flag() {
-            talk.settle();
+        match input.below(4) {
+            0 | 1 => talk.settle(),
+            2 => _ = talk.step(),
+            _ => {}
         }
     }
     talk.settle();
@@ -120,7 +126,8 @@ impl Conversation {
             shared,
             wire: shm::open(&theirs, their_bell.into()),
             heard: Vec::new(),
-            offers: Vec::new(),
+            topics: Vec::new(),
+            unsaid: Vec::new(),
             posted: Vec::new(),
             returned: Vec::new(),
             has_large: false,
@@ -135,7 +142,7 @@ impl Conversation {
 
     fn post(&mut self, input: &mut Input, sends: bool) {
         let mut key = key(input);
-        let mut buffers: Vec<_> = (0..=input.below(3)).map(|_| self.buffer(input)).collect();
+        let mut buffers: Vec<_> = (0..parts(input)).map(|_| self.buffer(input)).collect();
         let parts = buffers.iter_mut().map(|buffer| region(buffer)).collect();
         let id = if sends {
             key = Key { source: Some(PEER as u32), tag: key.tag.or(Some(0)), ..key };
@@ -159,8 +166,9 @@ impl Conversation {
 
     fn give_up(&mut self, input: &mut Input) {
         let why = [Patience::Cancelled, Patience::TimedOut(Duration::ZERO)][input.below(2)];
-        if let Some(op) = self.posted.get(input.below(8)) {
+        if let Some(op) = self.posted.iter().nth_back(input.below(self.posted.len().max(1))) {
             self.shared.lock().give_up(op.id, why);
+            self.reap();
         }
     }
 
@@ -186,7 +194,7 @@ impl Conversation {
         let kind = [Kind::Offer, Kind::Bundle][input.below(2)];
         let context = if input.byte() == u8::MAX { CONTROL } else { USER };
         let header = Header::message(kind, context, input.below(4) as u64).with_id(input.number());
-        let parts = input.below(4);
+        let parts = parts(input);
         let piece = |_| Piece::new(Site(input.byte() as u16 / 128), 0, input.number() as usize);
         let pieces: Vec<_> = (0..parts).map(piece).collect();
         let mut body = Vec::new();
@@ -194,28 +202,65 @@ impl Conversation {
         if kind == Kind::Bundle {
             pieces.iter().for_each(|piece| body.resize(body.len() + piece.size().min(255), 1));
         }
-        self.wire.write(header.with_len(body.len()).as_bytes(), &body);
+        self.say_frame(header, &body, input);
+    }
+
+    /// The peer speaks of a move that exists, whether or not it is its turn to.
+    fn say_reply(&mut self, input: &mut Input) {
+        use Kind::*;
+        let Some(topic) = self.topics.iter().nth_back(input.below(self.topics.len().max(1))) else {
+            return;
+        };
+        let kinds: &[_] = match topic.check().unwrap() {
+            Offer => &[Start, Start, ToSender, Reset, Confirm, Done, Reject, Withdrawn],
+            _ => &[Data, Data, Data, ToReceiver, Failed, Confirmed, Withdraw, Retire],
+        };
+        let kind = kinds[input.below(kinds.len())];
+        let path = PATHS.get(input.below(4 * PATHS.len())).map_or(topic.path(), |it| it.path);
+        let value = if input.below(4) == 3 { input.number() } else { 0 };
+        let header = Header::moving(kind, path, topic.ticket()).with_value(value);
+        let bytes = input.piece();
+        let fault = Fault::new(Verdict::Failed, String::from_utf8_lossy(bytes));
+        let body = match (kind, input.below(3)) {
+            (Data, 1..) => Ok(vec![1; input.below(256)]),
+            (Reject, 1..) => postcard::to_stdvec(&(false, fault.evidence)),
+            (Failed, 1) => postcard::to_stdvec(&(Scope::Buffer, fault)),
+            (Failed, 2) => postcard::to_stdvec(&(Scope::Path, fault)),
+            (Retire, 1..) => postcard::to_stdvec(&fault),
+            _ => Ok(bytes.to_vec()),
+        };
+        self.say_frame(header, &body.unwrap(), input);
     }
 
     /// The peer sends any frame whose length is right.
-    fn say_frame(&mut self, input: &mut Input) {
-        let (kind, path) = (input.below(32) as u64, input.below(PATHS.len()) as u64);
-        let id = input.number();
-        let id = self.offers.get(id as usize).filter(|_| input.flag()).copied().unwrap_or(id);
-        let (lane, value) = (input.number() | input.number() << 32, input.number());
-        let body = input.piece();
-        let words = [(body.len() as u64) << 32 | path << 8 | kind, lane, id, value];
-        self.wire.write(words.map(u64::to_le).as_bytes(), body);
+    fn say_anything(&mut self, input: &mut Input) {
+        let shape = (input.below(32) | input.below(PATHS.len()) << 8) as u64;
+        let words = [shape, input.number() | input.number() << 32, input.number(), input.number()];
+        self.say_frame(Header::from_words(words.map(u64::to_le)), input.piece(), input);
+    }
+
+    fn say_frame(&mut self, header: Header, body: &[u8], input: &mut Input) {
+        let frame = [header.with_len(body.len()).as_bytes(), body].concat();
+        self.say(&frame, input.below(256).saturating_sub(192).min(frame.len()));
+    }
+
+    /// Keeps the last `held` bytes for the next call.
+    fn say(&mut self, bytes: &[u8], held: usize) {
+        self.unsaid.extend_from_slice(bytes);
+        let said = self.wire.write(&[], &self.unsaid[..self.unsaid.len() - held]);
+        self.unsaid.drain(..said);
     }
 
     /// Drives the engine until it has nothing to do.
     fn settle(&mut self) {
-        let settled = (0..POLLS).any(|_| {
-            let moved = self.shared.lock().poll(None) == Activity::Moved;
-            self.reap();
-            !(self.listen() | moved)
-        });
-        assert!(settled, "the engine never comes to rest");
+        assert!((0..POLLS).any(|_| !self.step()), "the engine never comes to rest");
+    }
+
+    /// One poll. Returns whether anything happened.
+    fn step(&mut self) -> bool {
+        let moved = self.shared.lock().poll(None) == Activity::Moved;
+        self.reap();
+        self.listen() | moved
     }
 
     fn reap(&mut self) {
@@ -261,15 +306,21 @@ impl Conversation {
                     assert!(is_all(Manifest::decode(body, true).unwrap().payload, PAYLOAD));
                 }
                 Kind::Offer => {
-                    Manifest::decode(body, false).unwrap();
-                    self.offers.push(header.id());
+                    let parts = 0..Manifest::decode(body, false).unwrap().pieces.len() as u32;
+                    let ticket = |part| Ticket { message: header.id(), part, round: 0 };
+                    self.topics.extend(parts.map(|it| Header::moving(kind, Path::Shm, ticket(it))));
                 }
+                Kind::Start => self.topics.push(header),
                 _ => {}
             }
             self.heard.drain(..HEADER_LEN + header.body_len());
         }
         spoke
     }
+}
+
+fn parts(input: &mut Input) -> usize {
+    [1, 1, 1, 1, 1, 2, 3, 0][input.below(8)]
 }
 
 fn key(input: &mut Input) -> Key {
