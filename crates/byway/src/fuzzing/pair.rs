@@ -63,7 +63,8 @@ pub(super) fn converse(mut input: Input) {
         match input.below(12) {
             0 => talk.post(&mut input, false),
             1 => talk.post(&mut input, true),
-            2 | 3 => talk.say_message(&mut input),
+            2 => talk.say_message(&mut input),
+            3 => talk.begin_move(&mut input),
             4..=6 => talk.say_reply(&mut input),
             7 => talk.give_up(&mut input),
             8 => talk.probe(&mut input),
@@ -205,7 +206,25 @@ impl Conversation {
         self.say_frame(header, &body, input);
     }
 
-    /// The peer speaks of a move that exists, whether or not it is its turn to.
+    /// Posts a receive and has the peer offer what fits it, as few scripts would by chance.
+    fn begin_move(&mut self, input: &mut Input) {
+        let (id, mut buffers) = (input.number(), vec![self.buffer(input)]);
+        let mut offer = Vec::new();
+        manifest::encode(
+            &mut offer,
+            &[],
+            [Piece::new(Site::HOST, 0, buffers[0].len())].into_iter(),
+        );
+        let header = Header::message(Kind::Offer, USER, id).with_id(id).with_len(offer.len());
+        self.say(&[header.as_bytes(), &offer].concat(), 0);
+        let key = Key { context: USER, source: Some(PEER as u32), tag: Some(id) };
+        let transfer = Transfer { key, parts: [region(&mut buffers[0])].into(), proving: None };
+        let id = self.shared.lock().post_receive(transfer);
+        self.posted.push(Posted { id, tag: key.tag, buffers, sends: false });
+        self.settle();
+    }
+
+    /// The peer speaks of a move that exists, in turn or not, and at times twice.
     fn say_reply(&mut self, input: &mut Input) {
         use Kind::*;
         let Some(topic) = self.topics.iter().nth_back(input.below(self.topics.len().max(1))) else {
@@ -222,14 +241,17 @@ impl Conversation {
         let bytes = input.piece();
         let fault = Fault::new(Verdict::Failed, String::from_utf8_lossy(bytes));
         let body = match (kind, input.below(3)) {
-            (Data, 1..) => Ok(vec![1; input.below(256)]),
+            (Data, 1..) => Ok(vec![1; input.below(256) >> input.below(4)]),
             (Reject, 1..) => postcard::to_stdvec(&(false, fault.evidence)),
             (Failed, 1) => postcard::to_stdvec(&(Scope::Buffer, fault)),
             (Failed, 2) => postcard::to_stdvec(&(Scope::Path, fault)),
             (Retire, 1..) => postcard::to_stdvec(&fault),
             _ => Ok(bytes.to_vec()),
         };
-        self.say_frame(header, &body.unwrap(), input);
+        let body = body.unwrap();
+        for _ in 0..=input.below(4) / 3 {
+            self.say_frame(header, &body, input);
+        }
     }
 
     /// The peer sends any frame whose length is right.
