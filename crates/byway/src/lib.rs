@@ -29,6 +29,9 @@ mod buffer;
 mod counters;
 mod engine;
 mod error;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod gpu;
 mod message;
 mod paths;
@@ -40,6 +43,7 @@ mod request;
 mod route;
 mod settings;
 mod setup;
+mod sharing;
 mod world;
 
 pub use buffer::{Buffer, BufferMut, Owned, RawBuffer};

@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
-use super::poll_until;
+use super::{poll_until, with_room};
 
 /// How long the earlier addresses have to themselves before the next one is tried as well.
 const HEAD_START: Duration = Duration::from_millis(100);
@@ -68,11 +68,7 @@ fn finish(socket: OwnedFd) -> Result<TcpStream, Errno> {
 pub(super) fn socket_for(address: &SocketAddr) -> Result<OwnedFd, Errno> {
     let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let open = || net::socket_with(family, SocketType::STREAM, flags, None);
-    let socket = match open() {
-        Err(Errno::MFILE) if byway_sys::os::raise_open_file_limit() => open(),
-        result => result,
-    }?;
+    let socket = with_room(|| net::socket_with(family, SocketType::STREAM, flags, None))?;
     sockopt::set_socket_reuseaddr(&socket, true)?;
     if address.is_ipv6() {
         sockopt::set_ipv6_v6only(&socket, false)?;

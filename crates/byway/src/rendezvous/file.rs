@@ -8,14 +8,19 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags};
 
 use super::guest::Guest;
 use super::message::{self, Frame, GREETING_LEN, MAX_BODY, Nonce};
 use super::roster::{Heard, Roster, Verdict};
-use super::{Cards, Failure, GRACE, Meeting};
+use super::{Cards, Failure, GRACE, Meeting, with_room};
+use crate::settings::MAX_TIMEOUT;
+
+/// How long rank 0 keeps the file for ranks that have yet to read why the start failed. One that
+/// misses it waits until its timeout, and then blames rank 0.
+const BAD_NEWS: Duration = Duration::from_secs(10);
 
 pub(super) fn host(meeting: &Meeting<'_>, path: &Path) -> Result<Cards, Failure> {
     let mut log = Log::create(meeting, path)?;
@@ -49,8 +54,9 @@ fn announce(
 ) -> Result<Cards, Failure> {
     let Verdict { result, frame, mut to } = verdict;
     log.append(&frame)?;
-    let soon = Instant::now() + GRACE;
-    let deadline = if result.is_ok() { log.meeting.deadline.max(soon) } else { soon };
+    let now = Instant::now();
+    let stay = if result.is_ok() { MAX_TIMEOUT } else { BAD_NEWS };
+    let deadline = log.meeting.deadline.clamp(now + GRACE, now + stay);
     while let Some(slowest) = to.first() {
         if Instant::now() >= deadline {
             return result.and(Err(roster.unheard_by(slowest)));
@@ -108,12 +114,12 @@ fn claim(mut log: Log<'_>) -> Result<Option<Cards>, Failure> {
     Ok(None)
 }
 
-fn frames(mut bytes: &[u8]) -> impl Iterator<Item = Frame<'_>> {
+pub(super) fn frames(mut bytes: &[u8]) -> impl Iterator<Item = Frame<'_>> {
     std::iter::from_fn(move || Frame::take(&mut bytes))
 }
 
 /// The file, for as long as it begins with one greeting.
-struct Log<'a> {
+pub(super) struct Log<'a> {
     meeting: &'a Meeting<'a>,
     path: &'a Path,
     greeting: Nonce,
@@ -122,7 +128,7 @@ struct Log<'a> {
 }
 
 impl<'a> Log<'a> {
-    fn create(meeting: &'a Meeting<'a>, path: &'a Path) -> io::Result<Self> {
+    pub fn create(meeting: &'a Meeting<'a>, path: &'a Path) -> io::Result<Self> {
         let greeting = message::fresh_nonce()?;
         let mut file = open(path, OFlags::CREATE)?;
         lock(&file, meeting)?;
@@ -133,7 +139,7 @@ impl<'a> Log<'a> {
     }
 
     /// Starts reading at the end, past anything that a killed job left half written.
-    fn find(meeting: &'a Meeting<'a>, path: &'a Path) -> io::Result<Option<Self>> {
+    pub fn find(meeting: &'a Meeting<'a>, path: &'a Path) -> io::Result<Option<Self>> {
         let Some(file) = open_if_present(path)? else {
             return Ok(None);
         };
@@ -144,7 +150,7 @@ impl<'a> Log<'a> {
     }
 
     /// Does nothing if the greeting is gone, which the next read reports.
-    fn append(&self, frame: &[u8]) -> io::Result<()> {
+    pub fn append(&self, frame: &[u8]) -> io::Result<()> {
         if let Some(mut file) = open_if_present(self.path)? {
             lock(&file, self.meeting)?;
             if read_greeting(&file)? == Some(self.greeting) {
@@ -155,7 +161,7 @@ impl<'a> Log<'a> {
     }
 
     /// The whole frames that have come since the last call. `None` if the greeting is gone.
-    fn read(&mut self) -> io::Result<Option<Vec<u8>>> {
+    pub fn read(&mut self) -> io::Result<Option<Vec<u8>>> {
         let Some(mut file) = open_if_present(self.path)? else {
             return Ok(None);
         };
@@ -179,7 +185,7 @@ impl<'a> Log<'a> {
     }
 
     /// A file that cannot be removed does the next job no harm.
-    fn remove(self) {
+    pub fn remove(self) {
         let greeting = open(self.path, OFlags::empty()).and_then(|file| read_greeting(&file));
         if greeting.is_ok_and(|greeting| greeting == Some(self.greeting)) {
             fs::remove_file(self.path).ok();
@@ -189,7 +195,7 @@ impl<'a> Log<'a> {
 
 fn open(path: &Path, extra: OFlags) -> io::Result<File> {
     let flags = OFlags::RDWR | OFlags::APPEND | OFlags::CLOEXEC | OFlags::NOFOLLOW | extra;
-    let file = File::from(rustix::fs::open(path, flags, Mode::RUSR | Mode::WUSR)?);
+    let file = File::from(with_room(|| rustix::fs::open(path, flags, Mode::RUSR | Mode::WUSR))?);
     if !file.metadata()?.is_file() {
         return Err(io::Error::other("it is not a plain file"));
     }

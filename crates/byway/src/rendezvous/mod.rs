@@ -9,6 +9,8 @@
 
 mod dial;
 mod file;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod guest;
 mod ledger;
 mod message;
@@ -28,7 +30,7 @@ use std::fmt::Display;
 use std::io;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, Timespec};
+use rustix::event::{EventfdFlags, PollFd, Timespec, eventfd};
 use rustix::io::Errno;
 
 use self::message::{Claim, Nonce};
@@ -96,7 +98,13 @@ impl<'a> Meeting<'a> {
     }
 
     fn attend(&self, place: &Place) -> Result<Cards> {
-        let cards = match (place, self.member.rank) {
+        self.meet(place).map_err(|failure| self.error(format_args!("at {place}"), failure))
+    }
+
+    fn meet(&self, place: &Place) -> Result<Cards, Failure> {
+        // Name lookups and launchers' libraries need descriptors too, and may not say that they do.
+        with_room(|| eventfd(0, EventfdFlags::CLOEXEC)).map_err(io::Error::from)?;
+        match (place, self.member.rank) {
             (Place::Tcp { host, port } | Place::Step { host, port, .. }, rank) => match rank {
                 0 => tcp_host::host(self, host, *port),
                 _ => tcp_guest::join(self, || dial::by_name(host, *port, self.deadline)),
@@ -107,8 +115,7 @@ impl<'a> Meeting<'a> {
             (Place::Pmix, _) => pmix::gather(self),
             (Place::Pmi(descriptor), _) => pmi::gather(self, *descriptor),
             (Place::Id(id), _) => unique_id::attend(self, &id.0),
-        };
-        cards.map_err(|failure| self.error(format_args!("at {place}"), failure))
+        }
     }
 
     fn error(&self, how: impl Display, Failure { text, rank }: Failure) -> Error {
@@ -189,6 +196,23 @@ fn poll_until(fds: &mut [PollFd<'_>], deadline: Instant) -> io::Result<()> {
     }
 }
 
+/// Makes a descriptor, if need be after raising the soft limit on open files.
+fn with_room<T>(open: impl Fn() -> Result<T, Errno>) -> Result<T, Errno> {
+    match open() {
+        Err(Errno::MFILE) => {
+            // Another thread may have raised it meanwhile, so the second try is made in any case.
+            byway_sys::os::raise_open_file_limit();
+            open()
+        }
+        result => result,
+    }
+}
+
+/// After [`with_room`] this is the hard limit, which no waiting lifts.
+fn is_out_of_descriptors(error: &io::Error) -> bool {
+    Errno::from_io_error(error) == Some(Errno::MFILE)
+}
+
 /// Why a meeting failed, and the rank at fault if there is one.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 struct Failure {
@@ -208,6 +232,12 @@ impl Failure {
 
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
-        Self::new(error.to_string())
+        let advice = match is_out_of_descriptors(&error) {
+            true => {
+                "; this rank has reached the hard limit on open files, so raise that (ulimit -Hn)"
+            }
+            false => "",
+        };
+        Self::new(format!("{error}{advice}"))
     }
 }

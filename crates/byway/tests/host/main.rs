@@ -15,6 +15,7 @@ mod namespaces;
 mod open_files;
 mod reporting;
 mod short_cut;
+mod starts;
 mod stopped;
 
 use conformance::conformance;

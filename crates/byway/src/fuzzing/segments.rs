@@ -1,0 +1,111 @@
+//! The `segments` target: a braid whose peer says anything, but with the true bytes of each place.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io::Read;
+use std::rc::Rc;
+
+use byway_proto::braid::{Braid, Cut, Gauge, Limits, MAX_LINKS, Pipe};
+
+use super::Input;
+
+const LIMITS: Limits =
+    Limits { window: 1024, copies: 256, slack: 64, stripe: 50, small: 10, read_ahead: 40 };
+/// The first of the kinds of segment, which are numbered in a row.
+const DATA: u16 = 0xb1;
+
+#[derive(Default)]
+struct Line {
+    arrived: VecDeque<u8>,
+    room: usize,
+    cut: bool,
+    gauge: Gauge,
+}
+
+impl Pipe for Shared {
+    fn send(&mut self, pieces: &[&[u8]]) -> Result<usize, Cut> {
+        let line = &mut *self.0.borrow_mut();
+        let taken = line.room.min(pieces.iter().map(|piece| piece.len()).sum());
+        line.room -= taken;
+        if line.cut { Err(Cut::Closed) } else { Ok(taken) }
+    }
+
+    fn receive(&mut self, into: &mut [u8]) -> Result<usize, Cut> {
+        let line = &mut *self.0.borrow_mut();
+        match line.arrived.read(into).expect("a queue can be read") {
+            0 if line.cut => Err(Cut::Closed),
+            got => Ok(got),
+        }
+    }
+
+    fn gauge(&mut self) -> Gauge {
+        self.0.borrow().gauge
+    }
+}
+
+#[derive(Clone, Default)]
+struct Shared(Rc<RefCell<Line>>);
+
+fn byte(offset: u64) -> u8 {
+    (offset % 251) as u8
+}
+
+/// Treats `bytes` as a script for both ends of a braid.
+pub fn segments(bytes: &[u8]) {
+    let (mut input, mut braid) = (Input(bytes), Braid::<Shared, Vec<u8>>::new(LIMITS));
+    let (mut lines, mut read) = (vec![Shared::default()], 0u64);
+    braid.attach(0, lines[0].clone());
+    while !input.is_empty() {
+        let line = lines[input.below(lines.len().min(256))].clone();
+        match input.below(10) {
+            0..4 => line.0.borrow_mut().arrived.extend(segment(&mut input, read)),
+            4 | 5 => {
+                let mut into = vec![0; 1 + input.below(200)];
+                let Ok(got) = braid.read(&mut into) else { return };
+                assert!(
+                    got > 0 || !braid.has_unread(),
+                    "bytes are left where no signal shows them"
+                );
+                for &found in &into[..got] {
+                    assert_eq!(found, byte(read));
+                    read += 1;
+                }
+            }
+            6 if input.flag() => _ = braid.write(b"head", input.piece()),
+            6 => _ = braid.lend(b"head", vec![0; 1 + input.below(256)], input.number()),
+            7 if input.flag() => braid.call_in(input.number()),
+            7 => line.0.borrow_mut().room += input.below(256),
+            8 if input.flag() => line.0.borrow_mut().cut = true,
+            8 if braid.links().count() < MAX_LINKS => {
+                lines.push(Shared::default());
+                braid.attach(lines.len() as u32 - 1, lines[lines.len() - 1].clone());
+            }
+            _ => {
+                let (queued, rate, timeouts) =
+                    (input.below(256), input.number(), input.below(3) as u8);
+                line.0.borrow_mut().gauge = Gauge { queued, rate, timeouts, ..Gauge::default() };
+                braid.tick();
+            }
+        }
+        braid.push();
+        while braid.take_cut().is_some() {}
+    }
+}
+
+/// A segment near the reader's place, as a rule.
+fn segment(input: &mut Input, read: u64) -> Vec<u8> {
+    let kind = DATA + [0, 0, 0, 0, 0, 1, 2, 3][input.below(8)];
+    let len = if kind == DATA { input.byte() } else { input.byte() / 250 };
+    let offset = if input.flag() { input.number() } else { read.wrapping_add(input.number()) };
+    let head = [
+        &kind.to_le_bytes()[..],
+        &[input.byte(), 0],
+        &u32::from(len).to_le_bytes(),
+        &offset.to_le_bytes(),
+        &(input.number() * u64::from(input.flag())).to_le_bytes(),
+    ];
+    head.concat()
+        .into_iter()
+        .chain((0..len).map(|at| byte(offset.wrapping_add(at.into()))))
+        .collect()
+}
