@@ -52,6 +52,11 @@ impl Outage {
         self.dead |= *self.refused.get_or_insert_default() >= REFUSED || self.closed;
     }
 
+    /// The peer has shown its key at some address, so refusals at another are a firewall's.
+    pub fn doubt_refusals(&mut self) {
+        (self.refused, self.dead) = (None, false);
+    }
+
     /// The peer's host holds a connection for it, so it lives, though it may be stopped.
     pub fn sign_of_life(&mut self) {
         (self.unheard, self.refused) = (Duration::ZERO, None);
@@ -113,6 +118,13 @@ impl Vigil {
             return Some(Call::Ask);
         }
         (self.asked && VIGIL_TICK * self.ticks == SILENT).then_some(Call::Warn)
+    }
+
+    /// Bytes are crossing, so a question or its answer may only be waiting behind them.
+    pub fn excuse(&mut self) {
+        if self.asked && VIGIL_TICK * self.ticks < SILENT {
+            self.ticks = 0;
+        }
     }
 
     /// The peer has answered. Returns whether it had been warned of.

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::net::IpAddr;
+use std::time::{Duration, Instant};
 
 use byway_proto::liveness::SILENT;
 use byway_proto::path::Path;
@@ -13,6 +14,8 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use crate::route::Route;
 use crate::settings::Level;
 
+/// After this long, the loss of another link of the same interface is news again.
+const LINK_NEWS: Duration = Duration::from_secs(600);
 const LONGEST_TEXT: usize = 1500;
 
 /// Text from a peer, with control characters spelt out and a bound on its length.
@@ -38,8 +41,14 @@ pub(crate) struct Reporter {
     level: Level,
     /// Sets this job's names apart from other jobs'.
     job: String,
-    /// The topics that have been spoken of, each with the name that tells the host's other ranks so.
-    spoken: Vec<(String, Option<Descriptor>)>,
+    spoken: Vec<Spoken>,
+}
+
+struct Spoken {
+    topic: String,
+    at: Instant,
+    /// Tells the host's other ranks that it has been spoken of.
+    _name: Option<Descriptor>,
 }
 
 impl Reporter {
@@ -57,7 +66,7 @@ impl Reporter {
     /// Whether this rank is the first of its host to bring up a topic. The first binds a name for
     /// it in the abstract socket namespace, which leaves nothing behind.
     fn is_first(&mut self, topic: &str) -> bool {
-        if self.spoken.iter().any(|(spoken, _)| spoken == topic) {
+        if self.spoken.iter().any(|spoken| spoken.topic == topic) {
             return false;
         }
         let claimed =
@@ -70,7 +79,7 @@ impl Reporter {
                     net::bind(&socket, &name).map(|()| socket)
                 });
         let first = !matches!(claimed, Err(Errno::ADDRINUSE));
-        self.spoken.push((topic.into(), claimed.ok()));
+        self.spoken.push(Spoken { topic: topic.into(), at: Instant::now(), _name: claimed.ok() });
         first
     }
 
@@ -102,12 +111,20 @@ impl Reporter {
     }
 
     /// Only the lower rank warns, so that a pair does so once.
-    pub(crate) fn link_lost(&mut self, [own, peer]: [usize; 2], address: IpAddr, why: &str) {
-        let line = format!("rank {own} lost the link to rank {peer} at {address}: {why}");
+    pub(crate) fn link_lost(
+        &mut self,
+        [own, peer]: [usize; 2],
+        [from, to]: [IpAddr; 2],
+        why: &str,
+    ) {
+        let line = format!("rank {own} lost the link to rank {peer} at {to}: {why}");
+        // One interface that fails costs links to many hosts at once.
+        let topic = format!("link-{from}");
+        self.spoken.retain(|it| it.topic != topic || it.at.elapsed() < LINK_NEWS);
         let warning = format_args!(
             "{line}. Nothing is lost: its traffic moves to another link, or waits while this one is dialled again."
         );
-        if own > peer || !self.warn_once(&address.to_string(), warning) {
+        if own > peer || !self.warn_once(&topic, warning) {
             self.say(Level::Info, format_args!("{line}"));
         }
     }
@@ -128,8 +145,12 @@ impl Reporter {
 
     /// A peer that was silent runs again.
     pub(crate) fn answered(&mut self, own: usize, peer: usize) {
-        self.spoken.retain(|(topic, _)| *topic != format!("silent-{peer}"));
+        self.spoken.retain(|spoken| spoken.topic != format!("silent-{peer}"));
         self.say(Level::Info, format_args!("rank {peer} answers rank {own} again"));
+    }
+
+    pub(crate) fn unflushed(&mut self, [own, peer]: [usize; 2]) {
+        self.warn_once(&format!("unflushed-{peer}"), format_args!("rank {own} is leaving before rank {peer} has taken all that was sent to it, so its last messages may be lost."));
     }
 
     /// A path could not move one buffer, which takes the next.

@@ -191,6 +191,11 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
         self.log.is_empty()
     }
 
+    /// The bytes that either end is known to have read.
+    pub fn crossed(&self) -> u64 {
+        self.log.start + self.received
+    }
+
     #[cold]
     fn cut(&mut self, at: usize, cut: Cut) {
         let link = self.links.remove(at);

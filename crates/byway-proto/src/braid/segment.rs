@@ -13,7 +13,7 @@ pub(super) enum Kind {
     Data = 0xb1,
     /// The sender has given up the link whose number is `offset`.
     Lost,
-    /// The sender has closed, and its stream ends at `offset`.
+    /// The sender is leaving. Its stream ends at `offset`, or else with its links.
     Last,
 }
 

@@ -78,7 +78,16 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
 
     /// Tells the peer, on the links that have room, that this end is closing.
     pub fn finish(&mut self) {
-        let head = Head::new(Kind::Last, self.log.end, 0, self.received, false);
+        self.end_at(self.log.end);
+    }
+
+    /// Likewise, that it may write more, but will be gone once its links are.
+    pub fn announce_exit(&mut self) {
+        self.end_at(u64::MAX);
+    }
+
+    fn end_at(&mut self, offset: u64) {
+        let head = Head::new(Kind::Last, offset, 0, self.received, false);
         for link in self.links.iter_mut().filter(|link| link.is_free()) {
             link.begin(head, 0..0);
             link.send(&[]);

@@ -68,6 +68,8 @@ pub(super) struct Link {
     /// A socket may have bytes to read.
     pub readable: bool,
     pub vigil: Vigil,
+    /// What the wire had carried at the vigil's last tick.
+    pub crossed: u64,
     pub movers: [Option<Box<dyn Mover>>; PATHS.len()],
     /// The movers that may have work.
     pub active: PathSet,
@@ -171,6 +173,7 @@ impl Engine {
             is_socket: wire.is_socket(),
             readable: true,
             vigil: Vigil::default(),
+            crossed: 0,
             outlet: Outlet::new(wire),
             movers: Default::default(),
             active: PathSet::default(),
@@ -309,7 +312,23 @@ impl Engine {
     /// Whether every finished send would survive this process.
     pub(crate) fn is_flushed(&self) -> bool {
         let links = self.linked.iter().filter_map(|&rank| self.peers[rank].link.as_ref());
-        links.map(|link| &link.outlet).all(|outlet| outlet.is_clear() && outlet.wire.is_delivered())
+        links.map(|link| &link.outlet).all(Outlet::is_delivered)
+    }
+
+    /// Warns of the peers that a flush has not reached in its time.
+    pub(crate) fn report_unflushed(&mut self) {
+        for &rank in self.linked.iter().filter(|&&rank| rank != self.rank) {
+            if !self.peers[rank].link().outlet.is_delivered() {
+                self.reporter.unflushed([self.rank, rank]);
+            }
+        }
+    }
+
+    /// Tells every peer that when its links end, this process has.
+    pub(crate) fn announce_exit(&mut self) {
+        for &rank in &self.linked {
+            self.peers[rank].link().outlet.wire.announce_exit();
+        }
     }
 
     /// Ends all business with every peer.

@@ -5,12 +5,17 @@ use std::time::{Duration, Instant};
 use byway_proto::frame::{Header, Kind};
 use byway_proto::liveness::Backoff;
 use byway_proto::path::{Path, PathSet};
-use byway_proto::route::Sites;
+use byway_proto::route::{Fault, Sites, Verdict};
 
 use super::{Engine, Order};
 
 const FIRST_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
+
+/// A path whose copy never ended, or changed bytes, is not risked again.
+pub(super) fn may_pass(fault: &Fault) -> bool {
+    !matches!(fault.verdict, Verdict::TimedOut | Verdict::Corrupted)
+}
 
 /// The dead paths of one route. They are tried only when a message could have used them.
 #[derive(Default)]
@@ -51,16 +56,27 @@ impl Engine {
         self.orders.give(Order::Revive { peer: rank, sites, context, paths, attempt });
     }
 
-    /// An attempt has ended, in which the `proved` paths passed.
-    pub(crate) fn end_revival(&mut self, rank: usize, sites: Sites, proved: PathSet) {
+    /// An attempt has ended with these outcomes.
+    pub(crate) fn end_revival(
+        &mut self,
+        rank: usize,
+        sites: Sites,
+        outcomes: &[(Path, Result<Duration, Fault>)],
+    ) {
         let peer = &mut self.peers[rank];
-        proved.iter().for_each(|path| peer.restore(sites, path));
+        let mut proved = outcomes.iter().filter(|(_, outcome)| outcome.is_ok()).peekable();
+        let changed = proved.peek().is_some();
+        proved.for_each(|(path, _)| peer.restore(sites, *path));
         let Some(revival) = peer.revival(sites) else { return };
-        revival.dead = proved.iter().fold(revival.dead, PathSet::without);
+        for (path, outcome) in outcomes {
+            if !outcome.as_ref().is_err_and(may_pass) {
+                revival.dead = revival.dead.without(*path);
+            }
+        }
         if let Some(path) = revival.dead.iter().next() {
             revival.bury(path);
         }
-        if proved != PathSet::default() {
+        if changed {
             self.on_route_change(rank, sites);
         }
     }

@@ -3,11 +3,11 @@
 use byway_proto::Malformed;
 use byway_proto::frame::{Header, Kind};
 use byway_proto::path::{Path, PathSet, facts};
-use byway_proto::route::{Fault, Ranking, Site, Sites, Verdict};
+use byway_proto::route::{Fault, Ranking, Site, Sites};
 use byway_sys::cuda::Context;
 
 use super::peer::Peer;
-use super::revival::Revival;
+use super::revival::{Revival, may_pass};
 use super::{Engine, Interest, Order};
 use crate::error::{Error, ErrorKind, Result};
 use crate::paths::decode;
@@ -149,7 +149,9 @@ impl Engine {
     pub(crate) fn set_route(&mut self, rank: usize, sites: Sites, mut ranking: Ranking) {
         let route = self.peers[rank].entry(sites);
         for (path, fault) in route.retired.drain(..) {
-            route.revival.bury(path);
+            if may_pass(&fault) {
+                route.revival.bury(path);
+            }
             ranking.retire(path, fault);
         }
         route.ranking = Some(ranking);
@@ -182,8 +184,7 @@ impl Engine {
         if !ranking.retire(path, fault.clone()) {
             return;
         }
-        // A copy that never ended is not risked again.
-        if fault.verdict != Verdict::TimedOut {
+        if may_pass(&fault) {
             route.revival.bury(path);
         }
         peer.tally[path as usize].failovers += 1;

@@ -22,6 +22,8 @@ pub(super) struct Probes {
     pub any: bool,
     /// and it was for any source.
     pub wild: bool,
+    /// One had before the last tick, and may not have looked again yet.
+    lingering: bool,
     /// For how many ticks running any source has been waited for.
     wild_ticks: usize,
 }
@@ -29,13 +31,14 @@ pub(super) struct Probes {
 impl Engine {
     /// Whether anything may be waiting for a peer.
     pub(super) fn is_vigilant(&self) -> bool {
-        self.probes.any || !self.ops.is_empty() || self.has_noted()
+        self.probes.any || self.probes.lingering || !self.ops.is_empty() || self.has_noted()
     }
 
     /// Asks those that are waited for whether they run. The question also shows a dead link.
     pub(super) fn keep_vigil(&mut self) {
         let mut wild = std::mem::take(&mut self.probes.wild);
-        if std::mem::take(&mut self.probes.any) {
+        self.probes.lingering = std::mem::take(&mut self.probes.any);
+        if self.probes.lingering {
             // They probe again, and so say that they are still waiting.
             self.waiters.notify(Interest::News);
         }
@@ -60,6 +63,10 @@ impl Engine {
             if link.outlet.wire.is_cut_off() {
                 continue;
             }
+            let crossed = link.outlet.wire.crossed();
+            if std::mem::replace(&mut link.crossed, crossed) != crossed {
+                link.vigil.excuse();
+            }
             match link.vigil.tick() {
                 Some(Call::Ask) => link.outlet.send(Header::new(Kind::Ping), &[]),
                 Some(Call::Warn) => self.report_silence(rank),
@@ -83,8 +90,12 @@ impl Engine {
 
     pub(super) fn on_pong(&mut self, rank: usize) {
         if self.peers[rank].link().vigil.answered() {
-            self.reporter.answered(self.rank, rank);
+            self.report_answer(rank);
         }
+    }
+
+    pub(crate) fn report_answer(&mut self, rank: usize) {
+        self.reporter.answered(self.rank, rank);
     }
 
     pub(crate) fn report_silence(&mut self, rank: usize) {
@@ -111,11 +122,11 @@ impl Engine {
     }
 
     /// A link has ended, and its peer has not.
-    pub(crate) fn count_lost_link(&mut self, rank: usize, address: IpAddr, why: &str) {
+    pub(crate) fn count_lost_link(&mut self, rank: usize, addresses: [IpAddr; 2], why: &str) {
         let peer = &mut self.peers[rank];
         if peer.gone.is_none() {
             peer.tally[Path::Tcp as usize].failovers += 1;
-            self.reporter.link_lost([self.rank, rank], address, why);
+            self.reporter.link_lost([self.rank, rank], addresses, why);
         }
     }
 

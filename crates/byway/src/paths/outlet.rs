@@ -53,6 +53,11 @@ impl Outlet {
         self.is_clear() && self.runs.is_empty()
     }
 
+    /// Whether every frame would reach the peer if this process ended now.
+    pub(crate) fn is_delivered(&self) -> bool {
+        self.is_clear() && self.wire.is_delivered()
+    }
+
     /// Sends a frame, keeping a copy of whatever the wire does not take.
     pub(crate) fn send(&mut self, header: Header, body: &[u8]) {
         let header = header.with_len(body.len());

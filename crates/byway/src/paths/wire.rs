@@ -161,6 +161,14 @@ pub(crate) trait Wire: Send {
         Err(byway_sys::os::Error { call: "attaching a link", errno: rustix::io::Errno::NOTSUP })
     }
 
+    /// Grows whenever the peer has read or written some of the stream.
+    fn crossed(&self) -> u64 {
+        0
+    }
+
+    /// Tells the peer that when the links end, this process has.
+    fn announce_exit(&mut self) {}
+
     /// Whether it has no link.
     fn is_cut_off(&self) -> bool {
         false

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use byway_causes::Cause;
-use byway_proto::path::{Memory, PATHS, Path, PathSet, facts};
+use byway_proto::path::{Memory, PATHS, Path, facts};
 use byway_proto::route::{Fault, Ranking, Site, Sites, Verdict};
 use byway_sys::cuda::Context;
 
@@ -61,17 +61,14 @@ pub(super) fn prove(
     Ok(())
 }
 
-/// Returns those of `paths` that pass.
 pub(super) fn prove_again(
     trial: Trial,
     sites: Sites,
     context: Option<&'static Context>,
-    mut paths: impl Iterator<Item = Path>,
-) -> Result<PathSet> {
-    let Ok(mut proof) = Proof::begin(trial, sites, context)? else { return Ok(PathSet::default()) };
-    paths.try_fold(PathSet::default(), |proved, path| {
-        Ok(proof.prove(path)?.0.map_or(proved, |_| proved.with(path)))
-    })
+    paths: impl Iterator<Item = Path>,
+) -> Result<Vec<(Path, Outcome)>> {
+    let Ok(mut proof) = Proof::begin(trial, sites, context)? else { return Ok(Vec::new()) };
+    paths.map(|path| Ok((path, proof.prove(path)?.0))).collect()
 }
 
 /// The context and UUID of a site's GPU. The driver is not even loaded for a host site.

@@ -1,7 +1,7 @@
 //! From a pair's connections to its host route.
 
 use byway_causes::Cause;
-use byway_proto::path::{Memory, Path, PathSet, facts};
+use byway_proto::path::{Memory, Path, facts};
 use byway_proto::route::{Fault, Ranking, Sites, Verdict};
 use byway_sys::os::{Descriptor, Process};
 
@@ -10,7 +10,7 @@ use super::connect::Sockets;
 use super::slowness::weigh;
 use super::specimen::Specimen;
 use super::talks::Talks;
-use super::trial::Trial;
+use super::trial::{Outcome, Trial};
 use super::{Crew, Roster};
 use crate::engine::{Joined, Order, Shared};
 use crate::error::{Error, ErrorKind, Result};
@@ -197,14 +197,11 @@ fn prove_movers(mut trial: Trial, wire_path: Path, mut ranking: Ranking) -> Resu
     Ok(())
 }
 
-/// Returns those of `paths` that pass.
 pub(super) fn prove_again(
     mut trial: Trial,
-    mut paths: impl Iterator<Item = Path>,
-) -> Result<PathSet> {
-    paths.try_fold(PathSet::default(), |proved, path| {
-        Ok(trial.prove(path, &mut specimens(), LARGE)?.map_or(proved, |_| proved.with(path)))
-    })
+    paths: impl Iterator<Item = Path>,
+) -> Result<Vec<(Path, Outcome)>> {
+    paths.map(|path| Ok((path, trial.prove(path, &mut specimens(), LARGE)?))).collect()
 }
 
 fn specimens() -> Result<[Specimen; 2], Fault> {

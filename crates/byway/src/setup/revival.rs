@@ -17,10 +17,10 @@ pub(super) fn prove(
 ) -> Result<()> {
     let (shared, peer, theirs) = (trial.shared, trial.peer, trial.swap(&dead)?);
     let paths = dead.iter().filter(|&path| theirs.contains(path));
-    let proved = match sites {
+    let outcomes = match sites {
         Sites::HOST => host_route::prove_again(trial, paths)?,
         _ => gpu_route::prove_again(trial, sites, context, paths)?,
     };
-    shared.lock().end_revival(peer, sites, proved);
+    shared.lock().end_revival(peer, sites, &outcomes);
     Ok(())
 }

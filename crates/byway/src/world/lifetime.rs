@@ -1,6 +1,6 @@
 //! The threads behind a world, and its orderly end: when it is dropped, or the process exits.
 
-use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Once, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -16,6 +16,13 @@ const FLUSH: Duration = Duration::from_secs(5);
 
 /// The process's open worlds. A forked child inherits the list, but none of the threads.
 static OPEN: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
+
+/// `None` after a fork at a moment when another thread had the list, since that one never lets go.
+fn open_worlds() -> Option<MutexGuard<'static, Vec<Weak<Shared>>>> {
+    (0..2000).find_map(|_| {
+        OPEN.try_lock().inspect_err(|_| std::thread::sleep(Duration::from_millis(1))).ok()
+    })
+}
 
 pub(super) struct Threads {
     pub shared: Arc<Shared>,
@@ -48,9 +55,10 @@ impl Threads {
 
         static HOOK: Once = Once::new();
         HOOK.call_once(|| byway_sys::os::at_exit(flush_all));
-        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
-        open.retain(|world| world.strong_count() > 0);
-        open.push(Arc::downgrade(&threads.shared));
+        if let Some(mut open) = open_worlds() {
+            open.retain(|world| world.strong_count() > 0);
+            open.push(Arc::downgrade(&threads.shared));
+        }
         Ok(threads)
     }
 }
@@ -64,17 +72,18 @@ fn drive_until(shared: &Shared, deadline: Instant, done: fn(&Engine) -> bool) {
 }
 
 extern "C" fn flush_all() {
-    // After a fork the lock may be held for ever, by a thread that does not exist here.
-    let Ok(open) = OPEN.try_lock().map(|open| open.clone()) else { return };
+    let Some(open) = open_worlds().map(|open| open.clone()) else { return };
     let deadline = Instant::now() + FLUSH;
     for shared in open.iter().filter_map(Weak::upgrade).filter(|shared| shared.is_own()) {
         flush(&shared, deadline);
+        shared.lock().announce_exit();
     }
 }
 
 fn flush(shared: &Shared, deadline: Instant) {
     shared.lock().hasten();
     drive_until(shared, deadline, Engine::is_flushed);
+    shared.lock().report_unflushed();
 }
 
 impl Drop for Threads {

@@ -259,24 +259,50 @@ fn a_rank_sends_and_closes_across_a_reset() {
     send_and_leave_across_a_reset(End::Returns, drop);
 }
 
+/// The dials that failed meanwhile must not pass for a firewall's work, or the death would go unseen.
 #[test]
 fn a_pair_first_meets_while_its_only_link_is_out() {
-    job(2, two_hosts(1)).run(|rank| {
+    for victim in 0..2 {
+        job(2, two_hosts(1)).expect_end(victim, End::Killed).run(|rank| {
+            let (world, peer, network) = (join(), 1 - rank.index(), Network::of(rank));
+            rank.barrier();
+            if rank.index() == 0 {
+                Cut::Drop.strike(&network, 0);
+            }
+            rank.barrier();
+            let mut receive = world.irecv(vec![0u8], peer, 0);
+            if rank.index() == 0 {
+                thread::sleep(Duration::from_secs(4));
+                Cut::Drop.mend(&network, 0);
+            }
+            world.send(&[7u8], peer, 0).unwrap();
+            receive.wait().unwrap();
+            assert_eq!(receive.into_buffer(), [7]);
+            thread::sleep(Duration::from_secs(if peer == victim { 4 } else { 50 }));
+            // With unread bytes its connection ends in a reset, which proves nothing.
+            rank.stop(victim);
+            world.send(&[0u8], victim, 1).unwrap();
+            rank.kill(victim);
+            assert_mentions(&world.recv(&mut [0u8], victim, 1).unwrap_err(), "died or exited");
+        });
+    }
+}
+
+#[test]
+fn four_links_fail_one_after_another() {
+    let outcome = job(2, two_hosts(4)).run(|rank| {
         let (world, network) = (join(), Network::of(rank));
-        rank.barrier();
-        if rank.index() == 0 {
-            Cut::Drop.strike(&network, 0);
-        }
-        rank.barrier();
-        let mut receive = world.irecv(vec![0u8], 1 - rank.index(), 0);
-        if rank.index() == 0 {
-            thread::sleep(Duration::from_secs(5));
-            Cut::Drop.mend(&network, 0);
-        }
-        world.send(&[7u8], 1 - rank.index(), 0).unwrap();
-        receive.wait().unwrap();
-        assert_eq!(receive.into_buffer(), [7]);
+        let pause = Traffic::new(&world, 1 - rank.index(), Host).run(rank, |traffic| {
+            for link in (0..3).filter(|_| rank.index() == 0) {
+                wait_for_use(&network, link);
+                Cut::Drop.strike(&network, link);
+                wait_until("the link to be given up", || links(&world, 1).len() == 3 - link);
+                traffic.flow();
+            }
+        });
+        assert_within(2, "traffic resumed", pause);
     });
+    assert_warned_of(&outcome, V4, &[0, 1, 2]);
 }
 
 /// The sender's buffer is lent to the wire, and is reused before the replay.

@@ -1,8 +1,12 @@
 //! A firewall that lets only one of two ranks dial.
 
-use byway_harness::hosts::{Firewall, Network};
-use byway_harness::{Rank, pattern, wait_until};
+use std::thread;
+use std::time::Duration;
 
+use byway_harness::hosts::{Firewall, Network};
+use byway_harness::{End, Rank, pattern, wait_until};
+
+use crate::striping::links;
 use crate::support::tensor::Place::Host;
 use crate::support::traffic::Traffic;
 use crate::support::*;
@@ -82,4 +86,45 @@ fn a_rank_that_only_computes_behind_a_firewall_is_not_taken_for_dead() {
             rank.publish("sent", "");
         }
     });
+}
+
+/// The sender gives the link up and its reset is lost. The idle rank alone can dial, and must notice.
+#[test]
+fn an_idle_rank_behind_a_firewall_dials_again() {
+    behind(Firewall::Drops, |rank, walled| {
+        let (world, network) = (join(), Network::of(rank));
+        exchange(&world, 1 - rank.index(), Host, 8);
+        if rank.index() == walled {
+            rank.fetch::<String>(1 - walled, "relinked");
+            return assert_eq!(world.recv(&mut [0u8; 8], None, None).unwrap().len, 1);
+        }
+        thread::sleep(Duration::from_secs(3));
+        network.drop_packets(1, 0);
+        world.send(&[1u8], walled, 0).unwrap();
+        wait_until("the link to be given up", || links(&world, walled).is_empty());
+        assert!(network.pass_packets(1, 0) > 0);
+        wait_until("the link to be back", || !links(&world, walled).is_empty());
+        rank.publish("relinked", "");
+    });
+}
+
+/// It leaves unread bytes behind, so its connection ends in a reset, and no dial can find out more.
+#[test]
+fn the_exit_of_a_rank_behind_a_firewall_is_no_lost_link() {
+    let outcome = job(2, two_hosts(1)).expect_end(1, End::Exits(0)).run(|rank| {
+        let network = Network::of(rank);
+        if rank.index() == 1 {
+            network.raise_firewall(1, Firewall::Drops);
+        }
+        rank.barrier();
+        let (world, bytes) = (join(), vec![0u8; 8 * KIB]);
+        exchange(&world, 1 - rank.index(), Host, 8);
+        while rank.index() == 1 && world.recv(&mut bytes.clone(), 0, None).unwrap().tag < 999 {}
+        if rank.index() == 1 {
+            std::process::exit(0);
+        }
+        let error = (0..).find_map(|tag| world.send(&bytes, 1, tag).err()).unwrap();
+        assert_mentions(&error, "died or exited");
+    });
+    assert_no_warning(&outcome);
 }

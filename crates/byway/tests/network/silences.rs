@@ -1,5 +1,6 @@
 //! Ranks that fall silent: killed, vanished with their host, stopped or busy.
 
+use std::net::{IpAddr, TcpListener};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
@@ -219,4 +220,30 @@ fn a_stopped_rank_outlives_a_reset_and_the_time_for_a_vanished_host() {
         });
     });
     assert_eq!(outcome.warnings().len(), 2, "{:#?}", outcome.warnings());
+}
+
+/// Rank 1 has a private address, at which rank 0 finds something that accepts and says nothing.
+#[test]
+fn a_silent_listener_at_a_dead_ranks_address_is_no_sign_of_life() {
+    let job = job(2, two_hosts(1)).env("BYWAY_PORTS", "50000-50001");
+    job.expect_end(1, End::Killed).run(|rank| {
+        let (network, private) = (Network::of(rank), IpAddr::from([172, 17, 0, 1]));
+        if rank.index() == 1 {
+            network.add_bridge(1, private);
+            return talk_to_all(rank, &join(), &[0]);
+        }
+        network.claim_address(0, private);
+        let listener = TcpListener::bind((private, 50000)).unwrap();
+        let world = join();
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                let _held = listener.accept().unwrap();
+                thread::sleep(Duration::from_secs(6));
+                rank.kill(1);
+                rank.fetch::<String>(0, "named");
+            });
+            assert_mentions(&talk_until_gone(rank, &world, 1), "died or exited");
+            rank.publish("named", "");
+        });
+    });
 }

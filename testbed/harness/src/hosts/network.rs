@@ -107,6 +107,12 @@ impl Network {
         run(self.hosts[host], &script);
     }
 
+    /// Has `host` answer for an address that none of its interfaces has, as a transparent proxy does.
+    pub fn claim_address(&self, host: usize, address: IpAddr) {
+        let source = Family::V4.address(host, 0);
+        run(self.hosts[host], &format!("ip route add local {address} dev lo src {source}"));
+    }
+
     /// Replaces what `host` has in `/etc/hosts`.
     pub fn write_hosts_file(&self, host: usize, text: &str) {
         fs::write(hosts_file(&self.dir, host), text).expect("writing a hosts file");

@@ -141,6 +141,14 @@ impl<F: Fn(u32, Cut) + Send> Wire for Tcp<F> {
         Ok(())
     }
 
+    fn crossed(&self) -> u64 {
+        self.braid.crossed()
+    }
+
+    fn announce_exit(&mut self) {
+        self.braid.announce_exit();
+    }
+
     fn is_cut_off(&self) -> bool {
         self.braid.links().next().is_none()
     }

@@ -5,18 +5,16 @@ use std::time::{Duration, Instant};
 
 use byway_proto::braid::{Cut, MAX_LINKS};
 use byway_proto::liveness::{Ending, Outage, VANISHED};
-use byway_proto::route::Fault;
 use rustix::io::Errno;
 
 use super::Scene;
 use super::candidate::Candidate;
 use super::handshake::{Choice, Handshake, Medium, PATIENCE, Step};
-use super::meeting::{Meeting, Sockets};
-use super::miss::{Miss, Sense, sum_up};
+use super::meeting::Meeting;
+use super::miss::{Miss, sum_up};
 use crate::error::Error;
 use crate::paths::tcp::Connection;
 use crate::setup::card::Card;
-use crate::setup::host_route;
 
 /// A connection that the kernel has kept open for this long has a live peer at its end,
 const LIVE: Duration = Duration::from_secs(5);
@@ -24,6 +22,8 @@ const LIVE: Duration = Duration::from_secs(5);
 const SILENT: Duration = Duration::from_secs(8);
 /// A link that ends with its peer is no news. This is long enough to find that out.
 const MOURNING: Duration = Duration::from_secs(1);
+/// No new peer is dialled while this many young handshakes run.
+const MAX_RUNNING: usize = 64;
 /// How often deadlines are looked at, while there are any.
 const TICK: Duration = Duration::from_millis(50);
 
@@ -32,23 +32,29 @@ struct Link {
     number: u32,
     /// This rank's and the peer's, where their cards have the addresses.
     interfaces: [Option<u8>; 2],
-    address: IpAddr,
+    /// Likewise.
+    addresses: [IpAddr; 2],
     since: Instant,
 }
 
+/// When a link ended, between which addresses, and how.
+type Loss = (Instant, [IpAddr; 2], Cut);
+
 pub(super) struct Approach {
-    peer: usize,
+    pub peer: usize,
     pub handshakes: Vec<Handshake>,
-    candidates: Vec<Candidate>,
-    meeting: Option<Meeting>,
+    pub candidates: Vec<Candidate>,
+    /// It waits for fewer handshakes to be running before it dials.
+    queued: bool,
+    pub meeting: Option<Meeting>,
     links: Vec<Link>,
     /// The pair's wire is `tcp`, so its links are kept up.
-    braided: bool,
+    pub braided: bool,
     /// The lower rank's number for the next link.
-    next_number: u32,
-    outage: Option<Outage>,
+    pub next_number: u32,
+    pub outage: Option<Outage>,
     /// Links that have ended, and have not been reported.
-    losses: Vec<(Instant, IpAddr, Cut)>,
+    losses: Vec<Loss>,
     last_look: Instant,
     warned: bool,
 }
@@ -62,6 +68,7 @@ impl Approach {
             peer,
             handshakes: Vec::new(),
             candidates,
+            queued: true,
             meeting: Some(meeting),
             links: Vec::new(),
             braided: false,
@@ -91,6 +98,12 @@ impl Approach {
         {
             candidate.answered();
             scene.knocks.got_through(scene.crew.roster(), self.peer);
+        }
+        self.queued = false;
+        if let Some(outage) =
+            self.outage.as_mut().filter(|_| step.is_ok() && handshake.is_authentic())
+        {
+            outage.doubt_refusals();
         }
         match (step, &mut self.meeting) {
             (Ok(Step::Pending | Step::Knocked(_)), _) => self.handshakes.push(handshake),
@@ -122,7 +135,10 @@ impl Approach {
     }
 
     fn missed(&mut self, at: usize, miss: Option<Miss>, now: Instant) {
-        let blocked = miss.as_ref().is_some_and(|miss| miss.sense != Sense::Interrupted);
+        let blocked = miss.as_ref().is_some_and(|miss| !miss.sense.may_pass());
+        if let (Some(meeting), Some(miss)) = (&mut self.meeting, &miss) {
+            meeting.note(miss, now);
+        }
         self.candidates[at].missed(miss, !self.links.is_empty(), now);
         let candidate = &self.candidates[at];
         if self.meeting.is_some() && blocked && at == 0 {
@@ -153,7 +169,7 @@ impl Approach {
         };
         let interfaces =
             [interface(roster.own(), own.ip()), interface(&roster.cards[self.peer], peer.ip())];
-        Some(Link { number, interfaces, address: peer.ip(), since: now })
+        Some(Link { number, interfaces, addresses: [own.ip(), peer.ip()], since: now })
     }
 
     /// For the lower rank: keeps a further link if it joins two interfaces that have none.
@@ -183,7 +199,7 @@ impl Approach {
     }
 
     /// Books a connection as a link.
-    fn admit(
+    pub(super) fn admit(
         &mut self,
         scene: &Scene,
         handshake: Handshake,
@@ -194,14 +210,17 @@ impl Approach {
         self.ended(&handshake, None, now);
         let link = self.link_of(scene, &handshake, number, now)?;
         for candidate in &mut self.candidates {
-            candidate.peer_is_alive();
+            candidate.peer_is_alive(now);
             if Some(candidate.interface) == link.interfaces[1] {
                 candidate.linked();
             }
         }
-        let address = link.address;
+        let address = link.addresses[1];
         self.links.push(link);
         self.outage = None;
+        if std::mem::take(&mut self.warned) {
+            scene.shared().peek().report_answer(self.peer);
+        }
         Some(Connection { socket: handshake.into_socket(), number, address })
     }
 
@@ -210,7 +229,7 @@ impl Approach {
         let Some(at) = self.links.iter().position(|link| link.number == number) else { return };
         let link = self.links.remove(at);
         self.braided |= cut.is_some();
-        self.losses.extend(cut.map(|cut| (now, link.address, cut)));
+        self.losses.extend(cut.map(|cut| (now, link.addresses, cut)));
         for candidate in &mut self.candidates {
             if link.interfaces[1].is_none_or(|interface| interface == candidate.interface) {
                 candidate.lost(now - link.since, now);
@@ -224,29 +243,46 @@ impl Approach {
         }
     }
 
-    fn report_losses(&mut self, scene: &Scene, is_due: impl Fn(&(Instant, IpAddr, Cut)) -> bool) {
-        for (_, address, cut) in self.losses.extract_if(.., |loss| is_due(loss)) {
+    fn report_losses(&mut self, scene: &Scene, is_due: impl Fn(&Loss) -> bool) {
+        for (_, addresses, cut) in self.losses.extract_if(.., |loss| is_due(loss)) {
             let why = match cut {
                 Cut::Closed => "the connection was closed".into(),
                 Cut::Broken(errno) => Errno::from_raw_os_error(errno).to_string(),
                 Cut::Silent => "its packets went unanswered".into(),
                 Cut::Reported => format!("rank {} found it dead", self.peer),
             };
-            scene.shared().peek().count_lost_link(self.peer, address, &why);
+            scene.shared().peek().count_lost_link(self.peer, addresses, &why);
         }
     }
 
     /// Dials what is due and draws conclusions. Returns when to be called again, if no descriptor
     /// signals before.
     pub(super) fn advance(&mut self, scene: &mut Scene, now: Instant) -> Option<Instant> {
-        let overdue = |handshake: &mut Handshake| {
-            handshake.is_connecting() && now > handshake.began + PATIENCE
+        if self.queued && self.meeting.is_some() && scene.running >= MAX_RUNNING {
+            self.last_look = now;
+            return Some(now + TICK);
+        }
+        self.queued = false;
+        // Only a poll shows that nothing has come, and after a busy turn the last is long ago.
+        let overdue = |this: &Self, handshake: &Handshake| {
+            let age = scene.polled.saturating_duration_since(handshake.began);
+            if handshake.is_connecting() {
+                age > PATIENCE
+            } else {
+                age > SILENT && !this.is_telling(handshake)
+            }
         };
-        for handshake in self.handshakes.extract_if(.., overdue).collect::<Vec<_>>() {
+        let overdue: Vec<_> =
+            (0..self.handshakes.len()).filter(|&at| overdue(self, &self.handshakes[at])).collect();
+        let overdue: Vec<_> =
+            overdue.into_iter().rev().map(|at| self.handshakes.remove(at)).collect();
+        for handshake in overdue {
             let miss = handshake.timed_out();
             self.take(scene, handshake, Err(miss), now);
         }
+        let before = self.handshakes.len();
         self.dial(scene, now);
+        scene.running += self.handshakes.len() - before;
         self.watch(scene, now);
         if self.meeting.is_some() {
             self.meet(scene, now);
@@ -273,7 +309,11 @@ impl Approach {
         match &self.meeting {
             _ if dialled => false,
             Some(meeting) => meeting.won[Medium::Tcp as usize].is_none(),
-            None => self.braided && self.links.len() < MAX_LINKS && !self.links.iter().any(covered),
+            None if !self.braided => false,
+            None => {
+                candidate.doubtful
+                    || (self.links.len() < MAX_LINKS && !self.links.iter().any(covered))
+            }
         }
     }
 
@@ -306,13 +346,13 @@ impl Approach {
     /// Keeps the time of an outage.
     fn watch(&mut self, scene: &Scene, now: Instant) {
         let step = now - std::mem::replace(&mut self.last_look, now);
-        let Some(outage) = &mut self.outage else { return };
-        outage.elapse(step);
-        let open = self.handshakes.iter().filter(|handshake| !handshake.is_connecting());
+        let open = self.handshakes.iter().filter(|it| !it.is_connecting() && self.is_telling(it));
         let age = open
             .map(|handshake| now.saturating_duration_since(handshake.began))
             .max()
             .unwrap_or_default();
+        let Some(outage) = &mut self.outage else { return };
+        outage.elapse(step);
         if age > LIVE {
             outage.sign_of_life();
         }
@@ -322,86 +362,22 @@ impl Approach {
         }
     }
 
+    /// Whether the peer's host is what is at the other end. An address may as well lead to a proxy,
+    /// or to anything else that accepts and says nothing.
+    pub(super) fn is_telling(&self, handshake: &Handshake) -> bool {
+        let dialled = self.candidates.iter().find(|it| Some(it.address) == handshake.target);
+        dialled.is_none_or(|it| it.is_known() || (it.telling && self.meeting.is_some()))
+    }
+
     fn is_walled(&self) -> bool {
         self.candidates.iter().all(|candidate| candidate.walled)
     }
 
-    fn misses(&self) -> impl Iterator<Item = &Miss> {
+    pub(super) fn misses(&self) -> impl Iterator<Item = &Miss> {
         self.candidates.iter().filter_map(|candidate| candidate.last_miss.as_ref())
     }
 
-    /// Ends the meeting if it is time.
-    fn meet(&mut self, scene: &mut Scene, now: Instant) {
-        let Some(meeting) = &self.meeting else { return };
-        let running = [Medium::Unix, Medium::Tcp]
-            .map(|medium| self.handshakes.iter().any(|it| it.medium == medium));
-        let hopeful = |it: &Candidate| {
-            it.last_miss.as_ref().is_none_or(|miss| miss.sense == Sense::Interrupted)
-        };
-        if meeting.is_won(running, self.candidates.iter().any(hopeful), now) {
-            return if meeting.is_lopsided() {
-                self.give_up(scene, Ending::Dead)
-            } else {
-                self.conclude(scene, now)
-            };
-        }
-        let [unix, tcp] =
-            meeting.barred.each_ref().map(|miss| miss.as_ref().map(|miss| miss.sense));
-        let starved =
-            unix == Some(Sense::Starved) || self.misses().any(|miss| miss.sense == Sense::Starved);
-        // An address on another subnet may be anybody's, so its refusal counts only if there is no other.
-        let nearby = self.candidates.iter().any(|candidate| candidate.nearby);
-        let mut telling = self.candidates.iter().filter(|it| it.nearby || !nearby).peekable();
-        let refused = telling.peek().is_some() && telling.all(Candidate::is_refused);
-        if scene.roster().same_network(self.peer) {
-            let vacant =
-                self.candidates.first().map_or(unix == Some(Sense::Refused), Candidate::is_refused);
-            if vacant && unix.is_some() && !self.candidates.iter().any(hopeful) {
-                return self.give_up(scene, Ending::Dead);
-            }
-        } else if let Some(outage) =
-            self.outage.as_mut().filter(|_| refused && running == [false; 2])
-            && scene.knocks.would_have_met(scene.crew.roster(), self.peer, now)
-        {
-            outage.refusal();
-        }
-        match self.outage.as_ref().and_then(|outage| outage.ending(false)) {
-            Some(Ending::Dead) => self.give_up(scene, Ending::Dead),
-            Some(Ending::Vanished) => self.conclude(scene, now),
-            None if (unix.is_some() && tcp.is_some() && running == [false; 2]) || starved => {
-                self.conclude(scene, now)
-            }
-            None => {}
-        }
-    }
-
-    /// Hands the pair's connections, or the lack of them, on to have its route proved.
-    fn conclude(&mut self, scene: &mut Scene, now: Instant) {
-        let Some(mut meeting) = self.meeting.take() else { return };
-        let number = meeting.chosen.map_or(self.next_number, |choice| choice.number);
-        meeting.announce(number);
-        let [unix, tcp] = std::mem::take(&mut meeting.won);
-        let tcp = tcp.and_then(|handshake| self.admit(scene, handshake, number, now));
-        let tcp = tcp.ok_or_else(|| self.tcp_fault(&meeting));
-        let unix = unix.map(Handshake::into_socket).ok_or_else(|| meeting.unix_fault());
-        (self.braided, self.outage) = (unix.is_err() && tcp.is_ok(), None);
-        if !self.braided {
-            self.handshakes.clear();
-        }
-        host_route::begin(&mut scene.crew, self.peer, Sockets { unix, tcp });
-    }
-
-    fn tcp_fault(&self, meeting: &Meeting) -> Fault {
-        match &meeting.barred[Medium::Tcp as usize] {
-            Some(miss) => miss.fault.clone(),
-            None => {
-                let late: Vec<_> = self.handshakes.iter().map(Handshake::timed_out).collect();
-                sum_up(self.misses().chain(late.iter().filter(|_| self.misses().next().is_none())))
-            }
-        }
-    }
-
-    fn give_up(&mut self, scene: &Scene, ending: Ending) {
+    pub(super) fn give_up(&mut self, scene: &Scene, ending: Ending) {
         let (peer, tried) = (self.peer, sum_up(self.misses()).evidence);
         let error = match ending {
             Ending::Dead if self.meeting.is_some() && !scene.roster().same_network(peer) => {

@@ -12,6 +12,8 @@ const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
+/// How often an address on another subnet is tried, if it has never answered.
+const TRIES: u32 = 4;
 /// A link that has lasted this long is not held to be flapping.
 const STEADY: Duration = ms(10_000);
 
@@ -20,18 +22,24 @@ pub(super) struct Candidate {
     /// The peer's number for the interface.
     pub interface: u8,
     /// One of this rank's interfaces is on its subnet.
-    pub nearby: bool,
+    nearby: bool,
+    /// What answers here is likely the peer's host: it is nearby, or no address of the peer is.
+    pub telling: bool,
     /// The interface has carried a link.
     proved: bool,
     /// The peer has answered a dial here.
     reached: bool,
     /// Dials here fail although the peer is alive, so their failure says nothing about it.
     pub walled: bool,
+    /// It was found walled before the peer was known to be up, so one more dial is to make sure.
+    pub doubtful: bool,
     pub last_miss: Option<Miss>,
     /// `None` while it is being dialled, and if it is not worth dialling.
     pub due: Option<Instant>,
     misses: Backoff,
     flaps: Backoff,
+    /// How often it has failed while the pair had a link.
+    failures: u32,
 }
 
 impl Candidate {
@@ -48,10 +56,15 @@ impl Candidate {
                 same_network || !(ip.is_loopback() || own.iter().any(|own| own.socket.ip() == ip))
             }),
         }
+        let is_nearby = |address: &_| own.iter().any(|own| own.is_beside(address));
+        let any_nearby = addresses.iter().any(is_nearby);
         let candidates = addresses.iter().enumerate().map(|(at, address)| Self {
             address: address.socket,
             interface: address.interface,
-            nearby: own.iter().any(|own| own.is_beside(address)),
+            nearby: is_nearby(address),
+            telling: is_nearby(address) || !any_nearby,
+            doubtful: false,
+            failures: 0,
             proved: false,
             reached: false,
             walled: false,
@@ -69,20 +82,33 @@ impl Candidate {
     }
 
     pub(super) fn answered(&mut self) {
-        (self.reached, self.walled, self.last_miss) = (true, false, None);
+        (self.reached, self.walled, self.doubtful, self.last_miss) = (true, false, false, None);
     }
 
-    /// The pair has a link, by this address or another.
-    pub(super) fn peer_is_alive(&mut self) {
-        let blocked = |miss: &Miss| matches!(miss.sense, Sense::Refused | Sense::Unreachable);
-        self.walled |= !self.reached && self.last_miss.as_ref().is_some_and(blocked);
+    /// Whether the peer is known to have been here.
+    pub(super) fn is_known(&self) -> bool {
+        self.proved || self.reached
+    }
+
+    fn is_blocked(&self) -> bool {
+        self.last_miss.as_ref().is_some_and(|miss| !miss.sense.may_pass())
+    }
+
+    /// The pair has got a link, by this address or another.
+    pub(super) fn peer_is_alive(&mut self, now: Instant) {
+        if !self.reached && !self.walled && self.is_blocked() {
+            (self.walled, self.doubtful, self.due) = (true, true, Some(now));
+        }
     }
 
     /// A dial has ended without a link. `linked` says whether the pair has another.
     pub(super) fn missed(&mut self, miss: Option<Miss>, linked: bool, now: Instant) {
         self.last_miss = miss;
-        if linked {
-            self.peer_is_alive();
+        if linked && self.is_blocked() {
+            // The dial may have begun in an outage that has ended since.
+            self.doubtful = !self.walled && !self.reached;
+            self.walled |= !self.reached || self.is_refused();
+            self.failures += 1;
         }
         let wait = match (linked, self.proved) {
             (false, _) if self.is_refused() && !self.walled && self.proved => ms(100),
@@ -90,7 +116,7 @@ impl Candidate {
             (true, true) if self.last_miss.is_some() => {
                 ms(100) + self.misses.next(ms(100), ms(1000))
             }
-            (true, _) if self.proved || self.nearby || self.reached => {
+            (true, _) if self.is_known() || self.nearby || self.failures < TRIES => {
                 ms(250) + self.misses.next(ms(500), ms(60_000))
             }
             // It is most likely in a private network of the peer's.
@@ -102,6 +128,7 @@ impl Candidate {
     /// Its interface has a link.
     pub(super) fn linked(&mut self) {
         (self.proved, self.misses) = (true, Backoff::default());
+        self.walled &= !self.reached;
     }
 
     /// Its interface has lost a link that had lasted for `age`.

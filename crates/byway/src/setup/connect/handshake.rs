@@ -23,6 +23,7 @@ use crate::setup::doors::{socket, unix_address};
 
 /// How long the other host may leave anything unanswered before the connection is given up.
 pub(super) const PATIENCE: Duration = Duration::from_secs(3);
+const KEEPALIVE: Duration = Duration::from_secs(5);
 const CHOICE_LEN: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -273,16 +274,9 @@ impl Handshake {
         // Without these a dead connection is noticed later, which is no reason to refuse it.
         let _ = sockopt::set_tcp_keepidle(&self.socket, second);
         let _ = sockopt::set_tcp_keepintvl(&self.socket, second);
-        self.set_watched(true);
+        let _ = sockopt::set_socket_keepalive(&self.socket, true);
+        let _ = sockopt::set_tcp_user_timeout(&self.socket, PATIENCE.as_millis() as u32);
         sockopt::set_tcp_nodelay(&self.socket, true).map_err(|errno| self.miss("setsockopt", errno))
-    }
-
-    fn set_watched(&self, watched: bool) {
-        let _ = sockopt::set_socket_keepalive(&self.socket, watched);
-        let _ = sockopt::set_tcp_user_timeout(
-            &self.socket,
-            u32::from(watched) * PATIENCE.as_millis() as u32,
-        );
     }
 
     fn begin_proof(&mut self, seed: &Seed, leads: bool) -> Result<(), Miss> {
@@ -377,7 +371,13 @@ impl Handshake {
 
     pub(super) fn into_socket(self) -> Descriptor {
         if self.medium == Medium::Tcp {
-            self.set_watched(false);
+            // The dialler may be the only one that can dial, so even when idle it must learn that the
+            // other end has given the link up. This also keeps a NAT from forgetting the link.
+            let _ = sockopt::set_tcp_user_timeout(&self.socket, 0);
+            let _ = sockopt::set_tcp_keepidle(&self.socket, KEEPALIVE);
+            let _ = sockopt::set_tcp_keepintvl(&self.socket, KEEPALIVE);
+            let _ = sockopt::set_tcp_keepcnt(&self.socket, 127);
+            let _ = sockopt::set_socket_keepalive(&self.socket, self.target.is_some());
         }
         self.socket
     }

@@ -11,13 +11,14 @@ use super::candidate::Candidate;
 use super::handshake::Handshake;
 use crate::setup::Roster;
 
-/// How long a rank waits for its knock.
+/// How long a rank waits for its knock,
 const WAIT: Duration = Duration::from_secs(2);
-/// By this time after the start, a rank that cannot be dialled has dialled this one.
-const SETTLED: Duration = Duration::from_secs(5);
+/// and how much longer for each rank of the world, since a large one's do not all start at once.
+const WAIT_PER_RANK: Duration = Duration::from_millis(4);
 
 pub(super) struct Knocks {
     began: Instant,
+    wait: Duration,
     /// No rank on another host has got through to this one, and it has not acted on that.
     unheard: bool,
     /// The hosts that have answered a dial.
@@ -43,7 +44,15 @@ impl Knocks {
         };
         let knocks = run.filter(|_| roster.own().tcp.is_ok()).flat_map(knock).collect();
         let unheard = roster.own().tcp.is_ok() && (0..size).any(|rank| !roster.same_network(rank));
-        (Self { began: now, unheard, open: HashSet::new() }, knocks)
+        (
+            Self {
+                began: now,
+                wait: WAIT + WAIT_PER_RANK * size as u32,
+                unheard,
+                open: HashSet::new(),
+            },
+            knocks,
+        )
     }
 
     /// `peer` has dialled this rank.
@@ -57,7 +66,7 @@ impl Knocks {
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.unheard.then_some(self.began + WAIT)
+        self.unheard.then_some(self.began + self.wait)
     }
 
     /// True once, if the wait for a knock is over and none came.
@@ -67,6 +76,6 @@ impl Knocks {
 
     /// Whether a live `peer` would have answered a dial, or dialled this rank, by now.
     pub(super) fn would_have_met(&self, roster: &Roster, peer: usize, now: Instant) -> bool {
-        now > self.began + SETTLED || self.open.contains(&network(roster, peer))
+        now > self.began + self.wait * 5 / 2 || self.open.contains(&network(roster, peer))
     }
 }

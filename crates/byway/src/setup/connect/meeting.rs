@@ -3,16 +3,20 @@
 use std::time::{Duration, Instant};
 
 use byway_proto::route::{Fault, Verdict};
-use byway_sys::os::Descriptor;
+use byway_sys::os::{Descriptor, Error};
+use rustix::io::Errno;
 
 use super::handshake::{Choice, Handshake, Medium};
 use super::miss::{Miss, Sense};
+use crate::paths::os_fault;
 use crate::paths::tcp::Connection;
 use crate::setup::Roster;
 use crate::setup::card::Card;
 
 /// How long TCP is waited for once the Unix socket has shown that the peer is answering.
 const STRAGGLER: Duration = Duration::from_secs(3);
+/// How long descriptors may be short. Racing connections and strangers give theirs back sooner.
+const FAMINE: Duration = Duration::from_secs(1);
 const REDIAL: Duration = Duration::from_millis(20);
 
 /// The outcome of a meeting.
@@ -30,6 +34,8 @@ pub(super) struct Meeting {
     pub chosen: Option<Choice>,
     unix_due: Option<Instant>,
     unix_won: Option<Instant>,
+    /// When a dial first failed for want of a descriptor.
+    starved: Option<Instant>,
 }
 
 impl Meeting {
@@ -58,6 +64,7 @@ impl Meeting {
             chosen: None,
             unix_due,
             unix_won: None,
+            starved: None,
         }
     }
 
@@ -67,10 +74,23 @@ impl Meeting {
     }
 
     pub(super) fn unix_missed(&mut self, miss: Miss, now: Instant) {
-        match miss.sense {
-            Sense::Interrupted => self.unix_due = Some(now + REDIAL),
-            _ => (self.barred[Medium::Unix as usize], self.unix_due) = (Some(miss), None),
+        self.note(&miss, now);
+        if miss.sense.may_pass() && !self.is_famished(now) {
+            self.unix_due = Some(now + REDIAL);
+        } else {
+            (self.barred[Medium::Unix as usize], self.unix_due) = (Some(miss), None);
         }
+    }
+
+    /// Notes how a dial of either medium has failed.
+    pub(super) fn note(&mut self, miss: &Miss, now: Instant) {
+        if miss.sense == Sense::Starved {
+            self.starved.get_or_insert(now);
+        }
+    }
+
+    pub(super) fn is_famished(&self, now: Instant) -> bool {
+        self.starved.is_some_and(|since| now > since + FAMINE)
     }
 
     /// Keeps a proved connection, unless there is one of its medium.
@@ -121,7 +141,10 @@ impl Meeting {
 
     pub(super) fn unix_fault(&self) -> Fault {
         let barred = self.barred[Medium::Unix as usize].as_ref().map(|miss| miss.fault.clone());
-        // The peer has the better account.
-        barred.unwrap_or_else(|| Fault::new(Verdict::TimedOut, "the Unix socket was hung up on"))
+        let starved =
+            self.starved.map(|_| os_fault(Error { call: "connecting", errno: Errno::MFILE }));
+        barred
+            .or(starved)
+            .unwrap_or_else(|| Fault::new(Verdict::TimedOut, "the Unix socket was hung up on"))
     }
 }

@@ -15,8 +15,15 @@ pub(super) enum Sense {
     Unreachable,
     /// It was hung up on or crowded out, and another try may well work.
     Interrupted,
-    /// This process has no descriptor to spare.
+    /// One of the two processes has no descriptor to spare.
     Starved,
+}
+
+impl Sense {
+    /// Whether it says nothing of the peer or of the way there.
+    pub(super) fn may_pass(self) -> bool {
+        matches!(self, Self::Interrupted | Self::Starved)
+    }
 }
 
 #[derive(Clone)]

@@ -3,6 +3,7 @@
 
 mod approach;
 mod candidate;
+mod first_contact;
 mod handshake;
 pub(super) mod keys;
 mod knocks;
@@ -19,6 +20,7 @@ use byway_sys::os::Descriptor;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{self, SocketFlags};
+use rustix::process::{Resource, getrlimit};
 
 pub(super) use meeting::Sockets;
 
@@ -33,6 +35,8 @@ use knocks::Knocks;
 const MAX_STRANGERS: usize = 256;
 /// How long one may take. A rank that took longer dials again.
 const STRANGER_PATIENCE: Duration = Duration::from_secs(10);
+/// An older handshake is waiting for something else than this thread.
+const YOUNG: Duration = Duration::from_secs(1);
 /// How many are accepted before the others get a turn.
 const BURST: usize = 32;
 /// How long the listeners sit out when a connection cannot be accepted.
@@ -42,6 +46,10 @@ const FAST: Duration = Duration::from_millis(50);
 pub(super) struct Scene {
     pub crew: Crew,
     knocks: Knocks,
+    /// When the descriptors were last looked at.
+    polled: Instant,
+    /// How many handshakes are running, leaving out those that wait for a stopped peer.
+    running: usize,
 }
 
 impl Scene {
@@ -64,6 +72,8 @@ pub(super) struct Connector {
     agenda: BTreeMap<usize, Instant>,
     /// The listeners are not looked at until then.
     fasting: Instant,
+    /// Fewer where descriptors are scarce, so that strangers leave enough for dialling.
+    max_strangers: usize,
     /// A descriptor to give up when there is no other, so that a rank that dials can be told so.
     spare: Option<Bell>,
 }
@@ -74,7 +84,7 @@ impl Connector {
         let (knocks, own) = Knocks::begin(crew.roster(), now);
         let mut strangers = VecDeque::with_capacity(MAX_STRANGERS + 2 * BURST);
         strangers.extend(own);
-        let scene = Scene { crew, knocks };
+        let scene = Scene { crew, knocks, polled: now, running: 0 };
         Self {
             scene,
             doors,
@@ -82,6 +92,9 @@ impl Connector {
             approaches: BTreeMap::new(),
             agenda: BTreeMap::new(),
             fasting: now,
+            max_strangers: getrlimit(Resource::Nofile)
+                .maximum
+                .map_or(MAX_STRANGERS, |limit| (limit as usize / 4).clamp(8, MAX_STRANGERS)),
             spare: Bell::new().ok(),
         }
     }
@@ -116,6 +129,8 @@ impl Connector {
     /// Does what is due, then sleeps until something happens or `wake` is readable.
     pub(super) fn turn(&mut self, wake: impl AsFd) {
         let now = Instant::now();
+        let running = self.agenda.keys().flat_map(|peer| &self.approaches[peer].handshakes);
+        self.scene.running = running.filter(|handshake| now < handshake.began + YOUNG).count();
         self.agenda.retain(|peer, due| {
             let approach = self.approaches.get_mut(peer).filter(|_| *due <= now);
             let next =
@@ -124,6 +139,7 @@ impl Connector {
         });
         let mut ready = self.wait(wake, now).into_iter();
         let now = Instant::now();
+        self.scene.polled = now;
         for peer in self.agenda.keys().copied().collect::<Vec<_>>() {
             let handshakes = &self.approaches[&peer].handshakes;
             let signalled = handshakes.iter().zip(&mut ready).filter(|(_, ready)| *ready);
@@ -187,7 +203,7 @@ impl Connector {
             }) {
                 Ok(socket) => {
                     self.step(Handshake::accepted(socket, medium), now);
-                    if self.strangers.len() > MAX_STRANGERS {
+                    if self.strangers.len() > self.max_strangers {
                         self.evict();
                     }
                 }
