@@ -15,7 +15,7 @@ pub use inherited::{after_exit_handlers, inherited_socket};
 pub use limit::raise_open_file_limit;
 pub use lock::{Guard, Lock};
 pub use mapping::Mapping;
-pub use process::{Process, at_exit, exit_now};
+pub use process::{Process, at_exit, context_switches, exit_now};
 pub use socket::{Credentials, TcpState, peer_credentials, tcp_state};
 
 /// A system call that failed.

@@ -1,4 +1,4 @@
-//! Another process's memory and state, and this one's exit.
+//! Another process's memory and state, and this one's scheduling and exit.
 
 use std::fs;
 use std::sync::atomic::AtomicU64;
@@ -67,6 +67,15 @@ fn proc_is_ours() -> bool {
 fn stat_field(stat: &[u8], index: usize) -> Option<String> {
     let fields = &stat[stat.iter().rposition(|&byte| byte == b')')? + 1..];
     Some(str::from_utf8(fields).ok()?.split_whitespace().nth(index)?.to_owned())
+}
+
+/// How often this thread has left its core. 0 where the kernel does not say.
+pub fn context_switches() -> i64 {
+    // SAFETY: the structure is all integers.
+    let mut usage: libc::rusage = unsafe { std::mem::zeroed() };
+    // SAFETY: the call writes only that structure.
+    unsafe { libc::getrusage(libc::RUSAGE_THREAD, &mut usage) };
+    usage.ru_nvcsw + usage.ru_nivcsw
 }
 
 /// Has `hook` run when the process exits normally.

@@ -1,11 +1,17 @@
 //! How a thread with nothing to do spends its wait: it spins, then yields, then sleeps.
 
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
+
+use byway_sys::os::context_switches;
 
 /// Long enough for the answer to a small message over any path.
 const SPIN: Duration = Duration::from_micros(30);
-/// A yield that takes longer than this has let another thread run.
-const SHARED: Duration = Duration::from_micros(1);
+/// A yield that takes no longer than this has let no other thread run.
+const ALONE: Duration = Duration::from_micros(1);
+/// How many yields are timed to learn what one costs on this machine.
+const SAMPLES: u32 = 8;
 /// A yield that takes longer than this has lost a whole time slice to a thread that computes.
 const HOGGED: Duration = Duration::from_micros(1500);
 const SHUN: Duration = Duration::from_millis(50);
@@ -23,12 +29,27 @@ pub(super) enum Neighbours {
 impl Neighbours {
     /// Yields, and sees who took the core.
     pub(super) fn meet() -> Self {
+        // The quickest yield in which the thread kept its core, in nanoseconds. With some CPUs'
+        // mitigations that is more than a switch there and back takes on others.
+        static QUICKEST: AtomicU64 = AtomicU64::new(u64::MAX);
+        static TIMED: AtomicU32 = AtomicU32::new(0);
+        let switches = (TIMED.load(Relaxed) < SAMPLES).then(context_switches);
         let before = Instant::now();
         std::thread::yield_now();
         let after = Instant::now();
-        match after - before {
+        let away = after - before;
+        let shared = match switches {
+            Some(switches) if switches != context_switches() => true,
+            Some(_) => {
+                QUICKEST.fetch_min(away.as_nanos() as u64, Relaxed);
+                TIMED.fetch_add(1, Relaxed);
+                false
+            }
+            None => away > ALONE && away.as_nanos() as u64 / 2 > QUICKEST.load(Relaxed),
+        };
+        match away {
             away if away > HOGGED => Self::Hogging(after + SHUN),
-            away if away > SHARED => Self::Polite,
+            _ if shared => Self::Polite,
             _ => Self::None,
         }
     }
