@@ -1,10 +1,11 @@
-//! byway's protocol: frames, tag matching, credits, route choice, replay and liveness.
+//! byway's protocol: frames, matching, credits, routes, replay, liveness and collective schedules.
 //!
 //! Nothing here does I/O or reads a clock, so all of it can be tested on its own.
 
 #![forbid(unsafe_code)]
 
 pub mod braid;
+pub mod collective;
 pub mod credit;
 pub mod frame;
 pub mod liveness;

@@ -1,0 +1,156 @@
+//! The collectives that combine. Each element is combined by one rank, or by several in the same
+//! order, so all get the same bits. A team's operands are combined in one step, so half types are
+//! rounded once for each level of the grid.
+
+use smallvec::SmallVec;
+
+use super::writer::{Team, Writer};
+use super::{Area, Span};
+
+/// Up to this many ranks of one node all send a small vector to each other.
+const FEW: usize = 8;
+/// The size of the teams in which nodes do so.
+const RADIX: usize = 4;
+
+impl Writer<'_> {
+    pub(super) fn barrier(&mut self) {
+        let nothing = Span::whole(Area::Scratch, 0);
+        self.reduce_small(nothing, nothing);
+    }
+
+    /// With no root, to every rank.
+    pub(super) fn reduce_to(&mut self, root: Option<usize>) {
+        let len = self.task.blocks.len(self.own);
+        let own = self.operand(self.chunk(Span::whole(Area::Input, len)));
+        let result = match root {
+            Some(root) if root != self.own => self.scratch(own.len, 1),
+            _ => self.chunk(Span::whole(Area::Output, len)),
+        };
+        if self.plan.small { self.reduce_small(own, result) } else { self.reduce_large(own, result, root) }
+    }
+
+    /// An all-reduce in few rounds: to each node's first rank, among those, and back.
+    fn reduce_small(&mut self, mut own: Span, result: Span) {
+        let (node, nodes) = (self.own_node(), self.placement.node_count());
+        if nodes == 1 && node.size <= FEW {
+            return self.exchange(node, own, result, true);
+        } else if node.own > 0 {
+            return self.delegate(self.member(node, 0), own, result);
+        } else if node.size > 1 {
+            self.combine(node, own, result, nodes == 1);
+            own = result;
+        }
+        // The nodes past a power of two each leave their part to one of the others.
+        let core = if nodes <= RADIX { nodes } else { 1 << nodes.ilog2() };
+        let couple = self.across(core, 2);
+        let coupled = self.seat.node % core + core < nodes;
+        if couple.own > 0 {
+            self.delegate(self.member(couple, 0), own, result);
+        } else {
+            if coupled {
+                self.combine(couple, own, result, false);
+                own = result;
+            }
+            let mut stride = 1;
+            while stride < core {
+                let radix = RADIX.min(core / stride);
+                self.exchange(self.across(stride, radix), own, result, stride * radix == core);
+                (own, stride) = (result, stride * radix);
+            }
+            if coupled {
+                self.send(self.member(couple, 1), result);
+            }
+        }
+        node.others().for_each(|place| self.send(self.member(node, place), result));
+    }
+
+    fn exchange(&mut self, team: Team, own: Span, result: Span, last: bool) {
+        team.others().for_each(|place| self.send(self.member(team, place), own));
+        self.combine(team, own, result, last);
+    }
+
+    fn delegate(&mut self, to: usize, own: Span, result: Span) {
+        self.send(to, own);
+        self.wait();
+        self.receive(to, result);
+        self.wait();
+    }
+
+    /// Moves the fewest bytes: each level of the grid shares the vector out and reduces the shares,
+    /// and the results come back the same way. Only the shares cross between hosts.
+    fn reduce_large(&mut self, own: Span, result: Span, root: Option<usize>) {
+        let (node, workers) = (self.own_node(), self.placement.workers);
+        for place in node.others().filter(|&place| place < workers) {
+            self.send(self.member(node, place), self.piece(own, place, workers));
+        }
+        if node.own < workers {
+            let [mut own, result] = [own, result].map(|span| self.piece(span, node.own, workers));
+            let last = self.placement.node_count() == 1;
+            if node.size > 1 || last {
+                self.combine(node, own, result, last);
+                own = result;
+            }
+            self.reduce_across(0, 1, own, result, root.map(|root| self.placement.seat(root).node));
+        }
+        self.wait();
+        match root.map(|root| self.placement.seat(root)) {
+            Some(root) if root.node != self.seat.node => {}
+            root => self.share_results(node, workers, result, root.map(|root| root.local)),
+        }
+    }
+
+    fn reduce_across(&mut self, level: usize, stride: usize, own: Span, result: Span, root: Option<usize>) {
+        let Some(&radix) = self.placement.radices.get(level) else { return };
+        let team = self.across(stride, radix);
+        team.others().for_each(|place| self.send(self.member(team, place), self.piece(own, place, radix)));
+        let [own, share] = [own, result].map(|span| self.piece(span, team.own, radix));
+        self.combine(team, own, share, level + 1 == self.placement.radices.len());
+        self.reduce_across(level + 1, stride * radix, share, share, root);
+        if root.is_none_or(|root| root / (stride * radix) == self.seat.node / (stride * radix)) {
+            self.share_results(team, radix, result, root.map(|root| root / stride % radix));
+        }
+    }
+
+    /// The first `owners` of a team each have a piece of `result`. They give it to the member at
+    /// the place `only`, or to all.
+    fn share_results(&mut self, team: Team, owners: usize, result: Span, only: Option<usize>) {
+        let wants = |place: usize| only.is_none_or(|only| only == place);
+        for place in team.others().filter(|&place| team.own < owners && wants(place)) {
+            self.send(self.member(team, place), self.piece(result, team.own, owners));
+        }
+        for place in team.others().filter(|&place| place < owners && wants(team.own)) {
+            self.receive(self.member(team, place), self.piece(result, place, owners));
+        }
+        self.wait();
+    }
+
+    /// Each block is reduced within every node, and the nodes' sums go to its owner.
+    pub(super) fn reduce_scatter(&mut self) {
+        let (placement, node, size) = (self.placement, self.own_node(), self.placement.size());
+        let (nodes, blocks) = (placement.node_count(), &self.task.blocks);
+        let result = self.chunk(Span::whole(Area::Output, blocks.len(self.own)));
+        // The blocks that are this rank's to handle, each with the node's sum and how to get it.
+        let mut sums = SmallVec::<[_; 8]>::new();
+        for owner in 0..size {
+            let input = self.chunk(Span::block(Area::Input, blocks, owner));
+            if input.len == 0 && self.pass > 0 {
+                continue;
+            }
+            let (own, agent) = (self.operand(input), placement.agent(self.seat.node, owner));
+            if agent != self.own {
+                self.send(agent, own);
+            } else if node.size == 1 && nodes > 1 {
+                sums.push((owner, own, None));
+            } else {
+                let sum = if nodes == 1 { result } else { self.scratch(own.len, 1) };
+                sums.push((owner, sum, Some(self.collect(node, own, sum, nodes == 1))));
+            }
+        }
+        sums.iter().filter_map(|&(.., reduce)| reduce).for_each(|reduce| self.apply(reduce));
+        let own = self.own;
+        sums.iter().filter(|(owner, ..)| *owner != own).for_each(|&(owner, sum, _)| self.send(owner, sum));
+        if let Some(&(_, sum, _)) = sums.iter().find(|(owner, ..)| *owner == own && nodes > 1) {
+            self.combine(self.own_agents(), sum, result, true);
+        }
+    }
+}
