@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use byway_proto::path::Memory;
 
+use crate::collectives::Element;
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu;
 use crate::region::Region;
@@ -28,6 +29,7 @@ pub struct RawBuffer {
     address: u64,
     len: usize,
     memory: Memory,
+    element: Element,
 }
 
 impl RawBuffer {
@@ -39,7 +41,7 @@ impl RawBuffer {
     /// An operation whose request is leaked ends when the world is dropped.
     #[inline]
     pub unsafe fn host(start: *mut u8, len: usize) -> Self {
-        Self { address: start as u64, len, memory: Memory::Host }
+        Self { address: start as u64, len, memory: Memory::Host, element: Element::Opaque }
     }
 
     /// CUDA memory of any kind, anywhere within its allocation.
@@ -51,18 +53,29 @@ impl RawBuffer {
     /// As for [`host`](Self::host). The buffer's context must outlive the world.
     #[inline]
     pub unsafe fn gpu(address: u64, len: usize) -> Self {
-        Self { address, len, memory: Memory::Gpu }
+        Self { address, len, memory: Memory::Gpu, element: Element::Opaque }
+    }
+
+    /// Says what it holds, which a collective needs to know. Its length is still in bytes.
+    #[must_use]
+    pub fn of(self, element: Element) -> Self {
+        Self { element, ..self }
     }
 }
 
 impl Loan {
+    #[inline]
+    pub(crate) fn element(&self) -> Element {
+        self.0.element
+    }
+
     /// The region of an ordinary host buffer, which needs no check.
     ///
     /// # Safety
     /// As for [`region`](Self::region).
     #[inline(always)]
     pub(crate) unsafe fn host_region(&self) -> Option<Region> {
-        let RawBuffer { address, len, memory } = self.0;
+        let RawBuffer { address, len, memory, .. } = self.0;
         // SAFETY: the caller's promise.
         (memory == Memory::Host && address != 0).then(|| unsafe { Region::new(address, len, None) })
     }
@@ -73,7 +86,7 @@ impl Loan {
     /// The memory must be lent as [`RawBuffer::host`] describes, until the region has been fenced.
     #[inline]
     pub(crate) unsafe fn region(self) -> Result<Region> {
-        let RawBuffer { address, len, memory } = self.0;
+        let RawBuffer { address, len, memory, .. } = self.0;
         let context = match address {
             _ if len == 0 => None,
             _ if memory == Memory::Gpu => gpu::context_for(address, len)?,
@@ -91,14 +104,16 @@ impl Loan {
 }
 
 pub(crate) mod sealed {
-    use super::RawBuffer;
+    use super::{Element, RawBuffer};
 
     /// Where a buffer's bytes are. It is no buffer itself, so safe code that gets hold of one
     /// cannot send from it after the bytes are gone.
     pub struct Loan(pub(super) RawBuffer);
 
     /// A type with no padding, of which every bit pattern is a value.
-    pub trait Number: Copy + Send + Sync + 'static {}
+    pub trait Number: Copy + Send + Sync + 'static {
+        const ELEMENT: Element;
+    }
 
     pub trait Readable {
         fn lend(&self) -> Loan;
@@ -115,9 +130,12 @@ pub(crate) use sealed::Loan;
 use sealed::{Number, Readable, Stable, Writable};
 
 macro_rules! numbers {
-    ($($number:ty)*) => { $(impl Number for $number {})* };
+    ($($number:ty: $element:ident)*) => { $(impl Number for $number { const ELEMENT: Element = Element::$element; })* };
 }
-numbers!(u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize f32 f64);
+numbers!(u8: U8 u16: U16 u32: U32 u64: U64 usize: U64 u128: Opaque);
+numbers!(i8: I8 i16: I16 i32: I32 i64: I64 isize: I64 i128: Opaque);
+numbers!(half::f16: F16 half::bf16: Bf16 f32: F32 f64: F64);
+const _: () = assert!(size_of::<usize>() == 8);
 
 impl<T: Number> Readable for [T] {
     #[inline]
@@ -126,6 +144,7 @@ impl<T: Number> Readable for [T] {
             address: self.as_ptr() as u64,
             len: size_of_val(self),
             memory: Memory::Host,
+            element: T::ELEMENT,
         })
     }
 }
@@ -137,6 +156,7 @@ impl<T: Number> Writable for [T] {
             address: self.as_mut_ptr() as u64,
             len: size_of_val(self),
             memory: Memory::Host,
+            element: T::ELEMENT,
         })
     }
 }

@@ -25,7 +25,7 @@ pub enum ErrorKind {
     NoSuchRank,
     /// The message does not fit the buffers given. It stays queued for another receive.
     BufferTooSmall,
-    /// A buffer is not the memory it was said to be.
+    /// A buffer is not the memory it was said to be, or does not fit a collective's other arguments.
     InvalidBuffer,
     /// A stated limit was exceeded.
     Limit,
@@ -33,6 +33,10 @@ pub enum ErrorKind {
     Timeout,
     /// The operation was cancelled.
     Cancelled,
+    /// The ranks of a group did not make the same collective call.
+    Mismatch,
+    /// A member aborted or dropped the group, or gave up one of its collectives.
+    Aborted,
     /// The peer died, closed its world or broke the protocol.
     PeerGone,
     /// No path joins the two ranks for this kind of memory.
@@ -60,12 +64,20 @@ struct Details {
     text: String,
     /// Why the transfer of a proof failed.
     fault: Option<Fault>,
+    /// The length of the message that did not fit.
+    message_len: Option<usize>,
 }
 
 impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, text: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, rank: None, text: text.into(), fault: None }))
+        Self(Box::new(Details {
+            kind,
+            rank: None,
+            text: text.into(),
+            fault: None,
+            message_len: None,
+        }))
     }
 
     #[cold]
@@ -108,6 +120,15 @@ impl Error {
 
     pub(crate) fn fault(&self) -> Option<&Fault> {
         self.0.fault.as_ref()
+    }
+
+    pub(crate) fn of_message(mut self, len: usize) -> Self {
+        self.0.message_len = Some(len);
+        self
+    }
+
+    pub(crate) fn message_len(&self) -> Option<usize> {
+        self.0.message_len
     }
 
     /// The same failure in other words.

@@ -26,6 +26,7 @@
 //! ```
 
 mod buffer;
+mod collectives;
 mod counters;
 mod engine;
 mod error;
@@ -33,6 +34,7 @@ mod error;
 #[doc(hidden)]
 pub mod fuzzing;
 mod gpu;
+mod group;
 mod message;
 mod paths;
 mod poller;
@@ -49,8 +51,10 @@ mod world;
 pub use buffer::{Buffer, BufferMut, Owned, RawBuffer};
 pub use byway_proto::path::{Memory, Path};
 pub use byway_proto::route::Verdict;
+pub use collectives::{Collective, Element, Reduction};
 pub use counters::Counters;
 pub use error::{Error, ErrorKind, Result};
+pub use group::{Batch, Group};
 pub use message::{Envelope, Part, Status};
 pub use request::{Claimed, Request};
 pub use route::{Refusal, Route};

@@ -2,7 +2,7 @@
 
 use byway_proto::path::{Memory, Path};
 
-/// How a send or a receive went.
+/// How a send or a receive went. Of a collective it has this rank, and the length of the output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Status {
@@ -24,7 +24,7 @@ pub struct Envelope {
     pub source: usize,
     /// Its tag.
     pub tag: u64,
-    /// The header given to [`World::send_parts`](crate::World::send_parts), or nothing.
+    /// The header given to [`Group::send_parts`](crate::Group::send_parts), or nothing.
     pub header: Vec<u8>,
     /// Its buffers, in order.
     pub parts: Vec<Part>,

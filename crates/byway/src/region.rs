@@ -44,6 +44,11 @@ impl Region {
         self.gpu.map_or(Site::HOST, |context| Site::gpu(context.ordinal()))
     }
 
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let end = |region: &Self| region.address + region.len as u64;
+        self.address.max(other.address) < end(self).min(end(other))
+    }
+
     /// At most `len` bytes from `offset`.
     #[inline]
     pub(crate) fn part(&self, offset: usize, len: usize) -> Self {

@@ -6,12 +6,12 @@ use std::time::Duration;
 use slotmap::{Key, KeyData};
 
 use crate::buffer::BufferMut;
-use crate::engine::{MessageId, OpId, Patience, Shared, Slip};
+use crate::engine::{MessageId, OpId, Patience, Slip};
 use crate::error::{Error, ErrorKind, Result};
+use crate::group::Group;
 use crate::message::{Envelope, Status};
-use crate::world::World;
 
-/// A send or a receive under way, which holds its buffer.
+/// A send, a receive or a collective under way, which holds its buffer.
 ///
 /// Dropping it cancels the operation. Leaking it leaks the buffer, and harms nothing else.
 #[must_use = "dropping a request cancels it"]
@@ -65,10 +65,10 @@ impl Progress {
 
     /// Waits for the end. Asking again gives the same answer.
     #[inline(always)]
-    pub(crate) fn wait(&mut self, shared: &Shared, timeout: Duration) -> Result<Status> {
-        self.check_lineage(shared);
+    pub(crate) fn wait(&mut self, group: &Group, timeout: Duration) -> Result<Status> {
+        self.check_lineage(group);
         if self.stage == Stage::Noted {
-            match shared.redeem(Slip(self.handle as usize)) {
+            match group.shared().redeem(Slip(self.handle as usize)) {
                 Ok(status) => {
                     (self.stage, self.status) = (Stage::Ended, status);
                     return Ok(status);
@@ -77,7 +77,7 @@ impl Progress {
             }
         }
         if self.stage == Stage::Posted {
-            match await_posted(shared, KeyData::from_ffi(self.handle).into(), timeout) {
+            match await_posted(group, KeyData::from_ffi(self.handle).into(), timeout) {
                 Ok(status) => self.status = status,
                 Err(error) => self.error = Some(error),
             }
@@ -88,37 +88,39 @@ impl Progress {
 
     /// In a forked child an operation has ended: only the parent's buffer is still in use.
     #[inline(always)]
-    fn check_lineage(&mut self, shared: &Shared) {
-        if self.stage != Stage::Ended && !shared.is_own() {
+    fn check_lineage(&mut self, group: &Group) {
+        if self.stage != Stage::Ended && !group.shared().is_own() {
             (self.stage, self.error) = (Stage::Ended, Some(Error::forked()));
         }
     }
 
     /// The operation, unless it has ended.
-    fn pending(&mut self, shared: &Shared) -> Option<OpId> {
-        self.check_lineage(shared);
+    fn pending(&mut self, group: &Group) -> Option<OpId> {
+        self.check_lineage(group);
         if self.stage == Stage::Noted {
-            (self.stage, self.handle) =
-                (Stage::Posted, shared.peek().forfeit(Slip(self.handle as usize)).data().as_ffi());
+            (self.stage, self.handle) = (
+                Stage::Posted,
+                group.shared().peek().forfeit(Slip(self.handle as usize)).data().as_ffi(),
+            );
         }
         (self.stage == Stage::Posted).then(|| KeyData::from_ffi(self.handle).into())
     }
 
-    fn give_up(&mut self, shared: &Shared, why: Patience, timeout: Duration) -> Result<Status> {
-        if let Some(id) = self.pending(shared) {
-            shared.lock().give_up(id, why);
+    fn give_up(&mut self, group: &Group, why: Patience, timeout: Duration) -> Result<Status> {
+        if let Some(id) = self.pending(group) {
+            group.shared().lock().give_up(id, why);
         }
-        self.wait(shared, timeout)
+        self.wait(group, timeout)
     }
 }
 
 #[inline(never)]
-fn await_posted(shared: &Shared, id: OpId, timeout: Duration) -> Result<Status> {
-    shared.finish(shared.lock(), id, timeout)
+fn await_posted(group: &Group, id: OpId, timeout: Duration) -> Result<Status> {
+    group.shared().finish(group.shared().lock(), id, timeout).map(|status| group.renumber(status))
 }
 
 struct Operation<'w> {
-    world: &'w World,
+    group: &'w Group,
     progress: Progress,
 }
 
@@ -127,27 +129,27 @@ impl Drop for Operation<'_> {
     fn drop(&mut self) {
         /// Nobody will ask how it ended, so there is no need to wait for the peer's answer.
         #[cold]
-        fn abandon(world: &World, stage: Stage, handle: u64) {
+        fn abandon(group: &Group, stage: Stage, handle: u64) {
             let why = Patience::TimedOut(Duration::ZERO);
-            let _ = Progress::new(stage, handle, None).give_up(world.shared(), why, Duration::MAX);
+            let _ = Progress::new(stage, handle, None).give_up(group, why, Duration::MAX);
         }
         if self.progress.stage != Stage::Ended {
-            abandon(self.world, self.progress.stage, self.progress.handle);
+            abandon(self.group, self.progress.stage, self.progress.handle);
         }
     }
 }
 
 impl<'w, B> Request<'w, B> {
     #[inline(always)]
-    pub(crate) fn new(world: &'w World, progress: Progress, buffer: B) -> Self {
-        Self { operation: Operation { world, progress }, buffer }
+    pub(crate) fn new(group: &'w Group, progress: Progress, buffer: B) -> Self {
+        Self { operation: Operation { group, progress }, buffer }
     }
 
     /// Waits for the operation to end, for at most the world's timeout. Asking again gives the
     /// same answer.
     #[inline(always)]
     pub fn wait(&mut self) -> Result<Status> {
-        self.wait_timeout(self.operation.world.timeout())
+        self.wait_timeout(self.operation.group.timeout())
     }
 
     /// Waits for the operation to end, and gives it up after `timeout`.
@@ -156,13 +158,13 @@ impl<'w, B> Request<'w, B> {
     /// whole or not at all.
     #[inline(always)]
     pub fn wait_timeout(&mut self, timeout: Duration) -> Result<Status> {
-        self.operation.progress.wait(self.operation.world.shared(), timeout)
+        self.operation.progress.wait(self.operation.group, timeout)
     }
 
     /// Makes some progress, and returns the status if the operation has ended.
     pub fn test(&mut self) -> Result<Option<Status>> {
-        if let Some(id) = self.operation.progress.pending(self.operation.world.shared()) {
-            let shared = self.operation.world.shared();
+        if let Some(id) = self.operation.progress.pending(self.operation.group) {
+            let shared = self.operation.group.shared();
             let mut engine = shared.lock();
             if !engine.has_ended(id) {
                 shared.step(&mut engine);
@@ -181,8 +183,8 @@ impl<'w, B> Request<'w, B> {
     /// and waits for that as long as the world's timeout. A cancelled receive leaves its message
     /// queued, though it may have written some of it to the buffer.
     pub fn cancel(&mut self) -> Result<Option<Status>> {
-        let Operation { world, progress } = &mut self.operation;
-        match progress.give_up(world.shared(), Patience::Cancelled, world.timeout()) {
+        let Operation { group, progress } = &mut self.operation;
+        match progress.give_up(group, Patience::Cancelled, group.timeout()) {
             Err(error) if error.kind() == ErrorKind::Cancelled => Ok(None),
             ended => ended.map(Some),
         }
@@ -196,7 +198,7 @@ impl<'w, B> Request<'w, B> {
     }
 }
 
-/// A message that [`World::claim`] has taken off the queue, so that no other receive can get it.
+/// A message that [`Group::claim`] has taken off the queue, so that no other receive can get it.
 ///
 /// Dropping it puts the message back.
 pub struct Claimed<'w> {
@@ -205,21 +207,21 @@ pub struct Claimed<'w> {
 }
 
 struct Hold<'w> {
-    world: &'w World,
+    group: &'w Group,
     message: MessageId,
 }
 
 impl Drop for Hold<'_> {
     fn drop(&mut self) {
-        if self.world.shared().is_own() {
-            self.world.shared().lock().release_claim(self.message);
+        if self.group.shared().is_own() {
+            self.group.shared().lock().release_claim(self.message);
         }
     }
 }
 
 impl<'w> Claimed<'w> {
-    pub(crate) fn new(world: &'w World, message: MessageId, envelope: Envelope) -> Self {
-        Self { hold: Hold { world, message }, envelope }
+    pub(crate) fn new(group: &'w Group, message: MessageId, envelope: Envelope) -> Self {
+        Self { hold: Hold { group, message }, envelope }
     }
 
     /// The message's source, tag, header and shape.
@@ -229,12 +231,12 @@ impl<'w> Claimed<'w> {
 
     /// Receives the message, into one buffer for each part. After an error it is queued again.
     pub fn recv_parts<B: BufferMut>(self, parts: &mut [B]) -> Result<Status> {
-        let (world, Envelope { source, tag, .. }) = (self.hold.world, self.envelope);
+        let (group, Envelope { source, tag, .. }) = (self.hold.group, self.envelope);
         // SAFETY: `parts` stays borrowed until the operation has ended, below.
         let transfer =
-            unsafe { world.transfer(Some(source), Some(tag), parts.iter_mut().map(B::lend_mut)) }?;
-        let mut engine = world.shared().lock();
+            unsafe { group.transfer(Some(source), Some(tag), parts.iter_mut().map(B::lend_mut)) }?;
+        let mut engine = group.shared().lock();
         let id = engine.receive_claimed(ManuallyDrop::new(self.hold).message, transfer);
-        world.shared().finish(engine, id, world.timeout())
+        group.shared().finish(engine, id, group.timeout()).map(|status| group.renumber(status))
     }
 }

@@ -48,7 +48,9 @@ impl Blocks {
     pub(super) fn longest(&self) -> usize {
         match self {
             Self::Even(len) => *len,
-            Self::Uneven(starts) => starts.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0),
+            Self::Uneven(starts) => {
+                starts.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0)
+            }
         }
     }
 }

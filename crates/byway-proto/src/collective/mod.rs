@@ -177,7 +177,7 @@ impl Plan {
             Barrier | Reduce | AllReduce => {
                 let small = match size {
                     2 if !placement.is_near() => len <= tuning.small * 4,
-                    _ => len * (size - 1).min(4) <= tuning.small,
+                    _ => len * (size - 1).clamp(1, 4) <= tuning.small,
                 };
                 let chunk = (message * placement.owners()).min(share(placement.operands() + 3));
                 (small, if small { usize::MAX } else { chunk }, len)
@@ -185,8 +185,16 @@ impl Plan {
             Broadcast if placement.node_count() > 1 => (len <= tuning.small, tuning.far / 2, len),
             ReduceScatter => (false, message.min(share(5 * size)), task.blocks.longest()),
             // A last message that is short, or empty, shows where a block ends.
-            AllToAll if task.in_place => (false, tuning.far.min(share(size)), task.blocks.longest() + 1),
-            _ => (size > 8 && task.operation == AllGather && task.blocks.total(size) <= tuning.small * 2, usize::MAX, 0),
+            AllToAll if task.in_place => {
+                (false, tuning.far.min(share(size)), task.blocks.longest() + 1)
+            }
+            _ => (
+                size > 8
+                    && task.operation == AllGather
+                    && task.blocks.total(size) <= tuning.small * 2,
+                usize::MAX,
+                0,
+            ),
         };
         let chunk = (chunk - chunk % task.unit).max(task.unit);
         let agreement = match task.operation {
@@ -201,7 +209,14 @@ impl Plan {
 
     /// Replaces `steps` with those of a pass, or with `None` of the agreement's barrier. Returns the
     /// scratch memory that they need.
-    pub fn write(&self, task: &Task, placement: &Placement, own: usize, pass: Option<usize>, steps: &mut Vec<Step>) -> usize {
+    pub fn write(
+        &self,
+        task: &Task,
+        placement: &Placement,
+        own: usize,
+        pass: Option<usize>,
+        steps: &mut Vec<Step>,
+    ) -> usize {
         steps.clear();
         let mut writer = Writer::new(task, placement, own, self, pass.unwrap_or(0), steps);
         match pass.map_or(Operation::Barrier, |_| task.operation) {

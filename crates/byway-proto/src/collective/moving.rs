@@ -19,9 +19,11 @@ impl Writer<'_> {
             () if self.plan.passes >= nodes.len() => 1,
             () => 2,
         };
-        let head = |step: usize| if step == 0 { root } else { nodes[(first + step) % nodes.len()][0] };
+        let head =
+            |step: usize| if step == 0 { root } else { nodes[(first + step) % nodes.len()][0] };
         let step = (self.seat.node + nodes.len() - first) % nodes.len();
-        let [input, output] = [Area::Input, Area::Output].map(|area| self.chunk(Span::whole(area, len)));
+        let [input, output] =
+            [Area::Input, Area::Output].map(|area| self.chunk(Span::whole(area, len)));
         if self.own != head(step) {
             return self.receive(head(step), output);
         } else if step > 0 {
@@ -58,7 +60,9 @@ impl Writer<'_> {
         for rank in (0..placement.size()).filter(is_foreign) {
             match placement.agent(here, rank) {
                 agent if agent != self.own => self.receive(agent, block(rank)),
-                _ => node.others().for_each(|place| self.send(self.member(node, place), block(rank))),
+                _ => {
+                    node.others().for_each(|place| self.send(self.member(node, place), block(rank)))
+                }
             }
         }
     }
@@ -66,7 +70,10 @@ impl Writer<'_> {
     /// In each round a rank doubles the run of blocks that it has, which begins with its own.
     pub(super) fn all_gather_by_doubling(&mut self) {
         let (size, own, blocks) = (self.placement.size(), self.own, &self.task.blocks);
-        self.copy(Span::whole(Area::Input, blocks.len(own)), Span::block(Area::Output, blocks, own));
+        self.copy(
+            Span::whole(Area::Input, blocks.len(own)),
+            Span::block(Area::Output, blocks, own),
+        );
         let run = |first: usize, count: usize| {
             let wrapped = (first + count > size).then(|| (0, first + count - size));
             let parts = [(first, size.min(first + count))].into_iter().chain(wrapped);
@@ -115,7 +122,10 @@ impl Writer<'_> {
             self.receive(rank, self.chunk(Span::block(Area::Output, &task.incoming, rank)));
         }
         if !task.in_place {
-            self.copy(Span::block(Area::Input, &task.blocks, own), Span::block(Area::Output, &task.incoming, own));
+            self.copy(
+                Span::block(Area::Input, &task.blocks, own),
+                Span::block(Area::Output, &task.incoming, own),
+            );
         }
     }
 }

@@ -34,7 +34,10 @@ impl Placement {
     /// `hosts` names each rank's host. `shares_memory` says that the ranks of a host may use `shm`.
     pub fn new(hosts: &[usize], shares_memory: bool) -> Self {
         let mut by_host = BTreeMap::<usize, Vec<usize>>::new();
-        hosts.iter().enumerate().for_each(|(rank, host)| by_host.entry(*host).or_default().push(rank));
+        hosts
+            .iter()
+            .enumerate()
+            .for_each(|(rank, host)| by_host.entry(*host).or_default().push(rank));
         let split = |ranks: &Vec<usize>| {
             let parts = ranks.len().div_ceil(MAX_NODE);
             let edge = |part: usize| ranks.len() * part / parts;

@@ -26,7 +26,11 @@ impl Writer<'_> {
             Some(root) if root != self.own => self.scratch(own.len, 1),
             _ => self.chunk(Span::whole(Area::Output, len)),
         };
-        if self.plan.small { self.reduce_small(own, result) } else { self.reduce_large(own, result, root) }
+        if self.plan.small {
+            self.reduce_small(own, result)
+        } else {
+            self.reduce_large(own, result, root)
+        }
     }
 
     /// An all-reduce in few rounds: to each node's first rank, among those, and back.
@@ -99,10 +103,18 @@ impl Writer<'_> {
         }
     }
 
-    fn reduce_across(&mut self, level: usize, stride: usize, own: Span, result: Span, root: Option<usize>) {
+    fn reduce_across(
+        &mut self,
+        level: usize,
+        stride: usize,
+        own: Span,
+        result: Span,
+        root: Option<usize>,
+    ) {
         let Some(&radix) = self.placement.radices.get(level) else { return };
         let team = self.across(stride, radix);
-        team.others().for_each(|place| self.send(self.member(team, place), self.piece(own, place, radix)));
+        team.others()
+            .for_each(|place| self.send(self.member(team, place), self.piece(own, place, radix)));
         let [own, share] = [own, result].map(|span| self.piece(span, team.own, radix));
         self.combine(team, own, share, level + 1 == self.placement.radices.len());
         self.reduce_across(level + 1, stride * radix, share, share, root);
@@ -131,7 +143,12 @@ impl Writer<'_> {
         let result = self.chunk(Span::whole(Area::Output, blocks.len(self.own)));
         // The blocks that are this rank's to handle, each with the node's sum and how to get it.
         let mut sums = SmallVec::<[_; 8]>::new();
-        for owner in 0..size {
+        // Its sends come first, so that no peer waits while it receives.
+        let (here, own) = (self.seat.node, self.own);
+        let handled = |handles| {
+            (0..size).filter(move |&owner| (placement.agent(here, owner) == own) == handles)
+        };
+        for owner in handled(false).chain(handled(true)) {
             let input = self.chunk(Span::block(Area::Input, blocks, owner));
             if input.len == 0 && self.pass > 0 {
                 continue;
@@ -147,8 +164,9 @@ impl Writer<'_> {
             }
         }
         sums.iter().filter_map(|&(.., reduce)| reduce).for_each(|reduce| self.apply(reduce));
-        let own = self.own;
-        sums.iter().filter(|(owner, ..)| *owner != own).for_each(|&(owner, sum, _)| self.send(owner, sum));
+        sums.iter()
+            .filter(|(owner, ..)| *owner != own)
+            .for_each(|&(owner, sum, _)| self.send(owner, sum));
         if let Some(&(_, sum, _)) = sums.iter().find(|(owner, ..)| *owner == own && nodes > 1) {
             self.combine(self.own_agents(), sum, result, true);
         }

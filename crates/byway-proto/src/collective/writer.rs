@@ -39,7 +39,10 @@ pub(super) struct Team {
 enum Members {
     Node(usize),
     /// Those in the writer's place of node `first`, and of each `stride` nodes after it.
-    Across { first: usize, stride: usize },
+    Across {
+        first: usize,
+        stride: usize,
+    },
     /// Each node's agent for the writer's block.
     Agents,
 }
@@ -66,7 +69,14 @@ pub(super) struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    pub(super) fn new(task: &'a Task, placement: &'a Placement, own: usize, plan: &'a Plan, pass: usize, steps: &'a mut Vec<Step>) -> Self {
+    pub(super) fn new(
+        task: &'a Task,
+        placement: &'a Placement,
+        own: usize,
+        plan: &'a Plan,
+        pass: usize,
+        steps: &'a mut Vec<Step>,
+    ) -> Self {
         let seat = placement.seat(own);
         Self { task, placement, own, seat, plan, pass, steps, used: 0, needed: 0, unawaited: false }
     }
@@ -91,7 +101,9 @@ impl<'a> Writer<'a> {
     pub(super) fn member(&self, team: Team, place: usize) -> usize {
         match team.members {
             Members::Node(node) => self.placement.nodes[node][place],
-            Members::Across { first, stride } => self.placement.nodes[first + place * stride][self.seat.local],
+            Members::Across { first, stride } => {
+                self.placement.nodes[first + place * stride][self.seat.local]
+            }
             Members::Agents => self.placement.agent(place, self.own),
         }
     }
@@ -108,7 +120,11 @@ impl<'a> Writer<'a> {
     /// The ranks in this one's place of the nodes whose numbers differ in one digit.
     pub(super) fn across(&self, stride: usize, radix: usize) -> Team {
         let digit = self.seat.node / stride % radix;
-        Team { members: Members::Across { first: self.seat.node - digit * stride, stride }, size: radix, own: digit }
+        Team {
+            members: Members::Across { first: self.seat.node - digit * stride, stride },
+            size: radix,
+            own: digit,
+        }
     }
 
     pub(super) fn slot(first: usize, len: usize, index: usize) -> Span {

@@ -3,7 +3,9 @@
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 
-use byway_proto::collective::{Agreement, Area, MAX_LANES, Placement, Plan, Span, Step, Task, Tuning};
+use byway_proto::collective::{
+    Agreement, Area, MAX_LANES, Placement, Plan, Span, Step, Task, Tuning,
+};
 use fastrand::Rng;
 
 /// Stands for one byte.
@@ -48,9 +50,15 @@ pub struct Rank {
 }
 
 impl Rank {
-    pub fn new(task: Task, plan: Plan, memory: Vec<Value>, [input, output]: [Range<usize>; 2]) -> Self {
+    pub fn new(
+        task: Task,
+        plan: Plan,
+        memory: Vec<Value>,
+        [input, output]: [Range<usize>; 2],
+    ) -> Self {
         let mut lanes: [Lane; MAX_LANES + 1] = Default::default();
-        (0..MAX_LANES).for_each(|lane| lanes[lane].next = if lane < plan.lanes { lane } else { usize::MAX });
+        (0..MAX_LANES)
+            .for_each(|lane| lanes[lane].next = if lane < plan.lanes { lane } else { usize::MAX });
         let (heard, sent_to) = Default::default();
         Self { task, memory, input, output, plan, lanes, heard, most_scratch: 0, waits: 0, sent_to }
     }
@@ -62,18 +70,28 @@ impl Rank {
             Area::Output => self.output.clone(),
             Area::Scratch => self.lanes[lane].scratch..self.memory.len(),
         };
-        assert!(span.offset + span.len <= area.len() && !(writes && span.area == Area::Input), "{span:?}");
+        assert!(
+            span.offset + span.len <= area.len() && !(writes && span.area == Area::Input),
+            "{span:?}"
+        );
         let range = area.start + span.offset..area.start + span.offset + span.len;
         let clashes = |(other, written): &(Range<usize>, bool)| {
             (writes || *written) && other.start.max(range.start) < other.end.min(range.end)
         };
-        assert!(range.is_empty() || !self.lanes.iter().flat_map(|lane| &lane.in_flight).any(clashes), "{span:?} is in use");
+        assert!(
+            range.is_empty() || !self.lanes.iter().flat_map(|lane| &lane.in_flight).any(clashes),
+            "{span:?} is in use"
+        );
         range
     }
 
     fn is_idle(&self, lane: usize) -> bool {
         let Lane { steps, next, .. } = &self.lanes[lane];
-        let wanted = if lane == MAX_LANES { (self.plan.agreement != Agreement::Implied).into() } else { self.plan.passes };
+        let wanted = if lane == MAX_LANES {
+            (self.plan.agreement != Agreement::Implied).into()
+        } else {
+            self.plan.passes
+        };
         steps.is_empty() && *next >= wanted
     }
 }
@@ -98,7 +116,8 @@ impl<'a> Machine<'a> {
 
     pub fn run(placement: &'a Placement, ranks: Vec<Rank>, rng: &mut Rng) -> Vec<Rank> {
         let size = ranks.len();
-        let runnable = (0..size).flat_map(|rank| (0..=MAX_LANES).map(move |lane| (rank, lane))).collect();
+        let runnable =
+            (0..size).flat_map(|rank| (0..=MAX_LANES).map(move |lane| (rank, lane))).collect();
         let mut machine = Self { placement, ranks, halves: HashMap::new(), runnable };
         for (own, rank) in machine.ranks.iter_mut().enumerate() {
             rank.heard = vec![0; size.div_ceil(64)];
@@ -136,22 +155,31 @@ impl<'a> Machine<'a> {
                 let from = rank.locate(lane, from, false);
                 if rank.locate(lane, to, false) != from {
                     let to = rank.locate(lane, to, true);
-                    assert!(from.len() == to.len() && (from.end <= to.start || to.end <= from.start));
+                    assert!(
+                        from.len() == to.len() && (from.end <= to.start || to.end <= from.start)
+                    );
                     for (from, to) in from.zip(to) {
                         let value = rank.memory[from];
-                        rank.memory[to] = if matches!(step, Step::Scale(..)) { value.scaled() } else { value };
+                        rank.memory[to] =
+                            if matches!(step, Step::Scale(..)) { value.scaled() } else { value };
                     }
                 }
             }
             Step::Reduce(reduce) => {
                 let into = rank.locate(lane, reduce.into, true);
-                let operands: Vec<_> = reduce.operands().map(|span| rank.locate(lane, span, false)).collect();
-                assert!(operands.iter().all(|it| *it == into || it.end <= into.start || into.end <= it.start));
+                let operands: Vec<_> =
+                    reduce.operands().map(|span| rank.locate(lane, span, false)).collect();
+                assert!(
+                    operands
+                        .iter()
+                        .all(|it| *it == into || it.end <= into.start || into.end <= it.start)
+                );
                 for at in 0..into.len() {
                     let values = operands.iter().map(|operand| rank.memory[operand.start + at]);
                     let mut value = values.reduce(|a, b| Value {
                         sum: a.sum.wrapping_add(b.sum),
-                        order: (a.order.rotate_left(7) ^ b.order).wrapping_mul(0x9e37_79b9_7f4a_7c15),
+                        order: (a.order.rotate_left(7) ^ b.order)
+                            .wrapping_mul(0x9e37_79b9_7f4a_7c15),
                         completed: a.completed + b.completed,
                     });
                     value.iter_mut().for_each(|value| value.completed += u8::from(reduce.last));
@@ -169,14 +197,18 @@ impl<'a> Machine<'a> {
         if rank.is_idle(lane) {
             self.runnable.extend((!agrees).then_some((own, MAX_LANES)));
             return false;
-        } else if agrees && rank.plan.agreement == Agreement::After && !(0..MAX_LANES).all(|lane| rank.is_idle(lane)) {
+        } else if agrees
+            && rank.plan.agreement == Agreement::After
+            && !(0..MAX_LANES).all(|lane| rank.is_idle(lane))
+        {
             return false;
         }
         let (pass, mut steps) = ((!agrees).then_some(rank.lanes[lane].next), Vec::new());
         let scratch = rank.plan.write(&rank.task, self.placement, own, pass, &mut steps);
         rank.most_scratch = rank.most_scratch.max(scratch);
         let next = rank.lanes[lane].next + rank.plan.lanes;
-        rank.lanes[lane] = Lane { steps: steps.into(), next, scratch: rank.memory.len(), ..Lane::default() };
+        rank.lanes[lane] =
+            Lane { steps: steps.into(), next, scratch: rank.memory.len(), ..Lane::default() };
         rank.memory.resize(rank.memory.len() + scratch, Value::default());
         true
     }
@@ -189,7 +221,9 @@ impl<'a> Machine<'a> {
         rank.lanes[lane].unfinished += 1;
         let own = Half { sends, range, heard: if sends { rank.heard.clone() } else { Vec::new() } };
         let queue = self.halves.entry(key).or_default();
-        let Some(other) = queue.pop_front_if(|other| other.sends != sends) else { return queue.push_back(own) };
+        let Some(other) = queue.pop_front_if(|other| other.sends != sends) else {
+            return queue.push_back(own);
+        };
         if queue.is_empty() {
             self.halves.remove(&key);
         }

@@ -32,10 +32,15 @@ fn value(rank: usize, at: usize) -> Value {
 
 impl Case {
     fn new(operation: Operation, hosts: Vec<usize>, count: usize, rng: &mut Rng) -> Self {
-        let has_blocks = matches!(operation, AllGather | ReduceScatter | Gather | Scatter | AllToAll);
+        let has_blocks =
+            matches!(operation, AllGather | ReduceScatter | Gather | Scatter | AllToAll);
         Self {
             operation,
-            root: if matches!(operation, Broadcast | Reduce | Gather | Scatter) { rng.usize(..hosts.len()) } else { 0 },
+            root: if matches!(operation, Broadcast | Reduce | Gather | Scatter) {
+                rng.usize(..hosts.len())
+            } else {
+                0
+            },
             hosts,
             unit: rng.usize(1..=2),
             count: if operation == Barrier { 0 } else { count },
@@ -62,7 +67,8 @@ impl Case {
 
     fn rank(&self, own: usize, placement: &Placement, tuning: &Tuning) -> Rank {
         let Self { operation, root, unit, in_place, scales, .. } = *self;
-        let (blocks, incoming, size) = (self.blocks(own, false), self.blocks(own, true), placement.size());
+        let (blocks, incoming, size) =
+            (self.blocks(own, false), self.blocks(own, true), placement.size());
         let (one, all, at) = (blocks.len(own), blocks.total(size), blocks.start(own));
         // The lengths of the input and the output, and where each begins when they are in place.
         let [(input, input_at), (output, output_at)] = match operation {
@@ -78,7 +84,8 @@ impl Case {
         let mut memory = vec![Value::default(); (input_at + input).max(output_at + output)];
         (0..input).for_each(|at| memory[input_at + at] = value(own, at));
         let private_counts = self.uneven && matches!(operation, Gather | Scatter | AllToAll);
-        let task = Task { operation, root, unit, blocks, incoming, private_counts, in_place, scales };
+        let task =
+            Task { operation, root, unit, blocks, incoming, private_counts, in_place, scales };
         let plan = Plan::new(&task, placement, own, tuning);
         Rank::new(task, plan, memory, [input_at..input_at + input, output_at..output_at + output])
     }
@@ -87,9 +94,12 @@ impl Case {
         let (placement, size) = (Placement::new(&self.hosts, rng.bool()), self.hosts.len());
         let ranks = (0..size).map(|own| self.rank(own, &placement, tuning)).collect();
         let ranks = Machine::run(&placement, ranks, rng);
-        let (blocks, reduces) = (&ranks[0].task.blocks, matches!(self.operation, Reduce | AllReduce | ReduceScatter));
-        let summed = if self.operation == ReduceScatter { blocks.total(size) } else { blocks.len(0) };
-        let operand = |rank, at| if self.scales { value(rank, at).scaled() } else { value(rank, at) };
+        let (blocks, reduces) =
+            (&ranks[0].task.blocks, matches!(self.operation, Reduce | AllReduce | ReduceScatter));
+        let summed =
+            if self.operation == ReduceScatter { blocks.total(size) } else { blocks.len(0) };
+        let operand =
+            |rank, at| if self.scales { value(rank, at).scaled() } else { value(rank, at) };
         let sum = |at| (0..size).fold(0u64, |sum, rank| sum.wrapping_add(operand(rank, at).sum));
         let sums: Vec<_> = (0..summed).filter(|_| reduces).map(sum).collect();
         for (own, rank) in ranks.iter().enumerate() {
@@ -104,13 +114,22 @@ impl Case {
                 AllGather | Gather => (0..size).flat_map(whole).collect(),
                 ReduceScatter => sums[blocks.start(own)..blocks.start(own + 1)].to_vec(),
                 Scatter => block(self.root, blocks, own).collect(),
-                AllToAll => (0..size).flat_map(|of| block(of, &ranks[of].task.blocks, own)).collect(),
+                AllToAll => {
+                    (0..size).flat_map(|of| block(of, &ranks[of].task.blocks, own)).collect()
+                }
             };
             let output = &rank.memory[rank.output.clone()];
-            assert!(output.iter().map(|value| value.sum).eq(expected), "rank {own} has a wrong result");
+            assert!(
+                output.iter().map(|value| value.sum).eq(expected),
+                "rank {own} has a wrong result"
+            );
             assert!(output.iter().all(|value| value.completed == u8::from(reduces)));
             if self.operation == AllReduce {
-                assert_eq!(output, &ranks[0].memory[ranks[0].output.clone()], "the ranks' bits differ");
+                assert_eq!(
+                    output,
+                    &ranks[0].memory[ranks[0].output.clone()],
+                    "the ranks' bits differ"
+                );
             }
         }
         ranks
@@ -137,8 +156,11 @@ fn placements(size: usize, rng: &mut Rng) -> [Vec<usize>; 5] {
 fn every_schedule_is_right_from_1_to_64_ranks() {
     let mut rng = Rng::with_seed(1);
     for size in 1..=64 {
-        for (hosts, operation) in placements(size, &mut rng).iter().flat_map(|it| OPERATIONS.map(|op| (it, op))) {
-            let large = if matches!(operation, Broadcast | Reduce | AllReduce) { 9 * size + 60 } else { 8 };
+        for (hosts, operation) in
+            placements(size, &mut rng).iter().flat_map(|it| OPERATIONS.map(|op| (it, op)))
+        {
+            let large =
+                if matches!(operation, Broadcast | Reduce | AllReduce) { 9 * size + 60 } else { 8 };
             for count in [rng.usize(..2), rng.usize(2..large)] {
                 Case::new(operation, hosts.clone(), count, &mut rng).check(&mut rng);
             }
@@ -150,9 +172,11 @@ fn every_schedule_is_right_from_1_to_64_ranks() {
 fn every_schedule_is_right_at_1024_ranks() {
     let mut rng = Rng::with_seed(2);
     for operation in OPERATIONS {
-        let counts: &[_] = if matches!(operation, Broadcast | Reduce | AllReduce) { &[1, 1100] } else { &[1] };
+        let counts: &[_] =
+            if matches!(operation, Broadcast | Reduce | AllReduce) { &[1, 1100] } else { &[1] };
         for &count in counts {
-            let case = Case::new(operation, (0..1024).map(|rank| rank / 8).collect(), count, &mut rng);
+            let case =
+                Case::new(operation, (0..1024).map(|rank| rank / 8).collect(), count, &mut rng);
             Case { unit: 1, ..case }.check(&mut rng);
         }
     }
@@ -160,7 +184,8 @@ fn every_schedule_is_right_at_1024_ranks() {
 
 fn all_reduce(hosts: Vec<usize>, count: usize, tuning: &Tuning) -> Vec<Rank> {
     let mut rng = Rng::with_seed(3);
-    Case { unit: 1, scales: false, ..Case::new(AllReduce, hosts, count, &mut rng) }.run(tuning, &mut rng)
+    Case { unit: 1, scales: false, ..Case::new(AllReduce, hosts, count, &mut rng) }
+        .run(tuning, &mut rng)
 }
 
 #[test]
@@ -175,7 +200,9 @@ fn a_small_all_reduce_takes_few_rounds_and_few_peers() {
 fn a_large_all_reduce_sends_little_and_less_between_hosts() {
     const LEN: usize = 9600;
     let tuning = Tuning { far: 50, ..Machine::TUNING };
-    for (own, rank) in all_reduce((0..48).map(|rank| rank / 4).collect(), LEN, &tuning).iter().enumerate() {
+    for (own, rank) in
+        all_reduce((0..48).map(|rank| rank / 4).collect(), LEN, &tuning).iter().enumerate()
+    {
         let away = rank.sent_to.iter().filter(|(peer, _)| **peer / 4 != own / 4);
         assert!(rank.sent_to.values().sum::<usize>() <= 2 * LEN + LEN / 10);
         assert!(away.map(|(_, bytes)| bytes).sum::<usize>() <= 2 * LEN / 4);
@@ -186,13 +213,33 @@ fn a_large_all_reduce_sends_little_and_less_between_hosts() {
 fn scratch_memory_does_not_grow_with_the_buffers() {
     let (tuning, mut rng, mut steps) = (Tuning::default(), Rng::with_seed(4), Vec::new());
     for size in [1, 2, 3, 17, 64, 200] {
-        for (hosts, operation) in placements(size, &mut rng).iter().flat_map(|it| OPERATIONS.map(|op| (it, op))) {
+        for (hosts, operation) in
+            placements(size, &mut rng).iter().flat_map(|it| OPERATIONS.map(|op| (it, op)))
+        {
             for (len, own) in [(8 << 10, 0), (128 << 10, 0), (1 << 40, 0), (1 << 40, size - 1)] {
                 let (placement, blocks) = (Placement::new(hosts, rng.bool()), Blocks::Even(len));
                 let (incoming, private_counts) = (blocks.clone(), false);
-                let task = Task { operation, root: size / 2, unit: 4, blocks, incoming, private_counts, in_place: true, scales: true };
-                let scratch = Plan::new(&task, &placement, own, &tuning).write(&task, &placement, own, Some(0), &mut steps);
-                assert!(scratch <= tuning.scratch + 64 * size, "{operation:?} of {len} on {hosts:?} needs {scratch}");
+                let task = Task {
+                    operation,
+                    root: size / 2,
+                    unit: 4,
+                    blocks,
+                    incoming,
+                    private_counts,
+                    in_place: true,
+                    scales: true,
+                };
+                let scratch = Plan::new(&task, &placement, own, &tuning).write(
+                    &task,
+                    &placement,
+                    own,
+                    Some(0),
+                    &mut steps,
+                );
+                assert!(
+                    scratch <= tuning.scratch + 64 * size,
+                    "{operation:?} of {len} on {hosts:?} needs {scratch}"
+                );
             }
         }
     }

@@ -11,7 +11,8 @@ use byway_sys::os::{self, Lineage, Lock};
 
 use super::pace::{Neighbours, Pace, Step};
 use super::progress::NAP;
-use super::{Engine, Interest, OpId, Orders, Patience, Sent, Simple, Slip};
+use super::{Engine, GroupId, Interest, OpId, Orders, Patience, Sent, Simple, Slip, USER};
+use crate::collectives::Call;
 use crate::error::Result;
 use crate::message::Status;
 use crate::paths::Activity;
@@ -45,7 +46,10 @@ impl Shared {
         reporter: Reporter,
     ) -> Result<Self> {
         let poller = Arc::new(Poller::new()?);
-        let engine = Lock::new(Engine::new(rank, size, poller.clone(), orders, reporter));
+        let mut engine = Engine::new(rank, size, poller.clone(), orders, reporter);
+        // The first is the world's.
+        engine.reserve_group()?;
+        let engine = Lock::new(engine);
         Ok(Self { engine, activity: AtomicU64::new(0), poller, lineage: Lineage::own() })
     }
 
@@ -93,7 +97,7 @@ impl Shared {
     #[inline(never)]
     pub(crate) fn send_now(&self, dest: usize, tag: u64, bytes: &[u8]) -> Sent {
         let mut engine = self.engine.lock();
-        let sent = engine.send_now(dest, tag, bytes);
+        let sent = engine.send_now(dest, USER, tag, bytes);
         if engine.waiters.sleeping && matches!(sent, Sent::By(_)) && engine.needs_a_driver(dest) {
             self.rouse(&mut engine);
         }
@@ -140,6 +144,15 @@ impl Shared {
         let mut engine = self.engine.lock();
         self.note_activity();
         engine.redeem(slip)
+    }
+
+    /// Runs a collective, and waits.
+    #[inline]
+    pub(crate) fn collective(&self, group: GroupId, call: Call, timeout: Duration) -> Result<()> {
+        let mut engine = self.lock();
+        self.note_activity();
+        let id = engine.post_collective(group, call);
+        self.finish(engine, id, timeout).map(drop)
     }
 
     /// One step for a caller that does not wait.

@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use byway_proto::matching::Key;
 use byway_proto::path::PathSet;
 
-use super::{Engine, OpId, Parts, Transfer, USER};
+use super::{Engine, GroupId, OpId, Parts, Transfer, USER};
 use crate::message::Status;
 use crate::paths::Wanted;
 use crate::region::Region;
@@ -35,7 +35,12 @@ pub(crate) struct Simple {
 impl Simple {
     pub(crate) fn transfer(self) -> Transfer {
         let key = Key { context: USER, source: Some(self.source as u32), tag: self.tag };
-        Transfer { key, parts: Parts::from_buf([self.region]), proving: None }
+        Transfer {
+            group: GroupId::WORLD,
+            key,
+            parts: Parts::from_buf([self.region]),
+            proving: None,
+        }
     }
 }
 
@@ -119,7 +124,18 @@ impl Engine {
     /// Spins briefly for the next frame from the source, and takes it if it is the whole of the
     /// message wanted. No older receive may be noted.
     #[inline(always)]
-    pub(super) fn catch(&mut self, Simple { source, tag, mut region }: Simple) -> Option<Status> {
+    pub(super) fn catch(&mut self, Simple { source, tag, region }: Simple) -> Option<Status> {
+        self.catch_in(USER, source, tag, region)
+    }
+
+    #[inline(always)]
+    pub(super) fn catch_in(
+        &mut self,
+        context: u32,
+        source: usize,
+        tag: Option<u64>,
+        mut region: Region,
+    ) -> Option<Status> {
         self.express.run = self.express.run.wrapping_add(1);
         // That posts all that is noted, so it is put off to the end of a batch if one is in sight.
         if self.express.run > RUN
@@ -138,14 +154,13 @@ impl Engine {
         if !in_line || owes || !peer.open || self.waiters.has_driver() {
             return None;
         }
-        let wanted =
-            Wanted { context: USER, tag, patient: self.waiters.neighbours.allow_spinning() };
+        let wanted = Wanted { context, tag, patient: self.waiters.neighbours.allow_spinning() };
         let (tag, len) = link.outlet.wire.catch(&wanted, region.bytes_mut()).found()?;
         let path = link.shown;
         peer.tally[link.wire as usize].received += len as u64;
         // A peer that overdraws here is caught by its next message that has to be held.
         let _ = link.credits.admit(len);
-        self.return_credit(source, USER, len);
+        self.return_credit(source, context, len);
         Some(Status { peer: source, tag, len, path })
     }
 }

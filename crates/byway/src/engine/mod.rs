@@ -6,6 +6,7 @@ mod delivery;
 mod driver;
 mod express;
 mod fence;
+mod groups;
 mod inlet;
 mod moving;
 mod op;
@@ -30,6 +31,7 @@ use slotmap::SlotMap;
 
 pub(crate) use driver::Shared;
 pub(crate) use express::{Simple, Slip};
+pub(crate) use groups::{GroupId, Member, Roll, Space, Verdict};
 pub(crate) use op::{MessageId, OpId, Parts, Patience, Transfer};
 pub(crate) use orders::{Order, Orders};
 pub(crate) use peer::Joined;
@@ -41,6 +43,7 @@ use crate::report::Reporter;
 use delivery::Delivery;
 use express::Express;
 use fence::Fence;
+use groups::Groups;
 use op::{Message, Op};
 use peer::Peer;
 use pool::Pool;
@@ -67,6 +70,7 @@ pub(crate) struct Engine {
     posted: Queue<OpId>,
     held: Queue<MessageId>,
     express: Express,
+    groups: Groups,
     /// Counts receives and messages, to order them.
     age: u64,
     fences: Vec<Fence>,
@@ -110,6 +114,7 @@ impl Engine {
             posted: Queue::default(),
             held: Queue::default(),
             express: Express::default(),
+            groups: Groups::default(),
             age: 0,
             fences: Vec::new(),
             deliveries: Vec::new(),

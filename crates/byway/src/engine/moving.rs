@@ -8,10 +8,10 @@ use byway_proto::route::{Fault, Sites};
 
 use super::fence::Then;
 use super::op::{Body, Message, Offer, Place, State};
-use super::{Engine, MessageId};
-use crate::error::{Error, ErrorKind};
+use super::{Engine, MessageId, Verdict};
+use crate::error::Error;
 use crate::paths::{Event, Job, Origin, Scope, Side, decode};
-use crate::report::{printable, printable_fault};
+use crate::report::printable_fault;
 
 /// The most parts moving from one peer at once. It bounds every mover's queues, and keeps a CUDA
 /// stream well short of the thousand entries at which it blocks its caller.
@@ -236,7 +236,7 @@ impl Engine {
 
     /// Ends both the receive and the send of a message that no path can move.
     #[cold]
-    fn reject(&mut self, rank: usize, id: MessageId, error: Error) {
+    pub(super) fn reject(&mut self, rank: usize, id: MessageId, error: Error) {
         let offer = self.messages[id].offer();
         let error = match offer.last_fault.take() {
             Some(fault) if !error.to_string().contains(&fault.evidence) => {
@@ -244,7 +244,7 @@ impl Engine {
             }
             _ => error,
         };
-        let reason = (error.kind() == ErrorKind::Degraded, printable(&error.to_string()));
+        let reason = Verdict::from(&error);
         self.peers[rank]
             .link()
             .outlet

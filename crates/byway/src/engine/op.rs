@@ -8,7 +8,7 @@ use byway_proto::path::{Path, PathSet};
 use byway_proto::route::Fault;
 use smallvec::SmallVec;
 
-use super::{CONTROL, Engine, Interest};
+use super::{CONTROL, Engine, GroupId, Interest};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::Status;
 use crate::paths::Side;
@@ -26,6 +26,7 @@ pub(crate) type Parts = SmallVec<[Region; 1]>;
 
 /// What a send or a receive is to do.
 pub(crate) struct Transfer {
+    pub group: GroupId,
     /// For a send, `source` is the destination.
     pub key: Key,
     pub parts: Parts,
@@ -40,9 +41,19 @@ impl Transfer {
     }
 }
 
+/// Who takes an operation's result.
+#[derive(Clone, Copy)]
+pub(super) enum Owner {
+    Caller,
+    /// This lane of its group's running collective.
+    Lane(u8),
+    Nobody,
+}
+
 pub(super) struct Op {
     pub transfer: Transfer,
     side: Side,
+    pub owner: Owner,
     /// A receive's place in the order of matching. `None` for a send, and for the receive of a
     /// claimed message, which may match no other.
     pub age: Option<u64>,
@@ -67,6 +78,8 @@ pub(super) enum State {
     /// It will end so once nothing can touch its buffers. With no result, it is a receive that
     /// is being delivered to, or will then look for another message.
     Fencing(Option<Result<Status>>),
+    /// A collective, which its group is running or has queued.
+    Collective,
     Done(Status),
     Failed(Error),
 }
@@ -168,7 +181,7 @@ impl Engine {
             }
         }
         let side = if matches!(state, State::Queued(_)) { Side::Sender } else { Side::Receiver };
-        self.ops.insert(Op { transfer, side, age, state })
+        self.ops.insert(Op { transfer, side, owner: Owner::Caller, age, state })
     }
 
     /// Ends an operation whose buffers nothing can touch any more.
@@ -183,7 +196,23 @@ impl Engine {
                 len as u64;
         }
         op.state = result.map_or_else(State::Failed, State::Done);
-        self.waiters.notify(Interest::Op(id));
+        match op.owner {
+            Owner::Caller => self.waiters.notify(Interest::Op(id)),
+            _ => self.groups.ended.push(id),
+        }
+    }
+
+    /// Has another than the caller take the result.
+    pub(super) fn hand_to(&mut self, id: OpId, owner: Owner) {
+        self.ops[id].owner = owner;
+        if self.has_ended(id) {
+            self.groups.ended.push(id);
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_succeeded(&self, id: OpId) -> bool {
+        matches!(self.ops[id].state, State::Done(_))
     }
 
     #[inline(always)]
@@ -212,6 +241,10 @@ impl Engine {
     /// Brings an operation to an end. It may yet succeed. After a timeout the end never waits for
     /// the peer's consent, only for the fence.
     pub(crate) fn give_up(&mut self, id: OpId, why: Patience) {
+        if let State::Collective = self.ops[id].state {
+            let after = if let Patience::TimedOut(after) = why { after } else { Duration::ZERO };
+            return self.give_up_collective(id, after);
+        }
         let error = match why {
             Patience::Cancelled => cancelled(),
             Patience::TimedOut(after) => self.timeout_error(id, after),
@@ -240,6 +273,7 @@ impl Engine {
                 self.arrive(message);
             }
             State::Fencing(result) => drop(result.get_or_insert(Err(error))),
+            State::Collective => self.fail_group(self.ops[id].transfer.group, error),
             State::Done(_) | State::Failed(_) => {}
         }
     }

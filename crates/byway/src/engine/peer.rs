@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::inlet::Inlet;
 use super::op::{Offer, State};
 use super::routes::PairRoute;
-use super::{CONTROL, Engine, Interest, MessageId, OpId, Order};
+use super::{CONTROL, Engine, GroupId, Interest, MessageId, OpId, Order};
 use crate::counters::{Counters, Tally};
 use crate::error::{Error, ErrorKind, Result};
 use crate::paths::shm::Segments;
@@ -214,19 +214,21 @@ impl Engine {
         self.peers[rank].gone.clone().map_or(Ok(()), Err)
     }
 
-    /// Fails if no new message can come from `source`, or for `None` from any other rank.
+    /// Fails if no new message can come from `source`, or for `None` from any other rank of the group.
     #[inline]
-    pub(crate) fn check_source(&self, source: Option<usize>) -> Result<()> {
+    pub(super) fn check_source(&self, group: GroupId, source: Option<usize>) -> Result<()> {
         match source {
             Some(rank) => self.check_present(rank),
-            None if self.lost > 0 && self.lost == self.peers.len() - 1 => {
-                let last = self.peers.iter().rev().find_map(|peer| peer.gone.as_ref());
-                let text =
-                    format!("no other rank is left to send: {}", last.expect("a rank was lost"));
-                Err(last.expect("a rank was lost").reworded(text))
-            }
-            None => Ok(()),
+            None if self.lost == 0 => Ok(()),
+            None => self.nobody_left(group).map_or(Ok(()), Err),
         }
+    }
+
+    fn nobody_left(&self, group: GroupId) -> Option<Error> {
+        let mut others =
+            self.groups.roll(group)?.others().map(|it| self.peers[it.rank].gone.as_ref());
+        let last = others.try_fold(None, |_, gone| gone.map(Some))??;
+        Some(last.reworded(format!("no other rank is left to send: {last}")))
     }
 
     /// Ends all business with a peer. What it has delivered stays receivable.
@@ -248,11 +250,10 @@ impl Engine {
         for message in offers {
             self.drop_offer(message, Some(error.clone()));
         }
-        let nobody_left = self.check_source(None).err();
         let doomed = self.ops.iter().filter_map(|(id, op)| match (&op.state, op.transfer.peer()) {
             (State::Filling(source), _) if *source == rank => Some((id, error.clone())),
             (State::Fencing(_), _) => None,
-            (State::Posted(_), None) => Some((id, nobody_left.clone()?)),
+            (State::Posted(_), None) => Some((id, self.nobody_left(op.transfer.group)?)),
             (_, peer) => (peer == Some(rank)).then(|| (id, error.clone())),
         });
         for (id, error) in doomed.collect::<Vec<_>>() {

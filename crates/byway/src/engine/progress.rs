@@ -61,6 +61,9 @@ impl Engine {
         if !self.deliveries.is_empty() {
             activity = activity.max(self.poll_deliveries());
         }
+        if self.groups.have_work() {
+            activity = self.poll_groups();
+        }
         activity
     }
 
@@ -158,6 +161,7 @@ impl Engine {
         if now >= self.next_vigil {
             self.next_vigil = now + VIGIL_TICK;
             self.keep_vigil();
+            self.question_peers();
         }
         if now >= self.next_tending {
             self.next_tending = now + TENDING;

@@ -9,7 +9,7 @@ use smallvec::smallvec;
 
 use super::inlet::key_of;
 use super::op::{Body, Message, Offer, Place, State};
-use super::{CONTROL, Engine, Interest, MessageId, OpId, Transfer};
+use super::{CONTROL, Engine, GroupId, Interest, MessageId, OpId, Transfer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::{Envelope, Part};
 use crate::paths::Activity;
@@ -27,7 +27,7 @@ impl Engine {
     #[inline]
     pub(super) fn seek(&mut self, id: OpId) {
         let op = &self.ops[id];
-        let (key, source) = (op.transfer.key, op.transfer.peer());
+        let (group, key, source) = (op.transfer.group, op.transfer.key, op.transfer.peer());
         let Some(age) = op.age else {
             return self.finish(id, Err(self.claim_lapsed(source)));
         };
@@ -38,7 +38,9 @@ impl Engine {
             self.held.remove(handle);
             return self.pair_up(id, message);
         }
-        if let Err(error) = self.check_source(source) {
+        if let Err(error) =
+            self.check_group(group, &key).and_then(|()| self.check_source(group, source))
+        {
             return self.finish(id, Err(error));
         }
         self.ops[id].state = State::Posted(self.posted.insert(key, age, id));
@@ -106,6 +108,9 @@ impl Engine {
                 Err(error) => self.finish(id, Err(error)),
             }
         }
+        if self.intercept(message) {
+            return;
+        }
         self.messages[message].place = Place::Held(self.held.insert(key, age, message));
         self.waiters.notify(Interest::News);
     }
@@ -131,7 +136,9 @@ impl Engine {
         let (source, tag) = (message.source(), message.key.tag.unwrap_or_default());
         let text =
             format!("the message from rank {source} with tag {tag} {problem}; it stays queued");
-        Err(Error::new(ErrorKind::BufferTooSmall, text).about(source))
+        Err(Error::new(ErrorKind::BufferTooSmall, text)
+            .about(source)
+            .of_message(message.status(None).len))
     }
 
     /// Receives a message that fits and is on no queue.
@@ -158,18 +165,23 @@ impl Engine {
     /// Describes the message that a receive for `key` would get, and claims it if asked to.
     pub(crate) fn probe(
         &mut self,
+        group: GroupId,
         key: &Key,
         claim: bool,
     ) -> Result<Option<(MessageId, Envelope)>> {
         self.read_own_messages(key);
         let Some((handle, id)) = self.held.message_for(key) else {
             let source = key.source.map(|rank| rank as usize);
-            (self.probes.any, self.probes.wild) = (true, self.probes.wild || source.is_none());
+            (self.probes.any, self.probes.wild) =
+                (true, self.probes.wild.or(source.is_none().then_some(group)));
             if let Some(source) = source {
                 self.peers[source].awaited = true;
                 self.reach(source);
             }
-            return self.check_source(source).map(|()| None);
+            return self
+                .check_group(group, key)
+                .and_then(|()| self.check_source(group, source))
+                .map(|()| None);
         };
         let message = &mut self.messages[id];
         if claim {

@@ -10,12 +10,11 @@ use slotmap::{Key as _, KeyData};
 use super::fence::Then;
 use super::inlet::NO_MOVER;
 use super::op::{State, cancelled};
-use super::{CONTROL, Engine, OpId, Transfer, USER};
-use crate::error::{Error, ErrorKind, Result};
+use super::{CONTROL, Engine, OpId, Transfer, Verdict};
+use crate::error::{Error, Result};
 use crate::message::Status;
 use crate::paths::{Job, Side, decode};
 use crate::region::Region;
-use crate::report::printable;
 
 /// How an attempt to send at once went.
 #[derive(Clone, Copy)]
@@ -28,12 +27,12 @@ pub(crate) enum Sent {
 impl Engine {
     /// Sends a small host message if it can go this instant, with no operation to keep.
     #[inline(always)]
-    pub(super) fn send_now(&mut self, dest: usize, tag: u64, bytes: &[u8]) -> Sent {
+    pub(super) fn send_now(&mut self, dest: usize, context: u32, tag: u64, bytes: &[u8]) -> Sent {
         let peer = &mut self.peers[dest];
         if let Some(link) = peer.link.as_mut().filter(|_| peer.open && peer.queued.is_empty())
             && bytes.len() <= link.eager_limit
             && link.credits.covers(bytes.len())
-            && link.outlet.try_send(Header::message(Kind::Eager, USER, tag), bytes)
+            && link.outlet.try_send(Header::message(Kind::Eager, context, tag), bytes)
         {
             link.credits.spend(bytes.len());
             peer.tally[link.wire as usize].sent += bytes.len() as u64;
@@ -70,8 +69,9 @@ impl Engine {
             // A caller that only ever sends reads no frames, and credit may be waiting among them.
             self.poll_peer(dest, true);
         }
+        let allowed = self.check_group(transfer.group, &transfer.key);
         let id = self.new_op(transfer, None, State::Queued(header.to_vec()));
-        if let Err(error) = self.check_present(dest) {
+        if let Err(error) = allowed.and_then(|()| self.check_present(dest)) {
             self.finish(id, Err(error));
         } else if control {
             self.emit(dest, id);
@@ -100,7 +100,8 @@ impl Engine {
     /// Writes a queued send's first frame. Returns false if the wire or the window is full.
     fn emit(&mut self, dest: usize, id: OpId) -> bool {
         let (op, link) = (&mut self.ops[id], self.peers[dest].link());
-        let (Transfer { key, parts, proving }, State::Queued(header)) = (&op.transfer, &op.state)
+        let (Transfer { key, parts, proving, .. }, State::Queued(header)) =
+            (&op.transfer, &op.state)
         else {
             return true;
         };
@@ -201,9 +202,10 @@ impl Engine {
                 );
             }
             Kind::Reject => {
-                let (degraded, text): (bool, &str) = decode(body)?;
-                let kind = if degraded { ErrorKind::Degraded } else { ErrorKind::NoPath };
-                self.end_offer(id, Err(Error::new(kind, printable(text)).about(rank)));
+                let error = Error::from(decode::<Verdict>(body)?);
+                // The receiver blames this rank for a route that they lack, and this rank the receiver.
+                let blamed = error.rank().filter(|&blamed| blamed != self.rank).unwrap_or(rank);
+                self.end_offer(id, Err(error.about(blamed)));
             }
             _ => self.end_offer(id, Err(cancelled())),
         }

@@ -7,7 +7,7 @@ use byway_proto::liveness::Call;
 use byway_proto::path::Path;
 
 use super::op::State;
-use super::{Engine, Interest};
+use super::{Engine, GroupId, Interest};
 use crate::error::Error;
 use crate::paths::Activity;
 use crate::paths::tcp::Connection;
@@ -20,8 +20,8 @@ const CROWD: usize = 256;
 pub(super) struct Probes {
     /// One has found nothing since the last tick,
     pub any: bool,
-    /// and it was for any source.
-    pub wild: bool,
+    /// and it was for any source of this group.
+    pub wild: Option<GroupId>,
     /// One had before the last tick, and may not have looked again yet.
     lingering: bool,
     /// For how many ticks running any source has been waited for.
@@ -44,18 +44,18 @@ impl Engine {
         }
         for op in self.ops.values() {
             match (&op.state, op.transfer.peer()) {
-                (State::Done(_) | State::Failed(_), _) => {}
+                (State::Done(_) | State::Failed(_) | State::Collective, _) => {}
                 (_, Some(rank)) | (&State::Filling(rank), _) => self.peers[rank].awaited = true,
-                (_, None) => wild = true,
+                (_, None) => wild = Some(op.transfer.group),
             }
         }
-        self.probes.wild_ticks = if wild { self.probes.wild_ticks + 1 } else { 0 };
+        self.probes.wild_ticks = if wild.is_some() { self.probes.wild_ticks + 1 } else { 0 };
         let turns = self.linked.len().div_ceil(CROWD);
         for at in 0..self.linked.len() {
             let rank = self.linked[at];
             let peer = &mut self.peers[rank];
             let awaited = std::mem::take(&mut peer.awaited)
-                || (wild && (at + self.probes.wild_ticks).is_multiple_of(turns));
+                || (wild.is_some() && (at + self.probes.wild_ticks).is_multiple_of(turns));
             if !awaited || rank == self.rank || peer.gone.is_some() {
                 continue;
             }
@@ -73,15 +73,15 @@ impl Engine {
                 None => {}
             }
         }
-        if self.probes.wild_ticks > 1 {
-            self.find_a_live_peer();
+        if let Some(group) = wild.filter(|_| self.probes.wild_ticks > 1) {
+            self.find_a_live_peer(group);
         }
     }
 
     /// A wait for any source would never end if all the others had died before meeting this rank.
-    fn find_a_live_peer(&mut self) {
-        let (own, size) = (self.rank, self.peers.len());
-        let others = (1..size).map(move |step| (own + step) % size);
+    fn find_a_live_peer(&mut self, group: GroupId) {
+        let Some(roll) = self.groups.roll(group).cloned() else { return };
+        let others = roll.others().map(|member| member.rank);
         if others.clone().all(|rank| !self.peers[rank].dialled || self.peers[rank].gone.is_some()) {
             let unmet = others.filter(|&rank| !self.peers[rank].dialled).take(self.lost + 1);
             unmet.collect::<Vec<_>>().into_iter().for_each(|rank| self.reach(rank));

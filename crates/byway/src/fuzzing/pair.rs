@@ -17,7 +17,9 @@ use byway_sys::os::Process;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Input, assert_printable};
-use crate::engine::{CONTROL, Joined, OpId, Orders, Patience, Shared, Simple, Transfer, USER};
+use crate::engine::{
+    self, CONTROL, GroupId, Joined, OpId, Orders, Patience, Shared, Simple, Transfer, USER,
+};
 use crate::message::Status;
 use crate::paths::shm::{self, Segment, Segments};
 use crate::paths::{Activity, Janitor, MOVERS, Nonce, Pair, Scope, Streamed, Wire};
@@ -150,9 +152,16 @@ impl Conversation {
             key = Key { source: Some(PEER as u32), tag: key.tag.or(Some(0)), ..key };
             // This has it offered however small it is.
             let proving = input.flag().then_some(Path::Shm);
-            self.shared.lock().post_send(Transfer { key, parts, proving }, &[])
+            self.shared
+                .lock()
+                .post_send(Transfer { group: GroupId::WORLD, key, parts, proving }, &[])
         } else {
-            self.shared.lock().post_receive(Transfer { key, parts, proving: None })
+            self.shared.lock().post_receive(Transfer {
+                group: GroupId::WORLD,
+                key,
+                parts,
+                proving: None,
+            })
         };
         self.posted.push(Posted { id, tag: key.tag, buffers, sends });
     }
@@ -177,7 +186,10 @@ impl Conversation {
     /// Claims a message, and after some polls puts it back or receives it.
     fn probe(&mut self, input: &mut Input) {
         let key = key(input);
-        let Ok(Some((message, envelope))) = self.shared.lock().probe(&key, true) else { return };
+        let Ok(Some((message, envelope))) = self.shared.lock().probe(GroupId::WORLD, &key, true)
+        else {
+            return;
+        };
         assert!(envelope.source == PEER && key.tag.is_none_or(|tag| tag == envelope.tag));
         self.settle();
         if input.flag() {
@@ -186,7 +198,7 @@ impl Conversation {
         let mut buffers = vec![self.buffer(input)];
         let parts = [region(&mut buffers[0])].into();
         let key = Key { source: Some(PEER as u32), ..key };
-        let transfer = Transfer { key, parts, proving: None };
+        let transfer = Transfer { group: GroupId::WORLD, key, parts, proving: None };
         let id = self.shared.lock().receive_claimed(message, transfer);
         self.posted.push(Posted { id, tag: key.tag, buffers, sends: false });
     }
@@ -219,7 +231,12 @@ impl Conversation {
         let header = Header::message(Kind::Offer, USER, id).with_id(id).with_len(offer.len());
         self.say(&[header.as_bytes(), &offer].concat(), 0);
         let key = Key { context: USER, source: Some(PEER as u32), tag: Some(id) };
-        let transfer = Transfer { key, parts: [region(&mut buffers[0])].into(), proving: None };
+        let transfer = Transfer {
+            group: GroupId::WORLD,
+            key,
+            parts: [region(&mut buffers[0])].into(),
+            proving: None,
+        };
         let id = self.shared.lock().post_receive(transfer);
         self.posted.push(Posted { id, tag: key.tag, buffers, sends: false });
         self.settle();
@@ -243,7 +260,9 @@ impl Conversation {
         let fault = Fault::new(Verdict::Failed, String::from_utf8_lossy(bytes));
         let body = match (kind, input.below(3)) {
             (Data, 1..) => Ok(vec![1; input.below(256) >> input.below(4)]),
-            (Reject, 1..) => postcard::to_stdvec(&(false, fault.evidence)),
+            (Reject, 1..) => {
+                postcard::to_stdvec(&engine::Verdict::from(&crate::Error::failed_proof(fault)))
+            }
             (Failed, 1) => postcard::to_stdvec(&(Scope::Buffer, fault)),
             (Failed, 2) => postcard::to_stdvec(&(Scope::Path, fault)),
             (Retire, 1..) => postcard::to_stdvec(&fault),

@@ -1,5 +1,6 @@
 //! What each rank publishes at the rendezvous, and what follows from two ranks' cards.
 
+use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Doors;
 use super::connect::keys::Key;
-use crate::engine::Orders;
+use crate::engine::{GroupId, Member, Orders, Roll};
 use crate::error::{Error, ErrorKind, Result};
 use crate::paths::{self, Janitor, Nonce};
 use crate::poller::Bell;
@@ -134,6 +135,20 @@ impl Roster {
 
     pub(crate) fn job_name(&self) -> String {
         self.cards[0].name()
+    }
+
+    /// The group of all ranks.
+    pub(crate) fn roll(&self) -> Roll {
+        let mut hosts = HashMap::new();
+        let members = self.cards.iter().enumerate().map(|(rank, card)| {
+            let host = *hosts.entry((&card.host, card.network_namespace)).or_insert(rank);
+            Member { rank, id: GroupId::WORLD, host }
+        });
+        Roll::new(
+            members.collect(),
+            self.rank,
+            self.cards.iter().all(|card| card.paths.contains(Path::Shm)),
+        )
     }
 
     pub(super) fn own(&self) -> &Card {

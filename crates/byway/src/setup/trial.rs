@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::Roster;
 use super::specimen::Specimen;
-use crate::engine::{CONTROL, Parts, Shared, Transfer};
+use crate::engine::{CONTROL, GroupId, Parts, Shared, Transfer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::paths::{Hangup, decode};
 use crate::region::Region;
@@ -51,7 +51,7 @@ impl<'a> Trial<'a> {
 
     fn transfer(&self, tag: u64, region: Region, proving: Option<Path>) -> Transfer {
         let key = Key { context: CONTROL, source: Some(self.peer as u32), tag: Some(tag) };
-        Transfer { key, parts: Parts::from_buf([region]), proving }
+        Transfer { group: GroupId::WORLD, key, parts: Parts::from_buf([region]), proving }
     }
 
     /// Tells the peer a value, and waits for the peer's.

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use super::World;
 use super::lifetime::Threads;
+use crate::engine::GroupId;
 use crate::error::{Error, ErrorKind, Result};
+use crate::group::Group;
 use crate::rendezvous;
 use crate::settings::{MAX_SIZE, Membership, Options, Settings, UniqueId};
 use crate::setup::Doors;
@@ -133,14 +135,14 @@ impl World {
         cards: &[Vec<u8>],
         settings: Settings,
     ) -> Result<Self> {
-        let (timeout, strict) = (settings.timeout, settings.strict);
-        let threads = Threads::start(rank, doors, cards, settings.log)?;
-        Ok(Self { rank, size: cards.len(), timeout, strict, threads })
+        let (threads, roll) = Threads::start(rank, doors, cards, settings.log)?;
+        let group = Group::open(threads.shared.clone(), GroupId::WORLD, roll, settings.timeout);
+        Ok(Self { group, strict: settings.strict, _threads: threads })
     }
 
     /// In strict mode, proves every host route and fails on the first that is degraded.
     fn check_strictly(&self) -> Result<()> {
-        let peers = || (0..self.size).filter(|&peer| self.strict && peer != self.rank);
+        let peers = || (0..self.size()).filter(|&peer| self.strict && peer != self.rank());
         peers().for_each(|peer| self.shared().lock().reach(peer));
         // All proofs end before any verdict, so that a rank that fails does not cut another's short.
         let routes: Vec<_> = peers().map(|peer| self.prove_host(peer)).collect();

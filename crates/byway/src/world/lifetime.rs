@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Once, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use crate::engine::{Engine, Orders, Shared};
+use crate::engine::{Engine, Orders, Roll, Shared};
 use crate::error::Result;
 use crate::paths::Janitor;
 use crate::report::Reporter;
@@ -36,7 +36,7 @@ impl Threads {
         doors: Doors,
         cards: &[Vec<u8>],
         level: Level,
-    ) -> Result<Self> {
+    ) -> Result<(Self, Roll)> {
         let orders = Arc::new(Orders::new()?);
         let roster = Roster::new(rank, &doors, cards, orders.clone())?;
         let shared = Arc::new(Shared::new(
@@ -47,7 +47,7 @@ impl Threads {
         )?);
         let mut threads =
             Self { shared: shared.clone(), janitor: roster.janitor.clone(), running: Vec::new() };
-        let background = shared.clone();
+        let (background, roll) = (shared.clone(), roster.roll());
         threads.running.push(setup::spawn("byway-progress", move || background.run_background())?);
         threads
             .running
@@ -59,7 +59,7 @@ impl Threads {
             open.retain(|world| world.strong_count() > 0);
             open.push(Arc::downgrade(&threads.shared));
         }
-        Ok(threads)
+        Ok((threads, roll))
     }
 }
 

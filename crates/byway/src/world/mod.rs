@@ -1,10 +1,9 @@
 //! A rank's membership of a job.
 
 mod builder;
-mod exchange;
 mod lifetime;
 
-use std::time::Duration;
+use std::ops::Deref;
 
 use byway_proto::matching::Key;
 use byway_proto::route::{Site, Sites};
@@ -12,22 +11,30 @@ use byway_proto::route::{Site, Sites};
 pub use builder::Builder;
 
 use crate::counters::Counters;
-use crate::engine::{Engine, Shared, USER};
+use crate::engine::{Engine, USER};
 use crate::error::{Error, ErrorKind, Result};
+use crate::group::Group;
 use crate::route::Route;
 use lifetime::Threads;
 
-/// One rank of a job, through which it sends to and receives from the others.
+/// One rank of a job. It is the [`Group`] of all ranks, and has that type's methods.
 ///
 /// Any number of threads may use it at once. Messages between two ranks are matched in the order
 /// in which they were sent. Dropping it closes it, after finished sends have had up to five seconds
 /// to leave. In a forked child every call fails, and dropping it does nothing.
 pub struct World {
-    rank: usize,
-    size: usize,
-    timeout: Duration,
+    group: Group,
     strict: bool,
-    threads: Threads,
+    _threads: Threads,
+}
+
+impl Deref for World {
+    type Target = Group;
+
+    #[inline(always)]
+    fn deref(&self) -> &Group {
+        &self.group
+    }
 }
 
 impl World {
@@ -44,16 +51,6 @@ impl World {
     /// Whether a launcher has given this process a rank.
     pub fn launched() -> bool {
         crate::settings::launched()
-    }
-
-    /// This rank's number, from 0.
-    pub fn rank(&self) -> usize {
-        self.rank
-    }
-
-    /// The number of ranks.
-    pub fn size(&self) -> usize {
-        self.size
     }
 
     /// The routes that this rank has needed or [proved](Self::prove_host) so far.
@@ -102,38 +99,19 @@ impl World {
                 .map(Ok)
                 .or_else(|| engine.check_provable(peer, sites).err().map(Err))
         };
-        self.shared().wait(engine, Some(peer), self.timeout, known).unwrap_or_else(|| {
+        self.shared().wait(engine, Some(peer), self.timeout(), known).unwrap_or_else(|| {
             let key = Key { context: USER, source: Some(peer as u32), tag: None };
-            Err(Error::timeout("the proof of a route to", key, self.timeout, "it has not answered"))
+            Err(Error::timeout(
+                "the proof of a route to",
+                key,
+                self.timeout(),
+                "it has not answered",
+            ))
         })
     }
 
-    /// Whether this process may name `rank` in a call.
-    #[inline(always)]
-    fn can_name(&self, rank: usize) -> bool {
-        rank < self.size && self.shared().is_own()
-    }
-
-    #[inline]
-    fn check_rank(&self, rank: usize) -> Result<()> {
-        if self.can_name(rank) { Ok(()) } else { Err(self.cannot_name(rank)) }
-    }
-
-    #[cold]
-    fn cannot_name(&self, rank: usize) -> Error {
-        if !self.shared().is_own() {
-            return Error::forked();
-        }
-        let text = format!(
-            "there is no rank {rank}: this world has {} ranks, from 0 to {}",
-            self.size,
-            self.size - 1
-        );
-        Error::new(ErrorKind::NoSuchRank, text).about(rank)
-    }
-
     fn check_other(&self, peer: usize) -> Result<()> {
-        if peer == self.rank {
+        if peer == self.rank() {
             return Err(Error::new(
                 ErrorKind::NoSuchRank,
                 format!("rank {peer} has no route to itself"),
@@ -142,23 +120,13 @@ impl World {
         }
         self.check_rank(peer)
     }
-
-    #[inline]
-    pub(crate) fn shared(&self) -> &Shared {
-        &self.threads.shared
-    }
-
-    #[inline]
-    pub(crate) fn timeout(&self) -> Duration {
-        self.timeout
-    }
 }
 
 impl std::fmt::Debug for World {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("World")
-            .field("rank", &self.rank)
-            .field("size", &self.size)
+            .field("rank", &self.rank())
+            .field("size", &self.size())
             .finish_non_exhaustive()
     }
 }

@@ -5,14 +5,14 @@ use std::time::Duration;
 use byway_proto::manifest::{MAX_HEADER, MAX_PARTS};
 use byway_proto::matching::Key;
 
-use super::World;
+use super::Group;
 use crate::buffer::{Buffer, BufferMut, Loan, Owned};
-use crate::engine::{Engine, MessageId, OpId, Parts, Sent, Simple, Transfer, USER};
+use crate::engine::{Engine, MessageId, OpId, Parts, Sent, Simple, Space, Transfer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::{Envelope, Status};
 use crate::request::{Claimed, Progress, Request};
 
-impl World {
+impl Group {
     /// Sends `data` to rank `dest`, and returns when the buffer may be reused.
     ///
     /// A small message is copied, while the peer holds less than 1 MiB of them unreceived. Any other
@@ -169,7 +169,7 @@ impl World {
         let key = self.key(source.into(), tag.into())?;
         let mut engine = self.shared().lock();
         self.shared().step(&mut engine);
-        Ok(engine.probe(&key, false)?.map(|(_, envelope)| envelope))
+        Ok(engine.probe(self.id, &key, false)?.map(|(_, envelope)| self.readdress(envelope)))
     }
 
     /// Like [`probe`](Self::probe), but reserves the message, so that another thread's receive
@@ -190,17 +190,25 @@ impl World {
         claim: bool,
     ) -> Result<(MessageId, Envelope)> {
         let (key, shared) = (self.key(source, tag)?, self.shared());
-        let found = |engine: &mut Engine| engine.probe(&key, claim).transpose();
-        let waited = shared.wait(shared.lock(), source, self.timeout, found);
+        let found = |engine: &mut Engine| engine.probe(self.id, &key, claim).transpose();
+        let waited =
+            shared.wait(shared.lock(), key.source.map(|rank| rank as usize), self.timeout, found);
+        let waited = waited.map(|found| found.map(|(id, envelope)| (id, self.readdress(envelope))));
         waited.unwrap_or_else(|| {
             Err(Error::timeout("the probe of", key, self.timeout, "no matching message came"))
         })
     }
 
+    fn readdress(&self, envelope: Envelope) -> Envelope {
+        Envelope { source: self.place_of(envelope.source), ..envelope }
+    }
+
+    /// What a receive asks for.
     #[inline]
     fn key(&self, peer: Option<usize>, tag: Option<u64>) -> Result<Key> {
-        self.check_rank(peer.unwrap_or(self.rank))?;
-        Ok(Key { context: USER, source: peer.map(|rank| rank as u32), tag })
+        self.check_rank(peer.unwrap_or_default())?;
+        let source = peer.map(|rank| self.roll.members[rank].rank as u32);
+        Ok(Key { context: self.id.context(Space::Messages), source, tag })
     }
 
     /// Checks a call's arguments.
@@ -222,16 +230,16 @@ impl World {
             // SAFETY: the caller's promise.
             parts.push(unsafe { buffer.region() }?);
         }
-        Ok(Transfer { key, parts, proving: None })
+        Ok(Transfer { group: self.id, key, parts, proving: None })
     }
 
     // The calls with one host buffer are inlined as far as the engine, so that what they pass and
     // return stays in registers. Through memory it would cost more than the message does.
 
     #[inline(always)]
-    unsafe fn post_one(&self, buffer: Loan, dest: usize, tag: u64) -> Progress {
+    pub(super) unsafe fn post_one(&self, buffer: Loan, dest: usize, tag: u64) -> Progress {
         // SAFETY: the caller's promise.
-        if let Some(region) = unsafe { buffer.host_region() }.filter(|_| self.can_name(dest))
+        if let Some(region) = unsafe { buffer.host_region() }.filter(|_| self.is_direct(dest))
             && let Sent::By(path) = self.shared().send_now(dest, tag, region.bytes())
         {
             return Progress::ended(Status { peer: dest, tag, len: region.len(), path });
@@ -248,7 +256,7 @@ impl World {
         tag: Option<u64>,
     ) -> Option<Simple> {
         Some(Simple {
-            source: source.filter(|&rank| self.can_name(rank))?,
+            source: source.filter(|&rank| self.is_direct(rank))?,
             tag,
             // SAFETY: the caller's promise.
             region: unsafe { buffer.host_region() }?,
@@ -256,7 +264,7 @@ impl World {
     }
 
     #[inline(always)]
-    unsafe fn post_one_receive(
+    pub(super) unsafe fn post_one_receive(
         &self,
         buffer: Loan,
         source: Option<usize>,
@@ -283,9 +291,13 @@ impl World {
     ) -> Progress {
         // SAFETY: the caller's promise.
         let transfer = || unsafe { self.transfer(Some(dest), Some(tag), buffers) };
+        let addressed = |mut transfer: Transfer| {
+            transfer.key.context = self.roll.members[dest].id.context(Space::Messages);
+            transfer
+        };
         Progress::posted(self.post(
             || check_limit("bytes of header", header.len(), MAX_HEADER).and_then(|()| transfer()),
-            |engine, transfer| engine.post_send(transfer, header),
+            |engine, transfer| engine.post_send(addressed(transfer), header),
         ))
     }
 
@@ -313,7 +325,7 @@ impl World {
 
     #[inline(always)]
     fn await_end(&self, mut progress: Progress, timeout: Duration) -> Result<Status> {
-        progress.wait(self.shared(), timeout)
+        progress.wait(self, timeout)
     }
 }
 

@@ -1,0 +1,301 @@
+//! Groups: their making and their end, and the queue of collectives that each runs in order.
+
+mod notices;
+mod roll;
+mod runner;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use byway_proto::matching::Key;
+
+pub(crate) use notices::Verdict;
+pub(crate) use roll::{GroupId, Member, Roll, Space};
+
+use super::op::{Body, Owner, Place, State};
+use super::{Engine, MessageId, OpId, Parts, Transfer};
+use crate::collectives::Call;
+use crate::error::{Error, ErrorKind, Result};
+use crate::paths::Activity;
+use notices::Inquest;
+use runner::Runner;
+
+/// A collective that has been called.
+struct Run {
+    op: OpId,
+    number: u64,
+    call: Call,
+}
+
+/// What a group is doing.
+#[derive(Default)]
+struct Business {
+    /// The first is running.
+    queue: VecDeque<Run>,
+    /// How many collectives have been called.
+    calls: u64,
+    runner: Runner,
+    inquest: Inquest,
+}
+
+#[derive(Default)]
+struct Slot {
+    /// `None` while the group is being made.
+    roll: Option<Arc<Roll>>,
+    /// Why it can run no more collectives.
+    failure: Option<Error>,
+    /// Nor send or receive.
+    aborted: bool,
+    destroyed: bool,
+    /// It is taken out while it is worked on.
+    business: Option<Box<Business>>,
+}
+
+#[derive(Default)]
+pub(super) struct Groups {
+    /// By id. An id is never used again, so that a late message cannot reach another group.
+    slots: Vec<Option<Box<Slot>>>,
+    /// The operations of lanes, and of nobody, that have ended.
+    pub ended: Vec<OpId>,
+    /// The groups that can go on without waiting.
+    stirred: Vec<GroupId>,
+    /// Each with its group and its sender.
+    notices: Vec<(GroupId, usize, Vec<u8>)>,
+    /// The groups that have a collective running.
+    busy: Vec<GroupId>,
+}
+
+impl Groups {
+    #[inline]
+    fn slot(&mut self, id: GroupId) -> Option<&mut Slot> {
+        self.slots.get_mut(id.0 as usize)?.as_deref_mut()
+    }
+
+    pub(super) fn roll(&self, id: GroupId) -> Option<&Arc<Roll>> {
+        self.slots.get(id.0 as usize)?.as_ref()?.roll.as_ref()
+    }
+
+    #[inline]
+    pub(super) fn have_work(&self) -> bool {
+        !(self.ended.is_empty() && self.stirred.is_empty() && self.notices.is_empty())
+    }
+
+    fn stir(&mut self, id: GroupId) {
+        if !self.stirred.contains(&id) {
+            self.stirred.push(id);
+        }
+    }
+}
+
+impl Engine {
+    /// Sets message spaces aside for a group that is being made.
+    pub(crate) fn reserve_group(&mut self) -> Result<GroupId> {
+        let id = u32::try_from(self.groups.slots.len()).ok().filter(|&id| id < GroupId::END);
+        let text = || format!("a rank can make {} groups in its life", GroupId::END);
+        let id = id.ok_or_else(|| Error::new(ErrorKind::Limit, text()))?;
+        self.groups
+            .slots
+            .push(Some(Box::new(Slot { business: Some(Box::default()), ..Slot::default() })));
+        Ok(GroupId(id))
+    }
+
+    pub(crate) fn open_group(&mut self, id: GroupId, roll: Arc<Roll>) {
+        self.groups.slot(id).expect("it was reserved").roll = Some(roll);
+    }
+
+    /// Forgets a group and its unreceived messages, once its leaked operations have ended.
+    pub(crate) fn destroy_group(&mut self, id: GroupId) {
+        let Some(slot) = self.groups.slot(id) else { return };
+        slot.destroyed = true;
+        let error = Error::new(ErrorKind::Aborted, format!("rank {} dropped the group", self.rank))
+            .about(self.rank);
+        let running = self.groups.busy.contains(&id);
+        self.break_group(id, error, Reach { aborts: true, tells: running });
+    }
+
+    /// Ends every operation of a group, on every member.
+    pub(crate) fn abort_group(&mut self, id: GroupId) {
+        let error = Error::new(ErrorKind::Aborted, format!("rank {} aborted the group", self.rank));
+        self.break_group(id, error.about(self.rank), Reach { aborts: true, tells: true });
+    }
+
+    /// Ends a group's collectives for good, on every member.
+    pub(super) fn fail_group(&mut self, id: GroupId, error: Error) {
+        self.break_group(id, error, Reach { aborts: false, tells: true });
+    }
+
+    #[cold]
+    fn break_group(&mut self, id: GroupId, error: Error, Reach { aborts, tells }: Reach) {
+        let Some(slot) = self.groups.slot(id) else { return };
+        let is_news = slot.failure.is_none() || (aborts && !slot.aborted);
+        slot.aborted |= aborts;
+        let error = slot.failure.get_or_insert(error).clone();
+        if is_news && tells {
+            self.spread_failure(id, &error, aborts);
+        }
+        let doomed = self.ops.iter().filter(|(_, op)| match op.owner {
+            _ if op.transfer.group != id || matches!(op.state, State::Collective) => false,
+            Owner::Lane(_) => true,
+            Owner::Caller => aborts && op.transfer.key.context % 4 == Space::Messages as u32,
+            Owner::Nobody => false,
+        });
+        for op in doomed.map(|(op, _)| op).collect::<Vec<_>>() {
+            self.fail(op, error.clone());
+        }
+        let held = self.messages.iter().filter_map(|(message, it)| match it.place {
+            Place::Held(handle) => Some((message, handle, it.key.context)),
+            _ => None,
+        });
+        for (message, handle, context) in held.collect::<Vec<_>>() {
+            if let Some(error) = self.refusal(context) {
+                self.held.remove(handle);
+                self.discard(message, error);
+            }
+        }
+        self.groups.stir(id);
+        self.waiters.notify(super::Interest::News);
+    }
+
+    /// Fails if a group can no longer send and receive.
+    #[inline]
+    pub(super) fn check_group(&mut self, id: GroupId, key: &Key) -> Result<()> {
+        match self.groups.slot(id) {
+            Some(Slot { aborted: true, failure: Some(error), .. })
+                if key.context % 4 == Space::Messages as u32 =>
+            {
+                Err(error.clone())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Why no message in this context will ever be received.
+    fn refusal(&mut self, context: u32) -> Option<Error> {
+        let (id, space) = GroupId::of(context)?;
+        let Some(slot) = self.groups.slot(id).filter(|slot| !slot.destroyed) else {
+            return Some(Error::new(
+                ErrorKind::Aborted,
+                format!("rank {} has dropped the group", self.rank),
+            ));
+        };
+        slot.failure
+            .clone()
+            .filter(|_| space == Space::Collectives || (space == Space::Messages && slot.aborted))
+    }
+
+    /// Takes a message that no receive has matched if it is a notice, or will never be received.
+    /// Returns whether it did.
+    #[inline]
+    pub(super) fn intercept(&mut self, message: MessageId) -> bool {
+        let context = self.messages[message].key.context;
+        let error = match GroupId::of(context) {
+            Some((id, Space::Notices)) => {
+                let notice = &mut self.messages[message];
+                self.groups.notices.push((id, notice.source(), std::mem::take(&mut notice.header)));
+                Some(Error::new(ErrorKind::Cancelled, "the notice was read"))
+            }
+            _ => self.refusal(context),
+        };
+        error.map(|error| self.discard(message, error)).is_some()
+    }
+
+    /// Forgets a message that is on no queue. If its sender still waits, it gets the error.
+    fn discard(&mut self, id: MessageId, error: Error) {
+        let (source, context) = (self.messages[id].source(), self.messages[id].key.context);
+        self.messages[id].place = Place::Claimed;
+        if let Body::Offered(_) = self.messages[id].body {
+            self.reject(source, id, error);
+        } else if let Some(Body::Here { frame, end, .. }) =
+            self.messages.remove(id).map(|it| it.body)
+        {
+            self.pool.give_back(frame);
+            self.return_credit(source, context, end);
+        }
+    }
+
+    /// Queues a collective, and runs it as far as it goes without waiting.
+    #[inline]
+    pub(crate) fn post_collective(&mut self, id: GroupId, call: Call) -> OpId {
+        let key = Key { context: id.context(Space::Collectives), source: None, tag: None };
+        let op = self.new_op(
+            Transfer { group: id, key, parts: Parts::new(), proving: None },
+            None,
+            State::Collective,
+        );
+        self.with_business(id, |engine, business| {
+            let run = Run { op, number: business.calls, call };
+            business.calls += 1;
+            engine.check_questions(id, &mut business.inquest, &run);
+            business.queue.push_back(run);
+            if business.queue.len() == 1 {
+                engine.groups.busy.push(id);
+                engine.run_group(id, business);
+            }
+        });
+        op
+    }
+
+    #[inline]
+    fn with_business(&mut self, id: GroupId, work: impl FnOnce(&mut Self, &mut Business)) {
+        let Some(mut business) = self.groups.slot(id).and_then(|slot| slot.business.take()) else {
+            return;
+        };
+        work(self, &mut business);
+        match self.groups.slot(id) {
+            Some(slot) if !slot.destroyed || !business.queue.is_empty() => {
+                slot.business = Some(business)
+            }
+            _ => self.groups.slots[id.0 as usize] = None,
+        }
+    }
+
+    /// Runs a group's collectives until one has to wait.
+    #[inline]
+    fn run_group(&mut self, id: GroupId, business: &mut Business) {
+        while let Some(run) = business.queue.front() {
+            let Some(result) = self.run_collective(id, &mut business.runner, run) else { return };
+            let op = run.op;
+            business.queue.pop_front();
+            business.inquest.rest();
+            self.finish(op, result);
+        }
+        self.groups.busy.retain(|&busy| busy != id);
+    }
+
+    /// Acts on what has happened to the groups since the last poll.
+    #[inline(never)]
+    pub(super) fn poll_groups(&mut self) -> Activity {
+        // Notices come first: they say why a peer's operations have failed, or why it has left.
+        for (id, source, notice) in std::mem::take(&mut self.groups.notices) {
+            self.with_business(id, |engine, business| {
+                engine.on_notice(id, business, source, &notice)
+            });
+        }
+        while let Some(op) = self.groups.ended.pop() {
+            let (id, owner) = (self.ops[op].transfer.group, self.ops[op].owner);
+            let expected = self.ops[op].transfer.parts.first().map_or(0, |part| part.len());
+            let result = self.take_result(op);
+            if let Owner::Lane(lane) = owner {
+                self.with_business(id, |engine, business| {
+                    business.runner.count_ended(lane);
+                    let run = business.queue.front().expect("it waits for its lanes");
+                    engine.check_transfer(id, run, result, expected);
+                    engine.groups.stir(id);
+                });
+            }
+        }
+        for _ in 0..self.groups.stirred.len() {
+            let id = self.groups.stirred.remove(0);
+            self.with_business(id, |engine, business| engine.run_group(id, business));
+        }
+        Activity::Moved
+    }
+}
+
+/// How far a group's failure goes.
+struct Reach {
+    /// It ends the group's sends and receives too.
+    aborts: bool,
+    /// The other members are told.
+    tells: bool,
+}

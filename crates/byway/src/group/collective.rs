@@ -1,0 +1,131 @@
+//! Calling collectives.
+
+use super::Group;
+use crate::buffer::{Buffer, BufferMut, Loan, Owned};
+use crate::collectives::{Buffers, Call, Collective, Reduction};
+use crate::error::Result;
+use crate::request::{Progress, Request};
+
+impl Group {
+    /// Runs a collective from one buffer into another. A buffer that this rank's part does not use
+    /// may be empty.
+    ///
+    /// A group runs its collectives one at a time, in the order of their calls. After one has failed,
+    /// all later ones fail with the same error; [`subgroup`](Self::subgroup) makes a new start.
+    ///
+    /// ```
+    /// # let world = byway::World::builder().build_local(1)?.remove(0);
+    /// use byway::Collective;
+    ///
+    /// let mut all = vec![0; world.size()];
+    /// world.run(Collective::AllGather { counts: None }, &[world.rank() + 7], &mut all)?;
+    /// assert_eq!(all[0], 7);
+    /// # Ok::<(), byway::Error>(())
+    /// ```
+    pub fn run<I: Buffer + ?Sized, O: BufferMut + ?Sized>(
+        &self,
+        collective: Collective,
+        input: &I,
+        output: &mut O,
+    ) -> Result<()> {
+        // SAFETY: both stay borrowed until the operation has ended.
+        unsafe { self.run_lent(collective, Some(input.lend()), output.lend_mut()) }
+    }
+
+    /// Runs a collective whose input is in its output, or the reverse.
+    pub fn run_in_place<B: BufferMut + ?Sized>(
+        &self,
+        collective: Collective,
+        buffer: &mut B,
+    ) -> Result<()> {
+        // SAFETY: it stays borrowed until the operation has ended.
+        unsafe { self.run_lent(collective, None, buffer.lend_mut()) }
+    }
+
+    /// Starts a [`run`](Self::run). The request holds the buffers. Giving it up fails the group's
+    /// collectives on every member.
+    pub fn start<I: Buffer + Owned, O: BufferMut + Owned>(
+        &self,
+        collective: Collective,
+        input: I,
+        mut output: O,
+    ) -> Request<'_, (I, O)> {
+        // SAFETY: the request owns both, whose bytes do not move, until the operation has ended.
+        let progress =
+            unsafe { self.start_lent(collective, Some(input.lend()), output.lend_mut()) };
+        Request::new(self, progress, (input, output))
+    }
+
+    /// Starts a [`run_in_place`](Self::run_in_place).
+    pub fn start_in_place<B: BufferMut + Owned>(
+        &self,
+        collective: Collective,
+        mut buffer: B,
+    ) -> Request<'_, B> {
+        // SAFETY: the request owns it, and its bytes do not move, until the operation has ended.
+        Request::new(self, unsafe { self.start_lent(collective, None, buffer.lend_mut()) }, buffer)
+    }
+
+    /// Returns when every rank has called it.
+    pub fn barrier(&self) -> Result<()> {
+        self.run_in_place(Collective::Barrier, &mut [0u8; 0])
+    }
+
+    /// Fills every rank's buffer with the root's.
+    pub fn broadcast<B: BufferMut + ?Sized>(&self, buffer: &mut B, root: usize) -> Result<()> {
+        self.run_in_place(Collective::Broadcast { root }, buffer)
+    }
+
+    /// Replaces every rank's buffer by the reduction of them all.
+    pub fn all_reduce<B: BufferMut + ?Sized>(
+        &self,
+        buffer: &mut B,
+        reduction: Reduction,
+    ) -> Result<()> {
+        self.run_in_place(Collective::AllReduce { reduction }, buffer)
+    }
+
+    /// # Safety
+    /// The buffers must stay lent until the operation made from the result has ended, which for
+    /// `run_lent` is when it returns.
+    #[inline(always)]
+    unsafe fn call(
+        &self,
+        collective: Collective,
+        input: Option<Loan>,
+        output: Loan,
+    ) -> Result<Call> {
+        self.check_rank(0)?;
+        // SAFETY: the caller's promise.
+        let lend = |loan: Loan| (loan.element(), unsafe { loan.region() });
+        let (element, region) = lend(output);
+        let (in_place, output) = (input.is_none(), (region?, element));
+        let input = input
+            .map(lend)
+            .map_or(Ok(output), |(element, region)| region.map(|region| (region, element)))?;
+        let buffers = Buffers { input, output, in_place };
+        Call::new(collective, buffers, self.rank(), self.size())
+    }
+
+    unsafe fn run_lent(
+        &self,
+        collective: Collective,
+        input: Option<Loan>,
+        output: Loan,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let call = unsafe { self.call(collective, input, output) }?;
+        self.shared.collective(self.id, call, self.timeout)
+    }
+
+    unsafe fn start_lent(
+        &self,
+        collective: Collective,
+        input: Option<Loan>,
+        output: Loan,
+    ) -> Progress {
+        // SAFETY: the caller's promise.
+        let call = unsafe { self.call(collective, input, output) };
+        Progress::posted(call.map(|call| self.shared.lock().post_collective(self.id, call)))
+    }
+}
