@@ -130,7 +130,7 @@ impl Drop for Operation<'_> {
         /// Nobody will ask how it ended, so there is no need to wait for the peer's answer.
         #[cold]
         fn abandon(group: &Group, stage: Stage, handle: u64) {
-            let why = Patience::TimedOut(Duration::ZERO);
+            let why = Patience::Dropped;
             let _ = Progress::new(stage, handle, None).give_up(group, why, Duration::MAX);
         }
         if self.progress.stage != Stage::Ended {

@@ -133,7 +133,15 @@ impl Call {
         let (swaps, scales) =
             (in_place && operation == AllToAll, matches!(reduction, Some(Reduction::ScaledSum(_))));
         let (code, at) = (reduction.map_or(0, Reduction::code), root.map(|root| root as u32));
-        let signature = Signature { operation, element, reduction: code, root: at, counts, swaps };
+        let signature = Signature {
+            operation,
+            element,
+            reduction: code,
+            root: at,
+            counts,
+            swaps,
+            splits: false,
+        };
         let root = root.unwrap_or_default();
         let task = Task {
             operation,

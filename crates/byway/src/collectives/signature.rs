@@ -17,6 +17,8 @@ pub(crate) struct Signature {
     pub counts: Counts,
     /// It is an all-to-all in place, which has a schedule of its own.
     pub swaps: bool,
+    /// It is a split's own all-gather.
+    pub splits: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,7 +54,7 @@ impl Signature {
             self.operation as u8,
             self.element as u8,
             self.reduction,
-            form << 1 | u8::from(self.swaps),
+            form << 2 | u8::from(self.splits) << 1 | u8::from(self.swaps),
             a,
             b,
             c,
@@ -65,6 +67,7 @@ impl Signature {
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (name, way, each) = match self.operation {
+            _ if self.splits => return f.write_str("split or duplicate"),
             Operation::Barrier => return f.write_str("barrier"),
             Operation::Broadcast => ("broadcast", "from", ""),
             Operation::Reduce => ("reduce", "to", ""),

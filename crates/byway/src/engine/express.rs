@@ -72,7 +72,7 @@ impl Engine {
     /// Notes a receive, unless there is something to do about it now.
     #[inline(always)]
     pub(super) fn note(&mut self, receive: Simple) -> Option<Slip> {
-        if !self.held.is_empty() || self.waiters.has_driver() || !self.peers[receive.source].open {
+        if !self.held.is_empty() || self.waiters.has_driver() || !self.peers[receive.source].quick {
             return None;
         }
         let slip = self.express.free.pop()?;
@@ -151,7 +151,7 @@ impl Engine {
             self.posted.is_empty() && self.held.is_empty() && link.inlet.is_between_frames();
         let owes =
             !peer.queued.is_empty() || !link.outlet.is_empty() || link.active != PathSet::default();
-        if !in_line || owes || !peer.open || self.waiters.has_driver() {
+        if !in_line || owes || !peer.quick || self.waiters.has_driver() {
             return None;
         }
         let wanted = Wanted { context, tag, patient: self.waiters.neighbours.allow_spinning() };

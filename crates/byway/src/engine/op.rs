@@ -164,6 +164,8 @@ pub(super) struct Offer {
 #[derive(Clone, Copy)]
 pub(crate) enum Patience {
     Cancelled,
+    /// Nobody will ask how it ended.
+    Dropped,
     TimedOut(Duration),
 }
 
@@ -242,11 +244,10 @@ impl Engine {
     /// the peer's consent, only for the fence.
     pub(crate) fn give_up(&mut self, id: OpId, why: Patience) {
         if let State::Collective = self.ops[id].state {
-            let after = if let Patience::TimedOut(after) = why { after } else { Duration::ZERO };
-            return self.give_up_collective(id, after);
+            return self.give_up_collective(id, why);
         }
         let error = match why {
-            Patience::Cancelled => cancelled(),
+            Patience::Cancelled | Patience::Dropped => cancelled(),
             Patience::TimedOut(after) => self.timeout_error(id, after),
         };
         match self.ops[id].state {

@@ -12,7 +12,7 @@ use byway_proto::route::{Fault, Sites};
 use rustc_hash::FxHashMap;
 
 use super::inlet::Inlet;
-use super::op::{Offer, State};
+use super::op::{Offer, Owner, State};
 use super::routes::PairRoute;
 use super::{CONTROL, Engine, GroupId, Interest, MessageId, OpId, Order};
 use crate::counters::{Counters, Tally};
@@ -27,6 +27,8 @@ pub(super) struct Peer {
     pub link: Option<Box<Link>>,
     /// The host route is known and the peer is there: user messages may go.
     pub open: bool,
+    /// It is open, and messages may take the short cuts.
+    pub quick: bool,
     pub dialled: bool,
     pub gone: Option<Error>,
     /// It is gone by its own doing, and so is no longer at work on this rank's buffers.
@@ -154,7 +156,9 @@ impl Engine {
             same_host: true,
             strict: false,
         };
-        self.peers[rank].open = self.join(rank, joined).is_ok();
+        let open = self.join(rank, joined).is_ok();
+        (self.peers[rank].open, self.peers[rank].quick) =
+            (open, open && !self.groups.world_aborted);
     }
 
     /// Takes over a pair's wire. Only control messages flow until the host route is known.
@@ -246,6 +250,7 @@ impl Engine {
             self.orders.give(Order::Forget(rank));
         }
         (peer.gone, peer.open, peer.dialled) = (Some(error.clone()), false, true);
+        peer.quick = false;
         peer.queued.clear();
         self.lost += usize::from(rank != self.rank);
         let offers: Vec<_> =
@@ -284,7 +289,9 @@ impl Engine {
 
     /// Gives up the operations that were leaked.
     pub(crate) fn fail_all(&mut self) {
-        let leaked = self.ops.iter().filter(|(_, op)| op.transfer.key.context != CONTROL);
+        let leaked = self.ops.iter().filter(|(_, op)| {
+            op.transfer.key.context != CONTROL && !matches!(op.owner, Owner::Nobody)
+        });
         for id in leaked.map(|(id, _)| id).collect::<Vec<_>>() {
             self.fail(id, closed());
         }
@@ -316,7 +323,7 @@ impl Engine {
     /// Whether every finished send would survive this process.
     pub(crate) fn is_flushed(&self) -> bool {
         let links = self.linked.iter().filter_map(|&rank| self.peers[rank].link.as_ref());
-        links.map(|link| &link.outlet).all(Outlet::is_delivered)
+        links.map(|link| &link.outlet).all(Outlet::is_delivered) && self.has_given_notice()
     }
 
     /// Warns of the peers that a flush has not reached in its time.

@@ -175,11 +175,12 @@ impl Engine {
         self.read_own_messages(key);
         let Some((handle, id)) = self.held.message_for(key) else {
             let source = key.source.map(|rank| rank as usize);
-            (self.probes.any, self.probes.wild) =
-                (true, self.probes.wild.or(source.is_none().then_some(group)));
+            self.probes.any = true;
             if let Some(source) = source {
                 self.peers[source].awaited = true;
                 self.reach(source);
+            } else {
+                self.probes.note_wild(group);
             }
             return self
                 .check_group(group, key)

@@ -159,6 +159,7 @@ impl Engine {
         let peer = &mut self.peers[rank];
         if let Some(link) = peer.link.as_mut().filter(|_| peer.gone.is_none()) {
             peer.open |= sites == Sites::HOST;
+            peer.quick = peer.open && !self.groups.world_aborted;
             for message in std::mem::take(&mut link.parked) {
                 self.resume(rank, message);
             }

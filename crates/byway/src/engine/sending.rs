@@ -29,7 +29,7 @@ impl Engine {
     #[inline(always)]
     pub(super) fn send_now(&mut self, dest: usize, context: u32, tag: u64, bytes: &[u8]) -> Sent {
         let peer = &mut self.peers[dest];
-        if let Some(link) = peer.link.as_mut().filter(|_| peer.open && peer.queued.is_empty())
+        if let Some(link) = peer.link.as_mut().filter(|_| peer.quick && peer.queued.is_empty())
             && bytes.len() <= link.eager_limit
             && link.credits.covers(bytes.len())
             && link.outlet.try_send(Header::message(Kind::Eager, context, tag), bytes)

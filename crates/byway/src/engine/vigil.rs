@@ -6,6 +6,8 @@ use byway_proto::frame::{Header, Kind};
 use byway_proto::liveness::Call;
 use byway_proto::path::Path;
 
+use smallvec::SmallVec;
+
 use super::op::State;
 use super::{Engine, GroupId, Interest};
 use crate::error::Error;
@@ -20,12 +22,21 @@ const CROWD: usize = 256;
 pub(super) struct Probes {
     /// One has found nothing since the last tick,
     pub any: bool,
-    /// and it was for any source of this group.
-    pub wild: Option<GroupId>,
+    /// and in these groups it was for any source.
+    wild: SmallVec<[GroupId; 2]>,
     /// One had before the last tick, and may not have looked again yet.
     lingering: bool,
     /// For how many ticks running any source has been waited for.
     wild_ticks: usize,
+}
+
+impl Probes {
+    /// Any source of this group is waited for.
+    pub(super) fn note_wild(&mut self, group: GroupId) {
+        if !self.wild.contains(&group) {
+            self.wild.push(group);
+        }
+    }
 }
 
 impl Engine {
@@ -36,7 +47,6 @@ impl Engine {
 
     /// Asks those that are waited for whether they run. The question also shows a dead link.
     pub(super) fn keep_vigil(&mut self) {
-        let mut wild = std::mem::take(&mut self.probes.wild);
         self.probes.lingering = std::mem::take(&mut self.probes.any);
         if self.probes.lingering {
             // They probe again, and so say that they are still waiting.
@@ -46,16 +56,17 @@ impl Engine {
             match (&op.state, op.transfer.peer()) {
                 (State::Done(_) | State::Failed(_) | State::Collective, _) => {}
                 (_, Some(rank)) | (&State::Filling(rank), _) => self.peers[rank].awaited = true,
-                (_, None) => wild = Some(op.transfer.group),
+                (_, None) => self.probes.note_wild(op.transfer.group),
             }
         }
-        self.probes.wild_ticks = if wild.is_some() { self.probes.wild_ticks + 1 } else { 0 };
+        let wild = std::mem::take(&mut self.probes.wild);
+        self.probes.wild_ticks = if !wild.is_empty() { self.probes.wild_ticks + 1 } else { 0 };
         let turns = self.linked.len().div_ceil(CROWD);
         for at in 0..self.linked.len() {
             let rank = self.linked[at];
             let peer = &mut self.peers[rank];
             let awaited = std::mem::take(&mut peer.awaited)
-                || (wild.is_some() && (at + self.probes.wild_ticks).is_multiple_of(turns));
+                || (!wild.is_empty() && (at + self.probes.wild_ticks).is_multiple_of(turns));
             if !awaited || rank == self.rank || peer.gone.is_some() {
                 continue;
             }
@@ -73,8 +84,8 @@ impl Engine {
                 None => {}
             }
         }
-        if let Some(group) = wild.filter(|_| self.probes.wild_ticks > 1) {
-            self.find_a_live_peer(group);
+        if self.probes.wild_ticks > 1 {
+            wild.into_iter().for_each(|group| self.find_a_live_peer(group));
         }
     }
 

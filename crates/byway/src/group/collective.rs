@@ -1,6 +1,7 @@
 //! Calling collectives.
 
 use super::Group;
+use crate::buffer::sealed::{Readable, Writable};
 use crate::buffer::{Buffer, BufferMut, Loan, Owned};
 use crate::collectives::{Buffers, Call, Collective, Reduction};
 use crate::error::Result;
@@ -83,6 +84,15 @@ impl Group {
         reduction: Reduction,
     ) -> Result<()> {
         self.run_in_place(Collective::AllReduce { reduction }, buffer)
+    }
+
+    /// An all-gather that no call of the user's can be taken for.
+    pub(super) fn gather_for_split(&self, own: &[u64], all: &mut [u64]) -> Result<()> {
+        let gather = Collective::AllGather { counts: None };
+        // SAFETY: both stay borrowed until the operation has ended.
+        let mut call = unsafe { self.call(gather, Some(own.lend()), all.lend_mut()) }?;
+        call.signature.splits = true;
+        self.shared.collective(self.id, call, self.timeout)
     }
 
     /// # Safety

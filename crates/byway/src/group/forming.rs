@@ -1,16 +1,24 @@
 //! Making groups out of groups.
 
+use std::time::{Duration, Instant};
+
 use byway_proto::matching::Key;
 
 use super::Group;
 use crate::buffer::sealed::{Readable, Writable};
-use crate::collectives::{Collective, digest};
+use crate::collectives::digest;
 use crate::engine::{GroupId, Member, Parts, Roll, Space, Transfer, Verdict};
 use crate::error::{Error, ErrorKind, Result};
 use crate::paths::{Hangup, decode};
 
 /// Room for an error, or for the ids of the largest group.
 const ANSWER_LEN: usize = 32 << 10;
+
+/// In place of an id: the member has stopped waiting, or was never heard.
+const ABSENT: u32 = u32::MAX;
+
+/// Each member's id, and why there is no group if there is none.
+type Answer = (Vec<u32>, Option<Verdict>);
 
 /// Message spaces for a group that may come to nothing.
 struct Reservation<'a> {
@@ -47,7 +55,7 @@ impl Group {
             reservation.id.0.into(),
         ];
         let mut all = vec![0; own.len() * self.size()];
-        self.run(Collective::AllGather { counts: None }, &own, &mut all)?;
+        self.gather_for_split(&own, &mut all)?;
         let mut members: Vec<_> =
             all.chunks(own.len()).enumerate().filter(|(_, it)| it[..2] == own[..2]).collect();
         members.sort_by_key(|(_, it)| it[2] as i64);
@@ -91,57 +99,88 @@ impl Group {
         self.shared.peek().reserve_group().map(|id| Reservation { parent: self, id })
     }
 
-    /// The first rank hears every member's id, and tells each all of them or why it cannot.
+    /// The first rank hears every member's id, and tells each all of them or why it cannot. Failed
+    /// attempts may have left messages behind, so a member's latest counts, and the answer repeats it.
     fn lead(&self, ranks: &[usize], tag: u64, own: GroupId) -> Result<Vec<u32>> {
-        let hear = |&rank: &usize| {
-            let mut id = own.0.to_le_bytes();
-            if rank != self.rank() {
-                self.pass(rank, tag, &mut id, false)?;
+        let (began, mut failure) = (Instant::now(), None);
+        let mut hear = |&rank: &usize| {
+            let mut id = ABSENT.to_le_bytes();
+            while id == ABSENT.to_le_bytes() || self.has_more(rank, tag) {
+                let left = self.timeout.saturating_sub(began.elapsed());
+                if let Err(error) = self.pass(rank, tag, &mut id, false, left) {
+                    failure.get_or_insert(error);
+                    return ABSENT;
+                }
             }
-            Ok(u32::from_le_bytes(id))
+            u32::from_le_bytes(id)
         };
-        let ids: Result<Vec<_>> = ranks.iter().map(hear).collect();
-        let mut answer = postcard::to_stdvec(&ids.as_ref().map_err(Verdict::from))
-            .expect("plain data always serialises");
-        // A member that cannot be told is found missing by the group's first call.
-        ranks[1..].iter().for_each(|&rank| _ = self.pass(rank, tag, &mut answer, true));
-        ids
+        let ids: Vec<_> = [own.0].into_iter().chain(ranks[1..].iter().map(&mut hear)).collect();
+        let answer = postcard::to_stdvec(&(&ids, failure.as_ref().map(Verdict::from)));
+        let mut answer = answer.expect("plain data always serialises");
+        for (&rank, _) in ranks.iter().zip(&ids).skip(1).filter(|(_, id)| **id != ABSENT) {
+            // A member that cannot be told is found missing by the group's first call.
+            let _ = self.pass(rank, tag, &mut answer, true, self.timeout);
+        }
+        failure.map_or(Ok(ids), Err)
     }
 
     fn follow(&self, ranks: &[usize], tag: u64, own: GroupId) -> Result<Vec<u32>> {
-        let (leader, mut answer) = (self.roll.members[ranks[0]].rank, vec![0; ANSWER_LEN]);
-        self.pass(ranks[0], tag, &mut own.0.to_le_bytes(), true)?;
-        let len = self.pass(ranks[0], tag, &mut answer, false)?;
-        match decode::<Result<Vec<u32>, Verdict>>(&answer[..len]) {
-            Ok(Ok(ids)) if ids.len() == ranks.len() => Ok(ids),
-            Ok(Err(verdict)) => Err(verdict.into()),
-            _ => Err(Error::peer_gone(
-                leader,
-                Hangup::from(byway_proto::Malformed("its subgroup is another")),
-            )),
+        let (leader, mut answer) = (ranks[0], vec![0; ANSWER_LEN]);
+        let place = ranks.iter().take_while(|&&rank| rank != self.rank()).count();
+        self.pass(leader, tag, &mut own.0.to_le_bytes(), true, self.timeout)?;
+        loop {
+            // A little longer than the leader waits, since it knows who is missing.
+            let patience = self.timeout.saturating_add(Duration::from_secs(1));
+            let len = self.pass(leader, tag, &mut answer, false, patience).inspect_err(|_| {
+                let _ = self.pass(leader, tag, &mut ABSENT.to_le_bytes(), true, Duration::ZERO);
+            })?;
+            let malformed =
+                |what| Error::peer_gone(self.roll.members[leader].rank, Hangup::from(what));
+            let (ids, failure): Answer = decode(&answer[..len]).map_err(malformed)?;
+            if ids.len() == ranks.len() && ids[place] == own.0 {
+                return failure.map_or(Ok(ids), |verdict| Err(verdict.into()));
+            }
         }
     }
 
+    fn forming_key(&self, rank: usize, tag: u64, id: GroupId) -> Key {
+        let source = Some(self.roll.members[rank].rank as u32);
+        Key { context: id.context(Space::Forming), source, tag: Some(tag) }
+    }
+
+    fn has_more(&self, rank: usize, tag: u64) -> bool {
+        let mut engine = self.shared.lock();
+        self.shared.step(&mut engine);
+        matches!(engine.probe(self.id, &self.forming_key(rank, tag, self.id), false), Ok(Some(_)))
+    }
+
     /// Sends or receives in the space for forming. Returns the message's length.
-    fn pass(&self, rank: usize, tag: u64, bytes: &mut [u8], sends: bool) -> Result<usize> {
+    fn pass(
+        &self,
+        rank: usize,
+        tag: u64,
+        bytes: &mut [u8],
+        sends: bool,
+        timeout: Duration,
+    ) -> Result<usize> {
         let member = self.roll.members[rank];
-        let context = if sends { member.id } else { self.id }.context(Space::Forming);
+        let key = self.forming_key(rank, tag, if sends { member.id } else { self.id });
         // SAFETY: `bytes` stays borrowed until the operation has ended, below.
         let region = unsafe { if sends { bytes.lend() } else { bytes.lend_mut() }.region() }?;
-        let key = Key { context, source: Some(member.rank as u32), tag: Some(tag) };
         let transfer =
             Transfer { group: self.id, key, parts: Parts::from_buf([region]), proving: None };
         let mut engine = self.shared.lock();
         let op =
             if sends { engine.post_send(transfer, &[]) } else { engine.post_receive(transfer) };
-        self.shared.finish(engine, op, self.timeout).map(|status| status.len).map_err(|error| {
-            match error.kind() {
-                ErrorKind::Timeout => error.reworded(format!(
-                    "rank {} did not ask for the same subgroup within {:?}",
-                    member.rank, self.timeout
-                )),
-                _ => error,
-            }
-        })
+        let late = || {
+            format!(
+                "rank {} did not ask for the same subgroup within {:?}",
+                member.rank, self.timeout
+            )
+        };
+        match self.shared.finish(engine, op, timeout) {
+            Err(error) if error.kind() == ErrorKind::Timeout => Err(error.reworded(late())),
+            ended => ended.map(|status| status.len),
+        }
     }
 }

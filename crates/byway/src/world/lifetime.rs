@@ -94,7 +94,7 @@ impl Drop for Threads {
         }
         let (shared, deadline) = (&*self.shared, Instant::now() + FLUSH);
         shared.lock().fail_all();
-        drive_until(shared, deadline, Engine::is_fenced);
+        drive_until(shared, deadline, |engine| engine.is_fenced() && engine.has_given_notice());
         shared.lock().say_goodbye();
         flush(shared, deadline);
         shared.lock().close();

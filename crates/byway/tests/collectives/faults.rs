@@ -176,3 +176,22 @@ fn a_cut_link_changes_no_bit() {
         assert!(total(rank, "failovers", failovers) > 0);
     });
 }
+
+/// Rank 1 makes the first call, which may end while rank 0 is asking about it, and never the second.
+#[test]
+fn a_timeout_behind_another_call_is_not_forgotten() {
+    Job::new(2).run(|rank| {
+        let world = join();
+        world.barrier().unwrap();
+        if rank.index() == 1 {
+            let _first = world.start_in_place(AllReduce { reduction: Sum }, vec![0u8; 64 * MIB]);
+            rank.publish("begun", "");
+            return drop(rank.fetch::<String>(0, "over"));
+        }
+        rank.fetch::<String>(1, "begun");
+        let _first = world.start_in_place(AllReduce { reduction: Sum }, vec![0u8; 64 * MIB]);
+        let mut second = world.start_in_place(Barrier, vec![0u8; 0]);
+        assert_fails(second.wait_timeout(Duration::ZERO), ErrorKind::Timeout);
+        rank.publish("over", "");
+    });
+}

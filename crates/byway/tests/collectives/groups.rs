@@ -78,7 +78,8 @@ fn a_dropped_group_keeps_no_messages_and_no_memory() {
         (0..100).for_each(cycle);
         let before = usage::resident_bytes();
         (0..3000).for_each(cycle);
-        assert!(usage::resident_bytes() < before + 4 * MIB);
+        let grown = usage::resident_bytes().saturating_sub(before);
+        assert!(grown < 4 * MIB, "it grew by {grown} bytes");
         let group = world.duplicate().unwrap();
         if peer == 1 {
             assert_blames(group.send(&vec![0u8; LARGE], 1, 0), ErrorKind::Aborted, 1);
@@ -128,5 +129,50 @@ fn a_batch_cannot_deadlock_on_its_order() {
             .fold(sends, |batch, (from, into)| batch.recv(into, from, 1));
         assert!(batch.run().unwrap().iter().map(|status| status.peer).eq([0, 1, 2, 0, 1, 2]));
         (0..).zip(&into).for_each(|(from, bytes)| pattern::check(from, bytes));
+    });
+}
+
+#[test]
+fn a_subgroup_can_be_asked_for_again_after_a_timeout() {
+    for late in 0..2 {
+        Job::new(3).env("BYWAY_TIMEOUT", "4").run(|rank| {
+            let world = join();
+            if rank.index() != late {
+                assert_blames(world.subgroup(&[0, 1, 2]), ErrorKind::Timeout, late);
+            }
+            rank.barrier();
+            assert_eq!(sum_of_world_ranks(&world.subgroup(&[0, 1, 2]).unwrap()), 3);
+        });
+    }
+}
+
+/// Ranks 0 and 2 have met, and could take the short cuts. Rank 1 has met nobody.
+#[test]
+fn an_abort_of_the_world_reaches_every_rank_and_every_call() {
+    Job::new(3).run(|rank| {
+        let world = join();
+        if rank.index() != 1 {
+            exchange(&world, 2 - rank.index(), tensor::Place::Host, 8);
+        }
+        rank.barrier();
+        if rank.index() == 0 {
+            world.abort();
+        }
+        assert_blames(world.recv(&mut [0u8], 2 - rank.index(), 1), ErrorKind::Aborted, 0);
+        assert_blames(world.send(&[0u8], 2 - rank.index(), 1), ErrorKind::Aborted, 0);
+        rank.barrier();
+    });
+}
+
+#[test]
+fn a_member_that_has_dropped_the_group_says_so() {
+    Job::new(2).run(|rank| {
+        let world = join();
+        let group = world.duplicate().unwrap();
+        if rank.index() == 1 {
+            assert_blames(group.barrier(), ErrorKind::Aborted, 0);
+        }
+        drop(group);
+        rank.barrier();
     });
 }

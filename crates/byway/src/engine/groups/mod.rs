@@ -6,6 +6,7 @@ mod runner;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use byway_proto::matching::Key;
 
@@ -25,6 +26,8 @@ struct Run {
     op: OpId,
     number: u64,
     call: Call,
+    /// Its caller has timed out, after this long.
+    overdue: Option<Duration>,
 }
 
 /// What a group is doing.
@@ -44,15 +47,31 @@ struct Slot {
     roll: Option<Arc<Roll>>,
     /// Why it can run no more collectives.
     failure: Option<Error>,
-    /// Nor send or receive.
-    aborted: bool,
+    /// Why it cannot send or receive either.
+    abort: Option<Error>,
     destroyed: bool,
+    /// It had not failed, and was running nothing, when it was dropped.
+    ended_well: bool,
     /// It is taken out while it is worked on.
     business: Option<Box<Business>>,
 }
 
+/// What is remembered of a dropped group, for members that are still using it.
+struct Grave {
+    id: GroupId,
+    /// So many collectives ended well here, and may still be ending elsewhere.
+    calls: u64,
+    error: Error,
+}
+
+/// How many are kept.
+const GRAVES: usize = 256;
+
 #[derive(Default)]
 pub(super) struct Groups {
+    graves: VecDeque<Grave>,
+    /// The world's own sends and receives have been aborted.
+    pub world_aborted: bool,
     /// By id. An id is never used again, so that a late message cannot reach another group.
     slots: Vec<Option<Box<Slot>>>,
     /// The operations of lanes, and of nobody, that have ended.
@@ -100,38 +119,53 @@ impl Engine {
     }
 
     pub(crate) fn open_group(&mut self, id: GroupId, roll: Arc<Roll>) {
-        self.groups.slot(id).expect("it was reserved").roll = Some(roll);
+        let slot = self.groups.slot(id).expect("it was reserved");
+        slot.roll = Some(roll);
+        if let Some(error) = slot.abort.clone().or(slot.failure.clone()) {
+            let aborts = slot.abort.is_some();
+            self.spread_failure(id, &error, aborts, Tell::Met);
+        }
     }
 
     /// Forgets a group and its unreceived messages, once its leaked operations have ended.
     pub(crate) fn destroy_group(&mut self, id: GroupId) {
         let Some(slot) = self.groups.slot(id) else { return };
-        slot.destroyed = true;
+        let running = slot.business.as_ref().is_some_and(|business| !business.queue.is_empty());
+        (slot.destroyed, slot.ended_well) = (true, slot.failure.is_none() && !running);
         let error = Error::new(ErrorKind::Aborted, format!("rank {} dropped the group", self.rank))
             .about(self.rank);
-        let running = self.groups.busy.contains(&id);
-        self.break_group(id, error, Reach { aborts: true, tells: running });
+        self.break_group(
+            id,
+            error,
+            Reach { aborts: true, tells: if running { Tell::Met } else { Tell::Nobody } },
+        );
     }
 
     /// Ends every operation of a group, on every member.
     pub(crate) fn abort_group(&mut self, id: GroupId) {
         let error = Error::new(ErrorKind::Aborted, format!("rank {} aborted the group", self.rank));
-        self.break_group(id, error.about(self.rank), Reach { aborts: true, tells: true });
+        self.break_group(id, error.about(self.rank), Reach { aborts: true, tells: Tell::All });
     }
 
     /// Ends a group's collectives for good, on every member.
     pub(super) fn fail_group(&mut self, id: GroupId, error: Error) {
-        self.break_group(id, error, Reach { aborts: false, tells: true });
+        self.break_group(id, error, Reach { aborts: false, tells: Tell::Met });
     }
 
     #[cold]
     fn break_group(&mut self, id: GroupId, error: Error, Reach { aborts, tells }: Reach) {
         let Some(slot) = self.groups.slot(id) else { return };
-        let is_news = slot.failure.is_none() || (aborts && !slot.aborted);
-        slot.aborted |= aborts;
-        let error = slot.failure.get_or_insert(error).clone();
-        if is_news && tells {
-            self.spread_failure(id, &error, aborts);
+        let is_news = slot.failure.is_none() || (aborts && slot.abort.is_none());
+        slot.failure.get_or_insert_with(|| error.clone());
+        if aborts {
+            slot.abort.get_or_insert_with(|| error.clone());
+        }
+        if aborts && id == GroupId::WORLD {
+            self.groups.world_aborted = true;
+            self.peers.iter_mut().for_each(|peer| peer.quick = false);
+        }
+        if is_news {
+            self.spread_failure(id, &error, aborts, tells);
         }
         let doomed = self.ops.iter().filter(|(_, op)| match op.owner {
             _ if op.transfer.group != id || matches!(op.state, State::Collective) => false,
@@ -160,9 +194,7 @@ impl Engine {
     #[inline]
     pub(super) fn check_group(&mut self, id: GroupId, key: &Key) -> Result<()> {
         match self.groups.slot(id) {
-            Some(Slot { aborted: true, failure: Some(error), .. })
-                if key.context % 4 == Space::Messages as u32 =>
-            {
+            Some(Slot { abort: Some(error), .. }) if key.context % 4 == Space::Messages as u32 => {
                 Err(error.clone())
             }
             _ => Ok(()),
@@ -178,9 +210,11 @@ impl Engine {
                 format!("rank {} has dropped the group", self.rank),
             ));
         };
-        slot.failure
-            .clone()
-            .filter(|_| space == Space::Collectives || (space == Space::Messages && slot.aborted))
+        match space {
+            Space::Collectives => slot.failure.clone(),
+            Space::Messages => slot.abort.clone(),
+            Space::Forming | Space::Notices => None,
+        }
     }
 
     /// Takes a message that no receive has matched if it is a notice, or will never be received.
@@ -223,7 +257,7 @@ impl Engine {
             State::Collective,
         );
         self.with_business(id, |engine, business| {
-            let run = Run { op, number: business.calls, call };
+            let run = Run { op, number: business.calls, call, overdue: None };
             business.calls += 1;
             engine.check_questions(id, &mut business.inquest, &run);
             business.queue.push_back(run);
@@ -245,7 +279,14 @@ impl Engine {
             Some(slot) if !slot.destroyed || !business.queue.is_empty() => {
                 slot.business = Some(business)
             }
-            _ => self.groups.slots[id.0 as usize] = None,
+            _ => {
+                let slot = self.groups.slots[id.0 as usize].take().expect("it had business");
+                if self.groups.graves.len() == GRAVES {
+                    self.groups.graves.pop_front();
+                }
+                let calls = if slot.ended_well { business.calls } else { 0 };
+                self.groups.graves.extend(slot.failure.map(|error| Grave { id, calls, error }));
+            }
         }
     }
 
@@ -262,14 +303,20 @@ impl Engine {
         self.groups.busy.retain(|&busy| busy != id);
     }
 
+    /// Whether every notice is on its wire.
+    pub(crate) fn has_given_notice(&self) -> bool {
+        !self
+            .ops
+            .values()
+            .any(|op| matches!((op.owner, &op.state), (Owner::Nobody, State::Queued(_))))
+    }
+
     /// Acts on what has happened to the groups since the last poll.
     #[inline(never)]
     pub(super) fn poll_groups(&mut self) -> Activity {
         // Notices come first: they say why a peer's operations have failed, or why it has left.
         for (id, source, notice) in std::mem::take(&mut self.groups.notices) {
-            self.with_business(id, |engine, business| {
-                engine.on_notice(id, business, source, &notice)
-            });
+            self.on_notice(id, source, &notice);
         }
         while let Some(op) = self.groups.ended.pop() {
             let (id, owner) = (self.ops[op].transfer.group, self.ops[op].owner);
@@ -296,6 +343,14 @@ impl Engine {
 struct Reach {
     /// It ends the group's sends and receives too.
     aborts: bool,
-    /// The other members are told.
-    tells: bool,
+    tells: Tell,
+}
+
+/// Which of the other members hear of a failure now. The rest do when they ask.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Tell {
+    Nobody,
+    Met,
+    /// For an abort, since a send or a receive never asks.
+    All,
 }

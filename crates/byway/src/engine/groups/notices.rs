@@ -9,12 +9,12 @@ use std::time::Duration;
 use byway_proto::matching::Key;
 use serde::{Deserialize, Serialize};
 
-use super::{Business, GroupId, Member, Reach, Run, Space};
+use super::{Business, GroupId, Reach, Run, Space, Tell};
 use crate::collectives::Signature;
 use crate::engine::op::Owner;
-use crate::engine::{Engine, OpId, Parts, Transfer};
+use crate::engine::{Engine, OpId, Parts, Patience, Transfer};
 use crate::error::{Error, ErrorKind};
-use crate::paths::decode;
+use crate::paths::{Hangup, decode};
 use crate::report::printable;
 
 /// How many ticks of the vigil the members have to say whether they have arrived.
@@ -59,6 +59,7 @@ impl From<Verdict> for Error {
 enum Notice {
     /// The sender waits in this call. In a census it wants an answer.
     Waiting {
+        reply_to: u32,
         number: u64,
         signature: Signature,
         census: bool,
@@ -71,6 +72,12 @@ enum Notice {
         verdict: Verdict,
         aborts: bool,
     },
+}
+
+impl Notice {
+    fn waiting(id: GroupId, run: &Run, census: bool) -> Self {
+        Self::Waiting { reply_to: id.0, number: run.number, signature: run.call.signature, census }
+    }
 }
 
 /// A timeout that is finding out who is missing.
@@ -101,10 +108,10 @@ impl Inquest {
 }
 
 impl Engine {
-    fn notify(&mut self, id: GroupId, to: Member, notice: &Notice) {
+    fn notify(&mut self, id: GroupId, rank: usize, its_id: GroupId, notice: &Notice) {
         let key = Key {
-            context: to.id.context(Space::Notices),
-            source: Some(to.rank as u32),
+            context: its_id.context(Space::Notices),
+            source: Some(rank as u32),
             tag: Some(0),
         };
         let notice = postcard::to_stdvec(notice).expect("plain data always serialises");
@@ -113,65 +120,68 @@ impl Engine {
         self.hand_to(op, Owner::Nobody);
     }
 
-    /// Tells the members that this rank has met. Any other is told when it asks.
-    pub(super) fn spread_failure(&mut self, id: GroupId, error: &Error, aborts: bool) {
-        let Some(roll) = self.groups.roll(id).cloned() else { return };
+    pub(super) fn spread_failure(&mut self, id: GroupId, error: &Error, aborts: bool, tells: Tell) {
+        let Some(roll) = self.groups.roll(id).cloned().filter(|_| tells != Tell::Nobody) else {
+            return;
+        };
         let notice = Notice::Failed { verdict: error.into(), aborts };
         for member in roll.others() {
-            if self.peers[member.rank].dialled && self.peers[member.rank].gone.is_none() {
-                self.notify(id, member, &notice);
+            let peer = &self.peers[member.rank];
+            if (peer.dialled || tells == Tell::All) && peer.gone.is_none() {
+                self.notify(id, member.rank, member.id, &notice);
             }
         }
     }
 
-    pub(super) fn on_notice(
-        &mut self,
-        id: GroupId,
-        business: &mut Business,
-        source: usize,
-        notice: &[u8],
-    ) {
-        let roll = self.groups.roll(id).cloned();
-        let sender = roll
-            .as_ref()
-            .and_then(|roll| roll.place_of(source).map(|place| (place, roll.members[place])));
+    pub(super) fn on_notice(&mut self, id: GroupId, source: usize, notice: &[u8]) {
         match decode(notice) {
             Ok(Notice::Failed { verdict, aborts }) => {
-                self.break_group(id, verdict.into(), Reach { aborts, tells: true })
+                self.break_group(id, verdict.into(), Reach { aborts, tells: Tell::Met })
             }
-            Ok(Notice::Waiting { number, signature, census }) => {
-                business.inquest.questions.retain(|(rank, ..)| *rank != source);
-                business.inquest.questions.push((source, number, signature));
-                if let Some(run) = business.queue.iter().find(|run| run.number == number) {
-                    self.check_questions(id, &mut business.inquest, run);
-                }
-                let slot = self.groups.slot(id).expect("it has business");
-                let answer = match &slot.failure {
-                    Some(error) => {
-                        Some(Notice::Failed { verdict: error.into(), aborts: slot.aborted })
+            Ok(Notice::Waiting { reply_to, number, signature, census }) => {
+                let mut calls = None;
+                self.with_business(id, |engine, business| {
+                    business.inquest.questions.retain(|(rank, ..)| *rank != source);
+                    business.inquest.questions.push((source, number, signature));
+                    if let Some(run) = business.queue.iter().find(|run| run.number == number) {
+                        engine.check_questions(id, &mut business.inquest, run);
                     }
-                    None => census
-                        .then_some(Notice::Answer { number, arrived: business.calls > number }),
-                };
-                if let (Some(answer), Some((_, sender))) = (answer, sender) {
-                    self.notify(id, sender, &answer);
+                    calls = Some(business.calls);
+                });
+                let arrived = calls.is_none_or(|calls| calls > number);
+                let answer = self
+                    .bad_news(id, number)
+                    .or(census.then_some(Notice::Answer { number, arrived }));
+                if let Some(answer) = answer.filter(|_| reply_to < GroupId::END) {
+                    self.notify(id, source, GroupId(reply_to), &answer);
                 }
             }
-            Ok(Notice::Answer { number, arrived }) => {
+            Ok(Notice::Answer { number, arrived }) => self.with_business(id, |engine, business| {
                 let current = business.queue.front().is_some_and(|run| run.number == number);
-                if let (Some(census), Some((place, _)), true) =
-                    (&mut business.inquest.census, sender, current)
+                let place = engine.groups.roll(id).and_then(|roll| roll.place_of(source));
+                if let (Some(census), Some(place), true) =
+                    (&mut business.inquest.census, place, current)
                 {
                     census.answers[place] = Some(arrived);
                     if census.answers.iter().all(Option::is_some) {
-                        self.close_census(id, business);
+                        engine.close_census(id, business);
                     }
                 }
-            }
-            Err(malformed) => {
-                self.lose(source, Error::peer_gone(source, crate::paths::Hangup::from(malformed)))
-            }
+            }),
+            Err(malformed) => self.lose(source, Error::peer_gone(source, Hangup::from(malformed))),
         }
+    }
+
+    /// Why the group's call with this number will never end well, if it will not.
+    fn bad_news(&mut self, id: GroupId, number: u64) -> Option<Notice> {
+        let error = match self.groups.slot(id) {
+            Some(slot) => slot.failure.clone()?,
+            None => match self.groups.graves.iter().find(|grave| grave.id == id) {
+                Some(grave) => Some(grave.error.clone()).filter(|_| number >= grave.calls)?,
+                None => self.refusal(id.context(Space::Collectives))?,
+            },
+        };
+        Some(Notice::Failed { verdict: (&error).into(), aborts: false })
     }
 
     /// Compares a call with what other ranks have said of theirs.
@@ -197,6 +207,7 @@ impl Engine {
     pub(in crate::engine) fn question_peers(&mut self) {
         for id in self.groups.busy.clone() {
             self.with_business(id, |engine, business| {
+                engine.open_census(id, business);
                 if let Some(census) = &mut business.inquest.census {
                     census.ticks += 1;
                     if census.ticks >= CENSUS {
@@ -214,8 +225,7 @@ impl Engine {
         else {
             return;
         };
-        let notice =
-            Notice::Waiting { number: run.number, signature: run.call.signature, census: false };
+        let notice = Notice::waiting(id, run, false);
         let ops = self
             .ops
             .values()
@@ -225,31 +235,46 @@ impl Engine {
                 (business.inquest.asked.binary_search(&rank), roll.place_of(rank))
             {
                 business.inquest.asked.insert(at, rank);
-                self.notify(id, roll.members[place], &notice);
+                self.notify(id, rank, roll.members[place].id, &notice);
             }
         }
     }
 
     /// A caller has stopped waiting for a collective, which cannot be taken back. After a timeout
     /// the members are first asked whether they have arrived.
-    pub(in crate::engine) fn give_up_collective(&mut self, op: OpId, after: Duration) {
+    pub(in crate::engine) fn give_up_collective(&mut self, op: OpId, why: Patience) {
         let (id, own) = (self.ops[op].transfer.group, self.rank);
-        let Some(roll) = self.groups.roll(id).cloned().filter(|_| !after.is_zero()) else {
+        let Patience::TimedOut(after) = why else {
             let text = format!("rank {own} gave up a collective that had not ended");
             return self.fail_group(id, Error::new(ErrorKind::Aborted, text).about(own));
         };
         self.with_business(id, |engine, business| {
-            let Some(run) = business.queue.front().filter(|_| business.inquest.census.is_none())
-            else {
-                return;
-            };
-            let notice =
-                Notice::Waiting { number: run.number, signature: run.call.signature, census: true };
-            roll.others().for_each(|member| engine.notify(id, member, &notice));
-            let answers =
-                (0..roll.members.len()).map(|place| (place == roll.own).then_some(true)).collect();
-            business.inquest.census = Some(Census { after, ticks: 0, answers });
+            business
+                .queue
+                .iter_mut()
+                .filter(|run| run.op == op)
+                .for_each(|run| run.overdue = Some(after));
+            engine.open_census(id, business);
         });
+    }
+
+    /// Asks about the running call, if it or one behind it is overdue.
+    fn open_census(&mut self, id: GroupId, business: &mut Business) {
+        let overdue = business
+            .queue
+            .iter()
+            .find_map(|run| run.overdue)
+            .filter(|_| business.inquest.census.is_none());
+        let (Some(after), Some(run), Some(roll)) =
+            (overdue, business.queue.front(), self.groups.roll(id).cloned())
+        else {
+            return;
+        };
+        let notice = Notice::waiting(id, run, true);
+        roll.others().for_each(|member| self.notify(id, member.rank, member.id, &notice));
+        let answers =
+            (0..roll.members.len()).map(|place| (place == roll.own).then_some(true)).collect();
+        business.inquest.census = Some(Census { after, ticks: 0, answers });
     }
 
     fn close_census(&mut self, id: GroupId, business: &mut Business) {

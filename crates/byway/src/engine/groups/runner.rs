@@ -17,12 +17,9 @@ use crate::region::Region;
 const STINT: usize = 1 << 20;
 /// A longer message is never found whole on the wire.
 const CATCHABLE: usize = 16 << 10;
+/// Scratch memory begins on a cache line. Asking the allocator for that would fragment its heap.
+const LINE: usize = 64;
 const AGREEMENT: usize = MAX_LANES;
-
-/// Keeps scratch memory aligned for the widest vectors.
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-struct Line(#[expect(dead_code, reason = "it is reached by address")] [u8; 64]);
 
 #[derive(Default)]
 struct Lane {
@@ -35,7 +32,7 @@ struct Lane {
     /// The pass to begin next.
     pass: usize,
     unfinished: usize,
-    scratch: Vec<Line>,
+    scratch: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -93,7 +90,8 @@ impl Lane {
             // SAFETY: it is moved or freed only while the lane has no transfer unfinished, and a
             // schedule never writes what a transfer is using.
             Area::Scratch => unsafe {
-                Region::new(self.scratch.as_mut_ptr() as u64, size_of_val(&*self.scratch), None)
+                let start = (self.scratch.as_mut_ptr() as u64).next_multiple_of(LINE as u64);
+                Region::new(start, self.scratch.len().saturating_sub(LINE), None)
             },
         };
         assert!(span.offset + span.len <= area.len());
@@ -112,9 +110,8 @@ impl Lane {
             let pass = Some(pass).filter(|_| index != AGREEMENT);
             let needed =
                 plan.write(&run.call.task, &roll.placement, roll.own, pass, &mut self.steps);
-            let lines = needed.div_ceil(size_of::<Line>());
-            if lines > self.scratch.len() {
-                self.scratch = vec![Line([0; 64]); lines];
+            if needed > self.scratch.len().saturating_sub(LINE) {
+                self.scratch = vec![0; needed + LINE];
             }
         }
         (self.at, self.copied, self.pass) = (0, 0, pass + plan.lanes);
