@@ -34,12 +34,6 @@ impl Offers {
         fits
     }
 
-    /// Whether none stands.
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.0 == 0
-    }
-
     /// Undoes [`open`](Self::open).
     #[inline]
     pub fn close(&mut self, len: usize) {

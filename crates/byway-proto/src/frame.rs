@@ -27,8 +27,7 @@ pub enum Kind {
     Eager = 1,
     /// A whole message of any shape: a manifest, then the parts' bytes.
     Bundle,
-    /// The manifest of message `id`, whose parts wait with the sender. If `round` is not 0, a `Data`
-    /// frame with that many of its first bytes follows unasked: the *lead*.
+    /// The manifest of message `id`, whose parts wait with the sender.
     Offer,
     /// `value` bytes of credit come back.
     Credit,

@@ -122,7 +122,6 @@ impl Engine {
             self.posted.remove(handle);
             (op.state, link.inlet.sink) = (State::Filling(rank), Sink::User(id, region));
         } else if kind == Kind::Data {
-            link.lead.take_if(|(message, _)| *message == header.id());
             let landing = link.with_mover(header.path(), |mover, _| {
                 mover.landing(header.ticket(), header.value(), len)
             });

@@ -71,9 +71,6 @@ impl Engine {
                 Err(error) => return self.reject(rank, id, error),
             };
             let same_gpu = self.peers[rank].is_one_gpu(sites);
-            let lead = self.peers[rank].link().lead;
-            let lead =
-                lead.filter(|&(message, _)| ticket == Ticket { message, ..Ticket::default() });
             let job = Job {
                 ticket,
                 region,
@@ -81,7 +78,6 @@ impl Engine {
                 peer_address,
                 same_gpu,
                 proof: proving.is_some(),
-                lead: lead.map_or(0, |(_, len)| len),
             };
             let (offer, link) = (self.messages[id].offer(), self.peers[rank].link());
             offer.next += 1;

@@ -69,8 +69,6 @@ pub(super) struct Link {
     pub is_socket: bool,
     /// A socket may have bytes to read.
     pub readable: bool,
-    /// The peer's offer whose lead has yet to come, and the lead's length.
-    pub lead: Option<(u64, usize)>,
     pub vigil: Vigil,
     /// What the wire had carried at the vigil's last tick.
     pub crossed: u64,
@@ -178,7 +176,6 @@ impl Engine {
             shown: (rank != self.rank).then_some(path),
             is_socket: wire.is_socket(),
             readable: true,
-            lead: None,
             vigil: Vigil::default(),
             crossed: 0,
             outlet: Outlet::new(wire),

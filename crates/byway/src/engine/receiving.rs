@@ -74,9 +74,6 @@ impl Engine {
             if booked.is_some_and(|len| !link.offers_held.open(len)) {
                 return Err(Malformed("it made more offers than its window holds"));
             }
-            if let lead @ 1.. = header.ticket().round {
-                link.lead = Some((header.id(), lead as usize));
-            }
             self.pool.give_back(frame);
             Body::Offered(Offer { id: header.id(), booked, ..Offer::default() })
         } else {

@@ -1,7 +1,7 @@
 //! The sender's side of a message.
 
 use byway_proto::Malformed;
-use byway_proto::frame::{Header, Kind, MAX_EAGER, Ticket};
+use byway_proto::frame::{Header, Kind};
 use byway_proto::manifest::{self, Piece};
 use byway_proto::path::{Path, PathSet};
 use byway_proto::route::{Site, Sites};
@@ -126,14 +126,6 @@ impl Engine {
             {
                 return false;
             }
-            // A lone large message would leave a network idle for a round trip, so its first bytes
-            // go with the offer. If no receive is posted they are dropped, and asked for later.
-            let leads = link.is_socket
-                && link.eager_limit == MAX_EAGER
-                && link.offers_made.is_empty()
-                && link.outlet.is_empty()
-                && proving.is_none()
-                && matches!(parts[..], [part] if part.gpu().is_none() && part.len() > MAX_EAGER);
             let booked = (key.context != CONTROL).then_some(described);
             if !eager && booked.is_some_and(|len| !link.offers_made.open(len)) {
                 return false;
@@ -145,18 +137,7 @@ impl Engine {
             if !eager {
                 let offer =
                     Header::message(Kind::Offer, key.context, tag).with_id(id.data().as_ffi());
-                link.outlet.send(
-                    offer.with_round(if leads { MAX_EAGER as u32 } else { 0 }),
-                    &self.scratch,
-                );
-                if leads {
-                    let ticket = Ticket { message: offer.id(), ..Ticket::default() };
-                    link.outlet.stream(
-                        Header::moving(Kind::Data, link.wire, ticket),
-                        parts[0].part(0, MAX_EAGER),
-                    );
-                    link.outlet.pour();
-                }
+                link.outlet.send(offer, &self.scratch);
                 op.state = State::Offered { movers: PathSet::default(), booked };
                 return true;
             }
@@ -198,7 +179,6 @@ impl Engine {
                     peer_address: 0,
                     same_gpu,
                     proof: false,
-                    lead: 0,
                 };
                 self.peers[rank]
                     .link()

@@ -33,8 +33,6 @@ pub(crate) struct Job {
     pub same_gpu: bool,
     /// For a receiver: this is a proof, so use every mechanism that the path could.
     pub proof: bool,
-    /// For a receiver: so many of the first bytes are already on their way over the wire.
-    pub lead: usize,
 }
 
 /// How a part's bytes left the sender's buffer.

@@ -8,7 +8,7 @@ use byway_proto::Malformed;
 use byway_proto::frame::{Header, Ticket};
 use zerocopy::IntoBytes;
 
-use super::mover::{Job, Mover, Origin, Post, Side, decode};
+use super::mover::{Job, Mover, Origin, Post, Side};
 use super::tcp::Connection;
 use crate::region::Region;
 
@@ -195,22 +195,15 @@ impl Streamed {
 
 impl Mover for Streamed {
     fn receive(&mut self, job: Job, post: &mut Post) {
-        match job.lead {
-            0 => post.start(&job, &()),
-            lead => post.start(&job, &lead),
-        }
+        post.start(&job, &());
         self.incoming.push_back((job, 0));
     }
 
-    fn send(&mut self, job: Job, note: &[u8], post: &mut Post) -> Result<(), Malformed> {
+    fn send(&mut self, job: Job, _note: &[u8], post: &mut Post) -> Result<(), Malformed> {
         if job.region.gpu().is_some() {
             return Err(Malformed("it asked for GPU memory over a host path"));
         }
-        let lead = if note.is_empty() { 0 } else { decode(note)? };
-        if lead >= job.region.len() {
-            return Err(Malformed("it asked for data from past the end"));
-        }
-        post.data(job.ticket, lead, job.region.part(lead, usize::MAX));
+        post.data(job.ticket, 0, job.region);
         Ok(())
     }
 
