@@ -1,7 +1,7 @@
 """Runs byway and its peers in alternation on the same work, and prints Markdown tables.
 
 A figure is the median over the rounds, with their range in brackets if that is wide.
-The ratio is the fastest peer's time over byway's.
+The ratio is the fastest peer's time over byway's. Best is the same for the best rounds.
 The exit status is 0 if every target that was measured is met, 1 if not, and 2 if nothing could run.
 """
 

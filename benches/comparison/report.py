@@ -29,6 +29,10 @@ class Column:
             return None
         return statistics.median(samples[size].microseconds for samples in self.rounds)
 
+    def best(self, size: int) -> float | None:
+        times = (samples[size].microseconds for samples in self.rounds)
+        return None if self.failure else min(times, default=None)
+
     def paths(self, size: int) -> str:
         return ", ".join(sorted({str(samples[size].path) for samples in self.rounds}))
 
@@ -67,6 +71,18 @@ def _markdown(title: str, rows: Sequence[Sequence[str]], notes: Iterable[str]) -
     return "\n".join([*lines, *(f"\n{note}" for note in notes)])
 
 
+def _ratio(ratio: float) -> str:
+    """Rounded down, so that a miss never reads as the target."""
+    return f"{math.floor(ratio * 100) / 100:.2f}"
+
+
+def _best(table: Table, size: int, columns: Mapping[str, Column]) -> str:
+    """The ratio of the best rounds, in which all are likely to have had neighbouring cores."""
+    own = columns[table.byway.name].best(size)
+    times = [t for peer in table.peers if (t := columns[peer.name].best(size)) is not None]
+    return _ratio(min(times) / own) if own and times else ""
+
+
 def _judge(table: Table, size: int, columns: Mapping[str, Column]) -> tuple[str, str]:
     """The ratio and the verdict. A target is met only if every peer ran."""
     byway = columns[table.byway.name]
@@ -75,20 +91,20 @@ def _judge(table: Table, size: int, columns: Mapping[str, Column]) -> tuple[str,
     if own is None or not times:
         return "", "MISSED" if byway.failure else "no verdict"
     ratio = min(times) / own
-    # Rounded down, so that a miss never reads as the target.
-    shown = f"{math.floor(ratio * 100) / 100:.2f}"
+    shown = _ratio(ratio)
     if ratio < table.targets[size] or table.path not in (None, byway.paths(size)):
         return shown, "MISSED"
     return shown, MET if len(times) == len(table.peers) else "no verdict"
 
 
 def comparison(table: Table, columns: Mapping[str, Column]) -> Section:
-    rows = [["Size", *columns, "Path", "Ratio", "Target", ""]]
+    rows = [["Size", *columns, "Path", "Best", "Ratio", "Target", ""]]
     for size, target in table.targets.items():
         ratio, verdict = _judge(table, size, columns)
         times = [_time(column, size) for column in columns.values()]
         path = columns[table.byway.name].paths(size)
-        rows.append([_size(size), *times, path, ratio, f"{target:.1f}", verdict])
+        best = _best(table, size, columns)
+        rows.append([_size(size), *times, path, best, ratio, f"{target:.1f}", verdict])
     notes = [f"{name} failed: {c.failure}" for name, c in columns.items() if c.failure]
     return Section(_markdown(table.title, rows, notes), all(row[-1] == MET for row in rows[1:]))
 

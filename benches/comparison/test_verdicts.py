@@ -37,17 +37,19 @@ class Verdicts(unittest.TestCase):
         return section.text
 
     def test_the_ratio_is_the_fastest_peers_median_over_byways(self) -> None:
-        row = "3.00 [1.00 to 8.00] | 2.00 | tcp | 1.50 | 1.5 | met"
+        row = "3.00 [1.00 to 8.00] | 2.00 | tcp | 0.50 | 1.50 | 1.5 | met"
         self.check(_column(8, 3, 1), _column(2), row)
 
     def test_a_near_miss_is_not_rounded_up(self) -> None:
-        self.check(_column(2.999), _column(2), "3.00 | 2.00 | tcp | 1.49 | 1.5 | MISSED")
+        row = "3.00 | 2.00 | tcp | 1.49 | 1.49 | 1.5 | MISSED"
+        self.check(_column(2.999), _column(2), row)
 
     def test_the_wrong_path_is_a_miss(self) -> None:
-        self.check(_column(3), _column(1, path="shm"), "3.00 | 1.00 | shm | 3.00 | 1.5 | MISSED")
+        row = "3.00 | 1.00 | shm | 3.00 | 3.00 | 1.5 | MISSED"
+        self.check(_column(3), _column(1, path="shm"), row)
 
     def test_a_failed_peer_is_shown_and_leaves_no_verdict(self) -> None:
-        row = "failed | 1.00 | tcp | 9.00 | 1.5 | no verdict"
+        row = "failed | 1.00 | tcp | 9.00 | 9.00 | 1.5 | no verdict"
         self.assertIn("fast failed: why", self.check(Column(failure="why"), _column(1), row))
 
     def test_wrong_data_or_a_missing_size_is_a_failure(self) -> None:
