@@ -140,9 +140,10 @@ impl Fault {
 }
 
 /// Whether a path that took `time` yields to the next, which took `next` for the same bytes.
-/// Gaps as small as a context switch say nothing about a path.
+/// A proof's bytes fit the caches, so a gap as small as a few system calls and context switches
+/// says nothing about large messages.
 pub fn is_slow(time: Duration, next: Duration) -> bool {
-    time > next * 2 && time - next > Duration::from_micros(100)
+    time > next * 2 && time - next > Duration::from_micros(500)
 }
 
 /// A pair's proved paths, best first, and the refused ones.
@@ -267,9 +268,9 @@ mod tests {
     #[test]
     fn slow_means_twice_as_long_and_more_than_noise() {
         let slow = |a, b| is_slow(Duration::from_micros(a), Duration::from_micros(b));
-        assert!(slow(900, 400));
-        assert!(!slow(800, 400));
-        assert!(!slow(90, 10));
+        assert!(slow(1900, 900));
+        assert!(!slow(1800, 900));
+        assert!(!slow(400, 40));
     }
 
     #[test]
