@@ -18,7 +18,8 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Input, assert_printable};
 use crate::engine::{
-    self, CONTROL, GroupId, Joined, OpId, Orders, Patience, Shared, Simple, Transfer, USER,
+    self, CONTROL, GroupId, Joined, Member, OpId, Orders, Patience, Roll, Shared, Simple, Transfer,
+    USER,
 };
 use crate::message::Status;
 use crate::paths::shm::{self, Segment, Segments};
@@ -124,6 +125,8 @@ impl Conversation {
         }
         let orders = Arc::new(Orders::new().unwrap());
         let shared = Shared::new(0, 2, orders, Reporter::new(Level::Off, String::new())).unwrap();
+        let members = [0, PEER].map(|rank| Member { rank, id: GroupId::WORLD, host: 0 });
+        shared.lock().open_group(GroupId::WORLD, Roll::new(members.into(), 0, true).into());
         shared.lock().join(PEER, joined).unwrap();
         shared.lock().set_route(PEER, Sites::HOST, ranking);
         Self {
