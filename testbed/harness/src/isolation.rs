@@ -24,6 +24,8 @@ pub enum Isolation {
     Network,
     /// A private mount namespace with an empty, read-only `/dev/shm`.
     ReadOnlyDevShm,
+    /// Likewise, but it can be written.
+    OwnDevShm,
 }
 
 /// Starts the ranks of one job.
@@ -110,6 +112,10 @@ impl Setup {
         if self.how.contains(&Isolation::ReadOnlyDevShm) {
             private_mounts()?;
             mount(c"tmpfs", c"/dev/shm", libc::MS_RDONLY)?;
+        }
+        if self.how.contains(&Isolation::OwnDevShm) {
+            private_mounts()?;
+            mount(c"tmpfs", c"/dev/shm", 0)?;
         }
         if self.how.contains(&Isolation::Pids) {
             unshare(libc::CLONE_NEWPID)?;

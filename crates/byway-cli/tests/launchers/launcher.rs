@@ -58,6 +58,8 @@ impl Launcher {
             return byway_harness::skip(reason);
         }
         let job = Job::new(1).isolate(Isolation::Network).isolate(Isolation::Pids);
+        // The MPIs' names in /dev/shm follow from process ids, which every test's namespace reuses.
+        let job = job.isolate(Isolation::OwnDevShm);
         let job = job.env_remove("RANK").env_remove("WORLD_SIZE").env_remove("BYWAY_RENDEZVOUS");
         job.deadline(Duration::from_secs(180)).run(|host| {
             // Open MPI 4 and Slurm do not start on a machine that has only loopback.
@@ -108,9 +110,7 @@ impl Site<'_> {
         let mut command = Command::new(program);
         command.args(extra).args(options.split_whitespace()).arg(size.to_string());
         command.current_dir(self.dir).env("TMPDIR", self.dir).stdin(Stdio::null());
-        // Names in /dev/shm follow from process ids, which every test's namespace reuses.
-        command.env("OMPI_MCA_btl_vader_backing_directory", self.dir);
-        command.env("OMPI_MCA_btl_sm_backing_directory", self.dir).env("OMPI_MCA_pml", "ob1");
+        command.env("OMPI_MCA_pml", "ob1");
         command.env("UCX_TLS", "self,sysv");
         if matches!(self.launcher, Mpich4 | Srun(_)) {
             command.envs(Cluster::environment(self.dir));

@@ -18,7 +18,7 @@ impl Group {
     /// # let world = byway::World::builder().build_local(1)?.remove(0);
     /// use byway::Collective;
     ///
-    /// let mut all = vec![0; world.size()];
+    /// let mut all = vec![0usize; world.size()];
     /// world.run(Collective::AllGather { counts: None }, &[world.rank() + 7], &mut all)?;
     /// assert_eq!(all[0], 7);
     /// # Ok::<(), byway::Error>(())
