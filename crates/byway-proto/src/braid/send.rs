@@ -9,6 +9,8 @@ use super::{Braid, Gauge, Pipe, TICK};
 /// A link that is passed over gets a large segment now and then, so that a rate that was measured
 /// too low is put right. That may take one part in this many of the time.
 const TRIAL_SHARE: f64 = 100.0;
+/// But a rate that was measured in a stall must not keep a link out for good. In seconds.
+const LONGEST_REST: f64 = 10.0;
 
 /// The seconds until `len` more bytes would have crossed a link.
 pub(super) fn seconds_for(len: usize, gauge: &Gauge) -> f64 {
@@ -183,7 +185,7 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
             let seconds = seconds_for(link.unsent() + len, &gauge);
             let rested = now.saturating_sub(link.last_tried + 1) as f64 * TICK.as_secs_f64();
             let seconds = match gauge.timeouts {
-                0 if link.is_free() && rested > seconds * TRIAL_SHARE => 0.0,
+                0 if link.is_free() && rested > LONGEST_REST.min(seconds * TRIAL_SHARE) => 0.0,
                 0 => seconds,
                 _ => seconds + 3600.0,
             };

@@ -6,7 +6,7 @@ use byway::Collective::{self, *};
 use byway::Reduction::{Max, Sum};
 use byway::{ErrorKind, Group, Path};
 use byway_harness::hosts::{Hosts, Network};
-use byway_harness::{End, Job, wait_until};
+use byway_harness::{End, Job, wait_for};
 
 use crate::support::*;
 
@@ -158,10 +158,11 @@ fn a_cut_link_changes_no_bit() {
         };
         let calm = bits(start());
         world.barrier().unwrap();
-        let (goal, request) = (network.bytes_sent(0, 1) + MIB as u64, start());
+        let (goals, request) =
+            ([0, 1].map(|link| network.bytes_sent(0, link) + MIB as u64), start());
         if rank.index() == 0 {
-            wait_until("the all-reduce to use the link", || network.bytes_sent(0, 1) > goal);
-            network.drop_packets(1, 1);
+            let in_use = || (0..2).find(|&link| network.bytes_sent(0, link) > goals[link]);
+            network.drop_packets(1, wait_for("the all-reduce to use a link", in_use));
         }
         assert!(bits(request) == calm);
         let mut first = calm.clone();
