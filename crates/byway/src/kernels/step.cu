@@ -1,0 +1,428 @@
+// One step of a stream-ordered operation. `step.rs` writes its parameter, and says what it means.
+//
+// A step is opened by one block, which decides once whether it may go ahead. The moves follow, in the
+// same launch if that has one block and otherwise in later ones. The code is right for any number of
+// blocks and threads, and uses no stack.
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+struct Packet {
+    u64 low, high;
+};
+
+#ifdef __CUDACC__
+#define INLINE __device__ __forceinline__
+#define KERNEL(name) \
+    extern "C" __global__ void __launch_bounds__(512, 1) name(const __grid_constant__ Step step)
+
+// The `len` bytes at a device address.
+INLINE u8 *reach(u64 address, u64 len) { return (u8 *)address; }
+INLINE void fence() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
+INLINE void strict_fence() { __threadfence_system(); }
+INLINE void pause() { __nanosleep(100); }
+
+// These two take 16 aligned bytes. Like every other access they pass by the caches that could be stale.
+INLINE Packet load_aligned(const u8 *from) {
+    Packet packet;
+    asm volatile("ld.volatile.global.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(packet.low), "=l"(packet.high) : "l"(from) : "memory");
+    return packet;
+}
+
+INLINE void store_aligned(u8 *to, Packet packet) {
+    asm volatile("st.global.v2.u64 [%0], {%1, %2};"
+                 :: "l"(to), "l"(packet.low), "l"(packet.high) : "memory");
+}
+
+INLINE float from_f16(u16 bits) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+}
+
+INLINE u16 to_f16(float value) {
+    u16 bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+}
+#endif
+
+enum { MEMBERS = 16, EXPORTS = 256, POOL = 320, PACKET = 16, TILE = 8192, AT_ONCE = 4 };
+enum Section { ANNOUNCE, SIGNAL, AWAIT, ARRIVE, CHECK, STAMP, MOVE, RAISE, LEAVE, SECTIONS };
+enum Mode { OPENS = 1, SPINS = 2, SIGNED = 4, BOOLEAN = 8, SCALES = 16, DIVIDES = 32 };
+enum Reduction { SUM, PRODUCT, MIN, MAX, AND, OR, XOR };
+
+struct Step {
+    u64 snapshot, verdicts[2], evidence, mappings;
+    double factor;
+    u32 ranks;
+    u8 mode, reduction;
+    u16 starts[SECTIONS + 4];
+    u64 pool[POOL];
+};
+
+// What the opening has found, for the moves.
+struct Snapshot {
+    u64 failed;
+    u64 buffers[2 * MEMBERS];
+    u64 factors[MEMBERS];
+    u32 finished;
+};
+
+enum { FINDINGS = 1 + 3 * MEMBERS };
+
+INLINE volatile u64 &word(u64 address) { return *(volatile u64 *)reach(address, 8); }
+// The half of a flag that streams write.
+INLINE volatile u32 &flag(u64 address) { return *(volatile u32 *)reach(address, 4); }
+
+#define EACH(at, section, words) \
+    for (u32 at = step.starts[section] + threadIdx.x * (words); at < step.starts[section + 1]; \
+         at += blockDim.x * (words))
+
+INLINE bool has(const Step &step, Section section) {
+    return step.starts[section] != step.starts[section + 1];
+}
+
+INLINE void store_all(const Step &step, Section section) {
+    EACH(at, section, 2) word(step.pool[at]) = step.pool[at + 1];
+}
+
+INLINE void set_all(const Step &step, Section section, u32 value) {
+    EACH(at, section, 1) flag(step.pool[at]) = value;
+}
+
+// Where a member's buffer is mapped here, or 0 if the member has put it in its window.
+INLINE u64 resolve(const Step &step, u64 member, u64 entry) {
+    if (!entry) return 0;
+    u64 base = word(step.mappings + (member * EXPORTS + (entry >> 48) - 1) * 8);
+    return base + (entry & ((1ull << 48) - 1));
+}
+
+INLINE void open(const Step &step, Snapshot &found) {
+    __shared__ u32 wrong;
+    if (threadIdx.x == 0) found.failed = 0, wrong = POOL;
+    if (step.mode & SPINS) {
+        store_all(step, ANNOUNCE);
+        if (has(step, SIGNAL)) {
+            if (threadIdx.x < 32) fence();
+            __syncthreads();
+            set_all(step, SIGNAL, 1);
+        }
+        __syncthreads();
+        EACH(at, AWAIT, 1) while (!word(step.pool[at])) pause();
+    }
+    __syncthreads();
+    store_all(step, ARRIVE);
+    // A host that gives up sets the verdict and then reads the claim. This does the reverse.
+    if (threadIdx.x < 32 && has(step, ARRIVE)) strict_fence();
+    __syncthreads();
+    // Another warp than the one that checks, so that they wait for the host's memory together.
+    for (u32 at = (threadIdx.x + 32) % blockDim.x; at < 2; at += blockDim.x)
+        if (word(step.verdicts[at])) found.failed = 1;
+    EACH(at, CHECK, 5) {
+        const u8 *record = reach(step.pool[at], 3 * PACKET);
+        Packet stamp = load_aligned(record), rest = load_aligned(record + PACKET);
+        Packet buffers = load_aligned(record + 2 * PACKET);
+        u64 member = step.pool[at + 1];
+        if (stamp.low != step.pool[at + 2] || stamp.high != step.pool[at + 3] ||
+            rest.low != step.pool[at + 4]) {
+            atomicMin(&wrong, at);
+        } else if (step.mappings) {
+            found.factors[member] = rest.high;
+            found.buffers[2 * member] = resolve(step, member, buffers.low);
+            found.buffers[2 * member + 1] = resolve(step, member, buffers.high);
+        }
+    }
+    __syncthreads();
+    if (threadIdx.x == 0 && (found.failed || wrong != POOL)) {
+        if (!found.failed) {
+            for (u32 at = 0; at < 3; at++) {
+                word(step.evidence + 8 + at * 8) = step.pool[wrong + 2 + at];
+                word(step.evidence + 32 + at * 8) = word(step.pool[wrong] + at * 8);
+            }
+            fence();
+            word(step.evidence) = step.pool[wrong + 1] + 1;
+            fence();
+        }
+        found.failed = word(step.verdicts[0]) = word(step.verdicts[1]) = 1;
+    }
+    __syncthreads();
+    if (!found.failed) {
+        set_all(step, AWAIT, 0);
+        store_all(step, STAMP);
+    }
+}
+
+// Up to 16 bytes, at any address.
+INLINE Packet load(const u8 *from, u32 len) {
+    if (len == PACKET && (u64)from % PACKET == 0) return load_aligned(from);
+    if (len == PACKET && (u64)from % 4 == 0) {
+        const volatile u32 *words = (const volatile u32 *)from;
+        return {words[0] | (u64)words[1] << 32, words[2] | (u64)words[3] << 32};
+    }
+    Packet packet = {0, 0};
+#pragma unroll 1
+    while (len--) {
+        packet.high = packet.high << 8 | packet.low >> 56;
+        packet.low = packet.low << 8 | ((const volatile u8 *)from)[len];
+    }
+    return packet;
+}
+
+INLINE void store(u8 *to, u32 len, Packet packet) {
+    if (len == PACKET && (u64)to % PACKET == 0) return store_aligned(to, packet);
+    if (len == PACKET && (u64)to % 4 == 0) {
+        u32 *words = (u32 *)to;
+        words[0] = packet.low, words[1] = packet.low >> 32;
+        words[2] = packet.high, words[3] = packet.high >> 32;
+        return;
+    }
+#pragma unroll 1
+    for (u32 at = 0; at < len; at++) {
+        to[at] = packet.low;
+        packet = {packet.low >> 8 | packet.high << 56, packet.high >> 8};
+    }
+}
+
+// A kind of element says how to widen its bits, combine and finish it, and narrow it again.
+template <class Bits, class Unsigned, class Signed> struct Integer {
+    typedef Unsigned Wide;
+    enum { SIZE = sizeof(Bits), SPARE = 8 * (sizeof(Wide) - SIZE) };
+
+    static INLINE Wide widen(u64 bits, u32 mode) {
+        return SIZE == 1 && mode & BOOLEAN ? (Bits)bits != 0 : (Bits)bits;
+    }
+    static INLINE u64 narrow(Wide value) { return (Bits)value; }
+    static INLINE Wide scale(Wide value, double) { return value; }
+    static INLINE Wide divide(Wide value, u32 ranks, u32 mode) {
+        if (mode & SIGNED) return ((Signed)(value << SPARE) >> SPARE) / (Signed)ranks;
+        return (Wide)(Bits)value / ranks;
+    }
+    static INLINE Wide combine(u32 reduction, Wide a, Wide b, u32 mode) {
+        Wide sign = mode & SIGNED ? (Wide)1 << (8 * SIZE - 1) : 0;
+        switch (reduction) {
+        case SUM: return a + b;
+        case PRODUCT: return a * b;
+        case MIN: return (b ^ sign) < (a ^ sign) ? b : a;
+        case MAX: return (b ^ sign) > (a ^ sign) ? b : a;
+        case AND: return a & b;
+        case OR: return a | b;
+        default: return a ^ b;
+        }
+    }
+};
+
+template <class Float, int size> struct Real {
+    typedef Float Wide;
+    enum { SIZE = size };
+
+    static INLINE Wide scale(Wide value, double factor) { return value * (Wide)factor; }
+    static INLINE Wide divide(Wide value, u32 ranks, u32) { return value / (Wide)ranks; }
+    static INLINE Wide combine(u32 reduction, Wide a, Wide b, u32) {
+        switch (reduction) {
+        case SUM: return a + b;
+        case PRODUCT: return a * b;
+        case MIN: return b < a || b != b ? b : a;
+        default: return b > a || b != b ? b : a;
+        }
+    }
+};
+
+struct F16 : Real<float, 2> {
+    static INLINE float widen(u64 bits, u32) { return from_f16(bits); }
+    static INLINE u64 narrow(float value) { return to_f16(value); }
+};
+
+struct Bf16 : Real<float, 2> {
+    static INLINE float widen(u64 bits, u32) { return __uint_as_float((u32)bits << 16); }
+    static INLINE u64 narrow(float value) {
+        u32 bits = __float_as_uint(value);
+        return value != value ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    }
+};
+
+struct F32 : Real<float, 4> {
+    static INLINE float widen(u64 bits, u32) { return __uint_as_float(bits); }
+    static INLINE u64 narrow(float value) { return __float_as_uint(value); }
+};
+
+struct F64 : Real<double, 8> {
+    static INLINE double widen(u64 bits, u32) { return __longlong_as_double(bits); }
+    static INLINE u64 narrow(double value) { return __double_as_longlong(value); }
+};
+
+// A move whose operands have been looked up: the sources, and then the targets.
+struct Move {
+    u64 len;
+    u32 sources, operands;
+    u8 **places;
+    double *factors;
+
+    INLINE u32 part(u64 at) const { return at >= len ? 0 : len - at < PACKET ? len - at : PACKET; }
+
+    INLINE void deliver(u64 at, Packet packet) const {
+#pragma unroll 1
+        for (u32 target = sources; target < operands; target++)
+            store(places[target] + at, part(at), packet);
+    }
+};
+
+// A thread takes the packets at `at`, `at + stride` and so on.
+struct Copy {
+    static INLINE void run(const Step &, const Move &move, u64 at, u64 stride) {
+        for (; at < move.len; at += AT_ONCE * stride) {
+            Packet packets[AT_ONCE];
+#pragma unroll
+            for (u32 i = 0; i < AT_ONCE; i++)
+                packets[i] = load(move.places[0] + at + i * stride, move.part(at + i * stride));
+#pragma unroll
+            for (u32 i = 0; i < AT_ONCE; i++) move.deliver(at + i * stride, packets[i]);
+        }
+    }
+};
+
+template <class Kind> struct Reduce {
+    typedef typename Kind::Wide Wide;
+    enum { LANES = PACKET / Kind::SIZE, BITS = 8 * Kind::SIZE };
+#define EACH_LANE _Pragma("unroll") for (u32 lane = 0; lane < LANES; lane++)
+
+    // Combines one more source with the sum of those before it.
+    static INLINE void fold(const Step &step, const Move &move, u32 source, Packet packet, Wide *sum) {
+        Wide next[LANES];
+        EACH_LANE {
+            u64 half = lane < LANES / 2 ? packet.low : packet.high;
+            next[lane] = Kind::widen(half >> lane * BITS % 64, step.mode);
+        }
+        if (step.mode & SCALES) {
+            double factor = move.factors[source];
+            EACH_LANE next[lane] = Kind::widen(Kind::narrow(Kind::scale(next[lane], factor)), 0);
+        }
+        if (source == 0) {
+            EACH_LANE sum[lane] = next[lane];
+        } else if (step.reduction == SUM) {
+            EACH_LANE sum[lane] = Kind::combine(SUM, sum[lane], next[lane], 0);
+        } else {
+            EACH_LANE sum[lane] = Kind::combine(step.reduction, sum[lane], next[lane], step.mode);
+        }
+    }
+
+    static INLINE void run(const Step &step, const Move &move, u64 at, u64 stride) {
+#pragma unroll 1
+        for (; at < move.len; at += stride) {
+            Wide sum[LANES] = {};
+#pragma unroll 1
+            for (u32 first = 0; first < move.sources; first += AT_ONCE) {
+                Packet packets[AT_ONCE] = {};
+#pragma unroll
+                for (u32 i = 0; i < AT_ONCE; i++)
+                    if (first + i < move.sources)
+                        packets[i] = load(move.places[first + i] + at, move.part(at));
+#pragma unroll 1
+                for (u32 source = first; source < first + AT_ONCE && source < move.sources; source++) {
+                    fold(step, move, source, packets[0], sum);
+#pragma unroll
+                    for (u32 i = 1; i < AT_ONCE; i++) packets[i - 1] = packets[i];
+                }
+            }
+            if (step.mode & DIVIDES) {
+                EACH_LANE sum[lane] = Kind::divide(sum[lane], step.ranks, step.mode);
+            }
+            Packet result = {0, 0};
+            EACH_LANE {
+                u64 bits = Kind::narrow(sum[lane]) << lane * BITS % 64;
+                (lane < LANES / 2 ? result.low : result.high) |= bits;
+            }
+            move.deliver(at, result);
+        }
+    }
+};
+
+// A move is its length, its numbers of sources and targets, and two words for each of those. One
+// without a source is made only after a failure, and then no other is.
+template <class Work> INLINE void run_moves(const Step &step, const Snapshot &found) {
+    __shared__ u8 *places[POOL / 2];
+    __shared__ double factors[POOL / 2];
+    // The tiles of all the moves are dealt out to the blocks in turn.
+    u32 first_tile = blockIdx.x;
+    for (u32 at = step.starts[MOVE]; at < step.starts[MOVE + 1];) {
+        u32 sources = step.pool[at + 1] >> 32, operands = sources + (u32)step.pool[at + 1];
+        Move move = {step.pool[at], sources, operands, places, factors};
+        u32 list = at + 2;
+        at = list + 2 * operands;
+        if ((sources == 0) != (found.failed != 0)) continue;
+        u64 start = (u64)first_tile * TILE, stride = (u64)gridDim.x * TILE;
+        u32 tiles = (move.len + TILE - 1) / TILE;
+        first_tile = (first_tile + gridDim.x - tiles % gridDim.x) % gridDim.x;
+        if (start >= move.len) continue;
+        __syncthreads();
+        for (u32 i = threadIdx.x; i < operands; i += blockDim.x) {
+            u64 address = step.pool[list + 2 * i], elsewhere = step.pool[list + 2 * i + 1];
+            u32 buffer = elsewhere >> 56;
+            if (buffer && found.buffers[buffer - 1])
+                address = found.buffers[buffer - 1] + (elsewhere & ((1ull << 56) - 1));
+            places[i] = reach(address, move.len);
+            factors[i] = buffer ? __longlong_as_double(found.factors[(buffer - 1) / 2]) : step.factor;
+        }
+        __syncthreads();
+#pragma unroll 1
+        for (u32 own = threadIdx.x * PACKET; own < TILE; own += blockDim.x * PACKET) {
+            if (sources) {
+                Work::run(step, move, start + own, stride);
+            } else {
+#pragma unroll 1
+                for (u64 i = start + own; i < move.len; i += stride) move.deliver(i, {~0ull, ~0ull});
+            }
+        }
+    }
+}
+
+// The last block to end does this, after every block's bytes have landed.
+INLINE void close(const Step &step, const Snapshot &found) {
+    __shared__ bool last;
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        fence();
+        last = gridDim.x == 1;
+        if (!last) {
+            u32 *finished = (u32 *)reach(step.snapshot + 8 * FINDINGS, 4);
+            last = atomicAdd(finished, 1u) == gridDim.x - 1;
+            if (last) *finished = 0, fence();
+        }
+    }
+    __syncthreads();
+    if (!last) return;
+    if (has(step, RAISE)) {
+        if (!found.failed) set_all(step, RAISE, 1);
+        if (threadIdx.x < 32 && has(step, LEAVE)) fence();
+        __syncthreads();
+    }
+    store_all(step, LEAVE);
+}
+
+template <class Work> INLINE void run(const Step &step) {
+    __shared__ Snapshot found;
+    u64 *findings = (u64 *)&found;
+    if (step.mode & OPENS) {
+        open(step, found);
+        for (u32 i = threadIdx.x; i < FINDINGS; i += blockDim.x) word(step.snapshot + 8 * i) = findings[i];
+    } else {
+        for (u32 i = threadIdx.x; i < FINDINGS; i += blockDim.x)
+            findings[i] = *(const u64 *)reach(step.snapshot + 8 * i, 8);
+        __syncthreads();
+    }
+    run_moves<Work>(step, found);
+    if (has(step, RAISE) || has(step, LEAVE)) close(step, found);
+}
+
+KERNEL(byway_copy) { run<Copy>(step); }
+KERNEL(byway_int8) { run<Reduce<Integer<u8, u32, int>>>(step); }
+KERNEL(byway_int16) { run<Reduce<Integer<u16, u32, int>>>(step); }
+KERNEL(byway_int32) { run<Reduce<Integer<u32, u32, int>>>(step); }
+KERNEL(byway_int64) { run<Reduce<Integer<u64, u64, long long>>>(step); }
+KERNEL(byway_f16) { run<Reduce<F16>>(step); }
+KERNEL(byway_bf16) { run<Reduce<Bf16>>(step); }
+KERNEL(byway_f32) { run<Reduce<F32>>(step); }
+KERNEL(byway_f64) { run<Reduce<F64>>(step); }
