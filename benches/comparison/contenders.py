@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from .install import Layout
+from .install import MPIS, Layout
 from .process import Command, RunError, output_of
 
 
@@ -17,6 +17,11 @@ class Work:
 
     arguments: tuple[str, ...]
     sizes: tuple[int, ...]
+    ranks: int = 2
+
+    @property
+    def is_collective(self) -> bool:
+        return self.arguments[0] not in ("ping-pong", "stream")
 
     def command_line(self) -> list[str]:
         return [*self.arguments, "--sizes", ",".join(map(str, self.sizes))]
@@ -24,16 +29,17 @@ class Work:
 
 @dataclass(frozen=True)
 class Rig:
-    """The programs, and the CPUs of ranks 0 and 1."""
+    """The programs, and the CPUs: one for each rank, or fewer that all share."""
 
     layout: Layout
-    cpus: tuple[int, int]
+    cpus: tuple[int, ...]
 
     def benchmark(self, package: str, work: Work) -> Command:
-        program = self.layout.benchmark(package)
+        layout = self.layout
+        program = layout.collectives(package) if work.is_collective else layout.benchmark(package)
         if not program.exists():
             raise RunError(f"{package} is not installed here")
-        return [program, *work.command_line(), "--cpus", f"{self.cpus[0]},{self.cpus[1]}"]
+        return [program, *work.command_line(), "--cpus", ",".join(map(str, self.cpus))]
 
 
 @dataclass(frozen=True)
@@ -90,8 +96,11 @@ class OpenMpi:
 
     def launch(self, rig: Rig, work: Work) -> str:
         prefix = rig.layout.peers / self.package
-        mca = {"mpi_yield_when_idle": "0", "coll": "^ucc", "btl_tcp_if_include": "lo", **self.mca}
-        options = ["-n", "2", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+        yields = str(int(work.ranks > len(rig.cpus)))
+        mca = {"mpi_yield_when_idle": yields, "coll": "^ucc", "btl_tcp_if_include": "lo"}
+        mca.update(self.mca)
+        options = ["-n", str(work.ranks), "--allow-run-as-root", "--oversubscribe"]
+        options += ["--bind-to", "none"]
         options += [word for item in mca.items() for word in ("--mca", *item)]
         # A packed prefix runs from another folder than it was installed in.
         moved = dict.fromkeys(("OPAL_PREFIX", "PRTE_PREFIX", "PMIX_PREFIX"), str(prefix))
@@ -107,7 +116,7 @@ class Mpich:
 
     def launch(self, rig: Rig, work: Work) -> str:
         launcher = rig.layout.peers / self.package / "bin/mpiexec"
-        options = ["-n", "2", "-launcher", "fork", "-localhost", "127.0.0.1"]
+        options = ["-n", str(work.ranks), "-launcher", "fork", "-localhost", "127.0.0.1"]
         command: Command = [launcher, *options, *rig.benchmark(self.package, work)]
         return output_of(command, env={**LOOPBACK, **self.env})
 
@@ -127,11 +136,14 @@ class Pcie:
 class Byway:
     paths: str = ""
     """The value of BYWAY_PATHS."""
+    options: tuple[str, ...] = ()
+    """Those that the C benchmark has no use for."""
     name = "byway"
     package = None
 
     def launch(self, rig: Rig, work: Work) -> str:
-        command: Command = [rig.layout.program, "bench", *work.command_line(), "--json"]
+        options = [*self.options, "-n", str(work.ranks), "--json"]
+        command: Command = [rig.layout.program, "bench", *work.command_line(), *options]
         return output_of(command, env={"BYWAY_PATHS": self.paths, "BYWAY_INTERFACES": "lo"})
 
 
@@ -152,4 +164,6 @@ TCP: tuple[Contender, ...] = (
     Mpich("MPICH, UCX", {**_NO_SHARED_MEMORY, "MPIR_CVAR_CH4_NETMOD": "ucx", **_UCX_TCP}),
     Mpich("MPICH, libfabric", {**_NO_SHARED_MEMORY, "MPIR_CVAR_CH4_NETMOD": "ofi"}),
 )
+MPI_SHARED_MEMORY = tuple(peer for peer in SHARED_MEMORY if peer.package in MPIS)
+MPI_TCP = tuple(peer for peer in TCP if peer.package in MPIS)
 CUDA: tuple[Contender, ...] = (OpenMpi("Open MPI, UCX", {**_OVER_UCX, "opal_cuda_support": "1"}),)

@@ -30,6 +30,7 @@ PACKAGES = {
     "openmpi": Package(("openmpi=5", "ucx"), "link_mpi.c", ("-lmpi",)),
     "mpich": Package(("mpich",), "link_mpi.c", ("-lmpi",)),
 }
+MPIS = ("openmpi", "mpich")
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,9 @@ class Layout:
 
     def benchmark(self, package: str) -> Path:
         return self.peers / "bin" / f"bench-{package}"
+
+    def collectives(self, package: str) -> Path:
+        return self.peers / "bin" / f"collectives-{package}"
 
     @property
     def pcie(self) -> Path:
@@ -74,6 +78,7 @@ def install_peers(packages: Iterable[str]) -> None:
             _install(name)
         except RunError as error:
             LOCAL.benchmark(name).unlink(missing_ok=True)
+            LOCAL.collectives(name).unlink(missing_ok=True)
             progress(f"{name} is not available: {error}")
 
 
@@ -93,7 +98,9 @@ def _install(name: str) -> None:
         f"-Wl,-rpath,$ORIGIN/../{name}/lib",
         *package.libraries,
     ]
-    _compile(LOCAL.benchmark(name), ["bench.c", "gpu.c", package.link], flags)
+    _compile(LOCAL.benchmark(name), ["bench.c", "setup.c", "gpu.c", package.link], flags)
+    if name in MPIS:
+        _compile(LOCAL.collectives(name), ["collectives.c", "setup.c", "gpu.c"], flags)
 
 
 def _compile(program: Path, sources: list[str], flags: list[str]) -> None:

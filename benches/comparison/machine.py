@@ -17,16 +17,14 @@ def _read(path: str) -> str:
         return ""
 
 
-def two_cpus() -> tuple[int, int]:
-    """Two allowed CPUs, on different cores where there are such."""
-    first, *others = sorted(os.sched_getaffinity(0))
-    if not others:
-        raise RunError("the comparison needs two CPUs, and this process may use one")
-
-    def core(cpu: int) -> str:
-        return _read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
-
-    return first, next((cpu for cpu in others if core(cpu) != core(first)), others[0])
+def cpus() -> tuple[int, ...]:
+    """The allowed CPUs, with no core's second thread before another core's first."""
+    cores: dict[str, list[int]] = {}
+    for cpu in sorted(os.sched_getaffinity(0)):
+        core = _read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        cores.setdefault(core or str(cpu), []).append(cpu)
+    numbered = (pair for threads in cores.values() for pair in enumerate(threads))
+    return tuple(cpu for _, cpu in sorted(numbered))
 
 
 def gpus() -> list[str]:

@@ -8,7 +8,9 @@ The exit status is 0 if every target that was measured is met, 1 if not, and 2 i
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,7 +19,7 @@ from . import install, machine, pack, report
 from .budgets import BUDGETS, Budget
 from .contenders import Contender, Rig, measure
 from .process import RunError, progress
-from .tables import TABLES, Table
+from .tables import TABLES, K, M, Table
 
 GROUPS = (*(table.name for table in TABLES), "budgets")
 
@@ -26,11 +28,18 @@ def _groups(text: str) -> list[str]:
     """The groups that a list names, where `gpu` stands for every `gpu-...`."""
     chosen = []
     for word in text.split(","):
-        found = [group for group in GROUPS if word in (group, group.split("-")[0])]
+        found = [group for group in GROUPS if f"{group}-".startswith(f"{word}-")]
         if not found:
             raise argparse.ArgumentTypeError(f"{word!r} is not one of {', '.join(GROUPS)}")
         chosen += found
     return chosen
+
+
+def _sizes(text: str) -> list[int]:
+    sizes = [re.fullmatch(r"(\d+)([KM]?)", word) for word in text.split(",")]
+    if not all(sizes):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list such as 8,64K,1M")
+    return [int(size[1]) * {"": 1, "K": K, "M": M}[size[2]] for size in sizes if size]
 
 
 def _rounds(text: str) -> int:
@@ -45,7 +54,10 @@ def _parse() -> argparse.Namespace:
         "--only",
         type=_groups,
         metavar="GROUP,...",
-        help=f"from {', '.join(GROUPS)}; host and gpu stand for all of theirs",
+        help=f"from {', '.join(GROUPS)}; first words, such as gpu, stand for all that begin so",
+    )
+    parser.add_argument(
+        "--sizes", type=_sizes, metavar="SIZE,...", help="only the rows of these, such as 8,64K"
     )
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--rounds", type=_rounds, default=5, help="default: 5")
@@ -56,7 +68,7 @@ def _parse() -> argparse.Namespace:
         "--pack",
         type=Path,
         metavar="DIR",
-        help="measure nothing, but put Open MPI, the benchmarks and byway in DIR",
+        help="measure nothing, but put both MPIs, the benchmarks and byway in DIR",
     )
     place.add_argument(
         "--from",
@@ -72,7 +84,7 @@ def _compare(table: Table, rig: Rig, rounds: int, *, with_byway: bool) -> report
     everyone: list[Contender] = [*table.peers, table.byway]
     columns = {contender.name: report.Column() for contender in everyone}
     order = everyone if with_byway else list(table.peers)
-    for number in range(rounds):
+    for number in range(rounds if order else 0):
         progress(f"{table.name}: round {number + 1} of {rounds}")
         # Each round starts with another contender, so that none always follows the same one.
         first = number % len(order)
@@ -104,37 +116,54 @@ def _budgets(rig: Rig, rounds: int) -> report.Section:
 def _sections(
     options: argparse.Namespace, tables: Sequence[Table], layout: install.Layout, *, budgets: bool
 ) -> Iterator[report.Section]:
-    rig, gpus = Rig(layout, machine.two_cpus()), machine.gpus()
-    # byway pins its ranks to the CPUs that it may use, which are now the peers' two.
-    os.sched_setaffinity(0, rig.cpus)
+    cpus, gpus = machine.cpus(), machine.gpus()
+
+    def rig(count: int) -> Rig:
+        # byway pins its ranks to the CPUs that it may use, which are now the same as the peers'.
+        os.sched_setaffinity(0, cpus[:count])
+        return Rig(layout, cpus[:count])
+
     versions = [f"{name} {v}" for name in install.PACKAGES if (v := layout.version(name))]
     facts = [
         f"- Machine: {machine.describe()}",
         f"- GPU: {'; '.join(gpus) or 'none'}",
         f"- Peers: {', '.join(versions) or 'none'}",
-        f"- Ranks on CPUs {rig.cpus[0]} and {rig.cpus[1]}; rounds: {options.rounds}",
+        f"- Rounds: {options.rounds}",
     ]
     yield report.Section("\n".join(facts), passed=True)
     for table in tables:
         if table.needs_gpu and not gpus:
-            text = f"### {table.title}\n\nNOT RUN: nvidia-smi finds no GPU."
-            yield report.Section(text, passed=options.only is None)
+            lack = "nvidia-smi finds no GPU"
+        elif table.cpus > len(cpus):
+            lack = f"it needs {table.cpus} CPUs, and this process may use {len(cpus)}"
         else:
-            yield _compare(table, rig, options.rounds, with_byway=not options.peers_only)
+            with_byway = not options.peers_only
+            yield _compare(table, rig(table.cpus), options.rounds, with_byway=with_byway)
+            continue
+        yield report.Section(f"### {table.title}\n\nNOT RUN: {lack}.", passed=options.only is None)
     if budgets:
-        yield _budgets(rig, options.rounds)
+        yield _budgets(rig(2), options.rounds)
+
+
+def _tables(groups: Sequence[str], sizes: Sequence[int] | None) -> Iterator[Table]:
+    for table in TABLES:
+        targets = {s: t for s, t in table.targets.items() if sizes is None or s in sizes}
+        if table.name in groups and targets:
+            yield dataclasses.replace(table, targets=targets)
 
 
 def _run(options: argparse.Namespace, scratch: Path) -> bool:
     groups = options.only or GROUPS
-    tables = [table for table in TABLES if table.name in groups]
-    budgets = "budgets" in groups and not options.peers_only
+    tables = list(_tables(groups, options.sizes))
+    budgets = "budgets" in groups and not options.peers_only and not options.sizes
+    if not tables and not budgets:
+        raise RunError("that selects nothing to measure")
     if options.packed:
         layout = pack.unpack(options.packed.resolve(), scratch)
     else:
         layout = install.LOCAL
         needed = {peer.package for table in tables for peer in table.peers if peer.package}
-        install.install_peers(["openmpi"] if options.pack else sorted(needed))
+        install.install_peers(install.MPIS if options.pack else sorted(needed))
         if not options.peers_only:
             install.build_byway(budgets=budgets or options.pack is not None)
     if options.pack:

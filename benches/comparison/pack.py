@@ -1,4 +1,4 @@
-"""A folder from which the GPU rows run on a machine with no cargo, micromamba or network."""
+"""A folder from which the comparison runs on a machine with no cargo, micromamba or network."""
 
 from __future__ import annotations
 
@@ -9,26 +9,28 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from .install import LOCAL, Layout
+from .install import LOCAL, MPIS, Layout
 from .process import RunError, output_of, progress
 
-ARCHIVE = "openmpi.tar.xz"
-
-# What Open MPI starts or loads by name. The libraries that these link to are added.
-PROGRAMS = (
-    "bin/mpirun",
-    "bin/prte",
-    "bin/prted",
-    "bin/prterun",
-    "lib/libmpi.so.*",
-    "lib/openmpi/mca_*.so",
-    "lib/pmix/*.so",
-    "lib/ucx/libucm_cuda.so*",
-    "lib/ucx/libuct_cuda.so*",
-    "lib/ucx/libuct_cma.so*",
-)
+# What each MPI starts or loads by name. The libraries that these link to are added.
+PROGRAMS = {
+    "openmpi": (
+        "bin/mpirun",
+        "bin/prte",
+        "bin/prted",
+        "bin/prterun",
+        "lib/libmpi.so.*",
+        "lib/openmpi/mca_*.so",
+        "lib/pmix/*.so",
+        "lib/ucx/libucm_cuda.so*",
+        "lib/ucx/libuct_cuda.so*",
+        "lib/ucx/libuct_cma.so*",
+    ),
+    "mpich": ("bin/mpiexec", "bin/hydra_pmi_proxy", "lib/libmpi.so.*", "lib/ucx/libuct_cma.so*"),
+}
 DATA = (
     "conda-meta/openmpi-*.json",
+    "conda-meta/mpich-*.json",
     "etc/*.conf",
     "etc/prte*",
     "etc/ucx/*",
@@ -40,46 +42,49 @@ DATA = (
 
 def pack(folder: Path, *, with_byway: bool) -> None:
     packed = Layout(folder, folder)
-    programs = [
-        (LOCAL.benchmark("openmpi"), packed.benchmark("openmpi")),
-        (LOCAL.pcie, packed.pcie),
-    ]
+    programs = [(LOCAL.pcie, packed.pcie)]
+    for name in MPIS:
+        programs.append((LOCAL.benchmark(name), packed.benchmark(name)))
+        programs.append((LOCAL.collectives(name), packed.collectives(name)))
     if with_byway:
         programs += [(LOCAL.program, packed.program), (LOCAL.budgets, packed.budgets)]
     for source, copy in programs:
         copy.parent.mkdir(parents=True, exist_ok=True)
         output_of(["strip", "-o", copy, source])
-    shutil.copyfile(_cached_archive(), folder / ARCHIVE)
+    for name in MPIS:
+        shutil.copyfile(_cached_archive(name), folder / f"{name}.tar.xz")
     size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
     progress(f"{folder} holds {size / 2**20:.1f} MiB")
 
 
 def unpack(folder: Path, scratch: Path) -> Layout:
-    if not (folder / ARCHIVE).is_file():
-        raise RunError(f"{folder} has no {ARCHIVE}; make the folder with --pack")
-    output_of(["tar", "-xf", folder / ARCHIVE, "-C", scratch])
+    """An archive that was deleted to save room shows in the tables as a peer that failed."""
+    if not (folder / "bin").is_dir():
+        raise RunError(f"{folder} has no bin; make the folder with --pack")
+    for archive in folder.glob("*.tar.xz"):
+        output_of(["tar", "-xf", archive, "-C", scratch])
     shutil.copytree(folder / "bin", scratch / "bin")
     return Layout(scratch, folder)
 
 
-def _cached_archive() -> Path:
-    prefix = LOCAL.peers / "openmpi"
+def _cached_archive(name: str) -> Path:
+    prefix = LOCAL.peers / name
     installed = sorted(record.name for record in (prefix / "conda-meta").glob("*.json"))
-    key = hashlib.sha256(repr((installed, PROGRAMS, DATA)).encode()).hexdigest()[:12]
-    archive = LOCAL.peers / f"openmpi-{key}.tar.xz"
+    key = hashlib.sha256(repr((installed, PROGRAMS[name], DATA)).encode()).hexdigest()[:12]
+    archive = LOCAL.peers / f"{name}-{key}.tar.xz"
     if not archive.exists():
-        progress("compressing Open MPI, once")
+        progress(f"compressing {name}, once")
         with tempfile.TemporaryDirectory(dir=LOCAL.peers) as scratch:
-            cut_down, partial = Path(scratch, "openmpi"), Path(scratch, ARCHIVE)
+            cut_down, partial = Path(scratch, name), Path(scratch, archive.name)
             _copy_what_runs(prefix, cut_down)
             with tarfile.open(partial, "w:xz") as tar:
-                tar.add(cut_down, "openmpi")
+                tar.add(cut_down, name)
             partial.rename(archive)
     return archive
 
 
 def _copy_what_runs(prefix: Path, to: Path) -> None:
-    programs = [file for pattern in PROGRAMS for file in prefix.glob(pattern)]
+    programs = [file for pattern in PROGRAMS[prefix.name] for file in prefix.glob(pattern)]
     linked = re.findall(r"=> (/.*) \(0x", output_of(["ldd", *programs]))
     libraries = [Path(name).parent.resolve() / Path(name).name for name in linked]
     data = [file for pattern in DATA for file in prefix.glob(pattern)]

@@ -50,7 +50,7 @@ def _figure(value: float) -> str:
 
 
 def _size(size: int) -> str:
-    unit, name = next(u for u in ((M, "MiB"), (K, "KiB"), (1, "B")) if size % u[0] == 0)
+    unit, name = next(u for u in ((M, "MiB"), (K, "KiB"), (1, "B")) if max(size, 1) % u[0] == 0)
     return f"{size // unit} {name}"
 
 
@@ -84,17 +84,27 @@ def _best(table: Table, size: int, columns: Mapping[str, Column]) -> str:
 
 
 def _judge(table: Table, size: int, columns: Mapping[str, Column]) -> tuple[str, str]:
-    """The ratio and the verdict. A target is met only if every peer ran."""
+    """The ratio and the verdict. A target for the ratio is met only if every peer ran."""
     byway = columns[table.byway.name]
     own = byway.median(size)
     times = [t for peer in table.peers if (t := columns[peer.name].median(size)) is not None]
+    right_path = table.path in (None, byway.paths(size))
+    if own is not None and table.absolute:
+        verdict = MET if own <= table.targets[size] and right_path else "MISSED"
+        return _ratio(min(times) / own) if times else "", verdict
     if own is None or not times:
         return "", "MISSED" if byway.failure else "no verdict"
     ratio = min(times) / own
     shown = _ratio(ratio)
-    if ratio < table.targets[size] or table.path not in (None, byway.paths(size)):
+    if ratio < table.targets[size] or not right_path:
         return shown, "MISSED"
     return shown, MET if len(times) == len(table.peers) else "no verdict"
+
+
+def _target(table: Table, target: float) -> str:
+    if not table.absolute:
+        return f"{target:.1f}"
+    return "none" if math.isinf(target) else f"at most {target:,.0f} µs"
 
 
 def comparison(table: Table, columns: Mapping[str, Column]) -> Section:
@@ -104,7 +114,7 @@ def comparison(table: Table, columns: Mapping[str, Column]) -> Section:
         times = [_time(column, size) for column in columns.values()]
         path = columns[table.byway.name].paths(size)
         best = _best(table, size, columns)
-        rows.append([_size(size), *times, path, best, ratio, f"{target:.1f}", verdict])
+        rows.append([_size(size), *times, path, best, ratio, _target(table, target), verdict])
     notes = [f"{name} failed: {c.failure}" for name, c in columns.items() if c.failure]
     return Section(_markdown(table.title, rows, notes), all(row[-1] == MET for row in rows[1:]))
 

@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from .contenders import CUDA, SHARED_MEMORY, TCP, Byway, Contender, Pcie, Work
+from .contenders import (
+    CUDA,
+    MPI_SHARED_MEMORY,
+    MPI_TCP,
+    SHARED_MEMORY,
+    TCP,
+    Byway,
+    Contender,
+    Pcie,
+    Work,
+)
 
 K = 1 << 10
 M = 1 << 20
@@ -22,10 +33,14 @@ class Table:
     byway: Byway = field(default_factory=Byway)
     path: str | None = None
     """The path that byway must report, where the table is about one."""
+    ranks: int = 2
+    cpus: int = 2
+    absolute: bool = False
+    """The targets are instead the most microseconds that byway may take, or infinite for none."""
 
     @property
     def work(self) -> Work:
-        return Work(self.arguments, tuple(self.targets))
+        return Work(self.arguments, tuple(self.targets), self.ranks)
 
     @property
     def needs_gpu(self) -> bool:
@@ -37,7 +52,7 @@ _GPU = ("ping-pong", "--memory", "gpu")
 _SMALL = dict.fromkeys((8, 64, 512, 4 * K, 16 * K, 64 * K), 1.0)
 _LARGE = dict.fromkeys((M, 64 * M), 1.5)
 
-TABLES = (
+_MESSAGES = (
     Table("host-ping-pong", "Host ping-pong, µs one way", _HOST, _SMALL, SHARED_MEMORY),
     Table(
         "host-stream",
@@ -87,3 +102,91 @@ TABLES = (
         "staged",
     ),
 )
+
+_ALL_REDUCE = {
+    **dict.fromkeys((8, 512, 4 * K), 1.0),
+    **dict.fromkeys((64 * K, M, 8 * M, 64 * M), 1.3),
+}
+
+
+def _all_reduce(ranks: int, cpus: int) -> Table:
+    title = f"Host all-reduce, {ranks} ranks on {cpus} CPUs, µs"
+    name, peers = f"all-reduce-{ranks}", MPI_SHARED_MEMORY
+    return Table(name, title, ("all-reduce",), _ALL_REDUCE, peers, ranks=ranks, cpus=cpus)
+
+
+def _other(op: str) -> Table:
+    targets = dict.fromkeys((0,) if op == "barrier" else (8, 64 * K, 4 * M), 1.0)
+    return Table(f"other-{op}", f"Host {op}, 2 ranks, µs", (op,), targets, MPI_SHARED_MEMORY)
+
+
+_OTHERS = ("reduce", "broadcast", "all-gather", "reduce-scatter", "gather", "scatter", "all-to-all")
+_HOST_COLLECTIVES = (
+    _all_reduce(2, 2),
+    Table(
+        "all-reduce-in-place",
+        "Host all-reduce in place, 2 ranks, µs",
+        ("all-reduce", "--in-place"),
+        {size: _ALL_REDUCE[size] for size in (8, 64 * K, M, 64 * M)},
+        MPI_SHARED_MEMORY,
+    ),
+    _all_reduce(4, 2),
+    _all_reduce(8, 8),
+    Table(
+        "all-reduce-tcp",
+        "All-reduce over TCP on loopback, 2 ranks, µs",
+        ("all-reduce",),
+        dict.fromkeys((8, 4 * K, 64 * K, M, 64 * M), 1.0),
+        MPI_TCP,
+        Byway("tcp"),
+        "tcp",
+    ),
+    *map(_other, (*_OTHERS, "barrier")),
+    Table(
+        "other-fixed-root",
+        "Host broadcast from one root, 2 ranks, µs",
+        ("broadcast", "--fixed-root"),
+        dict.fromkeys((8, 64 * K, 4 * M), 1.0),
+        MPI_SHARED_MEMORY,
+    ),
+)
+
+
+def _gpu_all_reduce(
+    name: str, how: str, limits: Mapping[int, float], byway: Byway, *peers: Contender
+) -> Table:
+    title = f"GPU all-reduce, 2 ranks, {how}, µs"
+    arguments = ("all-reduce", "--memory", "gpu")
+    path = "staged" if "staged" in byway.paths else "cuda-ipc"
+    name = f"gpu-all-reduce-{name}"
+    return Table(name, title, arguments, limits, peers, byway, path, absolute=True)
+
+
+def _limits(*microseconds: float) -> dict[int, float]:
+    return dict(zip((M, 64 * M, 256 * M), microseconds))
+
+
+_GPU_COLLECTIVES = (
+    _gpu_all_reduce("queued", "back to back", _limits(60, 200, 600), Byway(), *CUDA),
+    _gpu_all_reduce(
+        "kernels",
+        "a kernel on each rank between calls",
+        _limits(350, 480, 800),
+        Byway(options=("--kernel-between",)),
+    ),
+    _gpu_all_reduce(
+        "separate",
+        "the algorithm for separate GPUs",
+        _limits(650, 1000, 3000),
+        Byway(options=("--separate-gpus",)),
+    ),
+    _gpu_all_reduce(
+        "threads",
+        "the algorithm for separate GPUs, on threads of one process",
+        _limits(math.inf, math.inf, math.inf),
+        Byway(options=("--separate-gpus", "--threads")),
+    ),
+    _gpu_all_reduce("staged", "`staged` only", {64 * M: 8000}, Byway("shm,staged")),
+)
+
+TABLES = (*_MESSAGES, *_HOST_COLLECTIVES, *_GPU_COLLECTIVES)

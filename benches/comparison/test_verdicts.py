@@ -52,6 +52,12 @@ class Verdicts(unittest.TestCase):
         row = "failed | 1.00 | tcp | 9.00 | 9.00 | 1.5 | no verdict"
         self.assertIn("fast failed: why", self.check(Column(failure="why"), _column(1), row))
 
+    def test_an_absolute_target_needs_no_peer(self) -> None:
+        table = Table("name", "Title", (), {8: 60}, (), absolute=True)
+        section = comparison(table, {"byway": _column(60)})
+        self.assertIn("| at most 60 µs | met |", section.text)
+        self.assertFalse(comparison(table, {"byway": _column(60.1)}).passed)
+
     def test_wrong_data_or_a_missing_size_is_a_failure(self) -> None:
         def samples(size: int, verified: bool) -> dict[int, Sample]:
             result = {"bytes": size, "median_us": 2, "verified": verified}

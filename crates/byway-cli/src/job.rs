@@ -1,14 +1,14 @@
 //! What `bench` and `doctor` share: becoming a job, and passing reports between its ranks.
 
-use std::env;
-use std::process::ExitCode;
+use std::process::{self, ExitCode};
+use std::{env, thread};
 
 use byway::{Builder, World};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::Result;
 use crate::launch::{self, Explainer};
+use crate::{COULD_NOT_RUN, Result, placement, text};
 
 const MAX_REPORT_BYTES: usize = 64 << 20;
 
@@ -31,6 +31,33 @@ impl JobOptions {
             .map_err(|error| format!("cannot find this program's own file: {error}"))?;
         let arguments: Vec<_> = env::args_os().skip(1).collect();
         launch::run(program.as_os_str(), &arguments, size, Explainer::Rank)
+    }
+
+    /// Does `work` in every rank of a job whose ranks are threads. Returns rank 0's status.
+    pub fn run_as_threads(
+        &self,
+        work: impl Fn(&World) -> Result<ExitCode> + Sync,
+    ) -> Result<ExitCode> {
+        if World::launched() {
+            return Err("--threads makes its own ranks, but a launcher started this process".into());
+        }
+        let size = self.ranks.unwrap_or(launch::DEFAULT_RANKS);
+        check_size(size)?;
+        let rank = |world: World| {
+            placement::pin(world.rank(), size);
+            work(&world).unwrap_or_else(|error| {
+                // The others may be waiting for this rank, on a GPU too.
+                text::say(format_args!("rank {}: {error}", world.rank()));
+                process::exit(COULD_NOT_RUN.into())
+            })
+        };
+        let mut worlds = World::builder().build_local(size)?;
+        Ok(thread::scope(|scope| {
+            for world in worlds.drain(1..) {
+                scope.spawn(|| rank(world));
+            }
+            rank(worlds.remove(0))
+        }))
     }
 
     /// Joins the job that this process is a rank of, and does `work` in it.

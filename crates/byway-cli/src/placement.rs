@@ -21,10 +21,15 @@ fn first_set(names: &[&str]) -> Option<usize> {
 /// are too few, or if the launcher has bound the rank, which shows as a mask unlike the launcher's.
 pub fn pin_to_own_cpu() -> Option<()> {
     let (rank, size) = (first_set(LOCAL_RANK)?, first_set(LOCAL_SIZE)?);
-    let allowed = sched_getaffinity(None).ok()?;
-    if allowed != sched_getaffinity(getppid()).ok()? || (allowed.count() as usize) < size {
+    if sched_getaffinity(None).ok()? != sched_getaffinity(getppid()).ok()? {
         return None;
     }
+    pin(rank, size)
+}
+
+/// Pins this thread to the CPU for one of `size` ranks, if there are that many.
+pub fn pin(rank: usize, size: usize) -> Option<()> {
+    let allowed = sched_getaffinity(None).ok().filter(|cpus| cpus.count() as usize >= size)?;
     let cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu));
     let mut own = CpuSet::new();
     own.set(*whole_cores_first(cpus, core_of).get(rank)?);

@@ -54,6 +54,31 @@ fn more_ranks_pair_off_and_an_odd_one_sits_out() {
 }
 
 #[test]
+fn every_collective_is_verified_on_all_ranks() {
+    let names = ["op", "memory", "ranks", "bytes", "path", "verified"];
+    for op in
+        "all-reduce reduce broadcast all-gather reduce-scatter gather scatter all-to-all".split(' ')
+    {
+        let mut command = byway(&format!("bench {op} -n 3 --sizes 12,700K --json"));
+        let results = finish(command.env("BYWAY_PATHS", "shm"), 0).list("results");
+        let expected = [12, 700 << 10].map(|bytes| json!([op, "host", 3, bytes, "shm", true]));
+        assert_eq!(columns(&results, &names), json!(expected));
+    }
+    let results =
+        finish(byway("bench barrier --json").env("BYWAY_PATHS", "tcp"), 0).list("results");
+    assert_eq!(columns(&results, &names), json!([["barrier", "host", 2, 0, "tcp", true]]));
+}
+
+#[test]
+fn a_collective_runs_in_place_from_one_root_and_on_threads() {
+    for variant in ["all-reduce --in-place", "gather --fixed-root", "all-reduce --threads"] {
+        let arguments = format!("bench {variant} -n 3 --sizes 0,40K --json");
+        let results = finish(&mut byway(&arguments), 0).list("results");
+        assert_eq!(columns(&results, &["ranks", "verified"]), json!([[3, true], [3, true]]));
+    }
+}
+
+#[test]
 fn under_a_launcher_it_joins_the_job() {
     let launched = |arguments: &str, status| {
         finish(byway("run -n 4").arg(program()).args(arguments.split(' ')), status)
@@ -61,6 +86,7 @@ fn under_a_launcher_it_joins_the_job() {
     let results = launched("bench stream --sizes 8 --json", 0).list("results");
     assert_eq!(columns(&results, &["ranks", "verified"]), json!([[4, true]]));
     launched("bench -n 2", 2).assert_said("-n is 2, but the launcher started 4 ranks");
+    launched("bench --threads", 2).assert_said("--threads makes its own ranks");
 }
 
 #[test]
@@ -97,6 +123,9 @@ fn bad_arguments_are_refused() {
         ("-n 1", "at least 2 ranks"),
         ("--memory host --allocator pool", "--allocator is for GPU memory"),
         ("--memory gpu --huge-pages", "--huge-pages is for host memory"),
+        ("all-reduce --sizes 8,10", "multiples of 4"),
+        ("gather --in-place", "--in-place is for all-reduce"),
+        ("all-reduce --fixed-root", "--fixed-root is for reduce"),
         ("--memory gpu --json", "no usable GPU"),
     ] {
         let output = finish(&mut byway(&format!("bench {arguments}")), 2);

@@ -79,9 +79,9 @@ impl Buffers {
         Lent { raw: raw.collect(), _owner: PhantomData }
     }
 
-    /// Writes the pattern of `seed` into every buffer.
-    pub fn fill(&mut self, seed: u64) -> Result<()> {
-        self.for_each_piece(seed, |offset, piece| {
+    /// Writes a pattern into every buffer.
+    pub fn fill(&mut self, pattern: impl Pattern) -> Result<()> {
+        self.for_each_piece(pattern, |offset, piece| {
             match &self.storage {
                 Storage::Host(pages) => pages.write(offset, piece),
                 Storage::Gpu(memory) => memory.write(offset, piece)?,
@@ -90,10 +90,10 @@ impl Buffers {
         })
     }
 
-    /// Whether every byte of every buffer is that of the pattern of `seed`.
-    pub fn holds(&self, seed: u64) -> Result<bool> {
+    /// Whether every byte of every buffer is that of the pattern.
+    pub fn holds(&self, pattern: impl Pattern) -> Result<bool> {
         let (mut scratch, mut same) = (vec![0; self.len.min(PIECE)], true);
-        self.for_each_piece(seed, |offset, expected| {
+        self.for_each_piece(pattern, |offset, expected| {
             let found = &mut scratch[..expected.len()];
             match &self.storage {
                 Storage::Host(pages) => pages.read(offset, found),
@@ -112,18 +112,27 @@ impl Buffers {
     /// Visits each piece of the pattern once for each buffer, with its offset in the allocation.
     fn for_each_piece(
         &self,
-        seed: u64,
+        mut pattern: impl Pattern,
         mut visit: impl FnMut(usize, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let mut random = fastrand::Rng::with_seed(seed);
         let mut scratch = vec![0; self.len.min(PIECE)];
         for start in (0..self.len).step_by(PIECE) {
             let piece = &mut scratch[..PIECE.min(self.len - start)];
-            random.fill(piece);
+            pattern(start, piece);
             self.offsets().try_for_each(|offset| visit(offset + start, piece))?;
         }
         Ok(())
     }
+}
+
+/// Writes the bytes that belong at an offset. It is asked for the pieces of a buffer in order.
+pub trait Pattern: FnMut(usize, &mut [u8]) {}
+
+impl<F: FnMut(usize, &mut [u8])> Pattern for F {}
+
+pub fn random(seed: u64) -> impl Pattern {
+    let mut random = fastrand::Rng::with_seed(seed);
+    move |_, piece: &mut [u8]| random.fill(piece)
 }
 
 /// Aligned pages, each touched already.
@@ -167,15 +176,15 @@ mod tests {
     fn one_wrong_byte_in_the_last_buffer_is_found() {
         let len = PIECE + 5;
         let mut buffers = Buffers::new(Source::Host { huge_pages: false }, len, 3).unwrap();
-        buffers.fill(7).unwrap();
-        assert!(buffers.holds(7).unwrap());
-        assert!(!buffers.holds(8).unwrap());
+        buffers.fill(random(7)).unwrap();
+        assert!(buffers.holds(random(7)).unwrap());
+        assert!(!buffers.holds(random(8)).unwrap());
 
         let Storage::Host(pages) = &buffers.storage else { unreachable!() };
         assert!(pages.as_ptr().addr().is_multiple_of(HUGE_PAGE));
         let (last, mut byte) = (2 * buffers.stride + len - 1, [0]);
         pages.read(last, &mut byte);
         pages.write(last, &[!byte[0]]);
-        assert!(!buffers.holds(7).unwrap());
+        assert!(!buffers.holds(random(7)).unwrap());
     }
 }

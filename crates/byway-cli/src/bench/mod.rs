@@ -1,9 +1,12 @@
-//! `byway bench`: moves, verifies and times tensors between pairs of ranks.
+//! `byway bench`: moves, verifies and times tensors between pairs of ranks, or among all.
 
 mod buffers;
-mod measure;
+mod collective;
+mod method;
 mod options;
+mod pair;
 mod table;
+mod values;
 
 use std::process::ExitCode;
 
@@ -14,9 +17,10 @@ use serde::Serialize;
 use crate::job::{recv_report, send_report};
 use crate::{COULD_NOT_RUN, Result, placement, text};
 use buffers::Source;
-use measure::{Measurement, Pair};
+use method::Measurement;
 pub use options::Options;
 use options::{Memory, Op};
+use pair::Pair;
 
 /// Above the tags that a pair uses while it measures.
 const REPORT: u64 = 100;
@@ -35,24 +39,30 @@ struct Row {
 
 pub fn main(options: &Options) -> Result<ExitCode> {
     options.check()?;
-    if !World::launched() {
-        return options.job.start_ranks();
-    }
-    placement::pin_to_own_cpu();
-    options.job.join(World::builder(), |world| {
-        let mut bench = Bench { world, options, pairs: world.size() / 2, rows: Vec::new() };
-        if world.rank() >= bench.pairs * 2 {
+    let work = |world: &World| {
+        let pairs = world.size() / 2;
+        let ranks = if options.is_collective() { world.size() } else { pairs * 2 };
+        if world.rank() >= ranks {
             text::say(format_args!("rank {} has no partner and sits out", world.rank()));
             return Ok(ExitCode::SUCCESS);
         }
-        bench.run()
-    })
+        Bench { world, options, ranks, pairs, rows: Vec::new() }.run()
+    };
+    if options.threads {
+        return options.job.run_as_threads(work);
+    } else if !World::launched() {
+        return options.job.start_ranks();
+    }
+    placement::pin_to_own_cpu();
+    options.job.join(World::builder(), work)
 }
 
 /// Rank `r` of the first half leads a pair with rank `r` of the second.
 struct Bench<'a> {
     world: &'a World,
     options: &'a Options,
+    /// How many take part.
+    ranks: usize,
     pairs: usize,
     /// Kept by rank 0.
     rows: Vec<Row>,
@@ -69,7 +79,7 @@ impl Bench<'_> {
             let huge_pages = options.huge_pages;
             self.measure_all(Memory::Host, Source::Host { huge_pages })?;
         }
-        if only != Some(Memory::Host) {
+        if only != Some(Memory::Host) && (only.is_some() || !options.is_collective()) {
             match self.gpu_if_all_have_one()? {
                 Ok(ordinal) => {
                     let driver = cuda::driver().map_err(|error| error.to_string())?;
@@ -106,10 +116,10 @@ impl Bench<'_> {
         let own = own.map_err(|why| format!("rank {rank} has no usable GPU: {why}"));
         let mut obstacle = own.clone().err();
         if rank == 0 {
-            for other in 1..self.pairs * 2 {
+            for other in 1..self.ranks {
                 obstacle = obstacle.or(recv_report(world, other, REPORT)?);
             }
-            for other in 1..self.pairs * 2 {
+            for other in 1..self.ranks {
                 send_report(world, &obstacle, other, REPORT)?;
             }
         } else {
@@ -121,11 +131,11 @@ impl Bench<'_> {
 
     fn measure_all(&mut self, memory: Memory, source: Source) -> Result<()> {
         for op in self.options.ops() {
-            for &bytes in &self.options.sizes {
+            for &bytes in self.options.sizes() {
                 let Some(slowest) = self.measure(op, source, bytes)? else {
                     continue;
                 };
-                let row = Row { op, memory, ranks: self.pairs * 2, bytes, slowest };
+                let row = Row { op, memory, ranks: self.ranks, bytes, slowest };
                 if !self.options.job.json {
                     table::print(&row, self.rows.is_empty())?;
                 }
@@ -135,10 +145,14 @@ impl Bench<'_> {
         Ok(())
     }
 
-    /// Measures all pairs at once. Rank 0 gets the slowest pair's result, verified if all were.
+    /// Measures all pairs at once, or a collective. Rank 0 gets the slowest's result, verified if all were.
     fn measure(&self, op: Op, source: Source, bytes: usize) -> Result<Option<Measurement>> {
         let (world, rank) = (self.world, self.world.rank());
-        let peer = (rank + self.pairs) % (self.pairs * 2);
+        if op.is_collective() {
+            let slowest = collective::measure(world, op, self.options, source, bytes)?;
+            return Ok((rank == 0).then_some(slowest));
+        }
+        let peer = (rank + self.pairs) % self.ranks;
         let mut pair = Pair::new(world, peer, op, source, bytes)?;
         if rank >= self.pairs {
             pair.follow()?;

@@ -9,20 +9,29 @@ const MAX_BYTES: usize = 16 << 30;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// What to measure [default: both]
+    /// What to measure [default: ping-pong and stream]
     op: Option<Op>,
-    /// Where the buffers live [default: host, and gpu where there is one]
+    /// Where the buffers live [default: host, and for pairs gpu where there is one]
     #[arg(long)]
     memory: Option<Memory>,
-    /// Message sizes in bytes, up to 16G; K, M and G are powers of 1024
+    /// Bytes in a message, or in one rank's block of a collective, up to 16G; K, M and G are powers of 1024
     #[arg(long, value_delimiter = ',', value_parser = parse_size, default_value = "8,4K,64K,1M,64M")]
-    pub(super) sizes: Vec<usize>,
+    sizes: Vec<usize>,
     /// Ask for transparent huge pages under host buffers
     #[arg(long)]
     pub(super) huge_pages: bool,
     /// How GPU buffers are allocated; implies --memory gpu [default: malloc]
     #[arg(long)]
     pub(super) allocator: Option<Allocator>,
+    /// All-reduce with one buffer as the input and the output
+    #[arg(long)]
+    pub(super) in_place: bool,
+    /// Keep rank 0 as the root of a collective, which otherwise moves on with each call
+    #[arg(long)]
+    pub(super) fixed_root: bool,
+    /// Run the ranks as threads of this process
+    #[arg(long)]
+    pub(super) threads: bool,
     #[command(flatten)]
     pub(super) job: JobOptions,
 }
@@ -34,6 +43,25 @@ pub enum Op {
     PingPong,
     /// Up to 64 messages in flight one way; the time is for one message
     Stream,
+    AllReduce,
+    Reduce,
+    Broadcast,
+    AllGather,
+    ReduceScatter,
+    Gather,
+    Scatter,
+    AllToAll,
+    Barrier,
+}
+
+impl Op {
+    pub(super) fn is_collective(self) -> bool {
+        !matches!(self, Self::PingPong | Self::Stream)
+    }
+
+    pub(super) fn has_root(self) -> bool {
+        matches!(self, Self::Reduce | Self::Broadcast | Self::Gather | Self::Scatter)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
@@ -61,12 +89,29 @@ impl Options {
         match self.only_memory() {
             Some(Memory::Host) if self.allocator.is_some() => Err("--allocator is for GPU memory"),
             Some(Memory::Gpu) if self.huge_pages => Err("--huge-pages is for host memory"),
+            _ if self.in_place && self.op != Some(Op::AllReduce) => {
+                Err("--in-place is for all-reduce")
+            }
+            _ if self.fixed_root && !self.op.is_some_and(Op::has_root) => {
+                Err("--fixed-root is for reduce, broadcast, gather and scatter")
+            }
+            _ if self.is_collective() && self.sizes().iter().any(|size| size % 4 != 0) => {
+                Err("a collective works on f32, so its sizes are multiples of 4")
+            }
             _ => Ok(()),
         }
     }
 
     pub(super) fn ops(&self) -> Vec<Op> {
-        self.op.map_or(Op::value_variants().to_vec(), |op| vec![op])
+        self.op.map_or(vec![Op::PingPong, Op::Stream], |op| vec![op])
+    }
+
+    pub(super) fn is_collective(&self) -> bool {
+        self.op.is_some_and(Op::is_collective)
+    }
+
+    pub(super) fn sizes(&self) -> &[usize] {
+        if self.op == Some(Op::Barrier) { &[0] } else { &self.sizes }
     }
 
     pub(super) fn only_memory(&self) -> Option<Memory> {

@@ -24,7 +24,10 @@ pub(super) fn print(row: &Row, with_header: bool) -> io::Result<()> {
 }
 
 fn line([op, memory, size, path, time, rate, data]: [&str; 7]) -> io::Result<()> {
-    writeln!(io::stdout(), "{op:<9}  {memory:<6} {size:>8}  {path:<8} {time:>11} {rate:>8}  {data}")
+    writeln!(
+        io::stdout(),
+        "{op:<14}  {memory:<6} {size:>8}  {path:<8} {time:>11} {rate:>8}  {data}"
+    )
 }
 
 fn name(value: impl ValueEnum) -> String {

@@ -5,42 +5,18 @@
 use std::time::{Duration, Instant};
 
 use byway::{Path, RawBuffer, Request, World};
-use serde::{Deserialize, Serialize};
 
-use super::buffers::{Buffers, Source};
+use super::buffers::{Buffers, Source, random};
+use super::method::{self, Measurement};
 use super::options::Op;
 use crate::Result;
 
 const MAX_WINDOW: usize = 64;
 const WINDOW_BYTES: usize = 256 << 20;
 
-const BATCH: Duration = Duration::from_millis(2);
-const WARM_UP: Duration = Duration::from_millis(20);
-const TIMED: Duration = Duration::from_millis(150);
-const MIN_WARM_UP_BATCHES: usize = 2;
-const MIN_BATCHES: usize = 7;
-const MAX_BATCHES: usize = 1000;
-
 const DATA: u64 = 0;
 const ACK: u64 = 1;
 const CONTROL: u64 = 2;
-
-#[derive(Serialize, Deserialize)]
-pub struct Measurement {
-    pub median_us: f64,
-    /// What carried the last timed message.
-    pub path: String,
-    pub verified: bool,
-}
-
-impl Measurement {
-    /// The slower of the two, verified only if both are.
-    pub fn worse(self, other: Self) -> Self {
-        let verified = self.verified && other.verified;
-        let slower = if other.median_us > self.median_us { other } else { self };
-        Self { verified, ..slower }
-    }
-}
 
 /// One rank's side of a measurement. The lower rank leads: it sends first and keeps the time.
 pub struct Pair<'w> {
@@ -55,19 +31,16 @@ struct Link<'w> {
     world: &'w World,
     peer: usize,
     leads: bool,
-    op: Op,
+    streams: bool,
     window: usize,
 }
 
 impl<'w> Pair<'w> {
     pub fn new(world: &'w World, peer: usize, op: Op, source: Source, len: usize) -> Result<Self> {
-        let window = match op {
-            Op::PingPong => 1,
-            Op::Stream => (WINDOW_BYTES / len.max(1)).clamp(1, MAX_WINDOW),
-        };
-        let leads = world.rank() < peer;
+        let (streams, leads) = (op == Op::Stream, world.rank() < peer);
+        let window = if streams { (WINDOW_BYTES / len.max(1)).clamp(1, MAX_WINDOW) } else { 1 };
         Ok(Self {
-            link: Link { world, peer, leads, op, window },
+            link: Link { world, peer, leads, streams, window },
             outgoing: Buffers::new(source, len, 1)?,
             incoming: Buffers::new(source, len, if leads { 1 } else { window })?,
             requests: Vec::with_capacity(window),
@@ -77,38 +50,21 @@ impl<'w> Pair<'w> {
     /// `before_timing` is called once the pair is warm.
     pub fn lead(&mut self, before_timing: impl FnOnce() -> Result<()>) -> Result<Measurement> {
         let verified_before = self.verify_once()?;
-        let (mut repeats, mut batches, mut spent) = (1, 0, Duration::ZERO);
-        while batches < MIN_WARM_UP_BATCHES || spent < WARM_UP {
-            let (took, _) = self.lead_batch(repeats)?;
-            (batches, spent) = (batches + 1, spent + took);
-            if took < BATCH {
-                repeats *= 2;
-            }
-        }
+        let repeats = method::warm_up(|repeats| Ok(self.lead_batch(repeats)?.0))?;
         self.link.swap(0)?;
 
-        let seed = self.new_pattern()?;
+        let (seed, mut path) = (self.new_pattern()?, None);
         before_timing()?;
-        let (mut times, mut spent, mut path) = (Vec::new(), Duration::ZERO, None);
-        while times.len() < MIN_BATCHES || spent < TIMED && times.len() < MAX_BATCHES {
+        let median = method::median_batch(|| {
             let took;
             (took, path) = self.lead_batch(repeats)?;
-            times.push(took);
-            spent += took;
-        }
+            Ok(took)
+        })?;
         self.link.swap(0)?;
 
-        times.sort_unstable();
-        let per_repeat = match self.link.op {
-            Op::PingPong => 2,
-            Op::Stream => self.link.window as u64,
-        };
-        let median_us = times[times.len() / 2].as_secs_f64() * 1e6 / (repeats * per_repeat) as f64;
-        Ok(Measurement {
-            median_us: (median_us * 1e5).round() / 1e5,
-            path: path.ok_or("the message reported no path")?.to_string(),
-            verified: self.agree(verified_before, seed)?,
-        })
+        let per_repeat = if self.link.streams { self.link.window as u64 } else { 2 };
+        let verified = self.agree(verified_before, seed)?;
+        Measurement::new(median, repeats * per_repeat, path, verified)
     }
 
     pub fn follow(&mut self) -> Result<()> {
@@ -144,9 +100,10 @@ impl<'w> Pair<'w> {
         let requests = &mut self.requests;
         let repeats = start(link)?;
         let began = Instant::now();
-        let path = match link.op {
-            Op::PingPong => (0..repeats).try_fold(None, |_, _| link.ping_pong(&from, &mut into[0])),
-            Op::Stream => (0..repeats).try_fold(None, |_, _| link.stream(from, into, requests)),
+        let path = if link.streams {
+            (0..repeats).try_fold(None, |_, _| link.stream(from, into, requests))
+        } else {
+            (0..repeats).try_fold(None, |_, _| link.ping_pong(&from, &mut into[0]))
         };
         let took = began.elapsed();
         requests.clear();
@@ -156,7 +113,7 @@ impl<'w> Pair<'w> {
     /// Fills the send buffer afresh, and returns the seed of what the peer will send.
     fn new_pattern(&mut self) -> Result<u64> {
         let seed = fastrand::u64(..);
-        self.outgoing.fill(seed)?;
+        self.outgoing.fill(random(seed))?;
         Ok(self.link.swap(seed)?)
     }
 
@@ -167,8 +124,8 @@ impl<'w> Pair<'w> {
     }
 
     fn received(&self, seed: u64) -> Result<bool> {
-        let only_sends = self.link.op == Op::Stream && self.link.leads;
-        Ok(only_sends || self.incoming.holds(seed)?)
+        let only_sends = self.link.streams && self.link.leads;
+        Ok(only_sends || self.incoming.holds(random(seed))?)
     }
 
     /// Whether both ranks found the right bytes, before the timing and after it.
