@@ -13,11 +13,18 @@ pub type CUmemGenericAllocationHandle = c_ulonglong;
 pub type CUcontext = Handle;
 pub type CUstream = Handle;
 pub type CUevent = Handle;
+pub type CUmodule = Handle;
+pub type CUfunction = Handle;
+pub type CUgraph = Handle;
+pub type CUgraphNode = Handle;
+pub type CUstreamCaptureMode = c_uint;
+pub type CUstreamCaptureStatus = c_uint;
+pub type cuuint64_t = u64;
 
 /// A pointer that only the driver follows. Held as an integer, so it is `Send` and `Sync`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(transparent)]
-pub struct Handle(usize);
+pub struct Handle(pub usize);
 
 impl Handle {
     pub fn is_null(self) -> bool {
@@ -67,6 +74,19 @@ pub struct CUmemAccessDesc {
     pub flags: c_uint,
 }
 
+/// The union, as its members that wait and write lay it out.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct CUstreamBatchMemOpParams {
+    pub operation: c_uint,
+    pub address: CUdeviceptr,
+    /// On a little-endian machine it also holds a 32-bit value.
+    pub value64: u64,
+    pub flags: c_uint,
+    pub alias: CUdeviceptr,
+    pub spare: u64,
+}
+
 macro_rules! constants {
     ($($name:ident: $type:ty = $value:literal;)*) => {
         $(pub const $name: $type = $value;)*
@@ -95,6 +115,14 @@ constants! {
     CU_STREAM_NON_BLOCKING: c_uint = 1;
     CU_EVENT_DISABLE_TIMING: c_uint = 2;
     CU_MEMHOSTREGISTER_PORTABLE: c_uint = 1;
+    CU_MEMHOSTREGISTER_DEVICEMAP: c_uint = 2;
+    CU_STREAM_MEM_OP_WRITE_VALUE_32: c_uint = 2;
+    CU_STREAM_MEM_OP_WAIT_VALUE_64: c_uint = 4;
+    CU_STREAM_MEM_OP_WRITE_VALUE_64: c_uint = 5;
+    CU_STREAM_WAIT_VALUE_GEQ: c_uint = 0;
+    CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER: c_uint = 1;
+    CU_STREAM_CAPTURE_MODE_RELAXED: CUstreamCaptureMode = 2;
+    CU_STREAM_CAPTURE_STATUS_NONE: CUstreamCaptureStatus = 0;
     CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
     CU_MEM_ATTACH_GLOBAL: c_uint = 1;
     CU_MEM_ALLOCATION_TYPE_PINNED: c_uint = 1;

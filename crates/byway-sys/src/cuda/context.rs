@@ -66,8 +66,17 @@ impl Context {
         WEDGED.load(Ordering::Relaxed)
     }
 
-    /// Runs `calls` with this context current.
+    /// Runs `calls` with this context current, and without spoiling a graph that is being captured.
     pub(super) fn enter<T>(&self, calls: impl FnOnce(&Table) -> Result<T>) -> Result<T> {
+        let mut mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: `mode` is valid for the read and the write.
+        let mut swap = || unsafe { self.driver.table.cuThreadExchangeStreamCaptureMode(&mut mode) };
+        let swapped = swap();
+        let result = self.make_current(calls);
+        swapped.map_or(Ok(()), |()| swap()).and(result)
+    }
+
+    fn make_current<T>(&self, calls: impl FnOnce(&Table) -> Result<T>) -> Result<T> {
         let cuda = &self.driver.table;
         if self.driver.current()? == self.handle {
             return calls(cuda);

@@ -161,6 +161,24 @@ impl Driver {
         self.primary(allocation.ordinal)
     }
 
+    /// The context of a program's stream. That of a default stream is the thread's, if it has one.
+    ///
+    /// # Safety
+    /// `stream` is a live `CUstream`, or a default one.
+    pub unsafe fn context_of_stream(&'static self, stream: usize) -> Result<&'static Context> {
+        let (mut handle, mut device, mut popped) = Default::default();
+        // SAFETY: the caller vouches for the stream, and `handle` is valid for the write.
+        unsafe { self.table.cuStreamGetCtx(Handle(stream), &mut handle) }?;
+        // SAFETY: the context has just come from the driver, and the rest are valid for the writes.
+        unsafe {
+            self.table.cuCtxPushCurrent_v2(handle)?;
+            let asked = self.table.cuCtxGetDevice(&mut device);
+            self.table.cuCtxPopCurrent_v2(&mut popped).and(asked)?;
+        }
+        // A device's handle is its ordinal.
+        self.intern(handle, device as usize)
+    }
+
     pub(super) fn current(&self) -> Result<CUcontext> {
         let mut current = CUcontext::default();
         // SAFETY: `current` is valid for the write.

@@ -116,6 +116,16 @@ fn layouts_match() {
         CUmemAllocationProp { r#type, requestedHandleTypes, location, win32HandleMetaData, allocFlags }
         AllocFlags { compressionType, gpuDirectRDMACapable, usage, reserved }
         CUmemAccessDesc { location, flags }
+        CUstreamCaptureMode {}
+        CUstreamCaptureStatus {}
+        CUstreamBatchMemOpParams { operation }
     }
+    macro_rules! operands {
+        ($($field:ident)*) => {$(for member in ["waitValue", "writeValue"] {
+            let (field, at) = (stringify!($field), offset_of!(CUstreamBatchMemOpParams, $field));
+            conditions.push(format!("offsetof(CUstreamBatchMemOpParams, {member}.{field}) == {at}"));
+        })*};
+    }
+    operands!(address value64 flags alias);
     assert_in_header(&conditions);
 }

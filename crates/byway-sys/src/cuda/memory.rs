@@ -68,10 +68,9 @@ impl Context {
     /// # Safety
     /// The range is writable, and stays mapped until the result is dropped.
     pub unsafe fn pin(&'static self, start: *mut u8, len: usize) -> Result<Pinned> {
+        let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
         // SAFETY: the caller vouches for the range.
-        self.enter(|cuda| unsafe {
-            cuda.cuMemHostRegister_v2(start.cast(), len, CU_MEMHOSTREGISTER_PORTABLE)
-        })?;
+        self.enter(|cuda| unsafe { cuda.cuMemHostRegister_v2(start.cast(), len, flags) })?;
         Ok(Pinned { context: self, start: start as usize })
     }
 }
@@ -124,6 +123,17 @@ impl Drop for GpuMemory {
                 None => cuda.cuMemFree_v2(self.address),
             }
         });
+    }
+}
+
+impl Pinned {
+    /// Where kernels and streams find the first byte.
+    pub fn device_address(&self) -> Result<u64> {
+        let (mut address, start) = (0, self.start as *mut c_void);
+        // SAFETY: `address` is valid for the write, and `pin` registered the start.
+        self.context
+            .enter(|cuda| unsafe { cuda.cuMemHostGetDevicePointer_v2(&mut address, start, 0) })?;
+        Ok(address)
     }
 }
 

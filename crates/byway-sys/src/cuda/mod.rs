@@ -19,6 +19,7 @@ mod error;
 #[cfg(test)]
 mod header_check;
 mod ipc;
+mod kernel;
 mod memory;
 mod stream;
 mod table;
@@ -28,5 +29,6 @@ pub use context::Context;
 pub use driver::{Allocation, Driver, Pointer, driver};
 pub use error::{Error, LoadError, Result};
 pub use ipc::{IpcHandle, IpcMapping};
+pub use kernel::{Function, MemoryOp, Module};
 pub use memory::{GpuMemory, Pinned};
 pub use stream::{Event, Stream};

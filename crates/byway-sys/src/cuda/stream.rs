@@ -1,6 +1,7 @@
 //! Streams, copies on them, and the events that tell when a copy is done.
 
 use std::mem::ManuallyDrop;
+use std::ptr::null_mut;
 
 use super::abi::*;
 use super::context::Context;
@@ -10,7 +11,7 @@ use super::table::Table;
 /// A queue of GPU work that does not synchronise with the default stream.
 #[derive(Debug)]
 pub struct Stream {
-    context: &'static Context,
+    pub(super) context: &'static Context,
     pub(super) handle: CUstream,
 }
 
@@ -28,6 +29,14 @@ impl Context {
         // SAFETY: `handle` is valid for the write.
         self.enter(|cuda| unsafe { cuda.cuStreamCreate(&mut handle, CU_STREAM_NON_BLOCKING) })?;
         Ok(Stream { context: self, handle })
+    }
+
+    /// A program's own stream, which is left to it.
+    ///
+    /// # Safety
+    /// `handle` is a `CUstream` of this context that outlives the result, or a default stream.
+    pub unsafe fn borrow_stream(&'static self, handle: usize) -> ManuallyDrop<Stream> {
+        ManuallyDrop::new(Stream { context: self, handle: Handle(handle) })
     }
 
     /// Creates an event without timing. It counts as done until it is recorded.
@@ -49,6 +58,28 @@ impl Context {
 }
 
 impl Stream {
+    /// The `CUstream`.
+    pub fn raw(&self) -> usize {
+        self.handle.0
+    }
+
+    /// The id of the capture that this stream's work goes into, if it does not run.
+    pub fn capture(&self) -> Result<Option<u64>> {
+        let (mut status, mut id, stream) = (CU_STREAM_CAPTURE_STATUS_NONE, 0, self.handle);
+        // SAFETY: the handle is live, two results are valid for the write, and the rest may be null.
+        self.context.enter(|cuda| unsafe {
+            let (graph, nodes, count) = (null_mut(), null_mut(), null_mut());
+            cuda.cuStreamGetCaptureInfo_v2(stream, &mut status, &mut id, graph, nodes, count)
+        })?;
+        Ok((status != CU_STREAM_CAPTURE_STATUS_NONE).then_some(id))
+    }
+
+    /// Makes later work wait for what `event` stands for now.
+    pub fn wait_for(&self, event: &Event) -> Result<()> {
+        // SAFETY: both handles are live.
+        self.context.enter(|cuda| unsafe { cuda.cuStreamWaitEvent(self.handle, event.handle, 0) })
+    }
+
     /// Enqueues a copy between any two addresses, of host or GPU memory. With pageable host memory
     /// the call may wait for the stream.
     ///

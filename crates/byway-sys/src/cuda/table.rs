@@ -25,7 +25,8 @@ macro_rules! table {
                 )*})
             }
 
-            $(pub unsafe fn $name(&self, $($argument: $type),*) -> Result<()> {
+            $(#[allow(clippy::too_many_arguments, reason = "they are the C function's")]
+            pub unsafe fn $name(&self, $($argument: $type),*) -> Result<()> {
                 let function = self.$name.ok_or(Error::missing(stringify!($name)))?;
                 // SAFETY: the caller keeps the function's contract.
                 match unsafe { function($($argument),*) } {
@@ -68,6 +69,15 @@ table! {
     Required fn cuEventDestroy_v2(event: CUevent);
 
     Optional fn cuCtxGetId(context: CUcontext, id: *mut c_ulonglong);
+    Optional fn cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode);
+    Optional fn cuStreamGetCtx(stream: CUstream, context: *mut CUcontext);
+    Optional fn cuStreamGetCaptureInfo_v2(stream: CUstream, status: *mut CUstreamCaptureStatus, id: *mut cuuint64_t, graph: *mut CUgraph, dependencies: *mut *const CUgraphNode, count: *mut usize);
+    Optional fn cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
+    Optional fn cuStreamBatchMemOp_v2(stream: CUstream, count: c_uint, operations: *mut CUstreamBatchMemOpParams, flags: c_uint);
+    Optional fn cuMemHostGetDevicePointer_v2(address: *mut CUdeviceptr, start: *mut c_void, flags: c_uint);
+    Optional fn cuModuleLoadData(module: *mut CUmodule, image: *const c_void);
+    Optional fn cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
+    Optional fn cuLaunchKernel(function: CUfunction, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint, block_z: c_uint, shared: c_uint, stream: CUstream, parameters: *mut *mut c_void, extra: *mut *mut c_void);
     Optional fn cuCtxEnablePeerAccess(peer: CUcontext, flags: c_uint);
     Optional fn cuIpcGetMemHandle(handle: *mut CUipcMemHandle, address: CUdeviceptr);
     Optional fn cuIpcOpenMemHandle_v2(address: *mut CUdeviceptr, handle: CUipcMemHandle, flags: c_uint);

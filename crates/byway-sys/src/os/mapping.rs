@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::io::Errno;
@@ -112,6 +112,13 @@ impl Mapping {
     pub fn word(&self, offset: usize) -> &AtomicU64 {
         let [word] = self.words(offset);
         word
+    }
+
+    /// The 32-bit word at `offset`, which is a multiple of 4.
+    pub fn half(&self, offset: usize) -> &AtomicU32 {
+        assert!(offset.is_multiple_of(4));
+        // SAFETY: as in `words`.
+        unsafe { &*self.at(offset, 4).cast() }
     }
 
     /// The words from `offset`, which is a multiple of 8.
