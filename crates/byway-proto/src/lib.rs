@@ -13,6 +13,7 @@ pub mod manifest;
 pub mod matching;
 pub mod path;
 pub mod route;
+pub mod stream;
 
 /// Something a peer sent that no correct peer would.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

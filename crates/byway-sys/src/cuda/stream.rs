@@ -63,6 +63,14 @@ impl Stream {
         self.handle.0
     }
 
+    /// A number that no other stream of the process has or will have. Not during a capture.
+    pub fn id(&self) -> Result<u64> {
+        let mut id = 0;
+        // SAFETY: the handle is live, and `id` is valid for the write.
+        self.context.enter(|cuda| unsafe { cuda.cuStreamGetId(self.handle, &mut id) })?;
+        Ok(id)
+    }
+
     /// The id of the capture that this stream's work goes into, if it does not run.
     pub fn capture(&self) -> Result<Option<u64>> {
         let (mut status, mut id, stream) = (CU_STREAM_CAPTURE_STATUS_NONE, 0, self.handle);

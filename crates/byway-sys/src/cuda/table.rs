@@ -70,6 +70,7 @@ table! {
 
     Optional fn cuCtxGetId(context: CUcontext, id: *mut c_ulonglong);
     Optional fn cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode);
+    Optional fn cuStreamGetId(stream: CUstream, id: *mut c_ulonglong);
     Optional fn cuStreamGetCtx(stream: CUstream, context: *mut CUcontext);
     Optional fn cuStreamGetCaptureInfo_v2(stream: CUstream, status: *mut CUstreamCaptureStatus, id: *mut cuuint64_t, graph: *mut CUgraph, dependencies: *mut *const CUgraphNode, count: *mut usize);
     Optional fn cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);

@@ -17,6 +17,8 @@ struct Packet {
 #define INLINE __device__ __forceinline__
 #define KERNEL(name) \
     extern "C" __global__ void __launch_bounds__(512, 1) name(const __grid_constant__ Step step)
+#define BATCH_KERNEL(name) \
+    extern "C" __global__ void __launch_bounds__(512, 1) name(const __grid_constant__ Batch batch)
 
 // The `len` bytes at a device address.
 INLINE u8 *reach(u64 address, u64 len) { return (u8 *)address; }
@@ -101,6 +103,15 @@ INLINE u64 resolve(const Step &step, u64 member, u64 entry) {
     return base + (entry & ((1ull << 48) - 1));
 }
 
+// Leaves the host both sides of a disagreement: who it is with, this rank's stamp, and theirs.
+INLINE void testify(u64 evidence, u64 record, u64 member, u64 what, u64 count, u64 len) {
+    word(evidence + 8) = what, word(evidence + 16) = count, word(evidence + 24) = len;
+    for (u32 at = 0; at < 24; at += 8) word(evidence + 32 + at) = word(record + at);
+    fence();
+    word(evidence) = member + 1;
+    fence();
+}
+
 INLINE void open(const Step &step, Snapshot &found) {
     __shared__ u32 wrong;
     if (threadIdx.x == 0) found.failed = 0, wrong = POOL;
@@ -139,21 +150,14 @@ INLINE void open(const Step &step, Snapshot &found) {
     __syncthreads();
     if (threadIdx.x == 0 && (found.failed || wrong != POOL)) {
         if (!found.failed) {
-            for (u32 at = 0; at < 3; at++) {
-                word(step.evidence + 8 + at * 8) = step.pool[wrong + 2 + at];
-                word(step.evidence + 32 + at * 8) = word(step.pool[wrong] + at * 8);
-            }
-            fence();
-            word(step.evidence) = step.pool[wrong + 1] + 1;
-            fence();
+            const u64 *check = &step.pool[wrong];
+            testify(step.evidence, check[0], check[1], check[2], check[3], check[4]);
         }
         found.failed = word(step.verdicts[0]) = word(step.verdicts[1]) = 1;
     }
     __syncthreads();
-    if (!found.failed) {
-        set_all(step, AWAIT, 0);
-        store_all(step, STAMP);
-    }
+    set_all(step, AWAIT, 0);
+    if (!found.failed) store_all(step, STAMP);
 }
 
 // Up to 16 bytes, at any address.
@@ -272,7 +276,9 @@ struct Move {
 
 // A thread takes the packets at `at`, `at + stride` and so on.
 struct Copy {
-    static INLINE void run(const Step &, const Move &move, u64 at, u64 stride) {
+    static INLINE void run(const Step &, const Move &move, u64 at, u64 stride) { run(move, at, stride); }
+
+    static INLINE void run(const Move &move, u64 at, u64 stride) {
         for (; at < move.len; at += AT_ONCE * stride) {
             Packet packets[AT_ONCE];
 #pragma unroll
@@ -417,6 +423,103 @@ template <class Work> INLINE void run(const Step &step) {
     if (has(step, RAISE) || has(step, LEAVE)) close(step, found);
 }
 
+// Sends and receives that go on independently of each other, for as long as they take.
+// `batch.rs` writes the parameter. The blocks must be able to run at the same time.
+enum { SLOTS = 4, MESSAGES = 56, CONTROL = 256, FULL = 64, EMPTY = 128, MARK = 8 };
+const u64 FRESH_MARK = 1ull << 32 | 1;
+
+struct Batch {
+    u64 verdict, evidence;
+    u64 lane_count;
+    struct Lane {
+        u64 controls, slots;
+        u32 slot_len, member, sends;
+        u16 first, end;
+    } lanes[MESSAGES];
+    struct Message {
+        u64 address, len, tag, chunk;
+    } messages[MESSAGES];
+};
+
+// One slot of one lane. It carries every fourth chunk of each message, and belongs to one block.
+struct Strand {
+    u64 offset;
+    u32 message, marked;
+};
+
+enum Outlook { BLOCKED, READY, FAILED };
+
+// Goes on to the next message while the present one has no chunk here. An empty one has one, in slot 0.
+INLINE void settle(const Batch &batch, u32 index, Strand &strand) {
+    u32 end = batch.lanes[index / SLOTS].end;
+    while (strand.message < end && strand.offset && strand.offset >= batch.messages[strand.message].len)
+        if (++strand.message < end) strand.offset = index % SLOTS * batch.messages[strand.message].chunk;
+}
+
+INLINE Outlook claim(const Batch &batch, const Batch::Lane &lane, u64 control, u64 len, Strand &strand) {
+    const Batch::Message &message = batch.messages[strand.message];
+    u64 awaited = control + (lane.sends ? EMPTY : FULL);
+    if (!word(awaited)) {
+        if (!strand.marked) word(awaited + MARK) = FRESH_MARK, strand.marked = 1;
+        pause();
+        return BLOCKED;
+    }
+    if (strand.marked) word(awaited + MARK) = 0, strand.marked = 0;
+    fence();
+    u64 verdict = word(batch.verdict), tag = word(control), whole = word(control + 16);
+    if (verdict) return FAILED;
+    if (lane.sends) {
+        word(control) = message.tag, word(control + 16) = message.len, word(control + 24) = len;
+    } else if (tag != message.tag || whole != message.len) {
+        testify(batch.evidence, control, lane.member, message.tag, 0, message.len);
+        word(batch.verdict) = 1;
+        return FAILED;
+    }
+    flag(awaited) = 0;
+    return READY;
+}
+
+INLINE void run_batch(const Batch &batch) {
+    __shared__ Strand strands[MESSAGES * SLOTS];
+    __shared__ Outlook outlook;
+    __shared__ u8 *places[2];
+    u32 count = batch.lane_count * SLOTS;
+    for (u32 index = threadIdx.x; index < count; index += blockDim.x) {
+        u32 first = batch.lanes[index / SLOTS].first;
+        strands[index] = {index % SLOTS * batch.messages[first].chunk, first, 0};
+        settle(batch, index, strands[index]);
+    }
+    for (bool unfinished = true; unfinished;) {
+        unfinished = false;
+        for (u32 index = blockIdx.x; index < count; index += gridDim.x) {
+            __syncthreads();
+            const Batch::Lane &lane = batch.lanes[index / SLOTS];
+            Strand &strand = strands[index];
+            if (strand.message == lane.end) continue;
+            unfinished = true;
+            const Batch::Message &message = batch.messages[strand.message];
+            u64 control = lane.controls + index % SLOTS * CONTROL, left = message.len - strand.offset;
+            Move move = {left < message.chunk ? left : message.chunk, 1, 2, places, nullptr};
+            if (threadIdx.x == 0 && (outlook = claim(batch, lane, control, move.len, strand)) == READY && move.len) {
+                places[lane.sends] = reach(lane.slots + (u64)(index % SLOTS) * lane.slot_len, move.len);
+                places[!lane.sends] = reach(message.address + strand.offset, move.len);
+            }
+            __syncthreads();
+            if (outlook == FAILED) return;
+            if (outlook == BLOCKED) continue;
+            Copy::run(move, threadIdx.x * PACKET, blockDim.x * PACKET);
+            __syncthreads();
+            if (threadIdx.x == 0) {
+                fence();
+                flag(control + (lane.sends ? FULL : EMPTY)) = 1;
+                strand.offset += SLOTS * message.chunk;
+                settle(batch, index, strand);
+            }
+        }
+    }
+}
+
+BATCH_KERNEL(byway_batch) { run_batch(batch); }
 KERNEL(byway_copy) { run<Copy>(step); }
 KERNEL(byway_int8) { run<Reduce<Integer<u8, u32, int>>>(step); }
 KERNEL(byway_int16) { run<Reduce<Integer<u16, u32, int>>>(step); }
