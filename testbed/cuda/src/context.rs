@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use crate::abi::*;
 use crate::counters::Counter;
 use crate::script::MAX_GPUS;
-use crate::{device, event, lock, region, script, stream};
+use crate::{device, event, lock, module, region, script, stream};
 
 /// Handles are `FIRST_HANDLE + slot`. The slots below `MAX_GPUS` are the primary contexts, by ordinal.
 /// A destroyed context's handle is given out again, as the real driver's may be.
@@ -51,9 +51,15 @@ impl Context {
         self.broken.get_or_init(|| code);
     }
 
+    /// Whether peer access is enabled to the context with this id.
+    pub fn has_enabled(&self, peer: u64) -> bool {
+        lock(&self.peers).contains(&peer)
+    }
+
     fn tear_down(&self) {
         stream::destroy_all(self);
         event::destroy_all(self);
+        module::unload_all(self);
         let owned = region::select(|region| region.context_id() == Some(self.id));
         owned.iter().for_each(|region| region::remove(region));
         self.fail(CONTEXT_IS_DESTROYED);

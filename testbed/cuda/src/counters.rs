@@ -10,6 +10,9 @@ pub static FAILED_CALLS: Counter = Counter::new();
 pub static FAILED_EXPORTS: Counter = Counter::new();
 pub static PEER_COPIES: Counter = Counter::new();
 pub static CORRUPTED_COPIES: Counter = Counter::new();
+pub static KERNELS: Counter = Counter::new();
+pub static PEER_KERNELS: Counter = Counter::new();
+pub static CORRUPTED_KERNELS: Counter = Counter::new();
 pub static STUCK_COPIES: Counter = Counter::new();
 
 pub struct Counter(AtomicU64);
@@ -42,7 +45,7 @@ unsafe extern "C" fn standin_counter(name: *const c_char) -> u64 {
             region::select(|region| matches!(region.kind, Kind::Imported { .. })).len() as u64
         }
         "pinned_bytes" => {
-            let pinned = region::select(|region| matches!(region.kind, Kind::Pinned));
+            let pinned = region::select(|region| matches!(region.kind, Kind::Pinned { .. }));
             pinned.iter().map(|region| region.len as u64).sum()
         }
         "live_allocations" => block::live() as u64,
@@ -53,6 +56,9 @@ unsafe extern "C" fn standin_counter(name: *const c_char) -> u64 {
         "peer_copies" => PEER_COPIES.get(),
         "corrupted_copies" => CORRUPTED_COPIES.get(),
         "stuck_copies" => STUCK_COPIES.get(),
+        "kernels" => KERNELS.get(),
+        "peer_kernels" => PEER_KERNELS.get(),
+        "corrupted_kernels" => CORRUPTED_KERNELS.get(),
         unknown => panic!("the stand-in driver has no counter {unknown:?}"),
     }
 }

@@ -6,11 +6,15 @@ use std::ffi::{c_int, c_uint};
 
 use crate::abi::{Access, Code, Handle, In, Out, Properties, Result};
 use crate::ipc::IpcHandle;
-use crate::{context, copy, device, event, ipc, memory, pointer, script, stream, vmm};
+use crate::{
+    capture, context, copy, device, event, flag, graph, ipc, kernel, memory, module, pointer,
+    script, stream, vmm,
+};
 
 fn call(symbol: &str, body: impl FnOnce() -> Result) -> Code {
     let ready = if symbol == "cuInit" { Ok(()) } else { device::initialised() };
-    ready.and_then(|()| script::get().admit(symbol)).and_then(|()| body()).err().unwrap_or(0)
+    let admitted = ready.and_then(|()| script::get().admit(symbol));
+    admitted.and_then(|()| capture::admit(symbol)).and_then(|()| body()).err().unwrap_or(0)
 }
 
 macro_rules! exports {
@@ -53,6 +57,8 @@ exports! {
     cuMemAllocAsync(address: Out<u64>, len: usize, stream: Handle) => memory::alloc_pool;
     cuMemAllocManaged(address: Out<u64>, len: usize, flags: c_uint) => memory::alloc_managed;
     cuMemFree_v2(address: u64) => memory::free;
+    cuMemHostAlloc(start: Out<u64>, len: usize, flags: c_uint) => memory::alloc_host;
+    cuMemFreeHost(start: u64) => memory::free_host;
     cuMemHostRegister_v2(start: u64, len: usize, flags: c_uint) => memory::register;
     cuMemHostUnregister(start: u64) => memory::unregister;
     cuMemHostGetDevicePointer_v2(address: Out<u64>, host: u64, flags: c_uint) => memory::device_pointer;
@@ -73,11 +79,28 @@ exports! {
 
     cuStreamCreate(stream: Out<Handle>, flags: c_uint) => stream::create;
     cuStreamDestroy_v2(stream: Handle) => stream::destroy;
+    cuStreamGetCtx(stream: Handle, context: Out<Handle>) => stream::get_context;
+    cuStreamWaitEvent(stream: Handle, event: Handle, flags: c_uint) => event::make_stream_wait;
     cuStreamQuery(stream: Handle) => stream::query;
     cuStreamSynchronize(stream: Handle) => stream::synchronize;
     cuMemcpyAsync(to: u64, from: u64, len: usize, stream: Handle) => copy::enqueue;
-    cuStreamWaitValue32_v2(stream: Handle, address: u64, value: u32, flags: c_uint) => copy::wait_value;
-    cuStreamWriteValue32_v2(stream: Handle, address: u64, value: u32, flags: c_uint) => copy::write_value;
+    cuStreamWaitValue32_v2(stream: Handle, address: u64, value: u32, flags: c_uint) => flag::wait_value;
+    cuStreamWriteValue32_v2(stream: Handle, address: u64, value: u32, flags: c_uint) => flag::write_value;
+    cuStreamBatchMemOp_v2(stream: Handle, count: c_uint, operations: In<flag::Parameters>, flags: c_uint) => flag::batch;
+
+    cuModuleLoadData(module: Out<Handle>, image: In<u8>) => module::load;
+    cuModuleUnload(module: Handle) => module::unload;
+    cuModuleGetFunction(function: Out<Handle>, module: Handle, name: In<u8>) => module::get_function;
+    cuLaunchKernel(function: Handle, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint, block_z: c_uint, shared: c_uint, stream: Handle, parameters: In<In<u8>>, extra: In<usize>) => kernel::launch;
+
+    cuStreamBeginCapture_v2(stream: Handle, mode: c_uint) => capture::begin;
+    cuStreamEndCapture(stream: Handle, graph: Out<Handle>) => capture::end;
+    cuStreamGetCaptureInfo_v2(stream: Handle, status: Out<c_uint>, id: Out<u64>, graph: Out<Handle>, dependencies: Out<usize>, count: Out<usize>) => capture::info;
+    cuThreadExchangeStreamCaptureMode(mode: Out<c_uint>) => capture::exchange_mode;
+    cuGraphInstantiateWithFlags(executable: Out<Handle>, graph: Handle, flags: u64) => graph::instantiate;
+    cuGraphLaunch(executable: Handle, stream: Handle) => graph::launch;
+    cuGraphExecDestroy(executable: Handle) => graph::destroy_executable;
+    cuGraphDestroy(graph: Handle) => graph::destroy;
 
     cuEventCreate(event: Out<Handle>, flags: c_uint) => event::create;
     cuEventDestroy_v2(event: Handle) => event::destroy;

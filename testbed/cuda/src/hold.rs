@@ -29,6 +29,14 @@ pub fn pass() {
     }
 }
 
+/// Stalls the calling stream for good.
+pub fn for_ever() -> ! {
+    counters::STUCK_COPIES.add();
+    loop {
+        std::thread::park();
+    }
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn standin_hold_copy(after: u64) {
     *lock(&HOLD) = Hold::After(after);

@@ -5,20 +5,29 @@
 
 mod abi;
 mod block;
+mod capture;
 mod context;
 mod copy;
 mod counters;
 mod device;
 mod event;
 mod exports;
+mod flag;
+mod gate;
+mod graph;
 mod hold;
 mod ipc;
+mod kernel;
 mod memory;
+mod module;
+mod native;
 mod pages;
 mod pointer;
 mod queue;
+mod reach;
 mod region;
 mod script;
+mod span;
 mod stream;
 mod vmm;
 

@@ -9,7 +9,7 @@ use std::ffi::c_int;
 use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, RwLock};
+use std::sync::{Mutex, RwLock, RwLockReadGuard};
 
 use crate::abi::*;
 use crate::lock;
@@ -43,10 +43,15 @@ pub struct Share {
     pub token: u64,
 }
 
-/// Runs `access` while no pages move, so that [`Pages::host_address`] stays true.
+/// Runs `access` while no pages move. They keep their address, but a write could be lost.
 pub fn settled<T>(access: impl FnOnce() -> T) -> T {
-    let _still = MOVING.read();
+    let _still = settle();
     access()
+}
+
+/// Keeps pages from moving until the result is dropped.
+pub fn settle() -> RwLockReadGuard<'static, ()> {
+    MOVING.read().expect("the stand-in driver panicked")
 }
 
 /// Maps zeroed private memory, which costs nothing until touched.
@@ -118,7 +123,8 @@ impl Pages {
         let used = state.used.clone().unwrap_or_default();
         // SAFETY: both mappings hold the range, and no copy is running.
         unsafe { shared.at(used.start).copy_from(state.mapping.at(used.start), used.len()) };
-        (state.mapping, state.share) = (shared, Some(share));
+        state.mapping.replace_by(shared)?;
+        state.share = Some(share);
         Ok(share)
     }
 }
@@ -152,6 +158,18 @@ impl Mapping {
         // SAFETY: the kernel picks an unused address.
         let start = unsafe { libc::shmat(segment, null_mut(), 0) } as usize;
         (start != usize::MAX).then(|| Self { start, len })
+    }
+
+    /// Puts the pages of `other`, which is as long, at this mapping's address.
+    fn replace_by(&mut self, other: Self) -> Result {
+        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+        // SAFETY: both mappings are ours, and nothing is accessing either.
+        let start = unsafe {
+            libc::mremap(other.start as *mut _, other.len, self.len, flags, self.start as *mut u8)
+        };
+        ensure(start != libc::MAP_FAILED, OPERATING_SYSTEM)?;
+        std::mem::forget(other);
+        Ok(())
     }
 
     fn at(&self, offset: usize) -> *mut u8 {

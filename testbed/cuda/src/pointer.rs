@@ -27,7 +27,7 @@ impl Attributes {
         };
         Self {
             context: region.context.as_ref().map_or(0, |context| context.handle),
-            memory_type: if matches!(region.kind, Kind::Pinned) { 1 } else { 2 },
+            memory_type: if matches!(region.kind, Kind::Pinned { .. }) { 1 } else { 2 },
             id: region.id,
             managed: matches!(region.kind, Kind::Managed),
             ordinal: region.ordinal,

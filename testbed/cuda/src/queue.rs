@@ -1,18 +1,19 @@
-//! A bounded queue of work and the thread that runs it, in order.
+//! A queue of work and the thread that runs it, in order.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use crate::abi::*;
 use crate::context::Context;
 use crate::lock;
 
 /// A caller blocks once this many entries are unfinished.
-const CAPACITY: u64 = 1020;
+pub const CAPACITY: u64 = 1020;
 
-/// An error breaks the context.
-pub type Work = Box<dyn FnOnce() -> Result + Send>;
+/// An error breaks the context. Work that is part of a graph runs many times.
+pub type Work = Arc<dyn Fn() -> Result + Send + Sync>;
 
 pub struct Queue {
     pub context: Arc<Context>,
@@ -42,7 +43,7 @@ impl Queue {
     }
 
     pub fn push(self: &Arc<Self>, work: Work) -> Result<Mark> {
-        let mut state = self.wait_until(|state| state.pushed - state.finished < CAPACITY);
+        let mut state = lock(&self.state);
         ensure(!state.closed, INVALID_HANDLE)?;
         if state.worker.is_none() {
             let queue = self.clone();
@@ -82,6 +83,7 @@ impl Queue {
             if let Err(code) = self.context.health().and_then(|()| work()) {
                 self.context.fail(code);
             }
+            drop(work);
             lock(&self.state).finished += 1;
             self.changed.notify_all();
         }
@@ -98,8 +100,16 @@ impl Mark {
         &self.queue.context
     }
 
+    pub fn is_of(&self, queue: &Arc<Queue>) -> bool {
+        Arc::ptr_eq(&self.queue, queue)
+    }
+
+    pub fn unfinished(&self) -> u64 {
+        self.pushed.saturating_sub(lock(&self.queue.state).finished)
+    }
+
     pub fn is_reached(&self) -> bool {
-        lock(&self.queue.state).finished >= self.pushed
+        self.unfinished() == 0
     }
 
     pub fn query(&self) -> Result {
@@ -114,5 +124,22 @@ impl Mark {
     pub fn wait(&self) -> Result {
         drop(self.queue.wait_until(|state| state.finished >= self.pushed));
         self.context().health()
+    }
+}
+
+/// The pauses of a wait that nothing can wake: short at first, and cheap if it goes on.
+pub struct Poll(Instant);
+
+impl Poll {
+    pub fn new() -> Self {
+        Self(Instant::now())
+    }
+
+    pub fn pause(&self) {
+        let waited = self.0.elapsed();
+        let longest = if waited < Duration::from_millis(50) { 200 } else { 4000 };
+        thread::sleep(
+            (waited / 8).clamp(Duration::from_micros(10), Duration::from_micros(longest)),
+        );
     }
 }

@@ -5,14 +5,15 @@
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use crate::abi::*;
 use crate::block::{Block, LARGEST_IN_SLAB, SLAB_LEN};
 use crate::context::Context;
 use crate::counters::Counter;
-use crate::{lock, pages};
+use crate::lock;
+use crate::pages::{self, Pages};
 
 const ARENA_LEN: usize = 1 << 40;
 /// Allocations are packed this closely, so an overrun lands in a neighbour.
@@ -36,7 +37,7 @@ pub struct Region {
     pub ordinal: c_int,
     /// `None` for pool and VMM memory.
     pub context: Option<Arc<Context>>,
-    /// `None` for pinned memory, whose bytes are the caller's.
+    /// `None` for pinned memory, which lies at its own address.
     pub block: Option<Arc<Block>>,
     pub kind: Kind,
 }
@@ -48,13 +49,17 @@ pub enum Kind {
     Managed,
     Vmm {
         reservation: Range<u64>,
-        accessible: AtomicBool,
+        /// A bit for each GPU that has been given access.
+        access: AtomicU64,
     },
     Imported {
         token: u64,
         opens: AtomicUsize,
     },
-    Pinned,
+    Pinned {
+        /// `None` for memory that the caller registered.
+        pages: Option<Pages>,
+    },
 }
 
 impl Region {
@@ -78,8 +83,8 @@ impl Region {
     }
 
     pub fn pinned(base: u64, len: usize, context: Arc<Context>) -> Self {
-        let (id, ordinal) = (IDS.add(), context.ordinal);
-        Self { base, len, id, ordinal, context: Some(context), block: None, kind: Kind::Pinned }
+        let (id, ordinal, kind) = (IDS.add(), context.ordinal, Kind::Pinned { pages: None });
+        Self { base, len, id, ordinal, context: Some(context), block: None, kind }
     }
 
     pub fn end(&self) -> u64 {
@@ -90,7 +95,21 @@ impl Region {
         self.context.as_ref().map(|context| context.id)
     }
 
-    /// Where the byte at `address` really is. Call it within [`pages::settled`].
+    /// Whether a kernel or a stream of `context` can use the region's addresses.
+    pub fn is_within_reach_of(&self, context: &Context) -> bool {
+        match &self.kind {
+            Kind::Pinned { .. } | Kind::Managed => true,
+            Kind::Vmm { access, .. } => access.load(Ordering::SeqCst) >> context.gpu & 1 == 1,
+            Kind::Pool => self.ordinal == context.ordinal,
+            Kind::Imported { .. } => self.context_id() == Some(context.id),
+            Kind::Plain => {
+                self.ordinal == context.ordinal
+                    || self.context_id().is_some_and(|owner| context.has_enabled(owner))
+            }
+        }
+    }
+
+    /// Where the byte at `address` really is. Use it within [`pages::settled`].
     pub fn host_address(&self, address: u64) -> usize {
         let start = self.block.as_ref().map_or(self.base as usize, |block| block.host_address());
         start + (address - self.base) as usize

@@ -17,6 +17,7 @@ pub struct Script {
     pub gpus: usize,
     pub memory: usize,
     pub peer_corrupt_above: Option<usize>,
+    pub peer_kernel_writes_corrupt_above: Option<usize>,
     pub peer_copies_hang: bool,
     pub peer_copy_delay: Duration,
     pub export_fails_for_sizes: Vec<usize>,
@@ -87,6 +88,9 @@ impl Script {
                 self.peers = Some(list.split_terminator(',').map(pair).collect::<Option<_>>()?);
             }
             ("peer-corrupt-above", n) => self.peer_corrupt_above = Some(number(n)?),
+            ("peer-kernel-writes-corrupt-above", n) => {
+                self.peer_kernel_writes_corrupt_above = Some(number(n)?);
+            }
             ("peer-copy-delay-ms", n) => self.peer_copy_delay = Duration::from_millis(number(n)?),
             ("export-fails-for-size", n) => self.export_fails_for_sizes.push(number(n)?),
             ("init-fails", code) => self.failures.push(Failure::parse("cuInit", code)?),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_uint};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use crate::abi::*;
@@ -75,7 +75,7 @@ pub fn map(address: u64, len: usize, offset: usize, handle: u64, flags: u64) -> 
     let (&start, &reserved) = reservations.range(..=address).next_back().ok_or(INVALID_VALUE)?;
     let reservation = start..start + reserved as u64;
     ensure(address.saturating_add(len as u64) <= reservation.end, INVALID_VALUE)?;
-    let kind = Kind::Vmm { reservation, accessible: AtomicBool::new(false) };
+    let kind = Kind::Vmm { reservation, access: AtomicU64::new(0) };
     region::insert(Region::of_device(kind, address, block, ordinal), INVALID_VALUE).map(drop)
 }
 
@@ -101,8 +101,8 @@ pub fn set_access(address: u64, len: usize, access: In<Access>, count: usize) ->
             let gpu = gpu_at(location)?;
             ensure(flags == READ_WRITE, NOT_SUPPORTED)?;
             ensure(gpu == owner || script::get().are_peers(gpu, owner), INVALID_DEVICE)?;
-            if let Kind::Vmm { accessible, .. } = &region.kind {
-                accessible.store(true, Ordering::SeqCst);
+            if let Kind::Vmm { access, .. } = &region.kind {
+                access.fetch_or(1 << gpu, Ordering::SeqCst);
             }
         }
     }

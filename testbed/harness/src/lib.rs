@@ -13,6 +13,7 @@
 //! A rank is the test binary started again with only the calling test selected, so whatever the
 //! test does before [`Job::run`] happens in every rank too.
 
+pub mod cuda;
 mod fork;
 pub mod hosts;
 mod isolation;

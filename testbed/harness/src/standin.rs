@@ -81,7 +81,7 @@ pub struct Counters {
     pub open_ipc_mappings: usize,
     /// GPU allocations of every kind.
     pub live_allocations: usize,
-    /// Registered host memory.
+    /// Host memory that is registered, or that the driver allocated.
     pub pinned_bytes: usize,
     /// Streams that have not been destroyed.
     pub streams: usize,
@@ -95,8 +95,14 @@ pub struct Counters {
     pub peer_copies: usize,
     /// Copies spoilt by `peer-corrupt-above`.
     pub corrupted_copies: usize,
-    /// Copies held by `peer-copies-hang` or [`hold_copy`].
+    /// Copies and kernels held by `peer-copies-hang`, and copies held by [`hold_copy`].
     pub stuck_copies: usize,
+    /// Kernels that have started.
+    pub kernels: usize,
+    /// Kernels that have touched another GPU's memory.
+    pub peer_kernels: usize,
+    /// Kernels that were given a wrong byte of another GPU's, or that wrote one there.
+    pub corrupted_kernels: usize,
 }
 
 /// Reads the stand-in that this process has loaded. All are zero if it has loaded no driver.
@@ -122,6 +128,9 @@ pub fn counters() -> Counters {
         peer_copies: read(c"peer_copies"),
         corrupted_copies: read(c"corrupted_copies"),
         stuck_copies: read(c"stuck_copies"),
+        kernels: read(c"kernels"),
+        peer_kernels: read(c"peer_kernels"),
+        corrupted_kernels: read(c"corrupted_kernels"),
     }
 }
 

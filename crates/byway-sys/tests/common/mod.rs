@@ -5,7 +5,7 @@
 pub mod raw;
 
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::thread;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use byway_harness::{Job, Rank, pattern, standin};
@@ -104,6 +104,14 @@ pub fn pages(len: usize) -> *mut u8 {
 pub fn pin(context: &'static Context, start: *mut u8, len: usize) -> cuda::Result<Pinned> {
     // SAFETY: the pages are never freed.
     unsafe { context.pin(start, len) }
+}
+
+/// Runs `call` on a thread of its own, in the primary context of GPU 0.
+pub fn spawn<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+    thread::spawn(|| {
+        raw::enter_primary(0);
+        call()
+    })
 }
 
 /// A word of pinned memory that stays pinned.

@@ -56,6 +56,12 @@ functions! {
     cuStreamSynchronize(stream: Handle);
     cuStreamWaitValue32_v2(stream: Handle, address: u64, value: u32, flags: u32);
     cuStreamWriteValue32_v2(stream: Handle, address: u64, value: u32, flags: u32);
+    cuStreamBatchMemOp_v2(stream: Handle, count: u32, operations: *const [u64; 6], flags: u32);
+    cuStreamGetCtx(stream: Handle, context: &mut Handle);
+    cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32);
+    cuStreamGetCaptureInfo_v2(stream: Handle, status: &mut u32, id: &mut u64, graph: usize, dependencies: usize, count: usize);
+    cuThreadExchangeStreamCaptureMode(mode: &mut u32);
+    cuModuleLoadData(module: &mut Handle, image: *const std::ffi::c_char);
     cuEventCreate(event: &mut Handle, flags: u32);
     cuEventRecord(event: Handle, stream: Handle);
     cuEventQuery(event: Handle);

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 
-use byway_harness::{pattern, wait_until};
+use byway_harness::{cuda as user, pattern, wait_until};
 use byway_sys::cuda::Pointer;
 
 use crate::common::*;
@@ -26,6 +26,24 @@ fn freeing_waits() {
 fn unregistering_waits() {
     on_gpu(1)
         .run(|_| assert_drop_waits_for_a_parked_stream(pin(primary(0), pages(MIB), MIB).unwrap()));
+}
+
+#[test]
+fn freeing_host_memory_and_loading_a_module_wait() {
+    on_gpu(1).run(|_| {
+        user::enter(0);
+        let host = user::alloc_host(MIB);
+        // SAFETY: nothing else has the address.
+        let free: fn(u64) = |host| unsafe { user::free_host(host) };
+        for call in [free, |_| _ = user::Kernel::load()] {
+            let parked = Parked::new();
+            let caller = spawn(move || call(host));
+            linger();
+            assert!(!caller.is_finished());
+            parked.finish();
+            caller.join().unwrap();
+        }
+    });
 }
 
 #[test]

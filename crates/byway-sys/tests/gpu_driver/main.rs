@@ -5,6 +5,9 @@ mod blocking;
 #[path = "../common/mod.rs"]
 mod common;
 mod contexts;
+mod graphs;
 mod ipc;
+mod kernels;
 mod memory;
+mod order;
 mod streams;

@@ -40,7 +40,7 @@ fn work_needs_a_live_stream_of_the_current_context() {
         let context = raw::enter_primary(0);
         let (memory, stream) = (raw::alloc(16), raw::stream());
         let copy_on = |stream| raw::cuMemcpyAsync(memory, memory + 8, 8, stream);
-        assert_eq!((copy_on(stream), copy_on(0)), (0, 801));
+        assert_eq!(copy_on(stream), 0);
         raw::enter_primary(1);
         assert_eq!(copy_on(stream), 400);
         assert_eq!(raw::cuCtxSetCurrent(0), 0);
