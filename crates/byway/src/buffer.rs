@@ -33,6 +33,9 @@ pub struct RawBuffer {
 }
 
 impl RawBuffer {
+    pub(crate) const EMPTY: Self =
+        Self { address: 0, len: 0, memory: Memory::Host, element: Element::Opaque };
+
     /// Host memory.
     ///
     /// # Safety
@@ -46,8 +49,8 @@ impl RawBuffer {
 
     /// CUDA memory of any kind, anywhere within its allocation.
     ///
-    /// Work on the GPU that uses the buffer must have finished before an operation starts. When a
-    /// receive ends, its data is there for every stream.
+    /// Work on the GPU that uses the buffer must have finished before an operation starts, unless
+    /// that is [on a stream](crate::Group::on_stream). When it ends, its data is there for every stream.
     ///
     /// # Safety
     /// As for [`host`](Self::host). The buffer's context must outlive the world.
@@ -67,6 +70,11 @@ impl Loan {
     #[inline]
     pub(crate) fn element(&self) -> Element {
         self.0.element
+    }
+
+    #[inline]
+    pub(crate) fn memory(&self) -> Memory {
+        self.0.memory
     }
 
     /// The region of an ordinary host buffer, which needs no check.

@@ -16,6 +16,8 @@ pub(crate) struct Region {
 }
 
 impl Region {
+    pub(crate) const EMPTY: Self = Self { address: 0, len: 0, gpu: None };
+
     /// # Safety
     /// The range must be host memory, or GPU memory of `gpu`. Until every copy of the region has
     /// been dropped or fenced it must stay valid, and the caller must not write it, nor read it if

@@ -8,7 +8,7 @@ use slotmap::{Key, KeyData};
 use crate::buffer::BufferMut;
 use crate::engine::{MessageId, OpId, Patience, Slip};
 use crate::error::{Error, ErrorKind, Result};
-use crate::group::Group;
+use crate::group::{Group, OnGpu};
 use crate::message::{Envelope, Status};
 
 /// A send, a receive or a collective under way, which holds its buffer.
@@ -26,6 +26,8 @@ pub struct Request<'w, B> {
 enum Stage {
     Noted,
     Posted,
+    /// `handle` is the barrier, and the status holds the number in place of a tag.
+    OnGpu,
     Ended,
 }
 
@@ -63,6 +65,18 @@ impl Progress {
         Self { stage: Stage::Ended, handle: 0, status, error: None }
     }
 
+    /// `len` is the output's.
+    pub(crate) fn on_gpu(OnGpu(barrier, number): OnGpu, len: usize) -> Self {
+        let status = Status { peer: 0, tag: number, len, path: None };
+        Self { stage: Stage::OnGpu, handle: barrier.data().as_ffi(), status, error: None }
+    }
+
+    fn under_way(&mut self, group: &Group) -> Option<OnGpu> {
+        self.check_lineage(group);
+        (self.stage == Stage::OnGpu)
+            .then(|| OnGpu(KeyData::from_ffi(self.handle).into(), self.status.tag))
+    }
+
     /// Waits for the end. Asking again gives the same answer.
     #[inline(always)]
     pub(crate) fn wait(&mut self, group: &Group, timeout: Duration) -> Result<Status> {
@@ -76,8 +90,9 @@ impl Progress {
                 Err(id) => (self.stage, self.handle) = (Stage::Posted, id.data().as_ffi()),
             }
         }
-        if self.stage == Stage::Posted {
-            match await_posted(group, KeyData::from_ffi(self.handle).into(), timeout) {
+        if self.stage != Stage::Ended {
+            let on_gpu = (self.stage == Stage::OnGpu).then_some((self.status.tag, self.status.len));
+            match await_posted(group, KeyData::from_ffi(self.handle).into(), on_gpu, timeout) {
                 Ok(status) => self.status = status,
                 Err(error) => self.error = Some(error),
             }
@@ -109,14 +124,28 @@ impl Progress {
     fn give_up(&mut self, group: &Group, why: Patience, timeout: Duration) -> Result<Status> {
         if let Some(id) = self.pending(group) {
             group.shared().lock().give_up(id, why);
+        } else if let Some(under_way) = self.under_way(group) {
+            group.give_up_on_gpu(under_way, why);
         }
         self.wait(group, timeout)
     }
 }
 
+/// `on_gpu` is the number and the length of a collective there.
 #[inline(never)]
-fn await_posted(group: &Group, id: OpId, timeout: Duration) -> Result<Status> {
-    group.shared().finish(group.shared().lock(), id, timeout).map(|status| group.renumber(status))
+fn await_posted(
+    group: &Group,
+    id: OpId,
+    on_gpu: Option<(u64, usize)>,
+    timeout: Duration,
+) -> Result<Status> {
+    let ended = match on_gpu {
+        Some((number, len)) => {
+            group.await_on_gpu(OnGpu(id, number), timeout).map(|it| Status { len, ..it })
+        }
+        None => group.shared().finish(group.shared().lock(), id, timeout),
+    };
+    ended.map(|status| group.renumber(status))
 }
 
 struct Operation<'w> {
@@ -129,12 +158,18 @@ impl Drop for Operation<'_> {
     fn drop(&mut self) {
         /// Nobody will ask how it ended, so there is no need to wait for the peer's answer.
         #[cold]
-        fn abandon(group: &Group, stage: Stage, handle: u64) {
-            let why = Patience::Dropped;
-            let _ = Progress::new(stage, handle, None).give_up(group, why, Duration::MAX);
+        fn abandon(group: &Group, stage: Stage, handle: u64, tag: u64) {
+            let mut progress = Progress::new(stage, handle, None);
+            progress.status.tag = tag;
+            let _ = progress.give_up(group, Patience::Dropped, Duration::MAX);
         }
         if self.progress.stage != Stage::Ended {
-            abandon(self.group, self.progress.stage, self.progress.handle);
+            abandon(
+                self.group,
+                self.progress.stage,
+                self.progress.handle,
+                self.progress.status.tag,
+            );
         }
     }
 }
@@ -172,6 +207,10 @@ impl<'w, B> Request<'w, B> {
             if !engine.has_ended(id) {
                 return Ok(None);
             }
+        }
+        let Operation { group, progress } = &mut self.operation;
+        if progress.under_way(group).is_some_and(|it| !group.has_ended_on_gpu(it)) {
+            return Ok(None);
         }
         self.wait().map(Some)
     }

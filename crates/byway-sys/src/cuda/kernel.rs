@@ -75,11 +75,6 @@ impl MemoryOp {
         let flags = CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER;
         Self::new(CU_STREAM_MEM_OP_WRITE_VALUE_32, address, value.into(), flags)
     }
-
-    /// Like [`release`](Self::release), of 64 bits.
-    pub fn release_word(address: u64, value: u64) -> Self {
-        Self::new(CU_STREAM_MEM_OP_WRITE_VALUE_64, address, value, 0)
-    }
 }
 
 impl Stream {

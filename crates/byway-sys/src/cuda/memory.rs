@@ -81,6 +81,11 @@ impl GpuMemory {
         self.address
     }
 
+    /// The context that it was allocated in.
+    pub fn context(&self) -> &'static Context {
+        self.context
+    }
+
     /// The size that was asked for, in bytes.
     pub fn len(&self) -> usize {
         self.len

@@ -3,7 +3,7 @@
 use byway_proto::collective::{Blocks, Operation, Task};
 
 use super::signature::Counts;
-use super::{Collective, Element, Reduction, Signature, digest};
+use super::{Collective, Element, Form, Reduction, Signature, digest};
 use crate::error::{Error, ErrorKind, Result};
 use crate::region::Region;
 
@@ -111,7 +111,7 @@ impl Call {
                 Use::OwnBlock if in_place && leader_use == Use::AllBlocks => (total, own_block),
                 Use::OwnBlock => (own_block.1, (0, own_block.1)),
             };
-            if region.len() == expected && held == element && region.gpu().is_none() {
+            if region.len() == expected && held == element {
                 return Ok(region.part(start, len));
             }
             Err(misfit(name, (region, held), (expected, element), size))
@@ -140,7 +140,7 @@ impl Call {
             root: at,
             counts,
             swaps,
-            splits: false,
+            form: Form::Host,
         };
         let root = root.unwrap_or_default();
         let task = Task {
@@ -154,6 +154,27 @@ impl Call {
             scales,
         };
         Ok(Self { signature, task, reduction, input, output })
+    }
+
+    /// A barrier that only ranks which make this very call can pass.
+    pub(crate) fn shadow(&self) -> Self {
+        let task = Task {
+            operation: Operation::Barrier,
+            root: 0,
+            unit: 1,
+            blocks: Blocks::Even(0),
+            incoming: Blocks::Even(0),
+            private_counts: false,
+            in_place: false,
+            scales: false,
+        };
+        Self {
+            signature: self.signature,
+            task,
+            reduction: None,
+            input: Region::EMPTY,
+            output: Region::EMPTY,
+        }
     }
 }
 
@@ -174,9 +195,6 @@ fn misfit(
 ) -> Error {
     let (found, unit) = (region.len(), element.size());
     invalid(match () {
-        () if region.gpu().is_some() => {
-            format!("the {name} is GPU memory, and collectives take only host memory")
-        }
         () if held != element => format!("the {name} holds {held}, and the other buffer {element}"),
         () if found % unit != 0 => {
             format!("the {name} has {found} bytes, which is no whole number of {element}")

@@ -7,7 +7,7 @@ mod signature;
 
 pub(crate) use call::{Buffers, Call};
 pub use element::{Element, Reduction};
-pub(crate) use signature::{Signature, digest};
+pub(crate) use signature::{Form, Signature, digest};
 
 /// An operation that every rank of a group calls, in the same order.
 ///

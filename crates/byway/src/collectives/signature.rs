@@ -17,8 +17,17 @@ pub(crate) struct Signature {
     pub counts: Counts,
     /// It is an all-to-all in place, which has a schedule of its own.
     pub swaps: bool,
+    pub form: Form,
+}
+
+/// How a collective was called.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Form {
+    Host,
     /// It is a split's own all-gather.
-    pub splits: bool,
+    Split,
+    Gpu,
+    Stream,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,7 +63,7 @@ impl Signature {
             self.operation as u8,
             self.element as u8,
             self.reduction,
-            form << 2 | u8::from(self.splits) << 1 | u8::from(self.swaps),
+            form << 3 | (self.form as u8) << 1 | u8::from(self.swaps),
             a,
             b,
             c,
@@ -62,13 +71,66 @@ impl Signature {
         ];
         digest([number, u64::from_le_bytes(shape), count, list])
     }
+
+    /// The two words by which kernels compare calls. The first is never 0.
+    pub(crate) fn stamp(&self) -> [u64; 2] {
+        // No operation has both a root and a list that every rank knows.
+        let (kind, count, detail) = match self.counts {
+            Counts::Even(count) => (0, count, self.root.unwrap_or_default()),
+            Counts::Listed(total, list) => (1, total, list as u32),
+            Counts::Private => (2, 0, self.root.unwrap_or_default()),
+        };
+        let fields = [
+            self.operation as u8,
+            self.element as u8,
+            self.reduction,
+            self.form as u8,
+            kind,
+            self.swaps.into(),
+            self.root.is_some().into(),
+            1,
+        ];
+        let shape = fields.iter().rev().fold(0, |shape, &field| shape << 4 | u64::from(field));
+        [u64::from(detail) << 32 | shape, count]
+    }
+
+    pub(crate) fn of_stamp([what, count]: [u64; 2]) -> Option<Self> {
+        fn variant<T: serde::de::DeserializeOwned>(index: u8) -> Option<T> {
+            postcard::from_bytes(&[index]).ok()
+        }
+        let [operation, element, reduction, form, kind, swaps, has_root] =
+            std::array::from_fn(|at| (what >> (4 * at) & 15) as u8);
+        let counts = [Counts::Even(count), Counts::Listed(count, what >> 32), Counts::Private];
+        Some(Self {
+            operation: variant(operation)?,
+            element: variant(element)?,
+            reduction,
+            root: (has_root == 1).then_some((what >> 32) as u32),
+            counts: *counts.get(usize::from(kind))?,
+            swaps: swaps == 1,
+            form: variant(form)?,
+        })
+    }
+
+    /// Says that one rank sends another the wrong number of bytes. Each pair is the sender's and the receiver's.
+    pub(crate) fn miscount(&self, [from, to]: [usize; 2], bytes: [usize; 2]) -> String {
+        let [sent, expected] = bytes.map(|bytes| bytes / self.element.size());
+        format!(
+            "the ranks disagree on a count in their {self}: rank {from} sends {sent} to rank {to}, which expects {expected}"
+        )
+    }
 }
 
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = match self.form {
+            Form::Gpu => " in GPU memory",
+            Form::Stream => " on a stream",
+            Form::Host | Form::Split => "",
+        };
         let (name, way, each) = match self.operation {
-            _ if self.splits => return f.write_str("split or duplicate"),
-            Operation::Barrier => return f.write_str("barrier"),
+            _ if self.form == Form::Split => return f.write_str("split or duplicate"),
+            Operation::Barrier => return write!(f, "barrier{place}"),
             Operation::Broadcast => ("broadcast", "from", ""),
             Operation::Reduce => ("reduce", "to", ""),
             Operation::AllReduce => ("all-reduce", "", ""),
@@ -91,6 +153,7 @@ impl fmt::Display for Signature {
             )?,
             (Counts::Private, element) => write!(f, " of uneven blocks of {element}")?,
         }
-        self.root.map_or(Ok(()), |root| write!(f, " {way} root {root}"))
+        self.root.map_or(Ok(()), |root| write!(f, " {way} root {root}"))?;
+        f.write_str(place)
     }
 }

@@ -82,7 +82,7 @@ impl Shared {
     }
 
     #[inline]
-    fn rouse(&self, engine: &mut Engine) {
+    pub(crate) fn rouse(&self, engine: &mut Engine) {
         if engine.waiters.sleeping && !std::mem::replace(&mut engine.waiters.roused, true) {
             self.poller.bell.ring();
         }
@@ -156,10 +156,10 @@ impl Shared {
     }
 
     /// One step for a caller that does not wait.
-    pub(crate) fn step(&self, engine: &mut Engine) {
+    pub(crate) fn step(&self, engine: &mut Engine) -> Activity {
         self.note_activity();
         engine.do_chores(Instant::now());
-        engine.poll(None);
+        engine.poll(None)
     }
 
     /// Waits for an operation, and gives it up at the timeout.

@@ -47,6 +47,8 @@ pub(super) enum Owner {
     Caller,
     /// This lane of its group's running collective.
     Lane(u8),
+    /// The steward of its group's streams.
+    Relay,
     Nobody,
 }
 
@@ -178,8 +180,7 @@ impl Engine {
     pub(super) fn new_op(&mut self, transfer: Transfer, age: Option<u64>, state: State) -> OpId {
         if transfer.key.context != CONTROL {
             for context in transfer.parts.iter().filter_map(Region::gpu) {
-                self.contexts.retain(|known| known.ordinal() != context.ordinal());
-                self.contexts.push(context);
+                self.use_context(context);
             }
         }
         let side = if matches!(state, State::Queued(_)) { Side::Sender } else { Side::Receiver };
@@ -200,6 +201,7 @@ impl Engine {
         op.state = result.map_or_else(State::Failed, State::Done);
         match op.owner {
             Owner::Caller => self.waiters.notify(Interest::Op(id)),
+            Owner::Relay => {}
             _ => self.groups.ended.push(id),
         }
     }

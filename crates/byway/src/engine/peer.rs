@@ -348,6 +348,6 @@ impl Engine {
     }
 }
 
-fn closed() -> Error {
+pub(super) fn closed() -> Error {
     Error::new(ErrorKind::Cancelled, "the world is closed")
 }

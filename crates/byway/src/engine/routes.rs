@@ -168,7 +168,7 @@ impl Engine {
     }
 
     /// Takes a path that died off its route, and if `tell_peer` off the peer's too.
-    pub(super) fn retire(
+    pub(crate) fn retire(
         &mut self,
         rank: usize,
         sites: Sites,

@@ -8,7 +8,7 @@ use byway_proto::path::Path;
 
 use smallvec::SmallVec;
 
-use super::op::State;
+use super::op::{Owner, State};
 use super::{Engine, GroupId, Interest};
 use crate::error::Error;
 use crate::paths::Activity;
@@ -45,6 +45,11 @@ impl Engine {
         self.probes.any || self.probes.lingering || !self.ops.is_empty() || self.has_noted()
     }
 
+    /// Something that is no operation waits for a rank.
+    pub(super) fn note_awaited(&mut self, rank: usize) {
+        (self.peers[rank].awaited, self.probes.any) = (true, true);
+    }
+
     /// Asks those that are waited for whether they run. The question also shows a dead link.
     pub(super) fn keep_vigil(&mut self) {
         self.probes.lingering = std::mem::take(&mut self.probes.any);
@@ -52,7 +57,7 @@ impl Engine {
             // They probe again, and so say that they are still waiting.
             self.waiters.notify(Interest::News);
         }
-        for op in self.ops.values() {
+        for op in self.ops.values().filter(|op| !matches!(op.owner, Owner::Relay)) {
             match (&op.state, op.transfer.peer()) {
                 (State::Done(_) | State::Failed(_) | State::Collective, _) => {}
                 (_, Some(rank)) | (&State::Filling(rank), _) => self.peers[rank].awaited = true,

@@ -1,15 +1,17 @@
 //! Calling collectives.
 
+use byway_proto::path::Memory;
+
 use super::Group;
 use crate::buffer::sealed::{Readable, Writable};
 use crate::buffer::{Buffer, BufferMut, Loan, Owned};
-use crate::collectives::{Buffers, Call, Collective, Reduction};
+use crate::collectives::{Buffers, Call, Collective, Form, Reduction};
 use crate::error::Result;
 use crate::request::{Progress, Request};
 
 impl Group {
     /// Runs a collective from one buffer into another. A buffer that this rank's part does not use
-    /// may be empty.
+    /// may be empty. Either every rank's buffers are host memory, or every rank's are on its GPU.
     ///
     /// A group runs its collectives one at a time, in the order of their calls. After one has failed,
     /// all later ones fail with the same error; [`subgroup`](Self::subgroup) makes a new start.
@@ -91,7 +93,7 @@ impl Group {
         let gather = Collective::AllGather { counts: None };
         // SAFETY: both stay borrowed until the operation has ended.
         let mut call = unsafe { self.call(gather, Some(own.lend()), all.lend_mut()) }?;
-        call.signature.splits = true;
+        call.signature.form = Form::Split;
         self.shared.collective(self.id, call, self.timeout)
     }
 
@@ -99,7 +101,7 @@ impl Group {
     /// The buffers must stay lent until the operation made from the result has ended, which for
     /// `run_lent` is when it returns.
     #[inline(always)]
-    unsafe fn call(
+    pub(super) unsafe fn call(
         &self,
         collective: Collective,
         input: Option<Loan>,
@@ -123,6 +125,12 @@ impl Group {
         input: Option<Loan>,
         output: Loan,
     ) -> Result<()> {
+        if names_a_gpu(input.as_ref(), &output) {
+            // SAFETY: the caller's promise.
+            return unsafe { self.start_lent(collective, input, output) }
+                .wait(self, self.timeout)
+                .map(drop);
+        }
         // SAFETY: the caller's promise.
         let call = unsafe { self.call(collective, input, output) }?;
         self.shared.collective(self.id, call, self.timeout)
@@ -134,8 +142,23 @@ impl Group {
         input: Option<Loan>,
         output: Loan,
     ) -> Progress {
+        let on_gpu = names_a_gpu(input.as_ref(), &output);
         // SAFETY: the caller's promise.
-        let call = unsafe { self.call(collective, input, output) };
-        Progress::posted(call.map(|call| self.shared.lock().post_collective(self.id, call)))
+        let started = unsafe { self.call(collective, input, output) }.and_then(|call| {
+            let len = call.output.len();
+            Ok(match if on_gpu { self.context_of(&call)? } else { None } {
+                // SAFETY: the caller's promise.
+                Some(context) => {
+                    Progress::on_gpu(unsafe { self.start_on_gpu(context, call) }?, len)
+                }
+                None => Progress::posted(Ok(self.shared.lock().post_collective(self.id, call))),
+            })
+        });
+        started.unwrap_or_else(|error| Progress::posted(Err(error)))
     }
+}
+
+#[inline(always)]
+fn names_a_gpu(input: Option<&Loan>, output: &Loan) -> bool {
+    input.into_iter().chain([output]).any(|loan| loan.memory() == Memory::Gpu)
 }

@@ -29,11 +29,11 @@ struct Reservation<'a> {
 impl Reservation<'_> {
     /// `members` are places in the parent, each with that rank's id for the new group.
     fn open(self, members: impl Iterator<Item = (usize, GroupId)>) -> Group {
-        let Self { parent: Group { shared, roll, timeout, .. }, id } = self;
+        let Self { parent: Group { shared, roll, timeout, janitor, .. }, id } = self;
         std::mem::forget(self);
         let members = members.map(|(place, id)| Member { id, ..roll.members[place] }).collect();
         let roll = Roll::new(members, roll.members[roll.own].rank, roll.shares_memory);
-        Group::open(shared.clone(), id, roll, *timeout)
+        Group::open(shared.clone(), id, roll, *timeout, janitor.clone())
     }
 }
 

@@ -4,22 +4,29 @@ mod batch;
 mod collective;
 mod exchange;
 mod forming;
+mod on_gpu;
+mod on_stream;
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 pub use batch::Batch;
+pub(crate) use on_gpu::OnGpu;
+pub use on_stream::{OnStream, StreamBatch};
 
 use crate::engine::{GroupId, Roll, Shared};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::Status;
+use crate::paths::Janitor;
+use crate::streams::Streams;
 
 /// Ranks that send to each other and run collectives together. A [`World`](crate::World) is the
 /// group of all, and the others share its connections.
 ///
 /// Any number of threads may use it at once. Its calls number the ranks by their place in it, but
 /// errors and routes by their place in the world. Dropping it discards its unreceived messages, and
-/// waits for nobody.
+/// waits for nobody, except up to five seconds for work that it has put on GPU streams.
 pub struct Group {
     shared: Arc<Shared>,
     id: GroupId,
@@ -27,15 +34,27 @@ pub struct Group {
     /// The ranks below this can take the short cuts: all of the world's, and none of another group's.
     direct: usize,
     timeout: Duration,
+    janitor: Janitor,
+    /// Made by the first collective on GPU memory, or the first call on a stream, under `opening`.
+    streams: OnceLock<Box<Streams>>,
+    opening: Mutex<()>,
+    separate: AtomicBool,
 }
 
 impl Group {
     /// Opens a group whose id has been reserved.
-    pub(crate) fn open(shared: Arc<Shared>, id: GroupId, roll: Roll, timeout: Duration) -> Self {
+    pub(crate) fn open(
+        shared: Arc<Shared>,
+        id: GroupId,
+        roll: Roll,
+        timeout: Duration,
+        janitor: Janitor,
+    ) -> Self {
         let (direct, roll) =
             (if id == GroupId::WORLD { roll.members.len() } else { 0 }, Arc::new(roll));
         shared.peek().open_group(id, roll.clone());
-        Self { shared, id, roll, direct, timeout }
+        let (streams, opening, separate) = Default::default();
+        Self { shared, id, roll, direct, timeout, janitor, streams, opening, separate }
     }
 
     /// This rank's number, from 0.
@@ -60,6 +79,7 @@ impl Group {
     pub fn abort(&self) {
         if self.shared.is_own() {
             self.shared.lock().abort_group(self.id);
+            self.streams.get().into_iter().for_each(|streams| streams.summon_steward());
         }
     }
 
@@ -116,7 +136,13 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        if self.id != GroupId::WORLD && self.shared.is_own() {
+        let streams = self.streams.take();
+        if !self.shared.is_own() {
+            // Its threads and its pinned memory are the parent's.
+            return std::mem::forget(streams);
+        }
+        drop(streams);
+        if self.id != GroupId::WORLD {
             self.shared.lock().destroy_group(self.id);
         }
     }

@@ -21,6 +21,7 @@ use byway_proto::route::Fault;
 pub(crate) use cma::{Nonce, allow_ptrace_by_launcher};
 pub(crate) use kit::copier::{Copier, Copiers};
 pub(crate) use kit::janitor::{Deferred, Janitor, Risk};
+pub(crate) use kit::parking::{Parking, are_streams_parked, enqueuing};
 pub(crate) use kit::socket::SocketWire;
 pub(crate) use kit::{os_fault, unix_peer};
 pub(crate) use mover::{Activity, Event, Hold, Job, Mover, Origin, Post, Scope, Side, decode};

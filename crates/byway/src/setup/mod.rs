@@ -13,7 +13,7 @@ mod helper;
 mod host_route;
 mod revival;
 mod slowness;
-mod specimen;
+pub(crate) mod specimen;
 mod talks;
 mod trial;
 

@@ -7,14 +7,14 @@ use crate::gpu;
 use crate::paths::{Deferred, Janitor};
 use crate::region::Region;
 
-pub(super) fn pattern(seed: u64, len: usize) -> Vec<u8> {
+pub(crate) fn pattern(seed: u64, len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);
     bytes
 }
 
 /// Checks what arrived against the pattern that was sent.
-pub(super) fn compare(seed: u64, arrived: &[u8]) -> Result<(), Fault> {
+pub(crate) fn compare(seed: u64, arrived: &[u8]) -> Result<(), Fault> {
     let sent = pattern(seed, arrived.len());
     if sent == arrived {
         return Ok(());

@@ -136,7 +136,8 @@ impl World {
         settings: Settings,
     ) -> Result<Self> {
         let (threads, roll) = Threads::start(rank, doors, cards, settings.log)?;
-        let group = Group::open(threads.shared.clone(), GroupId::WORLD, roll, settings.timeout);
+        let (shared, janitor) = (threads.shared.clone(), threads.janitor.clone());
+        let group = Group::open(shared, GroupId::WORLD, roll, settings.timeout, janitor);
         Ok(Self { group, strict: settings.strict, _threads: threads })
     }
 

@@ -26,7 +26,7 @@ fn open_worlds() -> Option<MutexGuard<'static, Vec<Weak<Shared>>>> {
 
 pub(super) struct Threads {
     pub shared: Arc<Shared>,
-    janitor: Janitor,
+    pub janitor: Janitor,
     running: Vec<JoinHandle<()>>,
 }
 

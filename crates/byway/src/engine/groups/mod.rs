@@ -3,6 +3,7 @@
 mod notices;
 mod roll;
 mod runner;
+mod streams;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use std::time::Duration;
 
 use byway_proto::matching::Key;
 
-pub(crate) use notices::Verdict;
+pub(crate) use notices::{Verdict, absentees};
 pub(crate) use roll::{GroupId, Member, Roll, Space};
 
 use super::op::{Body, Owner, Place, State};
@@ -52,6 +53,7 @@ struct Slot {
     destroyed: bool,
     /// It had not failed, and was running nothing, when it was dropped.
     ended_well: bool,
+    presence: streams::Presence,
     /// It is taken out while it is worked on.
     business: Option<Box<Business>>,
 }
@@ -148,7 +150,7 @@ impl Engine {
     }
 
     /// Ends a group's collectives for good, on every member.
-    pub(super) fn fail_group(&mut self, id: GroupId, error: Error) {
+    pub(crate) fn fail_group(&mut self, id: GroupId, error: Error) {
         self.break_group(id, error, Reach { aborts: false, tells: Tell::Met });
     }
 
@@ -169,7 +171,8 @@ impl Engine {
         }
         let doomed = self.ops.iter().filter(|(_, op)| match op.owner {
             _ if op.transfer.group != id || matches!(op.state, State::Collective) => false,
-            Owner::Lane(_) => true,
+            Owner::Lane(_) | Owner::Relay => true,
+            Owner::Caller if op.transfer.key.context % 4 == Space::Collectives as u32 => true,
             Owner::Caller => aborts && op.transfer.key.context % 4 == Space::Messages as u32,
             Owner::Nobody => false,
         });

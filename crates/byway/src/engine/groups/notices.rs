@@ -9,7 +9,7 @@ use std::time::Duration;
 use byway_proto::matching::Key;
 use serde::{Deserialize, Serialize};
 
-use super::{Business, GroupId, Reach, Run, Space, Tell};
+use super::{Business, GroupId, Reach, Roll, Run, Space, Tell};
 use crate::collectives::Signature;
 use crate::engine::op::Owner;
 use crate::engine::{Engine, OpId, Parts, Patience, Transfer};
@@ -56,7 +56,7 @@ impl From<Verdict> for Error {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Notice {
+pub(super) enum Notice {
     /// The sender waits in this call. In a census it wants an answer.
     Waiting {
         reply_to: u32,
@@ -72,6 +72,12 @@ enum Notice {
         verdict: Verdict,
         aborts: bool,
     },
+    /// Does a stream of the receiver's wait in one of the group's collectives?
+    AskIfParked {
+        reply_to: u32,
+    },
+    /// The answer, or why none ever will.
+    Parked(Result<bool, Verdict>),
 }
 
 impl Notice {
@@ -108,7 +114,7 @@ impl Inquest {
 }
 
 impl Engine {
-    fn notify(&mut self, id: GroupId, rank: usize, its_id: GroupId, notice: &Notice) {
+    pub(super) fn notify(&mut self, id: GroupId, rank: usize, its_id: GroupId, notice: &Notice) {
         let key = Key {
             context: its_id.context(Space::Notices),
             source: Some(rank as u32),
@@ -168,6 +174,21 @@ impl Engine {
                     }
                 }
             }),
+            Ok(Notice::AskIfParked { reply_to }) if reply_to < GroupId::END => {
+                let answer = match self.bad_news(id, u64::MAX) {
+                    Some(Notice::Failed { verdict, .. }) => Err(verdict),
+                    _ => Ok(self.groups.slot(id).is_some_and(|slot| slot.presence.parked)),
+                };
+                self.notify(id, source, GroupId(reply_to), &Notice::Parked(answer));
+            }
+            Ok(Notice::AskIfParked { .. }) => {}
+            Ok(Notice::Parked(answer)) => {
+                if let Some(asked) =
+                    self.groups.slot(id).and_then(|it| it.presence.answers.get_mut(&source))
+                {
+                    *asked = Some(answer.map_err(Error::from));
+                }
+            }
             Err(malformed) => self.lose(source, Error::peer_gone(source, Hangup::from(malformed))),
         }
     }
@@ -242,7 +263,7 @@ impl Engine {
 
     /// A caller has stopped waiting for a collective, which cannot be taken back. After a timeout
     /// the members are first asked whether they have arrived.
-    pub(in crate::engine) fn give_up_collective(&mut self, op: OpId, why: Patience) {
+    pub(crate) fn give_up_collective(&mut self, op: OpId, why: Patience) {
         let (id, own) = (self.ops[op].transfer.group, self.rank);
         let Patience::TimedOut(after) = why else {
             let text = format!("rank {own} gave up a collective that had not ended");
@@ -283,35 +304,39 @@ impl Engine {
         else {
             return;
         };
-        let those = |answer| {
-            let members =
-                roll.members.iter().zip(&census.answers).filter(move |(_, it)| **it == answer);
-            members.map(|(member, _)| member.rank).collect::<Vec<_>>()
-        };
-        let (absent, silent) = (those(Some(false)), those(None));
-        // One that is known to be dead is the better explanation.
-        let dead = absent.iter().chain(&silent).find_map(|&rank| self.check_present(rank).err());
-        let clauses = [(&absent, "never arrived"), (&silent, "did not answer")].into_iter();
-        let clauses: Vec<_> = clauses
-            .filter(|(ranks, _)| !ranks.is_empty())
-            .map(|(ranks, what)| format!("{} {what}", list(ranks)))
-            .collect();
-        let why = if clauses.is_empty() {
-            "every rank had arrived".into()
-        } else {
-            clauses.join(", and ")
-        };
-        let text = format!(
-            "the {} timed out on rank {} after {:?}: {why}",
-            run.call.signature, self.rank, census.after
-        );
-        let error = absent
-            .iter()
-            .chain(&silent)
-            .take(1)
-            .fold(Error::new(ErrorKind::Timeout, text), |error, &rank| error.about(rank));
-        self.fail_group(id, dead.unwrap_or(error));
+        let (call, own, after) = (run.call.signature, self.rank, census.after);
+        let what = format!("the {call} timed out on rank {own} after {after:?}");
+        self.fail_group(id, absentees(self, roll, &census.answers, &what));
     }
+}
+
+/// The error of a timeout, given whether each member has said that it has arrived.
+pub(crate) fn absentees(
+    engine: &Engine,
+    roll: &Roll,
+    answers: &[Option<bool>],
+    what: &str,
+) -> Error {
+    let those = |answer| {
+        let members = roll.members.iter().zip(answers).filter(move |(_, it)| **it == answer);
+        members.map(|(member, _)| member.rank).collect::<Vec<_>>()
+    };
+    let (absent, silent) = (those(Some(false)), those(None));
+    // One that is known to be dead is the better explanation.
+    if let Some(dead) =
+        absent.iter().chain(&silent).find_map(|&rank| engine.check_present(rank).err())
+    {
+        return dead;
+    }
+    let clauses = [(&absent, "never arrived"), (&silent, "did not answer")].into_iter();
+    let clauses: Vec<_> = clauses
+        .filter(|(ranks, _)| !ranks.is_empty())
+        .map(|(ranks, what)| format!("{} {what}", list(ranks)))
+        .collect();
+    let why =
+        if clauses.is_empty() { "every rank had arrived".into() } else { clauses.join(", and ") };
+    let error = Error::new(ErrorKind::Timeout, format!("{what}: {why}"));
+    absent.iter().chain(&silent).take(1).fold(error, |error, &rank| error.about(rank))
 }
 
 fn list(ranks: &[usize]) -> String {

@@ -76,6 +76,7 @@ impl Janitor {
             drop(bin);
             for item in litter {
                 Risk::wait_for_none();
+                let _quiet = super::parking::await_quiet();
                 drop(item);
             }
         }
@@ -93,16 +94,25 @@ pub(crate) struct Deferred<T: Send + 'static> {
     janitor: Janitor,
 }
 
+impl<T: Send> Deferred<T> {
+    /// Takes the value back.
+    pub(crate) fn keep(mut self) -> T {
+        self.value.take().expect("only this and drop take the value")
+    }
+}
+
 impl<T: Send> Deref for Deferred<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        self.value.as_ref().expect("only drop takes the value")
+        self.value.as_ref().expect("only `keep` and drop take the value")
     }
 }
 
 impl<T: Send> Drop for Deferred<T> {
     fn drop(&mut self) {
-        self.janitor.discard(Box::new(self.value.take()));
+        if let Some(value) = self.value.take() {
+            self.janitor.discard(Box::new(value));
+        }
     }
 }

@@ -5,6 +5,7 @@ pub(super) mod claims;
 mod claims_tests;
 pub(super) mod copier;
 pub(super) mod janitor;
+pub(super) mod parking;
 pub(super) mod relay;
 pub(super) mod socket;
 

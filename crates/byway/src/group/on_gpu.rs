@@ -1,0 +1,134 @@
+//! Collectives on GPU memory that name no stream. They run on one of the group's own, beside a barrier
+//! on the host that takes their place among the group's other calls.
+
+use std::sync::PoisonError;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use byway_proto::collective::{Blocks, Operation};
+use byway_sys::cuda::Context;
+
+use super::Group;
+use crate::collectives::{Call, Form};
+use crate::engine::{OpId, Patience};
+use crate::error::{Error, ErrorKind, Result};
+use crate::gpu;
+use crate::message::Status;
+use crate::streams::{Core, Home, Streams};
+
+/// A collective that is under way: its barrier, and its number on the stream.
+#[derive(Clone, Copy)]
+pub(crate) struct OnGpu(pub OpId, pub u64);
+
+impl Group {
+    /// Has the ranks work as if each had a GPU to itself, so that one card can test and time that.
+    /// It must come before the group's first GPU call.
+    #[doc(hidden)]
+    pub fn treat_gpus_as_separate(&self) {
+        self.separate.store(true, Relaxed);
+    }
+
+    /// The first use binds the group to a context.
+    pub(super) fn streams(&self, context: &'static Context) -> Result<&Core> {
+        if self.streams.get().is_none() {
+            let _alone = self.opening.lock().unwrap_or_else(PoisonError::into_inner);
+            if self.streams.get().is_none() {
+                let (shared, roll, janitor) =
+                    (self.shared.clone(), self.roll.clone(), self.janitor.clone());
+                let home = Home { shared, id: self.id, roll, timeout: self.timeout, janitor };
+                let opened = Streams::open(home, context, self.separate.load(Relaxed));
+                // The other ranks would wait for this one in vain.
+                let opened = opened
+                    .inspect_err(|error| self.shared.lock().fail_group(self.id, error.clone()))?;
+                self.streams.get_or_init(|| Box::new(opened));
+            }
+        }
+        let streams = self.streams.get().expect("it has been set");
+        if streams.context != context {
+            let (first, now) = (streams.context.ordinal(), context.ordinal());
+            let text = format!(
+                "the group works in a context on GPU {first}, and this call is in another, on GPU {now}; a duplicate of the group can serve that"
+            );
+            return Err(Error::new(ErrorKind::InvalidBuffer, text));
+        }
+        Ok(streams)
+    }
+
+    /// The context of a call some of whose buffers were said to be GPU memory. `None` if it is a call
+    /// on host memory after all.
+    #[cold]
+    pub(super) fn context_of(&self, call: &Call) -> Result<Option<&'static Context>> {
+        let invalid = |text: String| Err(Error::new(ErrorKind::InvalidBuffer, text));
+        let used = [call.input, call.output].map(|it| (it.len() > 0).then(|| it.gpu()));
+        let known = self.streams.get().map(|streams| streams.context);
+        match used {
+            [Some(input), Some(output)] if input.map(Context::ordinal) != output.map(Context::ordinal) => {
+                let name = |it: Option<&Context>| it.map_or("host memory".into(), |it| format!("on GPU {}", it.ordinal()));
+                invalid(format!("the input is {} and the output {}, but a collective needs them together", name(input), name(output)))
+            }
+            // Pool and VMM memory belong to no context.
+            [Some(context), _] | [_, Some(context)] => {
+                Ok(context.map(|it| known.filter(|known| known.ordinal() == it.ordinal()).unwrap_or(it)))
+            }
+            _ if call.task.operation == Operation::Barrier => Ok(None),
+            _ if call.task.blocks == Blocks::Even(0) && !call.task.private_counts => Ok(None),
+            // SAFETY: it is the default stream.
+            _ => match known.or_else(|| unsafe { gpu::driver().ok()?.context_of_stream(0) }.ok()) {
+                Some(context) => Ok(Some(context)),
+                None => invalid("this rank's GPU buffers are empty, and its thread has no CUDA context to say which GPU it is on".into()),
+            },
+        }
+    }
+
+    /// # Safety
+    /// The buffers stay lent until [`await_on_gpu`](Self::await_on_gpu) has returned.
+    pub(super) unsafe fn start_on_gpu(
+        &self,
+        context: &'static Context,
+        mut call: Call,
+    ) -> Result<OnGpu> {
+        call.signature.form = Form::Gpu;
+        let core = self.streams(context)?;
+        core.set_up(&call)?;
+        // Posted first, since enqueuing may block until the other ranks have made the same call.
+        let barrier = self.shared.lock().post_collective(self.id, call.shadow());
+        // SAFETY: the caller's promise.
+        let number = unsafe { core.collective(&core.stream, &call) }.inspect_err(|error| {
+            core.fail(error.clone());
+            let _ = self.shared.finish(self.shared.lock(), barrier, Duration::MAX);
+            core.outwait_stream();
+        })?;
+        Ok(OnGpu(barrier, number))
+    }
+
+    fn core(&self) -> &Core {
+        self.streams.get().expect("a collective has begun on it")
+    }
+
+    pub(crate) fn has_ended_on_gpu(&self, OnGpu(barrier, number): OnGpu) -> bool {
+        let mut engine = self.shared.lock();
+        self.shared.step(&mut engine);
+        engine.has_ended(barrier) && self.core().has_ended(number)
+    }
+
+    pub(crate) fn give_up_on_gpu(&self, under_way @ OnGpu(barrier, _): OnGpu, why: Patience) {
+        if !self.has_ended_on_gpu(under_way) {
+            self.shared.lock().give_up_collective(barrier, why);
+            self.core().summon_steward();
+        }
+    }
+
+    pub(crate) fn await_on_gpu(
+        &self,
+        OnGpu(barrier, number): OnGpu,
+        timeout: Duration,
+    ) -> Result<Status> {
+        let began = Instant::now();
+        let status = self.shared.finish(self.shared.lock(), barrier, timeout);
+        if status.is_err() {
+            self.core().summon_steward();
+        }
+        self.core().await_end(number, timeout.saturating_sub(began.elapsed()))?;
+        status
+    }
+}
