@@ -11,6 +11,8 @@ use crate::{copy, counters, module, stream};
 
 /// A larger grid is cut down to this. The kernels are right for any geometry.
 const MOST_BLOCKS: c_uint = 3;
+/// Its blocks would have to run at the same time, so it gets only one.
+const RESIDENT: &str = "byway_batch";
 const MOST_THREADS: c_uint = 1024;
 
 #[allow(clippy::too_many_arguments, reason = "they are the C function's")]
@@ -34,7 +36,7 @@ pub fn launch(
     let plain = [grid_y, grid_z, block_y, block_z] == [1; 4] && shared == 0 && extra.is_null();
     ensure(plain, NOT_SUPPORTED)?;
     let parameter = parameters.at(0)?.copy(native.parameter_len)?;
-    let blocks = grid_x.min(MOST_BLOCKS);
+    let blocks = if native.is_named(RESIDENT) { 1 } else { grid_x.min(MOST_BLOCKS) };
     stream.submit(Arc::new(move || {
         ahead.iter().try_for_each(Mark::wait)?;
         counters::KERNELS.add();

@@ -49,6 +49,7 @@ thread_local jmp_buf fault;
 
 #define INLINE inline __attribute__((always_inline))
 #define KERNEL(name) NATIVE(name, Step, step)
+#define BATCH_KERNEL(name) NATIVE(name, Batch, batch)
 #define __shared__ static thread_local
 
 void __syncthreads() {}

@@ -34,10 +34,12 @@ unsafe extern "C" {
 
 impl Native {
     pub fn named(name: &str) -> Option<&'static Self> {
+        std::iter::successors(standin_natives(), |native| native.next).find(|it| it.is_named(name))
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
         // SAFETY: every name is a string literal.
-        let is_it =
-            |native: &&Self| unsafe { CStr::from_ptr(native.name) }.to_bytes() == name.as_bytes();
-        std::iter::successors(standin_natives(), |native| native.next).find(is_it)
+        unsafe { CStr::from_ptr(self.name) }.to_bytes() == name.as_bytes()
     }
 
     /// Runs one block, which stops at its first fault.
