@@ -120,7 +120,6 @@ constants! {
     CU_STREAM_MEM_OP_WAIT_VALUE_64: c_uint = 4;
     CU_STREAM_MEM_OP_WRITE_VALUE_64: c_uint = 5;
     CU_STREAM_WAIT_VALUE_GEQ: c_uint = 0;
-    CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER: c_uint = 1;
     CU_STREAM_CAPTURE_MODE_RELAXED: CUstreamCaptureMode = 2;
     CU_STREAM_CAPTURE_STATUS_NONE: CUstreamCaptureStatus = 0;
     CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS: c_uint = 1;

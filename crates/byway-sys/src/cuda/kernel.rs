@@ -59,21 +59,14 @@ impl MemoryOp {
         Self::new(CU_STREAM_MEM_OP_WAIT_VALUE_64, address, value, CU_STREAM_WAIT_VALUE_GEQ)
     }
 
-    /// Writes 32 bits, once all that the stream has written before can be seen.
-    pub fn release(address: u64, value: u32) -> Self {
-        Self::new(CU_STREAM_MEM_OP_WRITE_VALUE_32, address, value.into(), 0)
-    }
-
-    /// Writes 64 bits, in order with the stream's other memory operations only.
+    /// Writes 64 bits, once all that the stream has written before can be seen.
     pub fn write(address: u64, value: u64) -> Self {
-        let flags = CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER;
-        Self::new(CU_STREAM_MEM_OP_WRITE_VALUE_64, address, value, flags)
+        Self::new(CU_STREAM_MEM_OP_WRITE_VALUE_64, address, value, 0)
     }
 
     /// Like [`write`](Self::write), of 32 bits.
     pub fn write_half(address: u64, value: u32) -> Self {
-        let flags = CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER;
-        Self::new(CU_STREAM_MEM_OP_WRITE_VALUE_32, address, value.into(), flags)
+        Self::new(CU_STREAM_MEM_OP_WRITE_VALUE_32, address, value.into(), 0)
     }
 }
 

@@ -237,10 +237,7 @@ impl Enqueuer<'_> {
         let needs_kernel = step.needs_kernel();
         if !(step.spins && needs_kernel) {
             step.announcements().for_each(|(to, value)| self.operate(MemoryOp::write(to, value)));
-            for (index, &flag) in step.signals.iter().enumerate() {
-                let write = if index == 0 { MemoryOp::release } else { MemoryOp::write_half };
-                self.operate(write(flag, 1));
-            }
+            step.signals.iter().for_each(|&flag| self.operate(MemoryOp::write_half(flag, 1)));
             step.awaits.iter().for_each(|&flag| self.operate(MemoryOp::wait_for(flag, 1)));
         }
         if needs_kernel {
