@@ -83,6 +83,7 @@ unsigned char *reach(unsigned long long address, unsigned long long len) {
 
 void fence() { standin_fence(running); }
 void strict_fence() { standin_fence(running); }
+void local_fence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 void pause() { standin_pause(running); }
 float from_f16(unsigned short bits) { return standin_from_f16(bits); }
 unsigned short to_f16(float value) { return standin_to_f16(value); }

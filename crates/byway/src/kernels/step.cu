@@ -1,8 +1,8 @@
 // One step of a stream-ordered operation. `step.rs` writes its parameter, and says what it means.
 //
-// A step is opened by one block, which decides once whether it may go ahead. The moves follow, in the
-// same launch if that has one block and otherwise in later ones. The code is right for any number of
-// blocks and threads, and uses no stack.
+// A step is opened by the first block to begin, which decides once whether it may go ahead. The moves
+// follow, in the same launch or in later ones. The last block to end closes the step, and may go on
+// to a second one alone. The code is right for any number of blocks and threads, and uses no stack.
 
 typedef unsigned char u8;
 typedef unsigned short u16;
@@ -24,6 +24,7 @@ struct Packet {
 INLINE u8 *reach(u64 address, u64 len) { return (u8 *)address; }
 INLINE void fence() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
 INLINE void strict_fence() { __threadfence_system(); }
+INLINE void local_fence() { __threadfence(); }
 INLINE void pause() { __nanosleep(100); }
 
 // These two take 16 aligned bytes. Like every other access they pass by the caches that could be stale.
@@ -52,7 +53,9 @@ INLINE u16 to_f16(float value) {
 }
 #endif
 
-enum { MEMBERS = 16, EXPORTS = 256, POOL = 320, PACKET = 16, TILE = 8192, AT_ONCE = 4 };
+enum { MEMBERS = 16, EXPORTS = 256, POOL = 320, PACKET = 16, TILE = 8192 };
+// How many loads a thread has under way: as a rule, and in a plain copy.
+enum { AT_ONCE = 4, STREAMED = 8 };
 enum Section { ANNOUNCE, SIGNAL, AWAIT, ARRIVE, CHECK, STAMP, MOVE, RAISE, LEAVE, SECTIONS };
 enum Mode { OPENS = 1, SPINS = 2, SIGNED = 4, BOOLEAN = 8, SCALES = 16, DIVIDES = 32 };
 enum Reduction { SUM, PRODUCT, MIN, MAX, AND, OR, XOR };
@@ -62,7 +65,9 @@ struct Step {
     double factor;
     u32 ranks;
     u8 mode, reduction;
-    u16 starts[SECTIONS + 4];
+    u16 steps;
+    // Where each section of each step begins in the pool.
+    u16 starts[2 * SECTIONS + 2];
     u64 pool[POOL];
 };
 
@@ -71,36 +76,37 @@ struct Snapshot {
     u64 failed;
     u64 buffers[2 * MEMBERS];
     u64 factors[MEMBERS];
-    u32 finished;
 };
 
-enum { FINDINGS = 1 + 3 * MEMBERS };
+// In GPU memory the snapshot is followed by these counts, which a launch leaves at 0.
+enum { FINDINGS = 1 + 3 * MEMBERS, BEGUN = 8 * FINDINGS, OPENED = BEGUN + 4, FINISHED = BEGUN + 8 };
 
 INLINE volatile u64 &word(u64 address) { return *(volatile u64 *)reach(address, 8); }
 // The half of a flag that streams write.
 INLINE volatile u32 &flag(u64 address) { return *(volatile u32 *)reach(address, 4); }
 
+// `which` is 0 for the first step, and `SECTIONS` for the second.
 #define EACH(at, section, words) \
-    for (u32 at = step.starts[section] + threadIdx.x * (words); at < step.starts[section + 1]; \
-         at += blockDim.x * (words))
+    for (u32 at = step.starts[which + section] + threadIdx.x * (words); \
+         at < step.starts[which + section + 1]; at += blockDim.x * (words))
 
-INLINE bool has(const Step &step, Section section) {
-    return step.starts[section] != step.starts[section + 1];
+INLINE bool has(const Step &step, u32 which, Section section) {
+    return step.starts[which + section] != step.starts[which + section + 1];
 }
 
-INLINE void store_all(const Step &step, Section section) {
+INLINE void store_all(const Step &step, u32 which, Section section) {
     EACH(at, section, 2) word(step.pool[at]) = step.pool[at + 1];
 }
 
-INLINE void set_all(const Step &step, Section section, u32 value) {
+INLINE void set_all(const Step &step, u32 which, Section section, u32 value) {
     EACH(at, section, 1) flag(step.pool[at]) = value;
 }
 
 // Where a member's buffer is mapped here, or 0 if the member has put it in its window.
 INLINE u64 resolve(const Step &step, u64 member, u64 entry) {
-    if (!entry) return 0;
-    u64 base = word(step.mappings + (member * EXPORTS + (entry >> 48) - 1) * 8);
-    return base + (entry & ((1ull << 48) - 1));
+    // With no branch, two look-ups wait for the host's memory together.
+    u64 base = word(step.mappings + (member * EXPORTS + ((entry >> 48) - 1) % EXPORTS) * 8);
+    return entry ? base + (entry & ((1ull << 48) - 1)) : 0;
 }
 
 // Leaves the host both sides of a disagreement: who it is with, this rank's stamp, and theirs.
@@ -112,23 +118,23 @@ INLINE void testify(u64 evidence, u64 record, u64 member, u64 what, u64 count, u
     fence();
 }
 
-INLINE void open(const Step &step, Snapshot &found) {
+INLINE void open(const Step &step, u32 which, Snapshot &found) {
     __shared__ u32 wrong;
     if (threadIdx.x == 0) found.failed = 0, wrong = POOL;
-    if (step.mode & SPINS) {
-        store_all(step, ANNOUNCE);
-        if (has(step, SIGNAL)) {
+    if (which || step.mode & SPINS) {
+        store_all(step, which, ANNOUNCE);
+        if (has(step, which, SIGNAL)) {
             if (threadIdx.x < 32) fence();
             __syncthreads();
-            set_all(step, SIGNAL, 1);
+            set_all(step, which, SIGNAL, 1);
         }
         __syncthreads();
         EACH(at, AWAIT, 1) while (!word(step.pool[at])) pause();
     }
     __syncthreads();
-    store_all(step, ARRIVE);
+    store_all(step, which, ARRIVE);
     // A host that gives up sets the verdict and then reads the claim. This does the reverse.
-    if (threadIdx.x < 32 && has(step, ARRIVE)) strict_fence();
+    if (threadIdx.x < 32 && has(step, which, ARRIVE)) strict_fence();
     __syncthreads();
     // Another warp than the one that checks, so that they wait for the host's memory together.
     for (u32 at = (threadIdx.x + 32) % blockDim.x; at < 2; at += blockDim.x)
@@ -156,8 +162,8 @@ INLINE void open(const Step &step, Snapshot &found) {
         found.failed = word(step.verdicts[0]) = word(step.verdicts[1]) = 1;
     }
     __syncthreads();
-    set_all(step, AWAIT, 0);
-    if (!found.failed) store_all(step, STAMP);
+    set_all(step, which, AWAIT, 0);
+    if (!found.failed) store_all(step, which, STAMP);
 }
 
 // Up to 16 bytes, at any address.
@@ -279,6 +285,17 @@ struct Copy {
     static INLINE void run(const Step &, const Move &move, u64 at, u64 stride) { run(move, at, stride); }
 
     static INLINE void run(const Move &move, u64 at, u64 stride) {
+        u8 *from = move.places[0], *to = move.places[1];
+        if (move.operands == 2 && ((u64)from | (u64)to) % PACKET == 0) {
+#pragma unroll 1
+            for (; at + (STREAMED - 1) * stride + PACKET <= move.len; at += STREAMED * stride) {
+                Packet packets[STREAMED];
+#pragma unroll
+                for (u32 i = 0; i < STREAMED; i++) packets[i] = load_aligned(from + at + i * stride);
+#pragma unroll
+                for (u32 i = 0; i < STREAMED; i++) store_aligned(to + at + i * stride, packets[i]);
+            }
+        }
         for (; at < move.len; at += AT_ONCE * stride) {
             Packet packets[AT_ONCE];
 #pragma unroll
@@ -288,6 +305,11 @@ struct Copy {
             for (u32 i = 0; i < AT_ONCE; i++) move.deliver(at + i * stride, packets[i]);
         }
     }
+};
+
+// A second step only spoils.
+struct Idle {
+    static INLINE void run(const Step &, const Move &, u64, u64) {}
 };
 
 template <class Kind> struct Reduce {
@@ -348,20 +370,20 @@ template <class Kind> struct Reduce {
 
 // A move is its length, its numbers of sources and targets, and two words for each of those. One
 // without a source is made only after a failure, and then no other is.
-template <class Work> INLINE void run_moves(const Step &step, const Snapshot &found) {
+template <class Work> INLINE void run_moves(const Step &step, u32 which, const Snapshot &found) {
     __shared__ u8 *places[POOL / 2];
     __shared__ double factors[POOL / 2];
     // The tiles of all the moves are dealt out to the blocks in turn.
-    u32 first_tile = blockIdx.x;
-    for (u32 at = step.starts[MOVE]; at < step.starts[MOVE + 1];) {
+    u32 blocks = which ? 1 : gridDim.x, first_tile = which ? 0 : blockIdx.x;
+    for (u32 at = step.starts[which + MOVE]; at < step.starts[which + MOVE + 1];) {
         u32 sources = step.pool[at + 1] >> 32, operands = sources + (u32)step.pool[at + 1];
         Move move = {step.pool[at], sources, operands, places, factors};
         u32 list = at + 2;
         at = list + 2 * operands;
         if ((sources == 0) != (found.failed != 0)) continue;
-        u64 start = (u64)first_tile * TILE, stride = (u64)gridDim.x * TILE;
+        u64 start = (u64)first_tile * TILE, stride = (u64)blocks * TILE;
         u32 tiles = (move.len + TILE - 1) / TILE;
-        first_tile = (first_tile + gridDim.x - tiles % gridDim.x) % gridDim.x;
+        first_tile = (first_tile + blocks - tiles % blocks) % blocks;
         if (start >= move.len) continue;
         __syncthreads();
         for (u32 i = threadIdx.x; i < operands; i += blockDim.x) {
@@ -385,42 +407,65 @@ template <class Work> INLINE void run_moves(const Step &step, const Snapshot &fo
     }
 }
 
-// The last block to end does this, after every block's bytes have landed.
-INLINE void close(const Step &step, const Snapshot &found) {
-    __shared__ bool last;
-    __syncthreads();
+INLINE u32 *counter(const Step &step, u32 offset) { return (u32 *)reach(step.snapshot + offset, 4); }
+
+// Opens the first step, or learns what the block that has done so has found.
+INLINE void begin(const Step &step, Snapshot &found, bool &opens) {
     if (threadIdx.x == 0) {
-        fence();
-        last = gridDim.x == 1;
-        if (!last) {
-            u32 *finished = (u32 *)reach(step.snapshot + 8 * FINDINGS, 4);
-            last = atomicAdd(finished, 1u) == gridDim.x - 1;
-            if (last) *finished = 0, fence();
+        opens = step.mode & OPENS && (gridDim.x == 1 || atomicAdd(counter(step, BEGUN), 1u) == 0);
+        if (step.mode & OPENS && !opens) {
+            while (!flag(step.snapshot + OPENED)) pause();
+            local_fence();
         }
     }
     __syncthreads();
-    if (!last) return;
-    if (has(step, RAISE)) {
-        if (!found.failed) set_all(step, RAISE, 1);
-        if (threadIdx.x < 32 && has(step, LEAVE)) fence();
+    if (opens) return;
+    for (u32 i = threadIdx.x; i < FINDINGS; i += blockDim.x) ((u64 *)&found)[i] = word(step.snapshot + 8 * i);
+    __syncthreads();
+}
+
+INLINE void publish(const Step &step, const Snapshot &found) {
+    for (u32 i = threadIdx.x; i < FINDINGS; i += blockDim.x) word(step.snapshot + 8 * i) = ((u64 *)&found)[i];
+    if (gridDim.x == 1) return;
+    __syncthreads();
+    if (threadIdx.x == 0) local_fence(), flag(step.snapshot + OPENED) = 1;
+}
+
+// Returns whether this block is the last to end. It then raises the flags, after every block's bytes.
+INLINE bool close(const Step &step, u32 which, const Snapshot &found) {
+    __shared__ bool last;
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        last = which || gridDim.x == 1;
+        if (!last) {
+            local_fence();
+            last = atomicAdd(counter(step, FINISHED), 1u) == gridDim.x - 1;
+            if (last) *counter(step, BEGUN) = *counter(step, OPENED) = *counter(step, FINISHED) = 0;
+        }
+        if (last && (has(step, which, RAISE) || has(step, which, LEAVE))) fence();
+    }
+    __syncthreads();
+    if (!last) return false;
+    if (has(step, which, RAISE)) {
+        if (!found.failed) set_all(step, which, RAISE, 1);
+        if (threadIdx.x < 32 && has(step, which, LEAVE)) fence();
         __syncthreads();
     }
-    store_all(step, LEAVE);
+    store_all(step, which, LEAVE);
+    return true;
 }
 
 template <class Work> INLINE void run(const Step &step) {
     __shared__ Snapshot found;
-    u64 *findings = (u64 *)&found;
-    if (step.mode & OPENS) {
-        open(step, found);
-        for (u32 i = threadIdx.x; i < FINDINGS; i += blockDim.x) word(step.snapshot + 8 * i) = findings[i];
-    } else {
-        for (u32 i = threadIdx.x; i < FINDINGS; i += blockDim.x)
-            findings[i] = *(const u64 *)reach(step.snapshot + 8 * i, 8);
-        __syncthreads();
-    }
-    run_moves<Work>(step, found);
-    if (has(step, RAISE) || has(step, LEAVE)) close(step, found);
+    __shared__ bool opens;
+    begin(step, found, opens);
+    if (opens) open(step, 0, found), publish(step, found);
+    run_moves<Work>(step, 0, found);
+    if (!close(step, 0, found) || step.steps == 1) return;
+    __syncthreads();
+    open(step, SECTIONS, found);
+    run_moves<Idle>(step, SECTIONS, found);
+    close(step, SECTIONS, found);
 }
 
 // Sends and receives that go on independently of each other, for as long as they take.

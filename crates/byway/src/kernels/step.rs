@@ -11,12 +11,14 @@ use crate::collectives::{Element, Reduction};
 
 /// The GPU memory in which a step's first launch leaves its findings. It must start as zeroes.
 pub(crate) const SNAPSHOT_LEN: usize = 512;
-const _: () = assert!(8 * (2 + 3 * MEMBERS) <= SNAPSHOT_LEN);
+const _: () = assert!(8 * (3 + 3 * MEMBERS) <= SNAPSHOT_LEN);
 
+const SECTIONS: usize = 9;
 const POOL: usize = 320;
 const TILE: usize = 8 << 10;
-/// Up to here, one block is quicker than a second launch.
-const FEW_TILES: usize = 2;
+/// The most blocks that may spin for another rank. Many more could keep its kernel, or one that it waits
+/// for, from starting.
+const SPINNING: usize = 8;
 
 const OPENS: u8 = 1;
 const SPINS: u8 = 2;
@@ -104,7 +106,8 @@ struct Parameter {
     ranks: u32,
     mode: u8,
     reduction: u8,
-    starts: [u16; 13],
+    steps: u16,
+    starts: [u16; 2 * SECTIONS + 2],
     pool: [u64; POOL],
 }
 
@@ -137,6 +140,14 @@ impl Step {
         !bare || (self.spins && !self.awaits.is_empty())
     }
 
+    /// At most how much of a pool it takes.
+    fn words(&self) -> usize {
+        let stores =
+            self.announces.len() + 2 * self.marks.len() + self.stamps.len() + self.leaves.len();
+        let flags = self.signals.len() + self.awaits.len() + self.raises.len();
+        2 * (stores + 2) + flags + 5 * self.checks.len() + self.moves.len()
+    }
+
     fn announcements(&self) -> impl Iterator<Item = (u64, u64)> {
         let marks = self.marks.iter().map(|&(mark, kind)| (mark, fresh_mark(kind)));
         self.announces.iter().copied().chain(marks)
@@ -153,7 +164,8 @@ impl Step {
             ranks: 1,
             mode: 0,
             reduction: 0,
-            starts: [0; 13],
+            steps: 1,
+            starts: [0; 2 * SECTIONS + 2],
             pool: [0; POOL],
         };
         let Some(Arithmetic { element, reduction, scales, divisor }) = self.arithmetic else {
@@ -213,16 +225,26 @@ impl Filler {
     fn opening(step: &Step) -> Self {
         let mut filler = Self { parameter: step.parameter(), sections: 0 };
         filler.parameter.mode |= if step.spins { OPENS | SPINS } else { OPENS };
-        filler.stores(step.announcements().filter(|_| step.spins));
-        filler.section(step.signals.iter().copied().filter(|_| step.spins));
-        filler.section(step.awaits.iter().copied());
+        filler.open(step);
+        filler
+    }
+
+    fn open(&mut self, step: &Step) {
+        self.stores(step.announcements().filter(|_| step.spins));
+        self.section(step.signals.iter().copied().filter(|_| step.spins));
+        self.section(step.awaits.iter().copied());
         let unmarks = step.marks.iter().map(|&(mark, _)| (mark, 0));
-        filler.stores(unmarks.chain(step.claim.map(|claim| (claim, 1))));
-        filler.section(step.checks.iter().flat_map(|Check { record, member, stamp }| {
+        self.stores(unmarks.chain(step.claim.map(|claim| (claim, 1))));
+        self.section(step.checks.iter().flat_map(|Check { record, member, stamp }| {
             [*record, *member as u64, stamp[0], stamp[1], stamp[2]]
         }));
-        filler.stores(step.stamps.iter().copied());
-        filler
+        self.stores(step.stamps.iter().copied());
+    }
+
+    fn close(&mut self, step: &Step, moves: &[u64]) {
+        self.section(moves.iter().copied());
+        self.section(step.raises.iter().copied());
+        self.stores(step.claim.map(|claim| (claim, 0)).into_iter().chain(step.leaves.clone()));
     }
 
     /// For a launch after the opening one.
@@ -232,6 +254,14 @@ impl Filler {
 }
 
 impl Enqueuer<'_> {
+    /// Enqueues a step that needs a kernel, and then another, in the same launch if it moves nothing.
+    pub(crate) fn steps(&mut self, first: &Step, second: &Step) -> cuda::Result<()> {
+        if first.spins && second.spins && second.tiles[0] == 0 {
+            return self.launch_step(first, Some(second));
+        }
+        self.step(first).and_then(|()| self.step(second))
+    }
+
     /// Enqueues a step. It may have any number of moves, but only some dozens of anything else.
     pub(crate) fn step(&mut self, step: &Step) -> cuda::Result<()> {
         let needs_kernel = step.needs_kernel();
@@ -241,7 +271,7 @@ impl Enqueuer<'_> {
             step.awaits.iter().for_each(|&flag| self.operate(MemoryOp::wait_for(flag, 1)));
         }
         if needs_kernel {
-            return self.launch_step(step);
+            return self.launch_step(step, None);
         }
         step.marks.iter().for_each(|&(mark, _)| self.operate(MemoryOp::write(mark, 0)));
         step.awaits.iter().for_each(|&flag| self.operate(MemoryOp::write_half(flag, 0)));
@@ -249,14 +279,19 @@ impl Enqueuer<'_> {
         Ok(())
     }
 
-    fn launch_step(&mut self, step: &Step) -> cuda::Result<()> {
+    fn launch_step(&mut self, step: &Step, second: Option<&Step>) -> cuda::Result<()> {
         let kernel = self.kernels.for_step(step.arithmetic.map(|arithmetic| arithmetic.element));
-        let closing = step.raises.len() + 2 * (step.leaves.len() + 1);
+        let closing =
+            step.raises.len() + 2 * (step.leaves.len() + 1) + second.map_or(0, Step::words);
         // A spoil is rare, and may be slow.
-        let blocks =
-            if step.tiles[0] > FEW_TILES { step.tiles[0].min(step.most_blocks) } else { 1 };
+        let blocks = match step.tiles[0] {
+            // One launch is quicker than two, though each block then has more to do.
+            tiles if step.spins && tiles <= 4 * SPINNING => tiles.clamp(1, SPINNING),
+            tiles => tiles.clamp(1, step.most_blocks),
+        };
+        let would_crowd = step.spins && !step.awaits.is_empty() && blocks > SPINNING;
         let (mut filler, mut moves) = (Filler::opening(step), &step.moves[..]);
-        if blocks > 1 || filler.used() + moves.len() + closing > POOL {
+        if would_crowd || filler.used() + moves.len() + closing > POOL {
             self.launch(kernel, 1, &filler.parameter)?;
             filler = Filler::sequel(step);
         }
@@ -274,9 +309,12 @@ impl Enqueuer<'_> {
             self.launch(kernel, blocks, &filler.parameter)?;
             (filler, moves) = (Filler::sequel(step), &moves[end..]);
         }
-        filler.section(moves.iter().copied());
-        filler.section(step.raises.iter().copied());
-        filler.stores(step.claim.map(|claim| (claim, 0)).into_iter().chain(step.leaves.clone()));
+        filler.close(step, moves);
+        if let Some(second) = second {
+            filler.parameter.steps = 2;
+            filler.open(second);
+            filler.close(second, &second.moves);
+        }
         self.launch(kernel, blocks, &filler.parameter)
     }
 }

@@ -15,7 +15,8 @@ use crate::error::Result;
 use crate::kernels::{Arithmetic, Check, Enqueuer, MEMBERS, Operand, Step};
 use crate::region::Region;
 
-const WINDOW: usize = 32 << 20;
+/// On a GPU, and in pinned memory.
+const WINDOWS: [usize; 2] = [64 << 20, 32 << 20];
 /// From here, the copy engine fills a pinned window sooner than a kernel does.
 const WORTH_A_COPY: usize = 256 << 10;
 
@@ -73,7 +74,7 @@ impl Board {
             return Ok(None);
         }
         let wish =
-            Wish { purpose: 0, page_len: exposure::end(size), window_len: WINDOW, direct: true };
+            Wish { purpose: 0, page_len: exposure::end(size), window_lens: WINDOWS, direct: true };
         let circle = Circle::form(core, &(0..size).collect::<Vec<_>>(), &wish)?;
         Ok(circle.map(|circle| {
             let (cards, own) = (&circle.cards, &circle.cards[circle.own]);
@@ -85,7 +86,7 @@ impl Board {
                 Medium::Gpu => 64,
                 _ => 32,
             };
-            let direct = Direct::new(&circle::gpus(cards), WINDOW);
+            let direct = Direct::new(&circle::gpus(cards), circle.window_len);
             Self { circle, direct, exports: Exports::default(), spins, most_blocks }
         }))
     }
@@ -136,16 +137,15 @@ impl Board {
             }
             let ready = |worker| self.circle.page.address(Self::flag(READY, own, worker));
             step.signals.extend(self.other_workers().map(ready));
+            let mut work = None;
             if self.works() {
                 part.work(&mut step, call, &moves);
             }
             if self.other_workers().next().is_some() {
-                if self.works() {
-                    out.step(&std::mem::replace(&mut step, part.step()))?;
-                }
+                work = self.works().then(|| std::mem::replace(&mut step, part.step()));
                 part.await_flags(&mut step, DONE, self.other_workers());
-                part.through_window(&moves, Area::Output)
-                    .for_each(|(to, from, len)| step.add_copy(to, from, len));
+                let passing = part.through_window(&moves, Area::Output);
+                passing.for_each(|(to, from, len)| step.add_copy(to, from, len));
             }
             if round + 1 == rounds {
                 if part.is_guarded() {
@@ -153,7 +153,10 @@ impl Board {
                 }
                 step.leaves = ending.clone();
             }
-            out.step(&step)?;
+            match work {
+                Some(work) => out.steps(&work, &step)?,
+                None => out.step(&step)?,
+            }
         }
         Ok(())
     }

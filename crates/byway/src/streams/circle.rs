@@ -65,7 +65,8 @@ pub(super) struct Wish {
     /// Tells its messages from those of other circles.
     pub purpose: u64,
     pub page_len: usize,
-    pub window_len: usize,
+    /// On a GPU, and in host memory.
+    pub window_lens: [usize; 2],
     /// Only one rank on each GPU runs kernels on the others' windows, and `Apart` will not do.
     pub direct: bool,
 }
@@ -78,6 +79,7 @@ pub(super) struct Circle {
     pub page: Page,
     /// Their addresses here, or 0 for those that this rank does not use.
     pub windows: Vec<u64>,
+    pub window_len: usize,
     /// All the windows, unless they are on GPUs.
     pub pinned: Option<Page>,
     _kept: Vec<Box<dyn Send + Sync>>,
@@ -165,7 +167,7 @@ impl Setup<'_> {
 
     /// Of the page and all the windows. What is never pinned costs nothing.
     fn len(&self) -> usize {
-        self.page_len() + self.cards.len() * self.wish.window_len
+        self.page_len() + self.cards.len() * self.wish.window_lens[1]
     }
 
     fn sites(&self, at: usize) -> Sites {
@@ -193,7 +195,8 @@ impl Setup<'_> {
     fn offer(&self) -> Result<(Offer, Option<Arc<GpuMemory>>)> {
         let (routes, context) = (self.routes()?, self.core.context);
         let maps = routes.iter().all(|[_, gpu]| gpu.first() == Some(&Path::CudaIpc));
-        let window = maps.then(|| context.alloc(self.wish.window_len).map(Arc::new).ok()).flatten();
+        let window =
+            maps.then(|| context.alloc(self.wish.window_lens[0]).map(Arc::new).ok()).flatten();
         if let Some(window) = &window {
             let mut windows = WINDOWS.lock().unwrap_or_else(PoisonError::into_inner);
             windows.retain(|window| window.strong_count() > 0);
@@ -234,6 +237,7 @@ impl Setup<'_> {
             medium,
             page: Page::pin(self.core.context, whole, 0..self.page_len())?,
             windows: vec![0; self.cards.len()],
+            window_len: self.wish.window_lens[usize::from(medium != Medium::Gpu)],
             pinned: None,
             _kept: Vec::new(),
         })
@@ -279,7 +283,7 @@ impl Setup<'_> {
     }
 
     fn in_host_memory(&self, whole: &Mapping, medium: Medium) -> Result<Circle, Fault> {
-        let (own, len) = (self.parley.own, self.wish.window_len);
+        let (own, len) = (self.parley.own, self.wish.window_lens[1]);
         let used = if self.reaches(own) { 0..self.cards.len() } else { own..own + 1 };
         let [start, end] = [used.start, used.end].map(|at| self.page_len() + at * len);
         let mut circle = self.circle(whole, medium)?;
@@ -311,7 +315,7 @@ impl Setup<'_> {
         let all_made = !self.parley.swap(circle.is_some())?.contains(&false);
         let Some(circle) = circle.filter(|_| all_made) else { return Ok(None) };
         let writers: Vec<_> = (0..self.cards.len()).filter(|&at| self.reaches(at)).collect();
-        let faults = super::proof::prove(&self.parley, &circle, self.wish.window_len, &writers)?;
+        let faults = super::proof::prove(&self.parley, &circle, &writers)?;
         let all_passed = !self.parley.swap(faults.is_empty())?.contains(&false);
         for (at, fault) in faults.into_iter().filter(|_| circle.medium == Medium::Gpu) {
             self.retire(at, fault);

@@ -46,7 +46,7 @@ impl Pair {
         let wish = Wish {
             purpose: 1 + purpose as u64,
             page_len: 2 * SLOTS * CONTROL_LEN,
-            window_len: SLOTS * ring.slot,
+            window_lens: [SLOTS * ring.slot; 2],
             direct: false,
         };
         let circle = Circle::form(core, &[own.min(member), own.max(member)], &wish)?;

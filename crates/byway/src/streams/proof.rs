@@ -25,11 +25,10 @@ const DEADLINE: Duration = Duration::from_secs(30);
 pub(super) fn prove(
     parley: &Parley,
     circle: &Circle,
-    window_len: usize,
     writers: &[usize],
 ) -> Result<Vec<(usize, Fault)>> {
     let (core, own) = (parley.core, parley.own);
-    let (len, seed) = (LARGE.min(window_len / circle.cards.len()), fastrand::u64(..));
+    let (len, seed) = (LARGE.min(circle.window_len / circle.cards.len()), fastrand::u64(..));
     let page = Page::private(core.context, 2 * len).map(|page| core.janitor.adopt(page));
     let risk = Risk::take();
     let check = |at: usize, owner: usize, writer: usize, seed: u64| {
@@ -70,6 +69,7 @@ fn copy(parley: &Parley, to: u64, from: u64, len: usize) -> Result<(), Fault> {
         .stream()
         .and_then(|stream| Ok((stream, core.context.event()?)))
         .map_err(gpu::fault)?;
+    let _snapshot = core.tracks[SPARE].lock();
     let mut step = core.step(SPARE);
     step.add_copy(to, from, len);
     // SAFETY: both ranges are the circle's or the proof's, which outlive the wait below, or are

@@ -43,11 +43,17 @@ pub(super) struct Track {
 }
 
 #[derive(Default)]
-struct Order {
+pub(super) struct Order {
     /// The id of the last eager operation's stream.
     stream: Option<u64>,
     /// The capture and the stream of the last captured one, and its end.
     captured: Option<(u64, usize, Event)>,
+}
+
+impl Track {
+    pub(super) fn lock(&self) -> MutexGuard<'_, Order> {
+        self.order.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 /// The right to add to some tracks.
@@ -72,8 +78,7 @@ impl Core {
     /// `tracks` are in order, and differ.
     pub(super) fn turn<'a>(&'a self, stream: &'a Stream, tracks: &[usize]) -> Result<Turn<'a>> {
         let capture = stream.capture().map_err(super::driver_error)?;
-        let lock =
-            |track: usize| self.tracks[track].order.lock().unwrap_or_else(PoisonError::into_inner);
+        let lock = |track: usize| self.tracks[track].lock();
         Ok(Turn {
             core: self,
             stream,
