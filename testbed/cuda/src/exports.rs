@@ -79,6 +79,7 @@ exports! {
 
     cuStreamCreate(stream: Out<Handle>, flags: c_uint) => stream::create;
     cuStreamDestroy_v2(stream: Handle) => stream::destroy;
+    cuStreamGetId(stream: Handle, id: Out<u64>) => stream::get_id;
     cuStreamGetCtx(stream: Handle, context: Out<Handle>) => stream::get_context;
     cuStreamWaitEvent(stream: Handle, event: Handle, flags: c_uint) => event::make_stream_wait;
     cuStreamQuery(stream: Handle) => stream::query;

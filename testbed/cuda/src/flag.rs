@@ -51,7 +51,8 @@ impl Operation {
         ensure(known && address.is_multiple_of(len as u64), INVALID_VALUE)?;
         ensure(word.is_within_reach_of(context), INVALID_VALUE)?;
         let until: Option<fn(u64, u64) -> bool> = match (kind, flags) {
-            (WRITE_32 | WRITE_64, 0 | 1) => None,
+            // The driver refuses the flag that would leave the write's barrier out.
+            (WRITE_32 | WRITE_64, 0) => None,
             (WAIT_32 | WAIT_64, 0) => {
                 Some(|seen, value| seen.wrapping_sub(value).cast_signed() >= 0)
             }

@@ -198,6 +198,11 @@ pub fn destroy(stream: Handle) -> Result {
     Ok(())
 }
 
+/// No handle is given out twice.
+pub fn get_id(stream: Handle, id: Out<u64>) -> Result {
+    id.set(find(stream)?.handle as u64)
+}
+
 pub fn get_context(stream: Handle, context: Out<Handle>) -> Result {
     context.set(find(stream)?.context().handle)
 }

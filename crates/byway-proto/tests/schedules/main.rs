@@ -1,6 +1,7 @@
 //! Every collective's schedule gives the right result, ends, and keeps within its buffers.
 
 mod machine;
+mod streams;
 
 use byway_proto::collective::Operation::{self, *};
 use byway_proto::collective::{Blocks, Placement, Plan, Task, Tuning};
@@ -94,6 +95,12 @@ impl Case {
         let (placement, size) = (Placement::new(&self.hosts, rng.bool()), self.hosts.len());
         let ranks = (0..size).map(|own| self.rank(own, &placement, tuning)).collect();
         let ranks = Machine::run(&placement, ranks, rng);
+        self.verify(&ranks);
+        ranks
+    }
+
+    fn verify(&self, ranks: &[Rank]) {
+        let size = ranks.len();
         let (blocks, reduces) =
             (&ranks[0].task.blocks, matches!(self.operation, Reduce | AllReduce | ReduceScatter));
         let summed =
@@ -132,7 +139,6 @@ impl Case {
                 );
             }
         }
-        ranks
     }
 
     fn check(&self, rng: &mut Rng) {
