@@ -6,6 +6,7 @@ use byway_proto::path::Path;
 ///
 /// Bytes are those of messages' buffers, counted once when a send or receive succeeds, on the path
 /// that its [`Status`](crate::Status) names. Headers, proofs and replays are left out.
+/// Work on a stream is counted when it is enqueued or captured, and again on the host's path if it takes one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
