@@ -126,6 +126,8 @@ fn bad_arguments_are_refused() {
         ("all-reduce --sizes 8,10", "multiples of 4"),
         ("gather --in-place", "--in-place is for all-reduce"),
         ("all-reduce --fixed-root", "--fixed-root is for reduce"),
+        ("stream --kernel-between", "for collectives on GPU memory"),
+        ("reduce --memory host --queued 3", "for collectives on GPU memory"),
         ("--memory gpu --json", "no usable GPU"),
     ] {
         let output = finish(&mut byway(&format!("bench {arguments}")), 2);

@@ -49,6 +49,32 @@ fn bench_is_staged_when_cuda_ipc_is_excluded() {
 }
 
 #[test]
+fn bench_verifies_every_collective() {
+    for op in "reduce broadcast all-gather reduce-scatter gather scatter all-to-all".split(' ') {
+        let arguments = format!("bench {op} -n 3 --queued 4 --sizes 100K --json");
+        let results = finish(&mut byway_on_one_gpu(&arguments), 0).list("results");
+        assert_eq!(columns(&results, &["op", "memory", "verified"]), json!([[op, "gpu", true]]));
+    }
+}
+
+#[test]
+fn bench_verifies_every_mode_of_all_reduce() {
+    for (mode, path) in [
+        ("--memory gpu", "cuda-ipc"),
+        ("--memory gpu --in-place", "staged"),
+        ("--kernel-between", "cuda-ipc"),
+        ("--separate-gpus", "cuda-ipc"),
+        ("--separate-gpus --kernel-between --threads", "cuda-ipc"),
+    ] {
+        let mut command =
+            byway_on_one_gpu(&format!("bench all-reduce {mode} --sizes 8,300K --json"));
+        let results = finish(command.env("BYWAY_PATHS", format!("shm,{path}")), 0).list("results");
+        let results = columns(&results, &["path", "verified"]);
+        assert_eq!(results, json!([[path, true], [path, true]]), "{mode}");
+    }
+}
+
+#[test]
 fn doctor_proves_both_gpu_paths() {
     let pairs = finish(&mut byway_on_one_gpu("doctor --json"), 0).list("pairs");
     assert_eq!(columns(&pairs, &["memory", "refused"]), json!([["host", []], ["gpu", []]]));

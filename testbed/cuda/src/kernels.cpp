@@ -126,6 +126,9 @@ NATIVE(testbed_affine, Affine, affine) {
     for (u64 at = 0; at < affine.count; at++) to[at] = from[at] * affine.factor + affine.term;
 }
 
+// What `byway bench --kernel-between` launches.
+NATIVE(bench_idle, u64, unused) { (void)unused; }
+
 } // namespace
 
 extern "C" const Native *standin_natives() { return natives; }

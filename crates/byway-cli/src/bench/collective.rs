@@ -2,15 +2,21 @@
 //!
 //! benches/peers/collectives.c does the same to MPI; a change of method belongs in both.
 
+use std::thread;
 use std::time::{Duration, Instant};
 
-use byway::{Collective, Counters, Element, Path, Reduction, World};
+use byway::{Collective, Counters, Element, Memory, Path, Reduction, World};
+use byway_proto::path::facts;
 
 use super::buffers::{Buffers, Source};
 use super::method::{self, Measurement};
 use super::options::{Op, Options};
+use super::queue::Queue;
 use super::values::Values;
 use crate::Result;
+
+/// Peers map a GPU buffer in the background once it has been used twice. This leaves them time to.
+const SETTLING: [Duration; 3] = [Duration::from_millis(10); 3];
 
 /// Every rank gets the same time, which is the slowest rank's, and the same verdict.
 pub fn measure(
@@ -22,7 +28,15 @@ pub fn measure(
 ) -> Result<Measurement> {
     let mut calls = Calls::new(world, op, options, source, bytes)?;
     let mut verified = calls.verify_once()?;
-    let repeats = method::warm_up(|repeats| calls.batch(repeats))?;
+    let mut at_once = 1;
+    if calls.queue.is_some() {
+        for pause in SETTLING {
+            calls.run(calls.roots as u64)?;
+            thread::sleep(pause);
+        }
+        at_once = options.queued();
+    }
+    let repeats = at_once * method::warm_up(|repeats| calls.batch(repeats * at_once))?;
 
     calls.new_values()?;
     let before = world.counters();
@@ -36,12 +50,16 @@ pub fn measure(
     Measurement::new(median, repeats, path, verified == [1])
 }
 
+/// A GPU path if any has moved bytes, since the host's paths also carry what it stages.
 fn busiest_path(before: &[Counters], after: &[Counters]) -> Option<Path> {
     let bytes = |counters: &[Counters], path| -> u64 {
         let on_path = counters.iter().filter(|it| it.path == path);
         on_path.map(|it| it.bytes_sent + it.bytes_received).sum()
     };
-    after.iter().map(|it| it.path).max_by_key(|&path| bytes(after, path) - bytes(before, path))
+    after.iter().map(|it| it.path).max_by_key(|&path| {
+        let moved = bytes(after, path) - bytes(before, path);
+        (moved > 0 && facts(path).memory == Memory::Gpu, moved)
+    })
 }
 
 struct Calls<'w> {
@@ -53,6 +71,8 @@ struct Calls<'w> {
     /// `None` in place.
     input: Option<Buffers>,
     output: Buffers,
+    /// For GPU memory, with the number of calls between waits.
+    queue: Option<(Queue, u64)>,
 }
 
 impl<'w> Calls<'w> {
@@ -74,6 +94,12 @@ impl<'w> Calls<'w> {
             values: Values { seed: 0, ranks, block: bytes / 4 },
             input: input.transpose()?,
             output: buffer(matches!(op, Op::AllGather | Op::Gather | Op::AllToAll))?,
+            queue: match source {
+                Source::Host { .. } => None,
+                Source::Gpu(context, _) => {
+                    Some((Queue::new(context, options.kernel_between)?, options.queued()))
+                }
+            },
         })
     }
 
@@ -81,13 +107,18 @@ impl<'w> Calls<'w> {
         let mut seed = [fastrand::u32(..)];
         self.world.broadcast(&mut seed, 0)?;
         [self.values.seed] = seed;
-        self.input.as_mut().unwrap_or(&mut self.output).fill(self.values.input(self.world.rank()))
+        let input = self.input.as_mut().unwrap_or(&mut self.output);
+        input.fill(self.values.input(self.world.rank()))?;
+        // Where ranks are threads, one's copy would wait for another's stream, which waits for it.
+        Ok(self.world.barrier()?)
     }
 
     fn verify_once(&mut self) -> Result<bool> {
         self.new_values()?;
         self.run(self.roots as u64)?;
-        self.are_right(self.roots as u64)
+        let right = self.are_right(self.roots as u64)?;
+        self.world.barrier()?;
+        Ok(right)
     }
 
     /// Whether the output is what this many calls must leave.
@@ -113,11 +144,21 @@ impl<'w> Calls<'w> {
     }
 
     fn run(&mut self, calls: u64) -> Result<()> {
-        // SAFETY: each call has ended when it returns.
+        // SAFETY: a call has ended when it returns, or when the queue has been finished.
         let lent = unsafe { (self.input.as_mut().map(|input| input.lend()), self.output.lend()) };
         let input = lent.0.as_ref().map(|input| input.raw[0].of(Element::F32));
         let mut output = lent.1.raw[0].of(Element::F32);
-        for root in (0..self.roots).cycle().take(calls as usize) {
+        let mut roots = (0..self.roots).cycle().take(calls as usize);
+        if let Some((queue, at_once)) = &self.queue {
+            for _ in 0..calls.div_ceil(*at_once) {
+                let pushed = roots.by_ref().take(*at_once as usize).try_for_each(|root| {
+                    // SAFETY: the queue is finished below, also after an error.
+                    unsafe { queue.push(self.world, collective(self.op, root), input, output) }
+                });
+                pushed.and(queue.finish(self.world))?;
+            }
+        }
+        for root in roots {
             let collective = collective(self.op, root);
             match &input {
                 Some(input) => self.world.run(collective, input, &mut output)?,

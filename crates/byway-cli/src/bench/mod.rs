@@ -5,6 +5,7 @@ mod collective;
 mod method;
 mod options;
 mod pair;
+mod queue;
 mod table;
 mod values;
 
@@ -40,6 +41,9 @@ struct Row {
 pub fn main(options: &Options) -> Result<ExitCode> {
     options.check()?;
     let work = |world: &World| {
+        if options.separate_gpus {
+            world.treat_gpus_as_separate();
+        }
         let pairs = world.size() / 2;
         let ranks = if options.is_collective() { world.size() } else { pairs * 2 };
         if world.rank() >= ranks {

@@ -29,6 +29,15 @@ pub struct Options {
     /// Keep rank 0 as the root of a collective, which otherwise moves on with each call
     #[arg(long)]
     pub(super) fixed_root: bool,
+    /// How many GPU collectives are queued before each wait; implies --memory gpu [default: 20]
+    #[arg(long, value_name = "CALLS", value_parser = clap::value_parser!(u64).range(1..=1000))]
+    queued: Option<u64>,
+    /// Launch an empty kernel on each rank before each GPU collective; implies --memory gpu
+    #[arg(long)]
+    pub(super) kernel_between: bool,
+    /// Use the collectives for a GPU per rank even where ranks share one; implies --memory gpu
+    #[arg(long)]
+    pub(super) separate_gpus: bool,
     /// Run the ranks as threads of this process
     #[arg(long)]
     pub(super) threads: bool,
@@ -88,6 +97,14 @@ impl Options {
     pub(super) fn check(&self) -> Result<(), &'static str> {
         match self.only_memory() {
             Some(Memory::Host) if self.allocator.is_some() => Err("--allocator is for GPU memory"),
+            memory
+                if self.shapes_streams()
+                    && (memory == Some(Memory::Host) || !self.is_collective()) =>
+            {
+                Err(
+                    "--queued, --kernel-between and --separate-gpus are for collectives on GPU memory",
+                )
+            }
             Some(Memory::Gpu) if self.huge_pages => Err("--huge-pages is for host memory"),
             _ if self.in_place && self.op != Some(Op::AllReduce) => {
                 Err("--in-place is for all-reduce")
@@ -115,7 +132,15 @@ impl Options {
     }
 
     pub(super) fn only_memory(&self) -> Option<Memory> {
-        self.memory.or(self.allocator.map(|_| Memory::Gpu))
+        self.memory.or((self.allocator.is_some() || self.shapes_streams()).then_some(Memory::Gpu))
+    }
+
+    fn shapes_streams(&self) -> bool {
+        self.queued.is_some() || self.kernel_between || self.separate_gpus
+    }
+
+    pub(super) fn queued(&self) -> u64 {
+        self.queued.unwrap_or(20)
     }
 }
 
