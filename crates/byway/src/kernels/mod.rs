@@ -79,6 +79,8 @@ pub(crate) struct Enqueuer<'a> {
     stream: &'a Stream,
     kernels: &'a Kernels,
     operations: Vec<MemoryOp>,
+    /// The work goes into a graph.
+    pub is_captured: bool,
 }
 
 impl<'a> Enqueuer<'a> {
@@ -86,7 +88,7 @@ impl<'a> Enqueuer<'a> {
     /// The kernels are of the stream's context. Each address given to the result is one that this
     /// context can use, until the stream has passed it or for as long as a graph can replay it.
     pub(crate) unsafe fn new(stream: &'a Stream, kernels: &'a Kernels) -> Self {
-        Self { stream, kernels, operations: Vec::with_capacity(32) }
+        Self { stream, kernels, operations: Vec::with_capacity(32), is_captured: false }
     }
 
     pub(crate) fn operate(&mut self, operation: MemoryOp) {

@@ -1,8 +1,8 @@
 // One step of a stream-ordered operation. `step.rs` writes its parameter, and says what it means.
 //
-// A step is opened by the first block to begin, which decides once whether it may go ahead. The moves
-// follow, in the same launch or in later ones. The last block to end closes the step, and may go on
-// to a second one alone. The code is right for any number of blocks and threads, and uses no stack.
+// A step is opened by the first block to begin, which decides once whether it may go ahead. All the
+// blocks make its moves. The last to end closes the step, and may go on to a second one alone.
+// The code is right for any number of blocks and threads, and uses no stack.
 
 typedef unsigned char u8;
 typedef unsigned short u16;
@@ -57,7 +57,7 @@ enum { MEMBERS = 16, EXPORTS = 256, POOL = 320, PACKET = 16, TILE = 8192 };
 // How many loads a thread has under way: as a rule, and in a plain copy.
 enum { AT_ONCE = 4, STREAMED = 8 };
 enum Section { ANNOUNCE, SIGNAL, AWAIT, ARRIVE, CHECK, STAMP, MOVE, RAISE, LEAVE, SECTIONS };
-enum Mode { OPENS = 1, SPINS = 2, SIGNED = 4, BOOLEAN = 8, SCALES = 16, DIVIDES = 32 };
+enum Mode { SPINS = 2, SIGNED = 4, BOOLEAN = 8, SCALES = 16, DIVIDES = 32 };
 enum Reduction { SUM, PRODUCT, MIN, MAX, AND, OR, XOR };
 
 struct Step {
@@ -159,7 +159,10 @@ INLINE void open(const Step &step, u32 which, Snapshot &found) {
             const u64 *check = &step.pool[wrong];
             testify(step.evidence, check[0], check[1], check[2], check[3], check[4]);
         }
-        found.failed = word(step.verdicts[0]) = word(step.verdicts[1]) = 1;
+        // The host may have cleared a verdict that this step has only read.
+        if (!found.failed || step.verdicts[0] != step.verdicts[1])
+            word(step.verdicts[0]) = word(step.verdicts[1]) = 1;
+        found.failed = 1;
     }
     __syncthreads();
     set_all(step, which, AWAIT, 0);
@@ -409,11 +412,11 @@ template <class Work> INLINE void run_moves(const Step &step, u32 which, const S
 
 INLINE u32 *counter(const Step &step, u32 offset) { return (u32 *)reach(step.snapshot + offset, 4); }
 
-// Opens the first step, or learns what the block that has done so has found.
+// Every block but the one that is to open the first step waits for what that one finds.
 INLINE void begin(const Step &step, Snapshot &found, bool &opens) {
     if (threadIdx.x == 0) {
-        opens = step.mode & OPENS && (gridDim.x == 1 || atomicAdd(counter(step, BEGUN), 1u) == 0);
-        if (step.mode & OPENS && !opens) {
+        opens = gridDim.x == 1 || atomicAdd(counter(step, BEGUN), 1u) == 0;
+        if (!opens) {
             while (!flag(step.snapshot + OPENED)) pause();
             local_fence();
         }
@@ -425,8 +428,8 @@ INLINE void begin(const Step &step, Snapshot &found, bool &opens) {
 }
 
 INLINE void publish(const Step &step, const Snapshot &found) {
-    for (u32 i = threadIdx.x; i < FINDINGS; i += blockDim.x) word(step.snapshot + 8 * i) = ((u64 *)&found)[i];
     if (gridDim.x == 1) return;
+    for (u32 i = threadIdx.x; i < FINDINGS; i += blockDim.x) word(step.snapshot + 8 * i) = ((u64 *)&found)[i];
     __syncthreads();
     if (threadIdx.x == 0) local_fence(), flag(step.snapshot + OPENED) = 1;
 }
@@ -550,8 +553,9 @@ INLINE void run_batch(const Batch &batch) {
                 places[!lane.sends] = reach(message.address + strand.offset, move.len);
             }
             __syncthreads();
-            if (outlook == FAILED) return;
-            if (outlook == BLOCKED) continue;
+            // The other strands go on until they are released, and clear their marks.
+            if (outlook == FAILED && threadIdx.x == 0) strand.message = lane.end;
+            if (outlook != READY) continue;
             Copy::run(move, threadIdx.x * PACKET, blockDim.x * PACKET);
             __syncthreads();
             if (threadIdx.x == 0) {

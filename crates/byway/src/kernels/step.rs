@@ -9,7 +9,7 @@ use byway_sys::cuda::{self, MemoryOp};
 use super::{Enqueuer, MEMBERS, fresh_mark};
 use crate::collectives::{Element, Reduction};
 
-/// The GPU memory in which a step's first launch leaves its findings. It must start as zeroes.
+/// The GPU memory in which a step's first block leaves its findings. It must start as zeroes.
 pub(crate) const SNAPSHOT_LEN: usize = 512;
 const _: () = assert!(8 * (3 + 3 * MEMBERS) <= SNAPSHOT_LEN);
 
@@ -20,7 +20,6 @@ const TILE: usize = 8 << 10;
 /// for, from starting.
 const SPINNING: usize = 8;
 
-const OPENS: u8 = 1;
 const SPINS: u8 = 2;
 const SIGNED: u8 = 4;
 const BOOLEAN: u8 = 8;
@@ -222,35 +221,49 @@ impl Filler {
         self.section(stores.into_iter().flat_map(<[u64; 2]>::from));
     }
 
-    fn opening(step: &Step) -> Self {
+    /// `waits` and `checks` say which parts of the step's opening this launch makes.
+    fn open(&mut self, step: &Step, waits: bool, checks: bool) {
+        let (spins, claim) = (waits && step.spins, step.claim.filter(|_| checks));
+        self.stores(step.announcements().filter(|_| spins));
+        self.section(step.signals.iter().copied().filter(|_| spins));
+        self.section(step.awaits.iter().copied().filter(|_| waits));
+        let unmarks = step.marks.iter().filter(|_| waits).map(|&(mark, _)| (mark, 0));
+        self.stores(unmarks.chain(claim.map(|claim| (claim, 1))));
+        self.section(
+            step.checks.iter().filter(|_| checks).flat_map(|it| {
+                [it.record, it.member as u64, it.stamp[0], it.stamp[1], it.stamp[2]]
+            }),
+        );
+        self.stores(step.stamps.iter().copied().filter(|_| checks));
+    }
+
+    fn opening(step: &Step, waits: bool, checks: bool) -> Self {
         let mut filler = Self { parameter: step.parameter(), sections: 0 };
-        filler.parameter.mode |= if step.spins { OPENS | SPINS } else { OPENS };
-        filler.open(step);
+        filler.parameter.mode |= if waits && step.spins { SPINS } else { 0 };
+        filler.open(step, waits, checks);
         filler
     }
 
-    fn open(&mut self, step: &Step) {
-        self.stores(step.announcements().filter(|_| step.spins));
-        self.section(step.signals.iter().copied().filter(|_| step.spins));
-        self.section(step.awaits.iter().copied());
-        let unmarks = step.marks.iter().map(|&(mark, _)| (mark, 0));
-        self.stores(unmarks.chain(step.claim.map(|claim| (claim, 1))));
-        self.section(step.checks.iter().flat_map(|Check { record, member, stamp }| {
-            [*record, *member as u64, stamp[0], stamp[1], stamp[2]]
-        }));
-        self.stores(step.stamps.iter().copied());
-    }
-
-    fn close(&mut self, step: &Step, moves: &[u64]) {
+    /// A claim never outlasts a launch, since the next may be held up for any time.
+    fn close(&mut self, step: &Step, moves: &[u64], is_last: bool) {
         self.section(moves.iter().copied());
-        self.section(step.raises.iter().copied());
-        self.stores(step.claim.map(|claim| (claim, 0)).into_iter().chain(step.leaves.clone()));
+        self.section(step.raises.iter().copied().filter(|_| is_last));
+        let leaves = step.leaves.iter().copied().filter(|_| is_last);
+        self.stores(step.claim.map(|claim| (claim, 0)).into_iter().chain(leaves));
     }
+}
 
-    /// For a launch after the opening one.
-    fn sequel(step: &Step) -> Self {
-        Self { parameter: step.parameter(), sections: 6 }
+/// How many words of whole moves fit in `room`.
+fn fitting(moves: &[u64], room: usize) -> usize {
+    let mut end = 0;
+    while let Some(&counts) = moves.get(end + 1) {
+        let words = 2 + 2 * ((counts >> 32) + (counts & 0xffff_ffff)) as usize;
+        if end + words > room {
+            break;
+        }
+        end += words;
     }
+    end
 }
 
 impl Enqueuer<'_> {
@@ -290,31 +303,25 @@ impl Enqueuer<'_> {
             tiles => tiles.clamp(1, step.most_blocks),
         };
         let would_crowd = step.spins && !step.awaits.is_empty() && blocks > SPINNING;
-        let (mut filler, mut moves) = (Filler::opening(step), &step.moves[..]);
-        if would_crowd || filler.used() + moves.len() + closing > POOL {
-            self.launch(kernel, 1, &filler.parameter)?;
-            filler = Filler::sequel(step);
+        if would_crowd {
+            self.launch(kernel, 1, &Filler::opening(step, true, false).parameter)?;
         }
-        while filler.used() + moves.len() + closing > POOL {
-            let mut end = 0;
-            while let Some(&counts) = moves.get(end + 1) {
-                let words = 2 + 2 * ((counts >> 32) + (counts & 0xffff_ffff)) as usize;
-                if end + words > POOL {
-                    break;
-                }
-                end += words;
+        let (mut waits, mut moves) = (!would_crowd, &step.moves[..]);
+        loop {
+            let mut filler = Filler::opening(step, std::mem::take(&mut waits), true);
+            let (now, rest) = moves.split_at(fitting(moves, POOL - filler.used() - closing));
+            assert!(rest.is_empty() || !now.is_empty(), "a move has too many operands");
+            filler.close(step, now, rest.is_empty());
+            if let Some(second) = second.filter(|_| rest.is_empty()) {
+                filler.parameter.steps = 2;
+                filler.open(second, true, true);
+                filler.close(second, &second.moves, true);
             }
-            assert!(end > 0, "a move has too many operands");
-            filler.section(moves[..end].iter().copied());
             self.launch(kernel, blocks, &filler.parameter)?;
-            (filler, moves) = (Filler::sequel(step), &moves[end..]);
+            if rest.is_empty() {
+                return Ok(());
+            }
+            moves = rest;
         }
-        filler.close(step, moves);
-        if let Some(second) = second {
-            filler.parameter.steps = 2;
-            filler.open(second);
-            filler.close(second, &second.moves);
-        }
-        self.launch(kernel, blocks, &filler.parameter)
     }
 }

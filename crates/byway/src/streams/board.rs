@@ -25,6 +25,9 @@ pub(super) const VERDICT: usize = 0;
 
 /// Each rank has a seat, with these words. It begins with the rank's record.
 const SEAT_LEN: usize = 512;
+/// The last word of its stamp, which is `GONE` once it has dropped the group.
+pub(super) const LEFT: usize = 16;
+pub(super) const GONE: u64 = u64::MAX;
 const FACTOR: usize = 24;
 const ENTRIES: usize = 32;
 /// Its kernel may be touching other ranks' buffers.
@@ -64,6 +67,7 @@ struct Part<'a> {
     buffers: [Region; 2],
     /// Where the workers find each, or 0 if it passes through the window.
     entries: [u64; 2],
+    is_captured: bool,
 }
 
 impl Board {
@@ -125,7 +129,7 @@ impl Board {
         let (task, buffers, own) = (&call.task, [call.input, call.output], self.circle.own);
         let mut entries = self.exports.entries(self, core, buffers);
         entries[0] *= u64::from(!Direct::sets_aside(task, Area::Input));
-        let part = Part { board: self, core, task, buffers, entries };
+        let part = Part { board: self, core, task, buffers, entries, is_captured: out.is_captured };
         let (rounds, mut moves) = (self.direct.rounds(task), Vec::new());
         for round in 0..rounds {
             self.direct.write(task, round, &mut moves);
@@ -182,7 +186,7 @@ impl Part<'_> {
 
     /// Whether a kernel of this rank's own spoils its output after a failure. Otherwise the valet does.
     fn is_guarded(&self) -> bool {
-        self.board.leader().is_none() || self.entries[1] == 0 || *ONE_QUEUE
+        self.board.leader().is_none() || self.entries[1] == 0 || *ONE_QUEUE || self.is_captured
     }
 
     fn record(&self, call: &Call) -> Vec<(u64, u64)> {

@@ -147,12 +147,14 @@ impl Core {
             parts.last_mut().expect("there is one").extend(equals.iter().map(|(_, post)| *post));
         }
 
-        // Where spinning is dear, steps will do if no send has to wait for its receive.
+        // Where spinning is dear, steps will do if no send has to wait for its receive, and no
+        // receive for another.
         let ring = Purpose::Messages.ring(size);
         let crowded = self.open_pairs().iter().any(|pair| pair.crowds());
         let all_fit =
             tracks.len() == posts.len() && posts.iter().all(|it| ring.chunks(it.len) <= SLOTS);
-        let by_steps = crowded && (tracks.len() == 1 || all_fit);
+        let receives = posts.iter().filter(|post| !post.sends).count();
+        let by_steps = crowded && (tracks.len() == 1 || (all_fit && receives <= 1));
         let mut traffic = Traffic::default();
         let work = |out: &mut Enqueuer, ending: Vec<_>| {
             let mut step = self.step(tracks[0]);

@@ -87,8 +87,8 @@ pub(crate) struct Core {
     open_pairs: RwLock<Vec<Arc<Pair>>>,
     /// The changes to the board's listings that the valet has dealt with.
     served: AtomicU64,
-    /// A caller has stopped waiting for a collective, after this long.
-    overdue: OnceLock<Duration>,
+    /// A caller has stopped waiting for the collective with this number, after this long.
+    overdue: Mutex<Option<(u64, Duration)>>,
     is_captured: AtomicBool,
     is_dozing: AtomicBool,
     must_look: AtomicBool,
@@ -152,7 +152,7 @@ impl Streams {
             pairs: (0..size).map(|_| Default::default()).collect(),
             open_pairs: RwLock::default(),
             served: AtomicU64::default(),
-            overdue: OnceLock::new(),
+            overdue: Mutex::default(),
             is_captured: AtomicBool::default(),
             is_dozing: AtomicBool::default(),
             must_look: AtomicBool::default(),
@@ -163,8 +163,10 @@ impl Streams {
             staff: Mutex::default(),
         });
         let watched = core.clone();
-        let streams =
-            Self { _parking: Parking::new(move || watched.is_busy()), core: janitor.adopt(core) };
+        let streams = Self {
+            _parking: Parking::new(move || watched.is_busy() || watched.has_graphs_with_threads()),
+            core: janitor.adopt(core),
+        };
         streams.hire("byway-steward", &streams.steward, steward::run)?;
         Ok(streams)
     }
@@ -247,6 +249,22 @@ impl Core {
             || self.is_marked()
     }
 
+    /// Whether a graph may be launched at any time that waits for a launch by another rank of this process.
+    fn has_graphs_with_threads(&self) -> bool {
+        let is_live = |member: usize| {
+            self.shared.peek().check_present(self.roll.members[member].rank).is_ok()
+        };
+        let on_board = |board: &Board| {
+            board.others().any(|it| board.circle.cards[it].is_here() && is_live(it))
+        };
+        let paired = |pair: &Arc<Pair>| {
+            pair.circle.cards.iter().all(circle::Card::is_here) && is_live(pair.member)
+        };
+        let pairs = || self.open_pairs().clone();
+        self.is_captured.load(SeqCst)
+            && (self.board().is_some_and(on_board) || pairs().iter().any(paired))
+    }
+
     /// Sets up all the pairs at once, so that the order in which the peers come does not matter.
     fn set_up_pairs(&self, members: impl Iterator<Item = usize>, purpose: Purpose) -> Result<()> {
         let new: BTreeSet<_> =
@@ -315,7 +333,7 @@ impl Core {
             self.has_ended(number) || health.is_err()
         };
         if !poll(timeout, &mut is_over) {
-            self.overdue.get_or_init(|| timeout);
+            *self.overdue.lock().unwrap_or_else(PoisonError::into_inner) = Some((number, timeout));
             self.summon_steward();
             if !poll(release::PATIENCE, &mut is_over) {
                 let why =

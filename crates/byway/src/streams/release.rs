@@ -68,6 +68,12 @@ impl Core {
             _ if track != COLLECTIVES => format!(
                 "the ranks disagree on a message on a stream: rank {peer} sends {their_len} bytes with tag {their_what}, and rank {own} receives {len} bytes with tag {what}"
             ),
+            _ if their_len == board::GONE => {
+                return Some(
+                    Error::new(ErrorKind::Aborted, format!("rank {peer} dropped the group"))
+                        .about(peer),
+                );
+            }
             (Some(ours), Some(theirs)) if ours == theirs => {
                 ours.miscount([peer, own], [their_len, len].map(|it| it as usize))
             }
@@ -177,6 +183,11 @@ impl Release {
         }
         core.desk.set(VERDICT, 1);
         core.release_pairs();
-        core.board().into_iter().for_each(|board| core.release_board(board));
+        // A graph that has been launched but has not begun would still say that this rank is ready.
+        if let Some(board) = core.board() {
+            board.circle.page.set(seat(board.circle.own) + board::LEFT, board::GONE);
+            core.outwait(board, board.other_workers());
+            core.release_board(board);
+        }
     }
 }

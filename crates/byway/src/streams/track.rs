@@ -112,6 +112,7 @@ impl Turn<'_> {
         let mut out = unsafe { Enqueuer::new(self.stream, &core.kernels) };
         let mut ending = Vec::new();
         if self.capture.is_some() {
+            out.is_captured = true;
             core.is_captured.store(true, SeqCst);
         } else {
             let id = self.stream.id().ok();

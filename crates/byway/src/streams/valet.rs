@@ -60,6 +60,8 @@ fn stand_in(core: &Core, board: &Board, leader: usize, (stream, end): &(Stream, 
     };
     // A context that takes no more work has no results either.
     let _ = if len > 0 { spoil() } else { Ok(true) };
+    // Once is enough for all the rounds of a call.
+    page.set(seat(own) + UNGUARDED + 8, 0);
     page.set_flag(done, 1);
     true
 }

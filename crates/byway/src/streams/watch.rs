@@ -1,5 +1,6 @@
 //! Finds out why a stream stays parked: a peer has died or dropped the group, or the timeout has passed.
 
+use std::sync::PoisonError;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
@@ -85,13 +86,15 @@ pub(super) struct Watch {
     /// When each wait was first seen.
     since: FxHashMap<u64, Instant>,
     asked: Option<Instant>,
-    /// When the members were asked whether they have arrived, and how long the wait had been.
+    /// When the members were asked whether they have arrived, and the timeout that had passed.
     census: Option<(Instant, Duration)>,
 }
 
 impl Watch {
     pub(super) fn look(&mut self, core: &Core, relays: &mut [Relay]) {
-        let overdue = core.overdue.get().copied();
+        let overdue = *core.overdue.lock().unwrap_or_else(PoisonError::into_inner);
+        let overdue =
+            overdue.filter(|&(number, _)| !core.has_ended(number)).map(|(_, after)| after);
         if core.diagnose().is_some() {
             return;
         } else if !core.is_marked() && overdue.is_none() {
@@ -100,12 +103,18 @@ impl Watch {
             }
             return *self = Self::default();
         }
-        // All that a peer did before its end is taken into account before the flags are read.
+        // Only a wait that outlasts a turn of the relays can be blamed on a peer's end.
         let (mut engine, now) = (core.shared.lock(), Instant::now());
+        let mut waits = core.waits();
         for relay in relays.iter_mut() {
             relay.turn(core, &mut engine);
         }
-        let waits = core.waits();
+        let later = core.waits();
+        waits.retain(|wait| {
+            later
+                .iter()
+                .any(|it| (it.key, false, &it.members) == (wait.key, it.is_fresh, &wait.members))
+        });
         let since = |wait: &Wait| self.since.get(&wait.key).filter(|_| !wait.is_fresh).copied();
         self.since = waits.iter().map(|wait| (wait.key, since(wait).unwrap_or(now))).collect();
         engine.set_parked(core.id, waits.iter().any(|wait| wait.sends.is_none()));
@@ -130,7 +139,9 @@ impl Watch {
             awaited().for_each(|member| engine.ask_if_parked(core.id, member));
         }
         let (own, timeout) = (core.roll.members[core.roll.own].rank, core.timeout);
-        match (longest.filter(|(waited, _)| *waited > timeout), self.census) {
+        let late = longest.filter(|(waited, _)| *waited > timeout);
+        self.census = self.census.filter(|_| late.is_some() || overdue.is_some());
+        match (late, self.census) {
             (Some((_, Wait { sends: Some(sends), members, .. })), _) => {
                 let (rank, what) = (
                     core.roll.members[members[0]].rank,

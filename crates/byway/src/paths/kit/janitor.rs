@@ -2,13 +2,15 @@
 //! included. A thread of their own does them, so that the engine never waits.
 
 use std::ops::Deref;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 type Litter = Box<dyn Send>;
 
 /// How many proofs in this process have copies in flight that may never end.
-static RISKS: (Mutex<usize>, Condvar) = (Mutex::new(0), Condvar::new());
+static RISKS: AtomicUsize = AtomicUsize::new(0);
 
 /// Holds off every janitor of the process. A free that began behind a stuck copy would never
 /// return, and would stop every other copy too. By the time this is dropped the copy has ended, or
@@ -17,20 +19,18 @@ pub(crate) struct Risk(());
 
 impl Risk {
     pub(crate) fn take() -> Self {
-        *RISKS.0.lock().unwrap_or_else(PoisonError::into_inner) += 1;
+        RISKS.fetch_add(1, SeqCst);
         Self(())
     }
 
-    fn wait_for_none() {
-        let risks = RISKS.0.lock().unwrap_or_else(PoisonError::into_inner);
-        drop(RISKS.1.wait_while(risks, |risks| *risks > 0));
+    fn is_taken() -> bool {
+        RISKS.load(SeqCst) > 0
     }
 }
 
 impl Drop for Risk {
     fn drop(&mut self) {
-        *RISKS.0.lock().unwrap_or_else(PoisonError::into_inner) -= 1;
-        RISKS.1.notify_all();
+        RISKS.fetch_sub(1, SeqCst);
     }
 }
 
@@ -75,8 +75,7 @@ impl Janitor {
             }
             drop(bin);
             for item in litter {
-                Risk::wait_for_none();
-                let _quiet = super::parking::await_quiet();
+                let _quiet = super::parking::await_quiet(Risk::is_taken);
                 drop(item);
             }
         }

@@ -40,11 +40,13 @@ pub(crate) fn enqueuing() -> RwLockReadGuard<'static, ()> {
     ENQUEUING.read().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Waits until no stream is parked, and lets none be until the result is dropped.
-pub(super) fn await_quiet() -> RwLockWriteGuard<'static, ()> {
+/// Waits until no stream is parked and nothing else stands against a free, and lets none be parked until the result is dropped.
+pub(super) fn await_quiet(is_risky: fn() -> bool) -> RwLockWriteGuard<'static, ()> {
     loop {
         // Waiting for the lock would hold up the callers that come later.
-        if let Some(quiet) = ENQUEUING.try_write().ok().filter(|_| !are_streams_parked()) {
+        if let Some(quiet) =
+            ENQUEUING.try_write().ok().filter(|_| !are_streams_parked() && !is_risky())
+        {
             return quiet;
         }
         std::thread::sleep(Duration::from_micros(500));
