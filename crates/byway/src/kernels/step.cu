@@ -104,9 +104,9 @@ INLINE void set_all(const Step &step, u32 which, Section section, u32 value) {
 
 // Where a member's buffer is mapped here, or 0 if the member has put it in its window.
 INLINE u64 resolve(const Step &step, u64 member, u64 entry) {
-    // With no branch, two look-ups wait for the host's memory together.
+    if (!entry) return 0;
     u64 base = word(step.mappings + (member * EXPORTS + ((entry >> 48) - 1) % EXPORTS) * 8);
-    return entry ? base + (entry & ((1ull << 48) - 1)) : 0;
+    return base + (entry & ((1ull << 48) - 1));
 }
 
 // Leaves the host both sides of a disagreement: who it is with, this rank's stamp, and theirs.
@@ -139,19 +139,14 @@ INLINE void open(const Step &step, u32 which, Snapshot &found) {
     // Another warp than the one that checks, so that they wait for the host's memory together.
     for (u32 at = (threadIdx.x + 32) % blockDim.x; at < 2; at += blockDim.x)
         if (word(step.verdicts[at])) found.failed = 1;
-    EACH(at, CHECK, 5) {
-        const u8 *record = reach(step.pool[at], 3 * PACKET);
-        Packet stamp = load_aligned(record), rest = load_aligned(record + PACKET);
-        Packet buffers = load_aligned(record + 2 * PACKET);
-        u64 member = step.pool[at + 1];
-        if (stamp.low != step.pool[at + 2] || stamp.high != step.pool[at + 3] ||
-            rest.low != step.pool[at + 4]) {
-            atomicMin(&wrong, at);
-        } else if (step.mappings) {
-            found.factors[member] = rest.high;
-            found.buffers[2 * member] = resolve(step, member, buffers.low);
-            found.buffers[2 * member + 1] = resolve(step, member, buffers.high);
-        }
+    // A thread takes one word of a record. Reads of one line by one thread would take their turns.
+    u32 first = step.starts[which + CHECK], records = (step.starts[which + CHECK + 1] - first) / 5;
+    for (u32 i = threadIdx.x; i < 8 * records; i += blockDim.x) {
+        u32 at = first + i / 8 * 5, index = i % 8;
+        u64 value = word(step.pool[at] + 8 * index), member = step.pool[at + 1];
+        if (index < 3 && value != step.pool[at + 2 + index]) atomicMin(&wrong, at);
+        if (step.mappings && index == 3) found.factors[member] = value;
+        if (step.mappings && index / 2 == 2) found.buffers[2 * member + index % 2] = resolve(step, member, value);
     }
     __syncthreads();
     if (threadIdx.x == 0 && (found.failed || wrong != POOL)) {
@@ -514,11 +509,10 @@ INLINE Outlook claim(const Batch &batch, const Batch::Lane &lane, u64 control, u
     }
     if (strand.marked) word(awaited + MARK) = 0, strand.marked = 0;
     fence();
-    u64 verdict = word(batch.verdict), tag = word(control), whole = word(control + 16);
-    if (verdict) return FAILED;
+    if (word(batch.verdict)) return FAILED;
     if (lane.sends) {
         word(control) = message.tag, word(control + 16) = message.len, word(control + 24) = len;
-    } else if (tag != message.tag || whole != message.len) {
+    } else if (word(control) != message.tag || word(control + 16) != message.len) {
         testify(batch.evidence, control, lane.member, message.tag, 0, message.len);
         word(batch.verdict) = 1;
         return FAILED;
