@@ -4,7 +4,7 @@ const KERNELS: &str = "../../crates/byway/src/kernels";
 
 fn main() {
     println!("cargo::rerun-if-changed=src/kernels.cpp");
-    println!("cargo::rerun-if-changed={KERNELS}/step.cu");
+    println!("cargo::rerun-if-changed={KERNELS}");
     cc::Build::new()
         .cpp(true)
         .cpp_link_stdlib(None)
