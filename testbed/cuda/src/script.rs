@@ -1,13 +1,12 @@
 //! The machine to imitate and its faults, read from `STANDIN_CUDA`.
 
 use std::str::FromStr;
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
-use crate::abi::{Code, Result};
-use crate::counters;
+use crate::abi::{Code, In, Result};
 use crate::exports::SYMBOLS;
+use crate::{counters, lock};
 
 pub const MAX_GPUS: usize = 64;
 
@@ -23,7 +22,7 @@ pub struct Script {
     pub export_fails_for_sizes: Vec<usize>,
     /// `None` when every pair may map each other.
     peers: Option<Vec<(usize, usize)>>,
-    failures: Vec<Failure>,
+    failures: Mutex<Vec<Failure>>,
 }
 
 #[derive(Debug)]
@@ -32,7 +31,7 @@ struct Failure {
     code: Code,
     after: u64,
     times: u64,
-    calls: AtomicU64,
+    calls: u64,
 }
 
 /// The script of this process. A faulty one aborts it: a test must not run without its fault.
@@ -47,6 +46,13 @@ pub fn get() -> &'static Script {
     &SCRIPT
 }
 
+/// Adds `fail=name:code` to the script. A faulty one aborts the process.
+#[unsafe(no_mangle)]
+extern "C" fn standin_fail_from_now(name: In<u8>, code: Code) {
+    let failure = name.text().ok().and_then(|name| Failure::parse(&name, &code.to_string()));
+    lock(&get().failures).push(failure.expect("a function of the driver, and an error"));
+}
+
 impl Script {
     pub fn are_peers(&self, a: usize, b: usize) -> bool {
         let listed = |pairs: &Vec<_>| pairs.contains(&(a, b)) || pairs.contains(&(b, a));
@@ -55,8 +61,9 @@ impl Script {
 
     /// Counts a call, and fails it if the script says so.
     pub fn admit(&self, symbol: &str) -> Result {
-        for failure in self.failures.iter().filter(|failure| failure.symbol == symbol) {
-            let call = failure.calls.fetch_add(1, Ordering::Relaxed);
+        for failure in lock(&self.failures).iter_mut().filter(|failure| failure.symbol == symbol) {
+            let call = failure.calls;
+            failure.calls += 1;
             if call.checked_sub(failure.after).is_some_and(|failed| failed < failure.times) {
                 counters::FAILED_CALLS.add();
                 return Err(failure.code);
@@ -93,10 +100,10 @@ impl Script {
             }
             ("peer-copy-delay-ms", n) => self.peer_copy_delay = Duration::from_millis(number(n)?),
             ("export-fails-for-size", n) => self.export_fails_for_sizes.push(number(n)?),
-            ("init-fails", code) => self.failures.push(Failure::parse("cuInit", code)?),
+            ("init-fails", code) => lock(&self.failures).push(Failure::parse("cuInit", code)?),
             ("fail", rule) => {
                 let (name, rest) = rule.split_once(':')?;
-                self.failures.push(Failure::parse(name, rest)?);
+                lock(&self.failures).push(Failure::parse(name, rest)?);
             }
             _ => return None,
         }
@@ -118,7 +125,7 @@ impl Failure {
             code: number(code).filter(|code| *code > 0)?,
             after: number(after.trim_start_matches("after").trim_end_matches("calls"))?,
             times,
-            calls: AtomicU64::new(0),
+            calls: 0,
         })
     }
 }

@@ -1,6 +1,6 @@
 //! The stand-in CUDA driver: where it is, and what it has counted. `docs/cuda.md` describes it.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
@@ -149,6 +149,16 @@ pub fn release_copy() {
     // SAFETY: the stand-in defines the symbol with this type.
     let release: extern "C" fn() = unsafe { transmute(release) };
     release();
+}
+
+/// Makes every later call of `function` in this process return `code`.
+pub fn fail_from_now(function: &str, code: i32) {
+    let fail = symbol(c"standin_fail_from_now").expect("no driver is loaded");
+    // SAFETY: the stand-in defines the symbol with this type.
+    let fail: unsafe extern "C" fn(*const c_char, i32) = unsafe { transmute(fail) };
+    let function = CString::new(function).expect("a function's name");
+    // SAFETY: the argument is a C string.
+    unsafe { fail(function.as_ptr(), code) };
 }
 
 /// A symbol that only the stand-in has, if this process has loaded a driver.

@@ -71,7 +71,7 @@ fn a_batch_runs_in_order_and_either_half_releases_a_wide_wait() {
         let [flag, before, after] = [(); 3].map(|()| Word::new(gpu));
         for (round, half) in [(1, 0), (2, 4)] {
             let operations = [
-                operation(WRITE_32, before.address(), round.into(), 1),
+                operation(WRITE_32, before.address(), round.into(), 0),
                 operation(WAIT_64, flag.address(), 1, 0),
                 operation(WRITE_64, flag.address(), 0, 0),
                 operation(WAIT_32, before.address(), round.into(), 1),

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use byway_harness::standin::{counters, hold_copy, release_copy};
+use byway_harness::standin::{counters, fail_from_now, hold_copy, release_copy};
 use byway_harness::{pattern, wait_until};
 use byway_sys::cuda;
 
@@ -158,6 +158,15 @@ fn a_named_call_fails_after_a_count() {
     scripted(1, "fail=cuMemAlloc:999:after 2 calls").run(|_| {
         assert_eq!([(); 4].map(|()| code(primary(0).alloc(8))), [0, 0, 999, 999]);
         assert_eq!(counters().failed_calls, 2);
+    });
+}
+
+#[test]
+fn a_named_call_fails_from_a_chosen_moment() {
+    scripted(1, "").run(|_| {
+        assert_eq!(code(primary(0).alloc(8)), 0);
+        fail_from_now("cuMemAlloc", 2);
+        assert_eq!([code(primary(0).alloc(8)), code(primary(0).alloc_pool(8))], [2, 0]);
     });
 }
 
