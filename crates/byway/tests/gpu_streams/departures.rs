@@ -1,0 +1,193 @@
+//! A rank dies, stays away or aborts. Parked streams are released, with outputs full of 0xFF.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
+use std::time::Duration;
+
+use byway::{Error, ErrorKind, Group, World};
+use byway_harness::cuda::{self as user, Stream};
+use byway_harness::{End, PATIENCE, Rank, wait_until};
+
+use crate::case::{Case, Kind::*};
+use crate::setup::*;
+use crate::support::tensor::Place::Gpu;
+use crate::support::*;
+use crate::trial::Trial;
+
+/// A group with a stream of its own. A rank dies only once, so all six kinds are in use together.
+struct Lane {
+    name: String,
+    group: Group,
+    stream: Stream,
+    trial: Trial,
+}
+
+fn worlds(rank: &Rank, timeout: Duration) -> [World; 3] {
+    user::enter(0);
+    rank.barrier();
+    PATHS.map(|paths| join_with_timeout(paths, timeout))
+}
+
+fn lanes(rank: &Rank, worlds: &[World]) -> Vec<Lane> {
+    let in_place = Case { in_place: true, ..Case::new(AllReduce, 300_007) };
+    let cases = [in_place, Case::new(AllGather, 1031), Case::new(Ring, 4099)];
+    let mut lanes = Vec::new();
+    for (world, paths) in worlds.iter().zip(PATHS) {
+        for separate in SEPARATE {
+            let (group, stream) = (all_ranks(world, separate), Stream::non_blocking());
+            let trial = warmed(&group, &stream, Gpu(0), &cases);
+            lanes.push(Lane {
+                name: format!("{paths:?}, separate: {separate}"),
+                group,
+                stream,
+                trial,
+            });
+        }
+        assert_took(world, paths);
+    }
+    rank.barrier();
+    lanes
+}
+
+fn park(rank: &Rank, lanes: &[Lane]) {
+    for lane in lanes {
+        lane.trial.enqueue(&lane.group, &lane.stream);
+        assert!(!lane.stream.is_idle(), "{}", lane.name);
+    }
+    rank.publish("parked", "");
+}
+
+fn wait_until_others_are_parked(rank: &Rank) {
+    let others = (0..rank.size()).filter(|&other| other != rank.index());
+    others.for_each(|other| _ = rank.fetch::<String>(other, "parked"));
+    linger();
+}
+
+/// Each lane's error, which later calls must repeat.
+fn released(lanes: &[Lane]) -> Vec<Error> {
+    lanes.iter().for_each(|lane| lane.stream.synchronize());
+    let error = |Lane { name, group, stream, trial }: &Lane| {
+        eprintln!("{name}");
+        trial.verify_failed();
+        assert_eq!(trial.try_enqueue(group, stream), group.check());
+        group.check().unwrap_err()
+    };
+    lanes.iter().map(error).collect()
+}
+
+fn go_on(worlds: &[World], ranks: &[usize]) {
+    for world in worlds {
+        let (group, stream) = (world.subgroup(ranks).unwrap(), Stream::non_blocking());
+        Trial::new(&group, Gpu(0), &Case::brief(4099)).run(&group, &stream);
+        group.barrier().unwrap();
+    }
+}
+
+/// On a shared GPU rank 0 does the work, so the two deaths differ.
+const VICTIMS: [(usize, [usize; 2]); 2] = [(0, [2, 1]), (2, [0, 1])];
+
+#[test]
+fn a_rank_is_killed_while_the_others_wait_for_it() {
+    for (victim, survivors) in VICTIMS {
+        gpu_job(3).expect_end(victim, End::Killed).run(|rank| {
+            let worlds = worlds(rank, PATIENCE);
+            let lanes = lanes(rank, &worlds);
+            if rank.index() == victim {
+                wait_until_others_are_parked(rank);
+                rank.kill(victim);
+            }
+            park(rank, &lanes);
+            for error in released(&lanes) {
+                assert_blames::<()>(Err(error), ErrorKind::PeerGone, victim);
+            }
+            go_on(&worlds, &survivors);
+        });
+    }
+}
+
+#[test]
+fn a_rank_is_killed_in_the_midst_of_calls() {
+    /// Whether any lane is still alive.
+    fn round(lanes: &mut [Lane]) -> bool {
+        let enqueue = |lane: &Lane| lane.trial.try_enqueue(&lane.group, &lane.stream);
+        let enqueued: Vec<_> = lanes.iter().map(enqueue).collect();
+        lanes.iter().for_each(|lane| lane.stream.synchronize());
+        for (lane, _) in lanes.iter_mut().zip(enqueued).filter(|(_, enqueued)| enqueued.is_ok()) {
+            eprintln!("{}", lane.name);
+            match lane.group.check() {
+                Ok(()) => lane.trial.verify(),
+                Err(_) => lane.trial.verify_right_or_failed(),
+            }
+            lane.trial.load();
+        }
+        lanes.iter().any(|lane| lane.group.check().is_ok())
+    }
+
+    for (victim, survivors) in VICTIMS {
+        gpu_job(3).expect_end(victim, End::Killed).run(|rank| {
+            let (worlds, rounds) = (worlds(rank, PATIENCE), AtomicUsize::new(0));
+            let mut lanes = lanes(rank, &worlds);
+            thread::scope(|scope| {
+                if rank.index() == victim {
+                    scope.spawn(|| {
+                        wait_until("calls to flow", || rounds.load(Relaxed) >= 2);
+                        thread::sleep(Duration::from_micros(fastrand::u64(..10_000)));
+                        rank.kill(victim);
+                    });
+                }
+                while round(&mut lanes) {
+                    rounds.fetch_add(1, Relaxed);
+                }
+            });
+            lanes
+                .iter()
+                .for_each(|it| assert_blames(it.group.check(), ErrorKind::PeerGone, victim));
+            go_on(&worlds, &survivors);
+        });
+    }
+}
+
+#[test]
+fn a_timeout_names_the_rank_that_never_arrived() {
+    gpu_job(3).run(|rank| {
+        let worlds = worlds(rank, Duration::from_secs(6));
+        let lanes = lanes(rank, &worlds);
+        // Rank 0 stays away from some lanes, and rank 2 from the others.
+        let absent = |nth: usize| [0, 2, 2, 0][nth % 4];
+        let (mut joined, mut shunned) = (Vec::new(), Vec::new());
+        for (nth, lane) in lanes.into_iter().enumerate() {
+            if absent(nth) == rank.index() { &mut shunned } else { &mut joined }
+                .push((absent(nth), lane));
+        }
+        let (absentees, joined): (Vec<_>, Vec<_>) = joined.into_iter().unzip();
+        park(rank, &joined);
+        for (error, absent) in released(&joined).into_iter().zip(absentees) {
+            let error = assert_fails::<()>(Err(error), ErrorKind::Timeout);
+            assert_mentions(&error, &format!("rank {absent} never arrived"));
+        }
+        rank.barrier();
+        go_on(&worlds, &[0, 1, 2]);
+    });
+}
+
+#[test]
+fn an_abort_releases_the_streams_of_every_member() {
+    gpu_job(3).run(|rank| {
+        let worlds = worlds(rank, PATIENCE);
+        let lanes = lanes(rank, &worlds);
+        // Rank 2 makes no call. It aborts half of the groups, and rank 1, which is parked, the rest.
+        let aborter = |nth: usize| [1, 2, 2, 1][nth % 4];
+        if rank.index() != 2 {
+            park(rank, &lanes);
+        }
+        (0..2).for_each(|other| _ = rank.fetch::<String>(other, "parked"));
+        let own = lanes.iter().enumerate().filter(|(nth, _)| aborter(*nth) == rank.index());
+        own.for_each(|(_, lane)| lane.group.abort());
+        if rank.index() != 2 {
+            for (nth, error) in released(&lanes).into_iter().enumerate() {
+                assert_blames::<()>(Err(error), ErrorKind::Aborted, aborter(nth));
+            }
+        }
+        go_on(&worlds, &[0, 1, 2]);
+    });
+}

@@ -1,0 +1,69 @@
+//! Ranks on several test hosts, each with the stand-in driver.
+
+use byway::{Element, Path, Reduction};
+use byway_harness::cuda::{self as user, Stream};
+use byway_harness::hosts::{Hosts, Network};
+use byway_harness::wait_for;
+
+use crate::case::Case;
+use crate::reference;
+use crate::setup::*;
+use crate::support::tensor::Place::Gpu;
+use crate::support::tensor::Tensor;
+use crate::support::*;
+use crate::trial::{Trial, on};
+
+#[test]
+fn every_shape_across_hosts() {
+    if skipped_on_a_card() {
+        return;
+    }
+    let outcome = standin_job(5, "").on(Hosts::new(2, 1)).run(|_| {
+        user::enter(0);
+        let (world, stream) = (join_by(""), Stream::non_blocking());
+        for count in [0, 1, 30_011] {
+            Trial::new(&world, Gpu(0), &Case::all(count)).run(&world, &stream);
+        }
+        assert!(bytes_by(&world, Path::Staged) > 0);
+        world.barrier().unwrap();
+    });
+    assert_no_warning(&outcome);
+}
+
+#[test]
+fn a_cut_link_changes_no_bit() {
+    const COUNT: usize = 4 * MIB + 1;
+    if skipped_on_a_card() {
+        return;
+    }
+    standin_job(4, "").on(Hosts::new(2, 2).megabits_per_second(400)).run(|rank| {
+        user::enter(0);
+        let (world, network, stream) = (join_by(""), Network::of(rank), Stream::non_blocking());
+        let input = reference::random(Element::F32, rank.index() as u64, COUNT);
+        let tensor = Tensor::blank(Gpu(0), input.len());
+        let sum = |meanwhile: &dyn Fn()| {
+            stream.upload(tensor.address(), &input);
+            on(&world, &stream).all_reduce(tensor.raw().of(Element::F32), Reduction::Sum).unwrap();
+            meanwhile();
+            let result = stream.download(tensor.address(), input.len());
+            world.check().unwrap();
+            result
+        };
+        let calm = sum(&|| ());
+        world.barrier().unwrap();
+        let goals = [0, 1].map(|link| network.bytes_sent(0, link) + MIB as u64);
+        let cut = || {
+            if rank.index() == 0 {
+                let in_use = || (0..2).find(|&link| network.bytes_sent(0, link) > goals[link]);
+                network.drop_packets(1, wait_for("the all-reduce to use a link", in_use));
+            }
+        };
+        assert!(sum(&cut) == calm);
+        let mut first = calm.clone();
+        world.broadcast(&mut first, 0).unwrap();
+        assert!(first == calm);
+        Trial::new(&world, Gpu(0), &Case::brief(30_011)).run(&world, &stream);
+        let over_tcp = world.counters().into_iter().filter(|it| it.path == Path::Tcp);
+        assert!(total(rank, "failovers", over_tcp.map(|it| it.failovers as usize).sum()) > 0);
+    });
+}

@@ -1,0 +1,22 @@
+//! Collectives, sends and receives on GPU memory, ordered on the user's streams. They run on the
+//! stand-in driver, or with `TESTBED_GPU=real` on a real card.
+//!
+//! A process is slow to start on a card, so one job goes through many worlds and groups.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod case;
+mod reference;
+mod setup;
+mod trial;
+
+mod departures;
+mod graphs;
+mod hosts;
+mod memory;
+mod mismatches;
+mod order;
+mod parked;
+mod peers;
+mod results;
