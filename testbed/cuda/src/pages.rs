@@ -6,10 +6,14 @@
 //! where a test forbids `memfd_create`.
 
 use std::ffi::c_int;
+use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, RwLock, RwLockReadGuard};
+
+use zerocopy::IntoBytes;
 
 use crate::abi::*;
 use crate::lock;
@@ -32,8 +36,6 @@ pub struct Pages {
 struct State {
     mapping: Mapping,
     share: Option<Share>,
-    /// Covers every byte that was ever allocated. The rest need not move.
-    used: Option<Range<usize>>,
 }
 
 /// How another process finds pages. The token tells them from a later segment with the same id.
@@ -76,7 +78,7 @@ impl Pages {
     pub fn new(len: usize) -> Result<Self> {
         let total = len.checked_add(HEADER).ok_or(OUT_OF_MEMORY)?;
         let start = map_anonymous(total, libc::PROT_READ | libc::PROT_WRITE)?;
-        let state = State { mapping: Mapping { start, len: total }, share: None, used: None };
+        let state = State { mapping: Mapping { start, len: total }, share: None };
         Ok(Self { len, owned: true, state: Mutex::new(state) })
     }
 
@@ -85,7 +87,7 @@ impl Pages {
         let mapping = Mapping::attach(share.segment)?;
         let len = mapping.len.checked_sub(HEADER)?;
         let same = mapping.token().load(Ordering::SeqCst) == share.token;
-        let state = State { mapping, share: Some(share), used: None };
+        let state = State { mapping, share: Some(share) };
         same.then(|| Self { len, owned: false, state: Mutex::new(state) })
     }
 
@@ -100,11 +102,9 @@ impl Pages {
     /// Puts a range to use for a new allocation.
     pub fn occupy(&self, range: Range<usize>) {
         assert!(range.end <= self.len);
-        let mut state = lock(&self.state);
+        let state = lock(&self.state);
         // SAFETY: the range is within the mapping, which cannot move while it is locked.
         unsafe { state.mapping.at(range.start).write_bytes(0xcd, range.len().min(JUNK)) };
-        let used = state.used.get_or_insert(range.clone());
-        *used = used.start.min(range.start)..used.end.max(range.end);
     }
 
     /// Moves the bytes to a segment, unless they are in one.
@@ -120,9 +120,11 @@ impl Pages {
         let (segment, shared) = Mapping::new_segment(state.mapping.len).ok_or(OPERATING_SYSTEM)?;
         let share = Share { segment, token: fastrand::u64(1..) };
         shared.token().store(share.token, Ordering::SeqCst);
-        let used = state.used.clone().unwrap_or_default();
-        // SAFETY: both mappings hold the range, and no copy is running.
-        unsafe { shared.at(used.start).copy_from(state.mapping.at(used.start), used.len()) };
+        for range in state.mapping.touched() {
+            let (to, from) = (shared.start + range.start, state.mapping.start + range.start);
+            // SAFETY: both mappings hold the range, and no copy is running.
+            unsafe { (to as *mut u8).copy_from(from as *const u8, range.len()) };
+        }
         state.mapping.replace_by(shared)?;
         state.share = Some(share);
         Ok(share)
@@ -158,6 +160,23 @@ impl Mapping {
         // SAFETY: the kernel picks an unused address.
         let start = unsafe { libc::shmat(segment, null_mut(), 0) } as usize;
         (start != usize::MAX).then(|| Self { start, len })
+    }
+
+    /// The offsets of the pages that may hold more than zeroes, without the header. A large window is
+    /// exported before it is used, and copying all of it would be most of a test's time.
+    fn touched(&self) -> impl Iterator<Item = Range<usize>> {
+        const PRESENT_OR_SWAPPED: u64 = 3 << 62;
+        // SAFETY: the call takes no pointers.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let mut entries = vec![0u64; self.len.div_ceil(page)];
+        let offset = (self.start / page * size_of::<u64>()) as u64;
+        let read = |map: File| map.read_exact_at(entries.as_mut_bytes(), offset);
+        if File::open("/proc/self/pagemap").and_then(read).is_err() {
+            entries.fill(PRESENT_OR_SWAPPED);
+        }
+        let touched =
+            entries.into_iter().enumerate().filter(|(_, it)| it & PRESENT_OR_SWAPPED != 0);
+        touched.map(move |(at, _)| HEADER.max(at * page)..self.len.min((at + 1) * page))
     }
 
     /// Puts the pages of `other`, which is as long, at this mapping's address.
