@@ -3,4 +3,4 @@
 
 pub(crate) use std::sync::atomic::{AtomicU64, compiler_fence, fence};
 
-pub(crate) use byway_sys::os::Mapping;
+pub(crate) use byway_sys::os::{Mapping, Stores};

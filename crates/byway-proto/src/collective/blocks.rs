@@ -3,12 +3,23 @@
 use std::sync::Arc;
 
 /// The lengths of the blocks, in bytes.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Eq)]
 pub enum Blocks {
     /// All have this length.
     Even(usize),
     /// Where each begins, and then where the last ends.
     Uneven(Arc<[usize]>),
+}
+
+impl PartialEq for Blocks {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Even(own), Self::Even(other)) => own == other,
+            (Self::Uneven(own), Self::Uneven(other)) => own == other,
+            _ => false,
+        }
+    }
 }
 
 impl Blocks {

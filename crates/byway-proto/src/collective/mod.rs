@@ -106,11 +106,28 @@ pub struct Reduce {
     /// The others lie in scratch memory one after another, from here.
     others: usize,
     count: usize,
+    /// No other reduction's operands were received between its own and it.
+    alone: bool,
     /// Every rank's input is in the result.
     pub last: bool,
 }
 
 impl Reduce {
+    /// The operand that is not received.
+    #[inline]
+    pub fn own(&self) -> Span {
+        self.own
+    }
+
+    /// If the `receives` steps just before this one and its wait are as many as its other operands,
+    /// they bring those, each from another rank, and no later step reads them. Returns the place
+    /// among the operands of what each brings.
+    #[inline]
+    pub fn places_of(&self, receives: usize) -> Option<impl Iterator<Item = usize>> {
+        let Self { position, count, .. } = *self;
+        (self.alone && receives + 1 == count).then(|| (position + 1..count).chain(0..position))
+    }
+
     /// The operands, in order.
     #[inline]
     pub fn operands(&self) -> impl ExactSizeIterator<Item = Span> + Clone {
@@ -164,6 +181,9 @@ pub struct Plan {
     /// The bytes of each block that one pass covers.
     chunk: usize,
     small: bool,
+    paired: bool,
+    /// The one of two ranks that sends an empty message in the first pass.
+    answerer: Option<usize>,
 }
 
 impl Plan {
@@ -204,7 +224,54 @@ impl Plan {
             _ => Agreement::Implied,
         };
         let lanes = if placement.is_near() { 2 } else { MAX_LANES };
-        Self { passes: longest.div_ceil(chunk).max(1), lanes, agreement, chunk, small }
+        Self {
+            passes: longest.div_ceil(chunk).max(1),
+            lanes,
+            agreement,
+            chunk,
+            small,
+            paired: false,
+            answerer: None,
+        }
+    }
+
+    /// The plan for buffers in host memory.
+    ///
+    /// Between two ranks, a reduction sends each chunk whole to whoever wants the result, which moves
+    /// no more bytes and saves a round. Where data goes one way, an empty answer replaces the barrier.
+    pub fn on_host(task: &Task, placement: &Placement, own: usize, tuning: &Tuning) -> Self {
+        let (mut tuning, size) = (*tuning, placement.size());
+        if placement.is_near() && (3..=reducing::FEW).contains(&size) {
+            // What a rank sends to all the others together is then at most half of `small`.
+            tuning.small = tuning.small / 2 * (size - 1).min(4) / (size - 1);
+        }
+        let mut plan = Self::new(task, placement, own, &tuning);
+        if size != 2 {
+            return plan;
+        }
+        if matches!(task.operation, Operation::Reduce | Operation::AllReduce) {
+            if !plan.small {
+                plan.chunk = (plan.chunk / 2 / task.unit).max(1) * task.unit;
+                plan.passes = task.blocks.len(own).div_ceil(plan.chunk);
+            }
+            plan.paired = true;
+        }
+        plan.answerer = match task.operation {
+            _ if task.private_counts => None,
+            Operation::Broadcast | Operation::Scatter => Some(1 - task.root),
+            Operation::Reduce | Operation::Gather => Some(task.root),
+            _ => None,
+        };
+        if plan.answerer.is_some() {
+            plan.agreement = Agreement::Implied;
+        }
+        plan
+    }
+
+    /// How far into a block a lane's next pass lies from its last.
+    #[inline]
+    pub fn stride(&self) -> usize {
+        self.chunk.saturating_mul(self.lanes)
     }
 
     /// Replaces `steps` with those of a pass, or with `None` of the agreement's barrier. Returns the
@@ -219,6 +286,11 @@ impl Plan {
     ) -> usize {
         steps.clear();
         let mut writer = Writer::new(task, placement, own, self, pass.unwrap_or(0), steps);
+        let (answerer, nothing) =
+            (self.answerer.filter(|_| pass == Some(0)), Span::whole(Area::Scratch, 0));
+        if answerer == Some(own) {
+            writer.send(1 - own, nothing);
+        }
         match pass.map_or(Operation::Barrier, |_| task.operation) {
             Operation::Barrier => writer.barrier(),
             Operation::Broadcast => writer.broadcast(),
@@ -230,6 +302,9 @@ impl Plan {
             Operation::Gather => writer.gather(),
             Operation::Scatter => writer.scatter(),
             Operation::AllToAll => writer.all_to_all(),
+        }
+        if let Some(answerer) = answerer.filter(|&answerer| answerer != own) {
+            writer.receive(answerer, nothing);
         }
         writer.finish()
     }

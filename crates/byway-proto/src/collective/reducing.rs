@@ -5,10 +5,10 @@
 use smallvec::SmallVec;
 
 use super::writer::{Team, Writer};
-use super::{Area, Span};
+use super::{Area, Reduce, Span};
 
 /// Up to this many ranks of one node all send a small vector to each other.
-const FEW: usize = 8;
+pub(super) const FEW: usize = 8;
 /// The size of the teams in which nodes do so.
 const RADIX: usize = 4;
 
@@ -22,6 +22,9 @@ impl Writer<'_> {
     pub(super) fn reduce_to(&mut self, root: Option<usize>) {
         let len = self.task.blocks.len(self.own);
         let own = self.operand(self.chunk(Span::whole(Area::Input, len)));
+        if self.plan.paired {
+            return self.reduce_in_pair(own, self.chunk(Span::whole(Area::Output, len)), root);
+        }
         let result = match root {
             Some(root) if root != self.own => self.scratch(own.len, 1),
             _ => self.chunk(Span::whole(Area::Output, len)),
@@ -30,6 +33,17 @@ impl Writer<'_> {
             self.reduce_small(own, result)
         } else {
             self.reduce_large(own, result, root)
+        }
+    }
+
+    fn reduce_in_pair(&mut self, own: Span, result: Span, root: Option<usize>) {
+        let pair =
+            if self.placement.node_count() == 1 { self.own_node() } else { self.across(1, 2) };
+        if root != Some(self.own) {
+            self.send(1 - self.own, own);
+        }
+        if root.is_none_or(|root| root == self.own) {
+            self.combine(pair, own, result, true);
         }
     }
 
@@ -163,7 +177,9 @@ impl Writer<'_> {
                 sums.push((owner, sum, Some(self.collect(node, own, sum, nodes == 1))));
             }
         }
-        sums.iter().filter_map(|&(.., reduce)| reduce).for_each(|reduce| self.apply(reduce));
+        for reduce in sums.iter().filter_map(|&(.., reduce)| reduce) {
+            self.apply(Reduce { alone: sums.len() == 1, ..reduce });
+        }
         sums.iter()
             .filter(|(owner, ..)| *owner != own)
             .for_each(|&(owner, sum, _)| self.send(owner, sum));

@@ -175,7 +175,7 @@ impl<'a> Writer<'a> {
             let slot = Self::slot(others, own.len, place - usize::from(place > team.own));
             self.receive(self.member(team, place), slot);
         }
-        Reduce { into, own, position: team.own, others, count: team.size, last }
+        Reduce { into, own, position: team.own, others, count: team.size, alone: false, last }
     }
 
     pub(super) fn apply(&mut self, reduce: Reduce) {
@@ -187,7 +187,7 @@ impl<'a> Writer<'a> {
     pub(super) fn combine(&mut self, team: Team, own: Span, into: Span, last: bool) {
         let used = self.used;
         let reduce = self.collect(team, own, into, last);
-        self.apply(reduce);
+        self.apply(Reduce { alone: true, ..reduce });
         self.used = used;
     }
 }

@@ -1,6 +1,6 @@
 //! Runs every rank's schedule in a random order, with sends that end only when they are received.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::ops::Range;
 
 use byway_proto::collective::{
@@ -93,6 +93,25 @@ impl Rank {
             self.plan.passes
         };
         steps.is_empty() && *next >= wanted
+    }
+}
+
+/// Where a reduction says which operands the receives before it bring, they do.
+fn check_places(steps: &[Step]) {
+    for (at, step) in steps.iter().enumerate() {
+        let (Step::Reduce(reduce), [before @ .., Step::Wait]) = (step, &steps[..at]) else {
+            continue;
+        };
+        let receives = before.iter().rev().map_while(|step| match *step {
+            Step::Receive(peer, span) => Some((peer, span)),
+            _ => None,
+        });
+        let (peers, mut spans): (HashSet<_>, Vec<_>) = receives.unzip();
+        spans.reverse();
+        if let Some(places) = reduce.places_of(spans.len()) {
+            assert!(places.map(|place| reduce.operands().nth(place).unwrap()).eq(spans.clone()));
+            assert_eq!(peers.len(), spans.len());
+        }
     }
 }
 
@@ -205,6 +224,7 @@ impl<'a> Machine<'a> {
         }
         let (pass, mut steps) = ((!agrees).then_some(rank.lanes[lane].next), Vec::new());
         let scratch = rank.plan.write(&rank.task, self.placement, own, pass, &mut steps);
+        check_places(&steps);
         rank.most_scratch = rank.most_scratch.max(scratch);
         let next = rank.lanes[lane].next + rank.plan.lanes;
         rank.lanes[lane] =

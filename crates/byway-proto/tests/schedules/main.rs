@@ -21,6 +21,7 @@ struct Case {
     uneven: bool,
     in_place: bool,
     scales: bool,
+    on_host: bool,
 }
 
 fn mix(a: usize, b: usize) -> u64 {
@@ -48,6 +49,7 @@ impl Case {
             uneven: has_blocks && rng.bool(),
             in_place: rng.bool(),
             scales: matches!(operation, Reduce | AllReduce | ReduceScatter) && rng.bool(),
+            on_host: rng.bool(),
         }
     }
 
@@ -87,7 +89,8 @@ impl Case {
         let private_counts = self.uneven && matches!(operation, Gather | Scatter | AllToAll);
         let task =
             Task { operation, root, unit, blocks, incoming, private_counts, in_place, scales };
-        let plan = Plan::new(&task, placement, own, tuning);
+        let plan =
+            if self.on_host { Plan::on_host } else { Plan::new }(&task, placement, own, tuning);
         Rank::new(task, plan, memory, [input_at..input_at + input, output_at..output_at + output])
     }
 
@@ -170,6 +173,19 @@ fn every_schedule_is_right_from_1_to_64_ranks() {
             for count in [rng.usize(..2), rng.usize(2..large)] {
                 Case::new(operation, hosts.clone(), count, &mut rng).check(&mut rng);
             }
+        }
+    }
+}
+
+#[test]
+fn every_schedule_of_two_ranks_is_right_on_host_memory() {
+    let mut rng = Rng::with_seed(5);
+    for (hosts, operation) in
+        [[0, 0], [0, 1], [1, 0]].iter().flat_map(|it| OPERATIONS.map(|op| (it, op)))
+    {
+        for count in 0..100 {
+            let case = Case::new(operation, hosts.to_vec(), count, &mut rng);
+            Case { on_host: true, ..case }.check(&mut rng);
         }
     }
 }

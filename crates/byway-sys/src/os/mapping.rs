@@ -9,7 +9,7 @@ use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
-use super::{Descriptor, Error};
+use super::{Descriptor, Error, copy, fence_bypassing_stores, prefetch, store_past_caches};
 
 /// A view of mapped pages, which stay mapped while any view of them lives.
 ///
@@ -160,26 +160,18 @@ impl Mapping {
         // SAFETY: as in `read`.
         unsafe { copy(bytes.as_ptr(), self.at(offset, bytes.len()), bytes.len()) }
     }
-}
 
-/// `ptr::copy_nonoverlapping`, without a call for the few bytes of a small message.
-///
-/// # Safety
-/// As for that function.
-#[inline(always)]
-unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: each copy lies within `len`, which the caller vouches for.
-    unsafe {
-        let both_ends = |width: usize| {
-            ptr::copy_nonoverlapping(from, to, width);
-            ptr::copy_nonoverlapping(from.add(len - width), to.add(len - width), width);
-        };
-        match len {
-            8..=16 => both_ends(8),
-            17..=32 => both_ends(16),
-            33..=64 => both_ends(32),
-            _ => ptr::copy_nonoverlapping(from, to, len),
+    /// Copies bytes in without caching them, at an offset that is a multiple of 16.
+    pub(super) fn write_past_caches(&self, offset: usize, bytes: &[u8]) {
+        let (start, (lines, rest)) = (self.at(offset, bytes.len()), bytes.as_chunks::<64>());
+        assert!(start.addr().is_multiple_of(16));
+        for (index, line) in lines.iter().enumerate() {
+            prefetch(line.as_ptr().wrapping_add(1024));
+            // SAFETY: as in `read`. The target is aligned, and the fence follows.
+            unsafe { store_past_caches(line.as_ptr(), start.add(index * 64), 64) };
         }
+        self.write(offset + lines.len() * 64, rest);
+        fence_bypassing_stores();
     }
 }
 

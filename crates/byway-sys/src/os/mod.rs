@@ -1,5 +1,6 @@
 //! The parts of Linux that `rustix` does not offer safely.
 
+mod cache;
 mod descriptor;
 mod inherited;
 mod limit;
@@ -7,9 +8,11 @@ mod lock;
 mod mapping;
 mod process;
 mod socket;
+mod stores;
 
 use std::{fmt, io};
 
+pub use cache::{copy, fence_bypassing_stores, prefetch, store_past_caches};
 pub use descriptor::{Descriptor, Lineage};
 pub use inherited::{after_exit_handlers, inherited_socket};
 pub use limit::raise_open_file_limit;
@@ -17,6 +20,7 @@ pub use lock::{Guard, Lock};
 pub use mapping::Mapping;
 pub use process::{Process, at_exit, context_switches, exit_now};
 pub use socket::{Credentials, TcpState, peer_credentials, tcp_state};
+pub use stores::Stores;
 
 /// A system call that failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

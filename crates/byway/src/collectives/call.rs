@@ -37,7 +37,7 @@ enum Use {
 }
 
 impl Call {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(
         collective: Collective,
         buffers: Buffers,

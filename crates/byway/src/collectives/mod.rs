@@ -4,6 +4,7 @@ pub(crate) mod arithmetic;
 mod call;
 mod element;
 mod signature;
+pub(crate) mod sums;
 
 pub(crate) use call::{Buffers, Call};
 pub use element::{Element, Reduction};

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use byway_sys::os::{self, Lineage, Lock};
 
-use super::pace::{Neighbours, Pace, Step};
+use super::pace::{Pace, Step};
 use super::progress::NAP;
 use super::{Engine, GroupId, Interest, OpId, Orders, Patience, Sent, Simple, Slip, USER};
 use crate::collectives::Call;
@@ -97,7 +97,7 @@ impl Shared {
     #[inline(never)]
     pub(crate) fn send_now(&self, dest: usize, tag: u64, bytes: &[u8]) -> Sent {
         let mut engine = self.engine.lock();
-        let sent = engine.send_now(dest, USER, tag, bytes);
+        let sent = engine.send_now(dest, USER, tag, bytes, false);
         if engine.waiters.sleeping && matches!(sent, Sent::By(_)) && engine.needs_a_driver(dest) {
             self.rouse(&mut engine);
         }
@@ -147,11 +147,11 @@ impl Shared {
     }
 
     /// Runs a collective, and waits.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn collective(&self, group: GroupId, call: Call, timeout: Duration) -> Result<()> {
         let mut engine = self.lock();
         self.note_activity();
-        let id = engine.post_collective(group, call);
+        let Some(id) = engine.run_at_once(group, call) else { return Ok(()) };
         self.finish(engine, id, timeout).map(drop)
     }
 
@@ -280,8 +280,9 @@ impl Shared {
         if step == Step::Spin && !self.engine.is_wanted() {
             return engine;
         }
+        let neighbours = engine.waiters.neighbours;
         drop(engine);
-        let neighbours = Neighbours::meet();
+        let neighbours = neighbours.meet();
         // The lock is not fair, so give a thread that was woken for it time to arrive.
         for _ in (0..200).take_while(|_| self.engine.is_wanted()) {
             thread::yield_now();

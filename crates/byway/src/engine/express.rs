@@ -124,25 +124,8 @@ impl Engine {
     /// Spins briefly for the next frame from the source, and takes it if it is the whole of the
     /// message wanted. No older receive may be noted.
     #[inline(always)]
-    pub(super) fn catch(&mut self, Simple { source, tag, region }: Simple) -> Option<Status> {
-        self.catch_in(USER, source, tag, region)
-    }
-
-    #[inline(always)]
-    pub(super) fn catch_in(
-        &mut self,
-        context: u32,
-        source: usize,
-        tag: Option<u64>,
-        mut region: Region,
-    ) -> Option<Status> {
-        self.express.run = self.express.run.wrapping_add(1);
-        // That posts all that is noted, so it is put off to the end of a batch if one is in sight.
-        if self.express.run > RUN
-            && (self.express.noted.len() <= 1 || self.express.run > RUN + SLIPS as u32)
-        {
-            self.express.run = 0;
-            self.turn_to_others();
+    pub(super) fn catch(&mut self, Simple { source, tag, mut region }: Simple) -> Option<Status> {
+        if !self.may_cut_short() {
             return None;
         }
         let peer = &mut self.peers[source];
@@ -154,13 +137,29 @@ impl Engine {
         if !in_line || owes || !peer.quick || self.waiters.has_driver() {
             return None;
         }
-        let wanted = Wanted { context, tag, patient: self.waiters.neighbours.allow_spinning() };
+        let wanted =
+            Wanted { context: USER, tag, patient: self.waiters.neighbours.allow_spinning() };
         let (tag, len) = link.outlet.wire.catch(&wanted, region.bytes_mut()).found()?;
         let path = link.shown;
         peer.tally[link.wire as usize].received += len as u64;
         // A peer that overdraws here is caught by its next message that has to be held.
         let _ = link.credits.admit(len);
-        self.return_credit(source, context, len);
+        self.return_credit(source, USER, len);
         Some(Status { peer: source, tag, len, path })
+    }
+
+    /// Counts a short cut. Returns false if it is the other peers' turn instead.
+    #[inline(always)]
+    pub(super) fn may_cut_short(&mut self) -> bool {
+        self.express.run = self.express.run.wrapping_add(1);
+        // That posts all that is noted, so it is put off to the end of a batch if one is in sight.
+        if self.express.run > RUN
+            && (self.express.noted.len() <= 1 || self.express.run > RUN + SLIPS as u32)
+        {
+            self.express.run = 0;
+            self.turn_to_others();
+            return false;
+        }
+        true
     }
 }

@@ -14,26 +14,29 @@ const ALONE: Duration = Duration::from_micros(1);
 const SAMPLES: u32 = 8;
 /// A yield that takes longer than this has lost a whole time slice to a thread that computes.
 const HOGGED: Duration = Duration::from_micros(1500);
+const DOUBT: u8 = 16;
 const SHUN: Duration = Duration::from_millis(50);
 
 /// What the last yield showed of the threads that share this core.
 #[derive(Clone, Copy)]
 pub(super) enum Neighbours {
     None,
-    /// Other ranks, most likely. Spinning only keeps them from answering.
-    Polite,
+    /// Other ranks, most likely. Spinning only keeps them from answering. The scheduler does not
+    /// switch at every yield, so they count as there for this many more that find none.
+    Polite(u8),
     /// Until then, sleep rather than yield: a thread that wakes gets the core back at once.
     Hogging(Instant),
 }
 
 impl Neighbours {
     /// Yields, and sees who took the core.
-    pub(super) fn meet() -> Self {
+    pub(super) fn meet(self) -> Self {
         // The quickest yield in which the thread kept its core, in nanoseconds. With some CPUs'
         // mitigations that is more than a switch there and back takes on others.
         static QUICKEST: AtomicU64 = AtomicU64::new(u64::MAX);
         static TIMED: AtomicU32 = AtomicU32::new(0);
-        let switches = (TIMED.load(Relaxed) < SAMPLES).then(context_switches);
+        let sure = matches!(self, Self::Polite(1..));
+        let switches = (!sure && TIMED.load(Relaxed) < SAMPLES).then(context_switches);
         let before = Instant::now();
         std::thread::yield_now();
         let after = Instant::now();
@@ -47,16 +50,17 @@ impl Neighbours {
             }
             None => away > ALONE && away.as_nanos() as u64 / 2 > QUICKEST.load(Relaxed),
         };
-        match away {
-            away if away > HOGGED => Self::Hogging(after + SHUN),
-            _ if shared => Self::Polite,
+        match self {
+            _ if away > HOGGED => Self::Hogging(after + SHUN),
+            _ if shared => Self::Polite(DOUBT),
+            Self::Polite(doubt @ 1..) => Self::Polite(doubt - 1),
             _ => Self::None,
         }
     }
 
     #[inline(always)]
     pub(super) fn allow_spinning(self) -> bool {
-        !matches!(self, Self::Polite)
+        !matches!(self, Self::Polite(_))
     }
 
     /// How many polls to make between looks at the clock.
@@ -107,7 +111,7 @@ impl Pace {
         let idle = now - *self.idle_since.get_or_insert(now);
         match neighbours {
             _ if idle > self.stamina => Step::Sleep,
-            Neighbours::Polite => Step::Yield,
+            Neighbours::Polite(_) => Step::Yield,
             _ if idle < SPIN => Step::Spin,
             Neighbours::Hogging(until) if now < until => Step::Sleep,
             _ => Step::Yield,

@@ -27,12 +27,19 @@ pub(crate) enum Sent {
 impl Engine {
     /// Sends a small host message if it can go this instant, with no operation to keep.
     #[inline(always)]
-    pub(super) fn send_now(&mut self, dest: usize, context: u32, tag: u64, bytes: &[u8]) -> Sent {
+    pub(super) fn send_now(
+        &mut self,
+        dest: usize,
+        context: u32,
+        tag: u64,
+        bytes: &[u8],
+        in_one_piece: bool,
+    ) -> Sent {
         let peer = &mut self.peers[dest];
         if let Some(link) = peer.link.as_mut().filter(|_| peer.quick && peer.queued.is_empty())
             && bytes.len() <= link.eager_limit
             && link.credits.covers(bytes.len())
-            && link.outlet.try_send(Header::message(Kind::Eager, context, tag), bytes)
+            && link.outlet.try_send(Header::message(Kind::Eager, context, tag), bytes, in_one_piece)
         {
             link.credits.spend(bytes.len());
             peer.tally[link.wire as usize].sent += bytes.len() as u64;
@@ -114,10 +121,11 @@ impl Engine {
             && eager_len <= link.eager_limit
             && link.credits.covers(eager_len);
         if eager && plain {
-            if !link
-                .outlet
-                .try_send(Header::message(Kind::Eager, key.context, tag), parts[0].bytes())
-            {
+            if !link.outlet.try_send(
+                Header::message(Kind::Eager, key.context, tag),
+                parts[0].bytes(),
+                false,
+            ) {
                 return false;
             }
         } else {

@@ -26,7 +26,7 @@ pub(crate) use kit::socket::SocketWire;
 pub(crate) use kit::{os_fault, unix_peer};
 pub(crate) use mover::{Activity, Event, Hold, Job, Mover, Origin, Post, Scope, Side, decode};
 pub(crate) use outlet::Outlet;
-pub(crate) use wire::{Hangup, Streamed, Wanted, Wire};
+pub(crate) use wire::{Hangup, Soon, Streamed, Wanted, Wire};
 
 /// What the two ranks of a pair have in common, for a mover to build on.
 pub(crate) struct Pair {

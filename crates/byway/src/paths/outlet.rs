@@ -73,9 +73,13 @@ impl Outlet {
 
     /// Sends a frame unless the wire is full. This is how a sender feels back-pressure.
     #[inline(always)]
-    pub(crate) fn try_send(&mut self, header: Header, body: &[u8]) -> bool {
+    pub(crate) fn try_send(&mut self, header: Header, body: &[u8], in_one_piece: bool) -> bool {
         let header = header.with_len(body.len());
-        let taken = if self.is_clear() { self.wire.write_frame(&header, body) } else { 0 };
+        let taken = match in_one_piece {
+            _ if !self.is_clear() => 0,
+            true => self.wire.write_in_one_piece(&header, body),
+            false => self.wire.write_frame(&header, body),
+        };
         if taken > 0 && taken < HEADER_LEN + body.len() {
             self.keep_rest(&header, body, taken);
         }

@@ -67,6 +67,23 @@ impl Catch {
     }
 }
 
+/// A whole frame that is still on its wire.
+pub(crate) struct Sight {
+    pub header: Header,
+    /// Readable until the wire is next read or dropped. A faulty peer could change the bytes, so they
+    /// may only be copied out.
+    pub body: *const u8,
+}
+
+/// What is about to be done with a wire's next frame.
+#[derive(Clone, Copy)]
+pub(crate) enum Soon {
+    /// With a body of this length.
+    Write(usize),
+    ReadHeader,
+    ReadBody,
+}
+
 /// An ordered stream of bytes each way. No call blocks.
 pub(crate) trait Wire: Send {
     /// Takes as much of `head`, then `body`, as there is room for, and returns how much that was.
@@ -95,6 +112,24 @@ pub(crate) trait Wire: Send {
     fn catch(&mut self, _wanted: &Wanted, _into: &mut [u8]) -> Catch {
         Catch::NONE
     }
+
+    /// [`write_frame`](Self::write_frame) for a frame that its reader will want to
+    /// [look at](Self::look) whole, rather than to begin on early.
+    fn write_in_one_piece(&mut self, header: &Header, body: &[u8]) -> usize {
+        self.write_frame(header, body)
+    }
+
+    /// Between frames: shows the next one, unchecked, if it lies in memory in one piece. If `patient`
+    /// it spins for a few microseconds. Any wire may decline this too.
+    fn look(&mut self, _patient: bool) -> Option<Sight> {
+        None
+    }
+
+    /// Goes past the frame that `look` has just shown.
+    fn pass(&mut self) {}
+
+    /// A hint, which changes nothing but the CPU's caches.
+    fn expect(&mut self, _what: Soon) {}
 
     /// False if a frame with `len` bytes of body would certainly not be taken whole.
     fn has_room(&mut self, _len: usize) -> bool {

@@ -90,6 +90,29 @@ fn floats() {
     });
 }
 
+#[test]
+fn two_ranks_add_buffers_of_any_length_and_alignment() {
+    Job::new(2).run(|_| {
+        let (world, number) =
+            (join(), |rank: usize, at: usize| (at % 1009 + rank * 7) as f32 / 3.0);
+        // The longest are written past the caches, where the output is aligned for that.
+        for (count, shift) in
+            [1, 33, 16_411, 2_100_001].into_iter().flat_map(|it| [(it, 0), (it, 1)])
+        {
+            let input: Vec<_> = (0..count).map(|at| number(world.rank(), at)).collect();
+            let mut bytes = vec![0u8; 4 * count + 20];
+            let start = bytes.as_ptr().align_offset(16) + shift;
+            let average = Collective::AllReduce { reduction: Average };
+            // SAFETY: the range lies in `bytes`, which is left alone during the call.
+            let output = unsafe { RawBuffer::host(bytes[start..].as_mut_ptr(), 4 * count) };
+            world.run(average, &input, &mut output.of(Element::F32)).unwrap();
+            let expected = (0..count).map(|at| (number(0, at) + number(1, at)) / 2.0);
+            let expected = expected.flat_map(f32::to_ne_bytes).chain(std::iter::repeat(0));
+            assert!(bytes[start..].iter().zip(expected).all(|(&a, b)| a == b), "{count} + {shift}");
+        }
+    });
+}
+
 /// Of three ranks' values, as bits.
 type Truth = fn(u8) -> bool;
 

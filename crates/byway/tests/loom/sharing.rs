@@ -125,3 +125,12 @@ impl Mapping {
         self.plain.write(offset, bytes);
     }
 }
+
+#[derive(Default)]
+pub struct Stores(());
+
+impl Stores {
+    pub fn write(&mut self, mapping: &Mapping, offset: usize, bytes: &[u8]) {
+        mapping.write(offset, bytes);
+    }
+}

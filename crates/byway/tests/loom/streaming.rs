@@ -44,7 +44,7 @@ fn the_short_cuts_pass_a_whole_frame() {
         explore::<2>(move || {
             let (mut writer, mut reader) = new_ring();
             let writer = thread::spawn(move || {
-                assert!(writer.has_room(len) && writer.write_whole(HEAD, &vec![9; len]));
+                assert!(writer.has_room(len) && writer.write_whole(HEAD, &vec![9; len], len));
             });
             let mut catch = || {
                 let (head, stretch) = reader.peek::<4>(1)?;
@@ -111,7 +111,7 @@ fn room_ends_before_a_record_that_is_half_read() {
 fn the_short_cuts_share_the_ring_by_the_same_rule() {
     explore::<2>(|| {
         let (mut writer, mut reader) = new_ring();
-        let mut put = move |number| writer.has_room(0) && writer.write_whole([number; 4], &[]);
+        let mut put = move |number| writer.has_room(0) && writer.write_whole([number; 4], &[], 0);
         let filled = (0..).take_while(|&number| put(number)).count() as u64;
         // The ninth record is the first to need a cell that was used before.
         let writer = thread::spawn(move || (filled..filled + 9).all(&mut put));

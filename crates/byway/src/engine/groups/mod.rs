@@ -1,9 +1,12 @@
 //! Groups: their making and their end, and the queue of collectives that each runs in order.
 
+mod lane;
 mod notices;
 mod roll;
 mod runner;
+mod scripts;
 mod streams;
+mod transfers;
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -206,11 +206,15 @@ impl Engine {
     }
 
     /// Compares a call with what other ranks have said of theirs.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_questions(&mut self, id: GroupId, inquest: &mut Inquest, run: &Run) {
-        if inquest.questions.is_empty() {
-            return;
+        if !inquest.questions.is_empty() {
+            self.compare_calls(id, inquest, run);
         }
+    }
+
+    #[cold]
+    fn compare_calls(&mut self, id: GroupId, inquest: &mut Inquest, run: &Run) {
         let (own, ours) = (self.rank, run.call.signature);
         let mut due = inquest.questions.extract_if(.., |(_, number, _)| *number <= run.number);
         if let Some((rank, _, theirs)) =

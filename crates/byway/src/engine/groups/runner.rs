@@ -1,307 +1,253 @@
 //! Carries out the steps of a group's running collective.
+//!
+//! The lanes take turns, and each ends its turn before it receives. So all have sent before any waits,
+//! and messages tend to be wanted in the order in which they lie on their wires.
 
-use byway_proto::collective::{Agreement, Area, MAX_LANES, Plan, Span, Step, Task, Tuning};
+use std::mem::discriminant;
+use std::sync::Arc;
+
+use byway_proto::collective::{Agreement, MAX_LANES, Step};
 use byway_proto::matching::Key;
-use smallvec::SmallVec;
 
+use super::lane::{AGREEMENT, Lane, MAX_TEAM, STINT, Scope};
+use super::scripts::{Part, Script, Scripts};
 use super::{GroupId, Roll, Run, Space};
-use crate::collectives::Reduction;
-use crate::collectives::arithmetic::{self, Finish};
-use crate::engine::op::Owner;
-use crate::engine::{Engine, Parts, Sent, Transfer};
-use crate::error::{Error, ErrorKind, Result};
+use crate::collectives::{Call, sums};
+use crate::engine::op::State;
+use crate::engine::{Engine, OpId, Parts, Transfer};
+use crate::error::Result;
 use crate::message::Status;
-use crate::region::Region;
 
-/// The most bytes that are copied or combined before the engine gets a turn.
-const STINT: usize = 1 << 20;
-/// A longer message is never found whole on the wire.
-const CATCHABLE: usize = 16 << 10;
-/// Scratch memory begins on a cache line. Asking the allocator for that would fragment its heap.
-const LINE: usize = 64;
-const AGREEMENT: usize = MAX_LANES;
-
-#[derive(Default)]
-struct Lane {
-    steps: Vec<Step>,
-    /// The pass that they are of. It is kept for a next call that is the same.
-    written: Option<usize>,
-    /// The next step, and how much of it is done if it is a copy.
-    at: usize,
-    copied: usize,
-    /// The pass to begin next.
-    pass: usize,
-    unfinished: usize,
-    scratch: Vec<u8>,
+/// How a lane's turn ended, in rising order of what is left to do now.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Turn {
+    Finished,
+    Blocked,
+    GaveWay,
 }
 
 #[derive(Default)]
 pub(super) struct Runner {
-    /// Of the last call.
-    plan: Option<(Task, Plan)>,
+    roll: Option<Arc<Roll>>,
+    scripts: Scripts,
     lanes: [Lane; MAX_LANES + 1],
     /// The tag of the running call's first lane, once it has begun.
     tag: Option<u64>,
+    /// The number of the last call whose caller waits in it.
+    blocking: Option<u64>,
 }
 
 impl Runner {
     pub(super) fn count_ended(&mut self, lane: u8) {
         self.lanes[usize::from(lane)].unfinished -= 1;
     }
-
-    #[inline]
-    fn begin(&mut self, run: &Run, roll: &Roll) -> (u64, Plan) {
-        if let (Some(tag), Some((_, plan))) = (self.tag, &self.plan) {
-            return (tag, *plan);
-        }
-        let task = &run.call.task;
-        let plan = match &self.plan {
-            Some((last, plan)) if last == task => *plan,
-            _ => {
-                self.lanes.iter_mut().for_each(|lane| lane.written = None);
-                let plan = Plan::new(task, &roll.placement, roll.own, &Tuning::default());
-                self.plan.insert((task.clone(), plan)).1
-            }
-        };
-        for (index, lane) in self.lanes.iter_mut().enumerate() {
-            (lane.at, lane.pass) = (lane.steps.len(), index % MAX_LANES);
-        }
-        (*self.tag.insert(run.call.signature.tag(run.number)), plan)
-    }
-}
-
-/// What a lane's steps refer to.
-struct Scope<'a> {
-    id: GroupId,
-    roll: &'a Roll,
-    run: &'a Run,
-    plan: &'a Plan,
-    tag: u64,
-    /// What is left of the stint.
-    budget: usize,
-}
-
-impl Lane {
-    #[inline]
-    fn region(&mut self, run: &Run, span: Span) -> Region {
-        let area = match span.area {
-            Area::Input => run.call.input,
-            Area::Output => run.call.output,
-            // SAFETY: it is moved or freed only while the lane has no transfer unfinished, and a
-            // schedule never writes what a transfer is using.
-            Area::Scratch => unsafe {
-                let start = (self.scratch.as_mut_ptr() as u64).next_multiple_of(LINE as u64);
-                Region::new(start, self.scratch.len().saturating_sub(LINE), None)
-            },
-        };
-        assert!(span.offset + span.len <= area.len());
-        area.part(span.offset, span.len)
-    }
-
-    /// Makes the next pass's steps the current ones, if there is a next.
-    #[inline]
-    fn begin_pass(&mut self, index: usize, scope: &Scope) -> bool {
-        let Scope { plan, roll, run, .. } = scope;
-        let pass = self.pass;
-        if pass >= if index == AGREEMENT { 1 } else { plan.passes } {
-            return false;
-        }
-        if self.written.replace(pass) != Some(pass) {
-            let pass = Some(pass).filter(|_| index != AGREEMENT);
-            let needed =
-                plan.write(&run.call.task, &roll.placement, roll.own, pass, &mut self.steps);
-            if needed > self.scratch.len().saturating_sub(LINE) {
-                self.scratch = vec![0; needed + LINE];
-            }
-        }
-        (self.at, self.copied, self.pass) = (0, 0, pass + plan.lanes);
-        true
-    }
 }
 
 impl Engine {
+    /// Like [`post_collective`](Self::post_collective), but a call that ends well without waiting
+    /// leaves no operation.
+    #[inline(always)]
+    pub(in crate::engine) fn run_at_once(&mut self, id: GroupId, call: Call) -> Option<OpId> {
+        let slot = self.groups.slot(id).filter(|slot| slot.failure.is_none());
+        let idle = slot.and_then(|slot| slot.business.take_if(|it| it.queue.is_empty()));
+        let Some(mut business) = idle else { return Some(self.post_collective(id, call)) };
+        let mut run = Run { op: OpId::default(), number: business.calls, call, overdue: None };
+        business.calls += 1;
+        business.runner.blocking = Some(run.number);
+        self.check_questions(id, &mut business.inquest, &run);
+        let op = (!self.take_turns(id, &mut business.runner, &run)).then(|| {
+            let key = Key { context: id.context(Space::Collectives), source: None, tag: None };
+            let transfer = Transfer { group: id, key, parts: Parts::new(), proving: None };
+            self.new_op(transfer, None, State::Collective)
+        });
+        if let Some(op) = op {
+            run.op = op;
+            business.queue.push_back(run);
+            self.groups.busy.push(id);
+        }
+        self.groups.slot(id).expect("its caller has the group").business = Some(business);
+        op
+    }
+
     /// Goes on with a collective. Returns its result once nothing touches its buffers any more.
-    #[inline]
+    #[inline(never)]
     pub(super) fn run_collective(
         &mut self,
         id: GroupId,
         runner: &mut Runner,
         run: &Run,
     ) -> Option<Result<Status>> {
-        let slot = self.groups.slot(id).expect("it lasts while it has calls");
-        if slot.failure.is_none() {
-            let roll = slot.roll.clone().expect("it is open");
-            let (tag, plan) = runner.begin(run, &roll);
-            let mut scope = Scope { id, roll: &roll, run, plan: &plan, tag, budget: STINT };
-            let mut done = true;
-            for index in 0..plan.lanes.min(plan.passes) {
-                done &= self.run_lane(&mut runner.lanes[index], index, &mut scope);
-            }
-            if plan.agreement == Agreement::Beside || (done && plan.agreement == Agreement::After) {
-                done &= self.run_lane(&mut runner.lanes[AGREEMENT], AGREEMENT, &mut scope);
-            }
-            if done {
-                runner.tag = None;
-                return Some(Ok(Status {
-                    peer: self.rank,
-                    tag: 0,
-                    len: run.call.output.len(),
-                    path: None,
-                }));
-            }
-            return None;
+        if self.take_turns(id, runner, run) {
+            return Some(Ok(Status {
+                peer: self.rank,
+                tag: 0,
+                len: run.call.output.len(),
+                path: None,
+            }));
         }
-        let error = slot.failure.clone();
+        let error = self.groups.slot(id).expect("it lasts while it has calls").failure.clone();
         error.filter(|_| runner.lanes.iter().all(|lane| lane.unfinished == 0)).map(Err)
     }
 
-    /// Returns whether the lane has finished all its passes.
-    #[inline]
-    fn run_lane(&mut self, lane: &mut Lane, index: usize, scope: &mut Scope) -> bool {
-        let (run, call) = (scope.run, &scope.run.call);
-        loop {
-            if self.groups.slot(scope.id).is_some_and(|slot| slot.failure.is_some()) {
-                return false;
+    #[inline(always)]
+    fn has_failed(&mut self, id: GroupId) -> bool {
+        self.groups.slot(id).is_none_or(|slot| slot.failure.is_some())
+    }
+
+    /// Runs the lanes until none can go on. Returns whether the call has ended well.
+    #[inline(never)]
+    fn take_turns(&mut self, id: GroupId, runner: &mut Runner, run: &Run) -> bool {
+        if self.has_failed(id) {
+            return false;
+        }
+        let (Runner { roll, scripts, lanes, tag, blocking }, call) = (runner, &run.call);
+        let roll = &**roll.get_or_insert_with(|| self.groups.roll(id).expect("it is open").clone());
+        if tag.is_none() {
+            scripts.choose(&call.task, roll);
+            for (index, lane) in lanes.iter_mut().enumerate() {
+                (lane.at, lane.pass) = (usize::MAX, index % MAX_LANES);
             }
-            let Some(&step) = lane.steps.get(lane.at) else {
-                if lane.begin_pass(index, scope) {
+        }
+        let Script { plan, parts, .. } = scripts.current();
+        let used = plan.lanes.min(plan.passes);
+        let mut scope = Scope {
+            id,
+            roll,
+            run,
+            plan,
+            tag: *tag.get_or_insert_with(|| call.signature.tag(run.number)),
+            adder: call.reduction.and_then(|it| sums::adder(call.signature.element, it)),
+            budget: STINT,
+            patient: *blocking == Some(run.number),
+            shared: used > 1 || plan.agreement == Agreement::Beside,
+        };
+        loop {
+            let mut left = Turn::Finished;
+            for turn in 0..used + usize::from(plan.agreement != Agreement::Implied) {
+                let index = if turn < used { turn } else { AGREEMENT };
+                if turn < used || left == Turn::Finished || plan.agreement == Agreement::Beside {
+                    let ended =
+                        self.run_lane(&mut lanes[index], &mut parts[index], index, &mut scope);
+                    if ended == Turn::Blocked && self.has_failed(id) {
+                        return false;
+                    }
+                    left = left.max(ended);
+                }
+            }
+            match left {
+                Turn::Finished => return tag.take().is_some(),
+                Turn::Blocked => return false,
+                Turn::GaveWay => {}
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn run_lane(
+        &mut self,
+        lane: &mut Lane,
+        part: &mut Part,
+        index: usize,
+        scope: &mut Scope,
+    ) -> Turn {
+        loop {
+            let Some(steps @ [step, ..]) = part.steps.get(lane.at..) else {
+                if lane.begin_pass(part, index, scope) {
                     continue;
                 }
-                return true;
+                return Turn::Finished;
             };
-            match step {
-                Step::Wait if lane.unfinished > 0 => return false,
-                Step::Wait => {}
-                Step::Send(peer, span) | Step::Receive(peer, span) => {
-                    let (region, sends) = (lane.region(run, span), matches!(step, Step::Send(..)));
-                    lane.unfinished +=
-                        usize::from(self.begin_transfer(scope, index, peer, region, sends));
+            if let [Step::Receive(..), ..] = steps
+                && scope.shared
+                && !std::mem::replace(&mut lane.gave_way, true)
+            {
+                return Turn::GaveWay;
+            }
+            if let [Step::Send(..), Step::Send(..), ..] | [Step::Receive(..), Step::Receive(..), ..] =
+                steps
+                && part.steps[..lane.at].last().map(discriminant) != Some(discriminant(step))
+            {
+                self.fetch_ahead(scope, steps);
+            }
+            let unmade = match *step {
+                Step::Wait if lane.unfinished > 0 => return Turn::Blocked,
+                Step::Wait => {
+                    lane.gave_way = false;
+                    None
+                }
+                Step::Send(peer, span) => {
+                    let region = lane.region(scope.run, span);
+                    let sent = self.send_at_once(scope, index, peer, region.bytes());
+                    (!sent).then_some((peer, region, true))
+                }
+                Step::Receive(..) if self.add_off_the_wires(lane, steps, index, scope) => continue,
+                Step::Receive(peer, span) => {
+                    let region = lane.region(scope.run, span);
+                    let received = self.receive_at_once(scope, index, peer, region);
+                    (!received).then_some((peer, region, false))
                 }
                 _ if scope.budget == 0 => {
                     self.groups.stir(scope.id);
-                    return false;
+                    return Turn::Blocked;
                 }
-                Step::Copy(from, to) => {
-                    let [from, mut to] =
-                        [from, to].map(|span| lane.region(run, span).part(lane.copied, usize::MAX));
-                    if from.address() != to.address() {
-                        let len = from.len().min(STINT);
-                        to.bytes_mut()[..len].copy_from_slice(&from.bytes()[..len]);
-                        scope.budget = scope.budget.saturating_sub(len);
-                        if len < from.len() {
-                            lane.copied += len;
-                            continue;
-                        }
-                    }
-                    lane.copied = 0;
-                }
+                Step::Copy(from, to) if !lane.copy([from, to], scope) => continue,
+                Step::Copy(..) => None,
                 Step::Scale(from, to) => {
-                    let Some(reduction @ Reduction::ScaledSum(factor)) = call.reduction else {
-                        unreachable!("only a scaled sum scales")
-                    };
-                    let [from, to] = [from, to].map(|span| lane.region(run, span));
-                    arithmetic::reduce(
-                        call.signature.element,
-                        reduction,
-                        &[from],
-                        Finish::Multiply(factor),
-                        to,
-                    );
-                    scope.budget = scope.budget.saturating_sub(to.len());
+                    lane.scale([from, to], scope);
+                    None
                 }
-                Step::Reduce(reduce) => {
-                    let reduction = call.reduction.expect("only a reduction combines any bytes");
-                    let operands: SmallVec<[_; 16]> =
-                        reduce.operands().map(|span| lane.region(run, span)).collect();
-                    let finish = match reduction {
-                        Reduction::Average if reduce.last => {
-                            Finish::Divide(scope.roll.members.len())
-                        }
-                        _ => Finish::Nothing,
-                    };
-                    arithmetic::reduce(
-                        call.signature.element,
-                        reduction,
-                        &operands,
-                        finish,
-                        lane.region(run, reduce.into),
-                    );
-                    scope.budget = scope.budget.saturating_sub(reduce.into.len * operands.len());
+                Step::Reduce(ref reduce) => {
+                    lane.reduce(reduce, steps.len() == 1, scope);
+                    None
                 }
-            }
+            };
             lane.at += 1;
-        }
-    }
-
-    /// Returns whether it is still under way.
-    #[inline]
-    fn begin_transfer(
-        &mut self,
-        scope: &Scope,
-        lane: usize,
-        peer: usize,
-        region: Region,
-        sends: bool,
-    ) -> bool {
-        let (member, tag) = (scope.roll.members[peer], scope.tag.wrapping_add(lane as u64));
-        let context = if sends { member.id } else { scope.id }.context(Space::Collectives);
-        if sends {
-            if let Sent::By(_) = self.send_now(member.rank, context, tag, region.bytes()) {
-                return false;
+            if let Some((peer, region, sends)) = unmade {
+                lane.unfinished +=
+                    usize::from(self.post_transfer(scope, index, peer, region, sends));
+                if self.has_failed(scope.id) {
+                    return Turn::Blocked;
+                }
             }
-        } else if region.len() <= CATCHABLE
-            && let Some(status) = self.catch_in(context, member.rank, Some(tag), region)
-        {
-            self.check_transfer(scope.id, scope.run, Ok(status), region.len());
-            return false;
         }
-        let key = Key { context, source: Some(member.rank as u32), tag: Some(tag) };
-        let transfer =
-            Transfer { group: scope.id, key, parts: Parts::from_buf([region]), proving: None };
-        let op = if sends { self.post_send(transfer, &[]) } else { self.post_receive(transfer) };
-        // A failure waits for the next poll, behind any notice that came with it and explains it.
-        if self.has_succeeded(op) {
-            let result = self.take_result(op);
-            self.check_transfer(scope.id, scope.run, result, region.len());
-            return false;
-        }
-        self.hand_to(op, Owner::Lane(lane as u8));
-        true
     }
 
-    /// Fails the group unless a send or a receive has moved the `expected` bytes.
-    #[inline]
-    pub(super) fn check_transfer(
+    /// If the steps receive the operands of a sum, wait and add them up, tries to add them where they
+    /// lie instead. Returns whether it did, and if not it has received nothing.
+    #[inline(always)]
+    fn add_off_the_wires(
         &mut self,
-        id: GroupId,
-        run: &Run,
-        result: Result<Status>,
-        expected: usize,
-    ) {
-        if !result.as_ref().is_ok_and(|status| status.len == expected) {
-            self.on_bad_transfer(id, run, result, expected);
+        lane: &mut Lane,
+        steps: &[Step],
+        index: usize,
+        scope: &mut Scope,
+    ) -> bool {
+        if scope.adder.is_none() || lane.unfinished > 0 {
+            return false;
         }
-    }
-
-    #[cold]
-    fn on_bad_transfer(&mut self, id: GroupId, run: &Run, result: Result<Status>, expected: usize) {
-        let (call, own) = (run.call.signature, self.rank);
-        let disagreement = |peer: usize, sent: usize| {
-            let [sent, expected] = [sent, expected].map(|bytes| bytes / call.element.size());
-            let text = format!(
-                "the ranks disagree on a count in their {call}: rank {peer} sends {sent} to rank {own}, which expects {expected}"
-            );
-            Error::new(ErrorKind::Mismatch, text).about(peer)
+        let count = steps.iter().take_while(|step| matches!(step, Step::Receive(..))).count();
+        let (receives, [Step::Wait, Step::Reduce(reduce), rest @ ..]) = steps.split_at(count)
+        else {
+            return false;
         };
-        let error = match result {
-            Ok(status) => disagreement(status.peer, status.len),
-            Err(error) => match (error.rank(), error.message_len()) {
-                (Some(peer), Some(len)) => disagreement(peer, len),
-                _ => error,
-            },
+        let Some(places) = reduce.places_of(count).filter(|_| count < MAX_TEAM) else {
+            return false;
         };
-        if self.groups.slot(id).is_some_and(|slot| slot.failure.is_none()) {
-            self.fail_group(id, error);
+        let received = |step: &Step| match *step {
+            Step::Receive(peer, _) => peer,
+            _ => unreachable!("they were counted"),
+        };
+        let (len, mut operands) = (reduce.into.len, [lane.start_of(reduce.own(), scope); MAX_TEAM]);
+        for (step, place) in receives.iter().zip(places) {
+            match self.sight(scope, index, received(step), len) {
+                Some(start) => operands[place] = start,
+                None => return false,
+            }
         }
+        // SAFETY: one is this call's region, and the others were sighted on a wire each.
+        unsafe { lane.add(reduce, &operands[..=count], rest.is_empty(), scope) };
+        receives.iter().for_each(|step| self.pass(scope, received(step), len));
+        (lane.at, lane.gave_way) = (lane.at + count + 2, false);
+        true
     }
 }

@@ -8,27 +8,32 @@ mod ring;
 mod ring_tests;
 mod segment;
 
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use byway_proto::frame::{HEADER_LEN, Header};
-use byway_sys::os::Descriptor;
+use byway_sys::os::{Descriptor, Mapping};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags};
 use zerocopy::IntoBytes;
 
 pub(crate) use segment::{Segment, Segments};
 
-use super::wire::Catch;
+use super::wire::{Catch, Sight, Soon};
 use super::{Hangup, Wanted, Wire};
 
 /// How often a patient catch looks, which takes up to ten microseconds.
 const SPINS: usize = 200;
+const EAGER: usize = ring::BULK_LEN / 4;
 
 struct Shm {
     reader: ring::Reader,
     writer: ring::Writer,
     doorbell: Descriptor,
     hung_up: bool,
+    /// The reader's memory, and where in it the body of the frame last shown lies.
+    inbound: Mapping,
+    shown: Option<Range<usize>>,
 }
 
 /// The wire over a pair's segments. It reads from `doorbell` only when signalled.
@@ -38,6 +43,8 @@ pub(crate) fn open(segments: &Segments, doorbell: Descriptor) -> Box<dyn Wire> {
         writer: ring::Writer::new(segments.outbound.ring()),
         doorbell,
         hung_up: false,
+        inbound: segments.inbound.ring(),
+        shown: None,
     })
 }
 
@@ -45,6 +52,21 @@ pub(crate) fn open(segments: &Segments, doorbell: Descriptor) -> Box<dyn Wire> {
 fn ring_the(doorbell: &Descriptor) {
     // If this fails the peer is gone, or has unread bytes that will wake it.
     let _ = net::send(doorbell, &[0], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+}
+
+impl Shm {
+    /// Writes a frame, as one record if its body is no longer than `whole`.
+    #[inline(always)]
+    fn write_records(&mut self, header: &Header, body: &[u8], whole: usize) -> usize {
+        if !self.writer.has_room(body.len()) {
+            return 0;
+        }
+        if !self.writer.write_whole(header.words(), body, whole) {
+            return self.write(header.as_bytes(), body);
+        }
+        self.nudge();
+        HEADER_LEN + body.len()
+    }
 }
 
 impl Wire for Shm {
@@ -73,14 +95,34 @@ impl Wire for Shm {
     }
 
     fn write_frame(&mut self, header: &Header, body: &[u8]) -> usize {
-        if !self.writer.has_room(body.len()) {
-            return 0;
+        self.write_records(header, body, ring::WHOLE)
+    }
+
+    fn write_in_one_piece(&mut self, header: &Header, body: &[u8]) -> usize {
+        self.write_records(header, body, EAGER)
+    }
+
+    fn look(&mut self, patient: bool) -> Option<Sight> {
+        self.reader.keep_step();
+        let (words, stretch) = self.reader.peek(if patient { SPINS } else { 0 })?;
+        let header = Header::from_words(words);
+        let body = self.inbound.as_ptr().wrapping_add(stretch.start).cast_const();
+        self.shown = Some(stretch).filter(|stretch| header.body_len() == stretch.len());
+        self.shown.is_some().then_some(Sight { header, body })
+    }
+
+    fn expect(&mut self, what: Soon) {
+        match what {
+            Soon::Write(len) => self.writer.fetch(HEADER_LEN, len),
+            Soon::ReadHeader => self.reader.fetch_cell(),
+            Soon::ReadBody => self.reader.fetch_bulk(),
         }
-        if !self.writer.write_whole(header.words(), body) {
-            return self.write(header.as_bytes(), body);
+    }
+
+    fn pass(&mut self) {
+        if self.shown.take().is_some_and(|stretch| self.reader.pass(stretch)) {
+            ring_the(&self.doorbell);
         }
-        self.nudge();
-        HEADER_LEN + body.len()
     }
 
     fn catch(&mut self, wanted: &Wanted, into: &mut [u8]) -> Catch {
@@ -105,7 +147,7 @@ impl Wire for Shm {
     }
 
     fn eager_limit(&self, _single_copy: bool) -> usize {
-        128 << 10
+        EAGER
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {

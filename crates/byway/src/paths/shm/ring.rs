@@ -3,14 +3,14 @@
 //! The stream is cut into records. Each has a cell, which begins with a stamp that the reader polls
 //! and holds the record's first bytes, so a small message crosses in one cache line. A longer
 //! record goes on in a separate ring of bytes. Stamps never share a place with data, so old data
-//! cannot pass for one.
+//! cannot pass for one. A record that would run past the end of that ring lies at its start instead.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use byway_proto::Malformed;
 
-use crate::sharing::{AtomicU64, Mapping, compiler_fence, fence};
+use crate::sharing::{AtomicU64, Mapping, Stores, compiler_fence, fence};
 
 pub(super) const CELLS: usize = 256;
 pub(super) const CELL_LEN: usize = 128;
@@ -21,8 +21,10 @@ const LINE: usize = 64;
 /// How many cells ahead each end prefetches.
 const WRITE_AHEAD: u32 = 64;
 const READ_AHEAD: u32 = 4;
+/// How much of a record is fetched before it is used. The CPU's own prefetcher then takes over.
+const FETCHED: usize = 512;
 /// The longest body that is not worth cutting into several records.
-const WHOLE: usize = 16 << 10;
+pub(super) const WHOLE: usize = 16 << 10;
 
 /// The reader's position: cells in the high half, bulk bytes in the low.
 pub(super) const CONSUMED: usize = 0;
@@ -62,8 +64,21 @@ impl Position {
         BULK + self.bulk as usize % BULK_LEN..LEN
     }
 
+    /// The bulk bytes that are left unused before a record with this many.
+    #[inline(always)]
+    fn gap(self, bulk: usize) -> usize {
+        Some(self.stretch().len()).filter(|&left| left < bulk).unwrap_or(0)
+    }
+
+    /// Where such a record has them.
+    #[inline(always)]
+    fn place(self, bulk: usize) -> usize {
+        if self.gap(bulk) > 0 { BULK } else { self.stretch().start }
+    }
+
+    #[inline(always)]
     fn past_record(self, bulk: usize) -> Self {
-        let bulk = self.bulk.wrapping_add(bulk.next_multiple_of(LINE) as u32);
+        let bulk = self.bulk.wrapping_add((self.gap(bulk) + bulk.next_multiple_of(LINE)) as u32);
         Self { cells: self.cells.wrapping_add(1), bulk }
     }
 
@@ -97,16 +112,22 @@ fn record_len(len: usize) -> usize {
     (len / 4).next_multiple_of(LINE).clamp(WHOLE, 2 * WHOLE)
 }
 
+fn fetch(memory: &Mapping, start: usize, len: usize, to_write: bool) {
+    (start..start + len.min(FETCHED)).step_by(LINE).for_each(|at| memory.prefetch(at, to_write));
+}
+
 pub(super) struct Writer {
     memory: Mapping,
     at: Position,
     /// The reader's position when it was last looked at.
     consumed: Position,
+    stores: Stores,
 }
 
 impl Writer {
     pub(super) fn new(memory: Mapping) -> Self {
-        Self { memory, at: Position::default(), consumed: Position::default() }
+        let start = Position::default();
+        Self { memory, at: start, consumed: start, stores: Stores::default() }
     }
 
     #[inline(always)]
@@ -151,7 +172,7 @@ impl Writer {
                 inline += std::mem::take(&mut body).len();
             } else {
                 bulk = body.len().min(longest).min(room).min(stretch.len());
-                self.memory.write(stretch.start, &body[..bulk]);
+                self.stores.write(&self.memory, stretch.start, &body[..bulk]);
                 body = &body[bulk..];
             }
             self.memory.write(cell + 8, std::mem::take(&mut head));
@@ -160,24 +181,40 @@ impl Writer {
         total - head.len() - body.len()
     }
 
-    /// Writes one record, once `has_room` has said so. False if it would take several.
+    /// Writes one record, once `has_room` has said so. False if it would take several, or have more
+    /// than `longest` bytes of body.
     #[inline(always)]
-    pub(super) fn write_whole<const N: usize>(&mut self, head: [u64; N], body: &[u8]) -> bool {
-        let (cell, stretch) = (self.at.cell(), self.at.stretch());
+    pub(super) fn write_whole<const N: usize>(
+        &mut self,
+        head: [u64; N],
+        body: &[u8],
+        longest: usize,
+    ) -> bool {
+        let cell = self.at.cell();
         let (inline, bulk) = if N * 8 + body.len() <= INLINE {
             (N * 8 + body.len(), 0)
         } else {
             (N * 8, body.len())
         };
-        if bulk > WHOLE.min(stretch.len()) {
+        if bulk == 0 {
+            self.memory.write(cell + 8 + N * 8, body);
+        } else if bulk <= longest && self.at.gap(bulk) + bulk <= self.room().1 {
+            self.stores.write(&self.memory, self.at.place(bulk), body);
+        } else {
             return false;
         }
-        self.memory.write(if bulk == 0 { cell + 8 + N * 8 } else { stretch.start }, body);
         for (word, value) in self.memory.words::<N>(cell + 8).iter().zip(head) {
             word.store(value, Relaxed);
         }
         self.stamp(inline, bulk);
         true
+    }
+
+    /// Asks for the first lines of the next record, whose head and body will be this long.
+    pub(super) fn fetch(&self, head: usize, body: usize) {
+        let bulk = if head + body > INLINE { body } else { 0 };
+        fetch(&self.memory, self.at.cell(), 8 + head + body - bulk, true);
+        fetch(&self.memory, self.at.place(bulk), bulk, true);
     }
 
     /// Publishes the record that has just been written.
@@ -245,9 +282,9 @@ impl Reader {
     #[inline(always)]
     fn locate(&self, stamp: u64) -> Option<(Range<usize>, Range<usize>)> {
         let (inline, bulk) = (usize::from((stamp >> 24) as u8), stamp as usize & 0xff_ffff);
-        let (cell, stretch) = (self.at.cell() + 8, self.at.stretch());
-        let fits = inline <= INLINE && bulk <= stretch.len() && inline + bulk > 0;
-        fits.then_some((cell..cell + inline, stretch.start..stretch.start + bulk))
+        let (cell, start) = (self.at.cell() + 8, self.at.place(bulk));
+        let fits = inline <= INLINE && bulk <= BULK_LEN && inline + bulk > 0;
+        fits.then_some((cell..cell + inline, start..start + bulk))
     }
 
     /// Opens the next record, if it has been written.
@@ -258,6 +295,23 @@ impl Reader {
             self.locate(stamp).ok_or(Malformed("a record does not fit its ring"))?;
         self.at = self.at.past_record(self.bulk.len());
         Ok(true)
+    }
+
+    pub(super) fn fetch_cell(&self) {
+        self.memory.prefetch(self.at.cell(), false);
+    }
+
+    /// Asks for the first bulk lines of the next record, if it has been written.
+    pub(super) fn fetch_bulk(&self) {
+        if let Some((_, bulk)) = self.next_stamp().and_then(|stamp| self.locate(stamp)) {
+            fetch(&self.memory, bulk.start, bulk.len(), false);
+        }
+    }
+
+    /// The writer waits for this end, so a record that is there already is no sign of more behind it.
+    #[inline(always)]
+    pub(super) fn keep_step(&mut self) {
+        self.streak = 0;
     }
 
     /// Looks for the next record up to `spins` times more than once. If it is `N` words followed by
@@ -307,6 +361,12 @@ impl Reader {
     #[inline(always)]
     pub(super) fn take(&mut self, stretch: Range<usize>, into: &mut [u8]) -> bool {
         self.memory.read(stretch.start, into);
+        self.pass(stretch)
+    }
+
+    /// Like `take`, for a record whose bytes are no longer needed.
+    #[inline(always)]
+    pub(super) fn pass(&mut self, stretch: Range<usize>) -> bool {
         self.at = self.at.past_record(if stretch.start >= BULK { stretch.len() } else { 0 });
         self.publish()
     }

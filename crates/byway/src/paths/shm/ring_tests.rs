@@ -32,7 +32,8 @@ proptest! {
                 let bytes = &source[step..step + head + len];
                 let promised = head <= INLINE && len <= BULK_LEN / 4 && writer.has_room(len);
                 prop_assert!(promised || head > INLINE || len > BULK_LEN / 4 || !model.is_empty());
-                let taken = writer.write(&bytes[..head], &bytes[head..]);
+                let whole = promised && head % 2 == 1 && writer.write_whole([], bytes, BULK_LEN);
+                let taken = if whole { bytes.len() } else { writer.write(&bytes[..head], &bytes[head..]) };
                 prop_assert!(!promised || taken == bytes.len());
                 model.extend(&bytes[..taken]);
             } else {
