@@ -10,6 +10,10 @@ from typing import Protocol
 from .install import MPIS, Layout
 from .process import Command, RunError, output_of
 
+CAP_US = 50_000
+"""MPICH never yields, so with more ranks than CPUs each step costs it a time slice, and a large
+call takes minutes. There it stops after the first size at which a call takes longer than this."""
+
 
 @dataclass(frozen=True)
 class Work:
@@ -61,7 +65,7 @@ class Contender(Protocol):
 
 
 def measure(contender: Contender, rig: Rig, work: Work) -> dict[int, Sample]:
-    """One verified sample for each size."""
+    """One verified sample for each size, up to any at which the contender stopped for the cap."""
     lines = contender.launch(rig, work).splitlines()
     reports = [line for line in lines if line.startswith("{")]
     try:
@@ -69,7 +73,8 @@ def measure(contender: Contender, rig: Rig, work: Work) -> dict[int, Sample]:
     except (IndexError, KeyError, ValueError) as error:
         raise RunError("it printed no results") from error
     samples = {r["bytes"]: Sample(r["median_us"], r.get("path")) for r in results if r["verified"]}
-    if set(samples) != set(work.sizes):
+    last = results[-1]["median_us"] if results else 0
+    if set(samples) != set(work.sizes[: len(results)] if last > CAP_US else work.sizes):
         raise RunError("a size is missing, or its data arrived wrong")
     return samples
 
@@ -117,7 +122,8 @@ class Mpich:
     def launch(self, rig: Rig, work: Work) -> str:
         launcher = rig.layout.peers / self.package / "bin/mpiexec"
         options = ["-n", str(work.ranks), "-launcher", "fork", "-localhost", "127.0.0.1"]
-        command: Command = [launcher, *options, *rig.benchmark(self.package, work)]
+        cap = ["--cap", str(CAP_US)] if work.ranks > len(rig.cpus) else []
+        command: Command = [launcher, *options, *rig.benchmark(self.package, work), *cap]
         return output_of(command, env={**LOOPBACK, **self.env})
 
 

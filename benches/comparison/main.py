@@ -11,6 +11,8 @@ import argparse
 import dataclasses
 import os
 import re
+import signal
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -178,6 +180,8 @@ def _run(options: argparse.Namespace, scratch: Path) -> bool:
 
 def main() -> int:
     options = _parse()
+    # The contenders have sessions of their own, and are ended on the way out.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         with tempfile.TemporaryDirectory(prefix="byway-compare-") as scratch:
             return 0 if _run(options, Path(scratch)) else 1

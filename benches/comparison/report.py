@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .budgets import Budget
-from .contenders import Sample
+from .contenders import CAP_US, Sample
 from .tables import K, M, Table
 
 MET = "met"
@@ -24,14 +24,17 @@ class Column:
     rounds: list[dict[int, Sample]] = field(default_factory=list)
     failure: str | None = None
 
+    def is_capped(self, size: int) -> bool:
+        return not self.failure and any(size not in samples for samples in self.rounds)
+
     def median(self, size: int) -> float | None:
-        if self.failure or not self.rounds:
+        if self.failure or not self.rounds or self.is_capped(size):
             return None
         return statistics.median(samples[size].microseconds for samples in self.rounds)
 
     def best(self, size: int) -> float | None:
         times = (samples[size].microseconds for samples in self.rounds)
-        return None if self.failure else min(times, default=None)
+        return None if self.failure or self.is_capped(size) else min(times, default=None)
 
     def paths(self, size: int) -> str:
         return ", ".join(sorted({str(samples[size].path) for samples in self.rounds}))
@@ -57,7 +60,7 @@ def _size(size: int) -> str:
 def _time(column: Column, size: int) -> str:
     time = column.median(size)
     if time is None:
-        return "failed" if column.failure else "not run"
+        return "failed" if column.failure else "capped" if column.is_capped(size) else "not run"
     rate = f" ({_figure(size / time / 1000)} GB/s)" if size >= 64 * M else ""
     fastest, *_, slowest = sorted([time, *(r[size].microseconds for r in column.rounds)])
     wide = slowest > fastest * WIDE_SPREAD
@@ -84,7 +87,7 @@ def _best(table: Table, size: int, columns: Mapping[str, Column]) -> str:
 
 
 def _judge(table: Table, size: int, columns: Mapping[str, Column]) -> tuple[str, str]:
-    """The ratio and the verdict. A target for the ratio is met only if every peer ran."""
+    """The ratio and the verdict. A target for the ratio is met only if no peer failed."""
     byway = columns[table.byway.name]
     own = byway.median(size)
     times = [t for peer in table.peers if (t := columns[peer.name].median(size)) is not None]
@@ -98,7 +101,8 @@ def _judge(table: Table, size: int, columns: Mapping[str, Column]) -> tuple[str,
     shown = _ratio(ratio)
     if ratio < table.targets[size] or not right_path:
         return shown, "MISSED"
-    return shown, MET if len(times) == len(table.peers) else "no verdict"
+    capped = sum(columns[peer.name].is_capped(size) for peer in table.peers)
+    return shown, MET if len(times) + capped == len(table.peers) else "no verdict"
 
 
 def _target(table: Table, target: float) -> str:
@@ -116,6 +120,8 @@ def comparison(table: Table, columns: Mapping[str, Column]) -> Section:
         best = _best(table, size, columns)
         rows.append([_size(size), *times, path, best, ratio, _target(table, target), verdict])
     notes = [f"{name} failed: {c.failure}" for name, c in columns.items() if c.failure]
+    if any("capped" in row for row in rows):
+        notes.append(f"Capped: not run, as a smaller size took over {CAP_US // 1000} ms a call.")
     return Section(_markdown(table.title, rows, notes), all(row[-1] == MET for row in rows[1:]))
 
 

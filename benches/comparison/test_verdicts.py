@@ -52,6 +52,10 @@ class Verdicts(unittest.TestCase):
         row = "failed | 1.00 | tcp | 9.00 | 9.00 | 1.5 | no verdict"
         self.assertIn("fast failed: why", self.check(Column(failure="why"), _column(1), row))
 
+    def test_a_capped_peer_is_shown_and_left_out(self) -> None:
+        row = "capped | 1.00 | tcp | 9.00 | 9.00 | 1.5 | met"
+        self.assertIn("Capped: not run", self.check(Column([{}]), _column(1), row))
+
     def test_an_absolute_target_needs_no_peer(self) -> None:
         table = Table("name", "Title", (), {8: 60}, (), absolute=True)
         section = comparison(table, {"byway": _column(60)})

@@ -138,6 +138,7 @@ int main(int argc, char **argv) {
     parse_options(argc, argv);
     streams = !strcmp(options.op, "stream");
     if (!streams && strcmp(options.op, "ping-pong")) die("%s is not ping-pong or stream", options.op);
+    if (options.cap_us) die("--cap is for collectives, whose times every rank knows");
     rank = link_start();
     take_place(rank, 2);
     link_open();

@@ -24,17 +24,19 @@ static int parse_list(char *text, size_t *into) {
 
 void parse_options(int argc, char **argv) {
     const char *usage = "usage: OP --cpus A,B,... --sizes BYTES,... [--huge-pages] [--memory host|gpu] "
-                        "[--allocator malloc|pool] [--in-place] [--fixed-root]";
+                        "[--allocator malloc|pool] [--in-place] [--fixed-root] [--cap MICROSECONDS]";
     static const struct option known[] = {
         {"cpus", 1, NULL, 'c'},      {"sizes", 1, NULL, 's'},    {"huge-pages", 0, NULL, 'h'},
         {"memory", 1, NULL, 'm'},    {"in-place", 0, NULL, 'i'}, {"fixed-root", 0, NULL, 'f'},
-        {"allocator", 1, NULL, 'a'}, {0},
+        {"allocator", 1, NULL, 'a'}, {"cap", 1, NULL, 'C'},      {0},
     };
     for (int found; (found = getopt_long(argc, argv, "", known, NULL)) != -1;) {
         if (found == 'c')
             options.cpu_count = parse_list(optarg, options.cpus);
         else if (found == 's')
             options.size_count = parse_list(optarg, options.sizes);
+        else if (found == 'C')
+            options.cap_us = atof(optarg);
         else if (found == 'h')
             options.huge_pages = true;
         else if (found == 'i')
@@ -98,8 +100,10 @@ void copy(void *to, const void *from, size_t len) {
 bool measure_all(bool measure(size_t len, double *median_us), bool prints) {
     double median_us[MAX_LIST];
     bool verified[MAX_LIST], all_verified = true;
-    for (int i = 0; i < options.size_count; i++)
+    for (int i = 0; i < options.size_count; i++) {
         all_verified &= verified[i] = measure(options.sizes[i], &median_us[i]);
+        if (options.cap_us && median_us[i] > options.cap_us) options.size_count = i + 1;
+    }
     if (prints) {
         printf("{\"results\": [");
         for (int i = 0; i < options.size_count; i++)

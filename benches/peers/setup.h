@@ -11,6 +11,8 @@ enum { MAX_LIST = 64 };
 typedef struct {
     const char *op;
     bool gpu, pool, huge_pages, in_place, fixed_root;
+    // No more sizes are measured after one whose median is above this, unless it is 0.
+    double cap_us;
     int cpu_count, size_count;
     size_t cpus[MAX_LIST], sizes[MAX_LIST];
 } Options;
