@@ -30,6 +30,8 @@ mod collectives;
 mod counters;
 mod engine;
 mod error;
+#[doc(hidden)]
+pub mod front;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;

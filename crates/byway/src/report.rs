@@ -11,6 +11,7 @@ use byway_sys::os::Descriptor;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
+use crate::front;
 use crate::route::Route;
 use crate::settings::Level;
 
@@ -57,7 +58,7 @@ impl Reporter {
     }
 
     fn say(&self, level: Level, line: std::fmt::Arguments) {
-        if level <= self.level {
+        if level <= self.level && !front::divert(level, line) {
             // One write, so that the lines of several ranks do not mix.
             let _ = std::io::stderr().write_all(format!("byway: {line}\n").as_bytes());
         }

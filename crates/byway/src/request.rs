@@ -1,5 +1,7 @@
 //! Operations that go on while their caller does something else.
 
+pub(crate) mod front;
+
 use std::mem::ManuallyDrop;
 use std::time::Duration;
 

@@ -21,7 +21,7 @@ use crate::region::Region;
 use crate::report::Reporter;
 
 /// How long a caller stays awake with nothing to do. Waking costs tens of microseconds.
-const CALLER_STAMINA: Duration = Duration::from_millis(1);
+pub(super) const CALLER_STAMINA: Duration = Duration::from_millis(1);
 /// The same for the background thread, which takes its time from a rank that computes.
 const BACKGROUND_STAMINA: Duration = Duration::from_micros(100);
 /// The background thread takes over after one whole tick in which no caller polled.
@@ -204,16 +204,27 @@ impl Shared {
     #[inline(always)]
     fn drive<'a, T>(
         &'a self,
-        mut engine: Guard<'a>,
+        engine: Guard<'a>,
         interest: Interest,
         focus: Option<usize>,
         timeout: Duration,
+        check: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> (Guard<'a>, Option<T>) {
+        self.drive_at(engine, interest, focus, &mut Pace::new(timeout, CALLER_STAMINA), check)
+    }
+
+    #[inline(always)]
+    pub(super) fn drive_at<'a, T>(
+        &'a self,
+        mut engine: Guard<'a>,
+        interest: Interest,
+        focus: Option<usize>,
+        pace: &mut Pace,
         mut check: impl FnMut(&mut Engine) -> Option<T>,
     ) -> (Guard<'a>, Option<T>) {
         if let Some(answer) = check(&mut engine) {
             return (engine, Some(answer));
         }
-        let mut pace = Pace::new(timeout, CALLER_STAMINA);
         let answer = loop {
             self.note_activity();
             let mut moved = false;
@@ -229,7 +240,7 @@ impl Shared {
                 break Some(answer);
             }
             let expired;
-            (engine, expired) = self.pause(engine, &mut pace, moved, interest);
+            (engine, expired) = self.pause(engine, pace, moved, interest);
             if let Some(answer) = check(&mut engine) {
                 break Some(answer);
             } else if expired {

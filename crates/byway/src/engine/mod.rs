@@ -19,6 +19,7 @@ mod receiving;
 mod revival;
 mod routes;
 mod sending;
+mod slices;
 mod vigil;
 mod waiters;
 

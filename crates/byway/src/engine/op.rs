@@ -60,6 +60,8 @@ pub(super) struct Op {
     /// claimed message, which may match no other.
     pub age: Option<u64>,
     pub state: State,
+    /// For a receive that only reserves its message: that message, once it has one.
+    pub claim: Option<MessageId>,
 }
 
 #[repr(u64)]
@@ -184,7 +186,7 @@ impl Engine {
             }
         }
         let side = if matches!(state, State::Queued(_)) { Side::Sender } else { Side::Receiver };
-        self.ops.insert(Op { transfer, side, owner: Owner::Caller, age, state })
+        self.ops.insert(Op { transfer, side, owner: Owner::Caller, age, state, claim: None })
     }
 
     /// Ends an operation whose buffers nothing can touch any more.

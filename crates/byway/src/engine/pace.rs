@@ -97,6 +97,11 @@ impl Pace {
         self.timeout.saturating_sub(now - *self.began.get_or_insert(now))
     }
 
+    /// Moves the timeout. A thread that had tired of staying awake does not begin again.
+    pub(super) fn prolong(&mut self, timeout: Duration) {
+        self.timeout = timeout;
+    }
+
     /// Something got done.
     pub(super) fn refresh(&mut self) {
         self.idle_since = None;

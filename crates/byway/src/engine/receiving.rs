@@ -121,6 +121,7 @@ impl Engine {
         let misfit =
             sizes.zip(buffers).enumerate().find(|(_, (size, buffer))| *size > buffer.len());
         let problem = match (misfit, message.parts.len()) {
+            _ if self.ops[id].claim.is_some() => return Ok(()),
             (_, parts) if parts != buffers.len() => {
                 format!("has {parts} parts, but the receive has {} buffers", buffers.len())
             }
@@ -144,6 +145,11 @@ impl Engine {
     /// Receives a message that fits and is on no queue.
     fn pair_up(&mut self, id: OpId, message_id: MessageId) {
         let message = &mut self.messages[message_id];
+        if let Some(claim) = &mut self.ops[id].claim {
+            (*claim, message.place) = (message_id, Place::Claimed);
+            let status = message.status(None);
+            return self.finish(id, Ok(status));
+        }
         if let Body::Here { .. } = message.body {
             return self.deliver(id, message_id);
         }
@@ -189,15 +195,25 @@ impl Engine {
             self.held.remove(handle);
             message.place = Place::Claimed;
         }
-        let parts = message
-            .parts
-            .iter()
-            .map(|part| Part { len: part.piece.size(), memory: part.piece.site().memory() });
-        let (source, tag) = (message.source(), message.key.tag.unwrap_or_default());
-        Ok(Some((
-            id,
-            Envelope { source, tag, header: message.header.clone(), parts: parts.collect() },
-        )))
+        Ok(Some((id, envelope_of(message))))
+    }
+
+    /// Posts a receive without buffers, which ends by claiming the message that it matches.
+    pub(crate) fn post_claim(&mut self, transfer: Transfer) -> OpId {
+        self.read_own_messages(&transfer.key);
+        let age = self.next_age();
+        let id = self.new_op(transfer, Some(age), State::Fencing(None));
+        self.ops[id].claim = Some(MessageId::default());
+        self.seek(id);
+        id
+    }
+
+    /// The message of such a receive that has ended, which is then forgotten.
+    pub(crate) fn take_claim(&mut self, id: OpId) -> Result<(MessageId, Envelope)> {
+        let claim = self.ops[id].claim.unwrap_or_default();
+        let source = self.take_result(id)?.peer;
+        let message = self.messages.get(claim).ok_or_else(|| self.claim_lapsed(Some(source)))?;
+        Ok((claim, envelope_of(message)))
     }
 
     /// Receives a claimed message. One that does not fit goes back to its queue.
@@ -229,4 +245,13 @@ impl Engine {
         };
         self.check_present(rank).err().unwrap_or_else(|| withdrawn().about(rank))
     }
+}
+
+fn envelope_of(message: &Message) -> Envelope {
+    let parts = message
+        .parts
+        .iter()
+        .map(|part| Part { len: part.piece.size(), memory: part.piece.site().memory() });
+    let (source, tag) = (message.source(), message.key.tag.unwrap_or_default());
+    Envelope { source, tag, header: message.header.clone(), parts: parts.collect() }
 }

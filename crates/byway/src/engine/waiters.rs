@@ -12,6 +12,8 @@ pub(crate) enum Interest {
     Op(OpId),
     /// A message that is held, a route that is proved, a peer that is lost.
     News,
+    /// Both, of any operation.
+    Everything,
 }
 
 /// At most one thread polls and at most one sleeps on the wires. The rest are parked.
@@ -46,7 +48,8 @@ impl Default for Waiters {
 impl Waiters {
     #[inline]
     pub(super) fn notify(&self, what: Interest) {
-        for (thread, _) in self.parked.iter().filter(|(_, interest)| *interest == what) {
+        let cares = |interest| interest == what || interest == Interest::Everything;
+        for (thread, _) in self.parked.iter().filter(|(_, interest)| cares(*interest)) {
             thread.unpark();
         }
     }

@@ -9,6 +9,7 @@ use super::Group;
 use crate::buffer::{Buffer, BufferMut, Loan, Owned};
 use crate::engine::{Engine, MessageId, OpId, Parts, Sent, Simple, Space, Transfer};
 use crate::error::{Error, ErrorKind, Result};
+use crate::front::Unfinished;
 use crate::message::{Envelope, Status};
 use crate::request::{Claimed, Progress, Request};
 
@@ -183,6 +184,27 @@ impl Group {
         Ok(Claimed::new(self, message, envelope))
     }
 
+    /// A [`probe`](Self::probe) that asks `go_on` now and then. `None` if that said no.
+    #[doc(hidden)]
+    pub fn probe_while(
+        &self,
+        source: Option<usize>,
+        tag: Option<u64>,
+        timeout: Duration,
+        go_on: impl FnMut() -> bool,
+    ) -> Result<Option<Envelope>> {
+        let key = self.key(source, tag)?;
+        let found = |engine: &mut Engine| engine.probe(self.id, &key, false).transpose();
+        match self.shared().wait_while(key.source.map(|rank| rank as usize), timeout, go_on, found)
+        {
+            Ok(found) => found.map(|(_, envelope)| Some(self.readdress(envelope))),
+            Err(Unfinished::Interrupted) => Ok(None),
+            Err(Unfinished::TimedOut) => {
+                Err(Error::timeout("the probe of", key, timeout, "no matching message came"))
+            }
+        }
+    }
+
     fn await_message(
         &self,
         source: Option<usize>,
@@ -199,13 +221,13 @@ impl Group {
         })
     }
 
-    fn readdress(&self, envelope: Envelope) -> Envelope {
+    pub(crate) fn readdress(&self, envelope: Envelope) -> Envelope {
         Envelope { source: self.place_of(envelope.source), ..envelope }
     }
 
     /// What a receive asks for.
     #[inline]
-    fn key(&self, peer: Option<usize>, tag: Option<u64>) -> Result<Key> {
+    pub(crate) fn key(&self, peer: Option<usize>, tag: Option<u64>) -> Result<Key> {
         self.check_rank(peer.unwrap_or_default())?;
         let source = peer.map(|rank| self.roll.members[rank].rank as u32);
         Ok(Key { context: self.id.context(Space::Messages), source, tag })

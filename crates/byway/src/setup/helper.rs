@@ -19,11 +19,11 @@ use super::Doors;
 use super::channel::{Channel, Stop};
 use super::trial::Trial;
 use crate::error::Result;
-use crate::gpu;
 use crate::paths::SocketWire;
 use crate::report::printable_fault;
 use crate::settings::{Level, Settings};
 use crate::world::World;
+use crate::{front, gpu};
 
 /// How long a helper has to say that it is there.
 const GREETING: Duration = Duration::from_secs(10);
@@ -51,12 +51,19 @@ impl Drop for Helper {
     }
 }
 
-/// Starts the `byway` program that is beside this executable, or else on `PATH`.
+/// Starts the `byway` program that a front has named, or the one beside this executable, or else on `PATH`.
 fn start() -> Option<(Helper, SocketWire)> {
     let beside = std::env::current_exe().ok().map(|own| own.with_file_name("byway"));
     let program = beside.filter(|program| program.is_file()).unwrap_or_else(|| "byway".into());
     let (near, far) = UnixStream::pair().ok()?;
-    let mut command = Command::new(program);
+    let mut command = match front::program().and_then(<[_]>::split_first) {
+        Some((interpreter, arguments)) => {
+            let mut command = Command::new(interpreter);
+            command.args(arguments);
+            command
+        }
+        None => Command::new(program),
+    };
     command
         .arg("prove-gpu-pair")
         .stdin(OwnedFd::from(far))

@@ -138,7 +138,7 @@ impl World {
         let (threads, roll) = Threads::start(rank, doors, cards, settings.log)?;
         let (shared, janitor) = (threads.shared.clone(), threads.janitor.clone());
         let group = Group::open(shared, GroupId::WORLD, roll, settings.timeout, janitor);
-        Ok(Self { group, strict: settings.strict, _threads: threads })
+        Ok(Self { group, strict: settings.strict, threads: Some(threads).into() })
     }
 
     /// In strict mode, proves every host route and fails on the first that is degraded.

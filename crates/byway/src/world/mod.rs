@@ -4,6 +4,7 @@ mod builder;
 mod lifetime;
 
 use std::ops::Deref;
+use std::sync::Mutex;
 
 use byway_proto::matching::Key;
 use byway_proto::route::{Site, Sites};
@@ -25,7 +26,8 @@ use lifetime::Threads;
 pub struct World {
     group: Group,
     strict: bool,
-    _threads: Threads,
+    /// `None` once it is closed.
+    threads: Mutex<Option<Threads>>,
 }
 
 impl Deref for World {
@@ -83,6 +85,17 @@ impl World {
         self.prove_host(peer)?;
         let sites = Sites { own: Site::gpu(own_gpu), peer: Site::gpu(peer_gpu) };
         self.await_route(peer, sites, |engine| engine.ask_for_proof(peer, sites))
+    }
+
+    /// Does what dropping does, for a front whose objects may outlive the world. Operations that
+    /// are under way, and later ones, fail.
+    #[doc(hidden)]
+    pub fn close(&self) {
+        if self.shared().is_own()
+            && let Ok(mut threads) = self.threads.lock()
+        {
+            *threads = None;
+        }
     }
 
     fn await_route(

@@ -1,0 +1,107 @@
+//! What byway's fronts for other languages need beyond the public interface. None of it is a promise.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use crate::engine::OpId;
+use crate::group::Group;
+pub use crate::request::front::Claim;
+use crate::settings::Level;
+
+/// Names an operation without borrowing its request, so that one thread can wait for it while
+/// another cancels it. It means something to the groups of its own world only, and once the
+/// operation is forgotten it counts as ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Pending(pub(crate) OpId);
+
+/// Why a wait ended without its answer. Nothing was given up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unfinished {
+    /// Its time ran out.
+    TimedOut,
+    /// Its `go_on` said no.
+    Interrupted,
+}
+
+/// Waits until one of `operations` has ended, and asks `go_on` ten times a second.
+///
+/// `enough` ends the wait too. It is asked often, under the engine's lock, and after a [`nudge`].
+#[inline]
+pub fn await_any(
+    group: &Group,
+    operations: &[Pending],
+    timeout: Duration,
+    go_on: impl FnMut() -> bool,
+    enough: Option<&mut dyn FnMut() -> bool>,
+) -> Result<(), Unfinished> {
+    if !group.shared().is_own() {
+        return Ok(());
+    }
+    group.shared().await_any(operations.iter().map(|it| it.0), timeout, go_on, enough)
+}
+
+/// Wakes every [`await_any`] that has an `enough`.
+pub fn nudge(group: &Group) {
+    if group.shared().is_own() {
+        group.shared().nudge();
+    }
+}
+
+/// Whether an operation has ended. With `poll`, it makes some progress if it has not.
+pub fn has_ended(group: &Group, operation: Pending, poll: bool) -> bool {
+    if !group.shared().is_own() {
+        return true;
+    }
+    let mut engine = if poll { group.shared().lock() } else { group.shared().peek() };
+    if poll && !engine.is_over(operation.0) {
+        group.shared().step(&mut engine);
+    }
+    engine.is_over(operation.0)
+}
+
+/// The sends of the group's world that have not ended.
+pub fn unfinished_sends(group: &Group) -> Vec<Pending> {
+    match group.shared().is_own() {
+        true => group.shared().peek().unfinished_sends().map(Pending).collect(),
+        false => Vec::new(),
+    }
+}
+
+/// How long the group's operations may take.
+pub fn timeout(group: &Group) -> Duration {
+    group.timeout()
+}
+
+static PROGRAM: OnceLock<Vec<OsString>> = OnceLock::new();
+
+/// Gives the command that runs the `byway` program, where that is no file of its own.
+pub fn set_program(command: Vec<OsString>) {
+    PROGRAM.get_or_init(|| command);
+}
+
+/// What [`set_program`] was first given.
+pub fn program() -> Option<&'static [OsString]> {
+    PROGRAM.get().map(Vec::as_slice)
+}
+
+/// Takes a level (`warn`, `info` or `debug`) and a line, and says whether it has dealt with them.
+/// It is called on any thread, under the engine's lock, so it must not wait.
+pub type Listener = fn(&'static str, fmt::Arguments) -> bool;
+
+static LISTENER: OnceLock<Listener> = OnceLock::new();
+
+/// Offers `listener` every line before it goes to standard error. The first call counts.
+pub fn set_listener(listener: Listener) {
+    LISTENER.get_or_init(|| listener);
+}
+
+pub(crate) fn divert(level: Level, line: fmt::Arguments) -> bool {
+    let level = match level {
+        Level::Off | Level::Warn => "warn",
+        Level::Info => "info",
+        Level::Debug => "debug",
+    };
+    LISTENER.get().is_some_and(|listener| listener(level, line))
+}

@@ -1,0 +1,135 @@
+//! The steps that a request's blocking calls are made of, for a front that does its own waiting.
+
+use std::mem::ManuallyDrop;
+use std::time::Duration;
+
+use super::{Claimed, Progress, Request, Stage};
+use crate::buffer::{BufferMut, Owned};
+use crate::engine::{OpId, Patience, Slip};
+use crate::error::{Error, Result};
+use crate::front::Pending;
+use crate::group::Group;
+
+#[doc(hidden)]
+impl<'w, B> Request<'w, B> {
+    /// The same operation under a type that is the same for all.
+    ///
+    /// # Safety
+    /// Dropping the buffer must not end the life of its memory: it is made of `RawBuffer`s.
+    #[inline(always)]
+    pub unsafe fn without_buffer(self) -> Request<'w, ()> {
+        Request { operation: self.operation, buffer: () }
+    }
+
+    /// The operation, unless [`wait`](Self::wait) is known to return at once.
+    #[inline]
+    pub fn pending(&mut self) -> Option<Pending> {
+        self.operation.progress.pending(self.operation.group).map(Pending)
+    }
+
+    /// Like [`pending`](Self::pending), but a receive may first spin briefly for its message.
+    #[inline]
+    pub fn glance(&mut self) -> Option<Pending> {
+        let (group, progress) = (self.operation.group, &mut self.operation.progress);
+        if progress.stage == Stage::Noted && group.shared().is_own() {
+            *progress = match group.shared().redeem(Slip(progress.handle as usize)) {
+                Ok(status) => Progress::ended(status),
+                Err(id) => Progress::posted(Ok(id)),
+            };
+        }
+        self.pending()
+    }
+
+    /// Whether it has ended and been looked at, or ended as it began. This takes no lock.
+    #[inline]
+    pub fn is_settled(&self) -> bool {
+        self.operation.progress.stage == Stage::Ended
+    }
+}
+
+impl<'w> Claimed<'w> {
+    /// Starts a [`recv_parts`](Self::recv_parts).
+    #[doc(hidden)]
+    pub fn irecv_parts<B: BufferMut + Owned>(self, mut parts: Vec<B>) -> Request<'w, Vec<B>> {
+        let (group, source, tag) = (self.hold.group, self.envelope.source, self.envelope.tag);
+        // SAFETY: the request owns `parts`, whose bytes do not move, until the operation has ended.
+        let transfer =
+            unsafe { group.transfer(Some(source), Some(tag), parts.iter_mut().map(B::lend_mut)) };
+        let posted = transfer.map(|transfer| {
+            group.shared().lock().receive_claimed(ManuallyDrop::new(self.hold).message, transfer)
+        });
+        Request::new(group, Progress::posted(posted), parts)
+    }
+}
+
+/// A [`claim`](Group::claim) under way. It has a receive's place in the order of matching.
+///
+/// Dropping it cancels it, and puts back a message that it has claimed.
+pub struct Claim<'w> {
+    group: &'w Group,
+    id: OpId,
+}
+
+impl<'w> Claim<'w> {
+    /// Starts it.
+    pub fn start(group: &'w Group, source: Option<usize>, tag: Option<u64>) -> Result<Self> {
+        // SAFETY: there is no buffer.
+        let transfer = unsafe { group.transfer(source, tag, std::iter::empty()) }?;
+        Ok(Self { group, id: group.shared().lock().post_claim(transfer) })
+    }
+
+    /// The operation.
+    pub fn pending(&self) -> Pending {
+        Pending(self.id)
+    }
+
+    /// The message. If none has come yet, it is cancelled.
+    pub fn finish(self) -> Result<Claimed<'w>> {
+        ManuallyDrop::new(self).take()
+    }
+
+    fn take(&self) -> Result<Claimed<'w>> {
+        if !self.group.shared().is_own() {
+            return Err(Error::forked());
+        }
+        let mut engine = self.group.shared().lock();
+        // With no buffer there is nothing to fence, so it ends here.
+        if !engine.has_ended(self.id) {
+            engine.give_up(self.id, Patience::Cancelled);
+        }
+        let (message, envelope) = engine.take_claim(self.id)?;
+        Ok(Claimed::new(self.group, message, self.group.readdress(envelope)))
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        let _ = self.take();
+    }
+}
+
+impl Pending {
+    /// Begins to cancel it. It may yet succeed.
+    pub fn cancel(self, group: &Group) {
+        self.give_up(group, Patience::Cancelled);
+    }
+
+    /// Begins to give it up as dropping its request would, without waiting to hear from the peer.
+    pub fn abandon(self, group: &Group) {
+        self.give_up(group, Patience::Dropped);
+    }
+
+    /// Begins to give it up, as one that has timed out `after` so long. It may yet succeed.
+    pub fn expire(self, group: &Group, after: Duration) {
+        self.give_up(group, Patience::TimedOut(after));
+    }
+
+    fn give_up(self, group: &Group, why: Patience) {
+        if group.shared().is_own() {
+            let mut engine = group.shared().lock();
+            if !engine.is_over(self.0) {
+                engine.give_up(self.0, why);
+            }
+        }
+    }
+}
