@@ -1,7 +1,7 @@
 //! What `bench` and `doctor` share: becoming a job, and passing reports between its ranks.
 
 use std::process::{self, ExitCode};
-use std::{env, thread};
+use std::thread;
 
 use byway::{Builder, World};
 use serde::Serialize;
@@ -27,9 +27,8 @@ impl JobOptions {
     pub fn start_ranks(&self) -> Result<ExitCode> {
         let size = self.ranks.unwrap_or(launch::DEFAULT_RANKS);
         check_size(size)?;
-        let program = env::current_exe()
+        let (program, arguments) = crate::command_line()
             .map_err(|error| format!("cannot find this program's own file: {error}"))?;
-        let arguments: Vec<_> = env::args_os().skip(1).collect();
         launch::run(program.as_os_str(), &arguments, size, Explainer::Rank)
     }
 

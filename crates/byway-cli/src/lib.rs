@@ -1,4 +1,4 @@
-//! The `byway` program.
+//! The `byway` program. It is a library so that the Python package can hold it too.
 
 mod bench;
 mod doctor;
@@ -8,7 +8,10 @@ mod placement;
 mod run;
 mod text;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
+use std::sync::OnceLock;
+use std::{env, io};
 
 use clap::{Parser, Subcommand};
 
@@ -16,6 +19,8 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// The status when a command could not do its work, the same as for bad arguments.
 const COULD_NOT_RUN: u8 = 2;
+
+static ARGUMENTS: OnceLock<Vec<OsString>> = OnceLock::new();
 
 /// Moves host and GPU tensors between processes by the fastest path that really works.
 #[derive(Parser)]
@@ -38,8 +43,20 @@ enum Command {
     ProveGpuPair,
 }
 
-fn main() -> ExitCode {
-    let outcome = match Arguments::parse().command {
+/// The file and the arguments that run this very command again.
+fn command_line() -> io::Result<(OsString, Vec<OsString>)> {
+    let (program, first) = match byway::front::program().and_then(<[_]>::split_first) {
+        Some((interpreter, first)) => (interpreter.clone(), first),
+        None => (env::current_exe()?.into(), &[][..]),
+    };
+    Ok((program, first.iter().chain(ARGUMENTS.get().into_iter().flatten()).cloned().collect()))
+}
+
+/// Runs the program, once in a process. `arguments` do not begin with its name.
+pub fn main(arguments: Vec<OsString>) -> ExitCode {
+    let arguments = ARGUMENTS.get_or_init(|| arguments).iter().cloned();
+    let outcome = match Arguments::parse_from(["byway".into()].into_iter().chain(arguments)).command
+    {
         Command::Bench(options) => bench::main(&options),
         Command::Doctor(options) => doctor::main(&options),
         Command::Run(options) => run::main(&options),
