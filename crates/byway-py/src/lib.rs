@@ -1,0 +1,64 @@
+//! `byway._native`: the calls of the Python package that touch memory or must be quick.
+//!
+//! Two rules keep the interpreter's lock and the engine's apart. Whatever may wait lets go of the
+//! interpreter first, and no Python object is dropped under a mutex, since its finaliser may call
+//! byway.
+
+mod collective;
+mod failure;
+mod group;
+mod link;
+mod log;
+mod message;
+mod mpi;
+mod request;
+mod session;
+mod view;
+mod waiting;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use pyo3::prelude::*;
+
+/// Gives the command that runs the `byway` program.
+#[pyfunction]
+fn set_program(command: Vec<OsString>) {
+    byway::front::set_program(command);
+}
+
+/// Runs the `byway` program, and returns its exit status.
+#[pyfunction]
+fn run_program(py: Python, arguments: Vec<OsString>) -> u8 {
+    let code = py.detach(|| byway_cli::main(arguments));
+    (0..=u8::MAX).find(|&status| ExitCode::from(status) == code).unwrap_or(1)
+}
+
+/// Whether a launcher has given this process a rank.
+#[pyfunction]
+fn launched() -> bool {
+    byway::World::launched()
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{
+        collective::{Operation, Reduction},
+        group::Group,
+        launched,
+        link::Link,
+        log::{listen, next_lines},
+        message::Message,
+        mpi::{Comm, Datatype, specified},
+        request::{Request, Status},
+        run_program,
+        session::start,
+        set_program,
+        view::{Buffer, dlpack::read_dlpack, gpu::wait_for_stream},
+        waiting::Bell,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

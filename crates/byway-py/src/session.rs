@@ -1,0 +1,137 @@
+//! A world, from its start to its close.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use byway::{World, front};
+use byway_sys::os::Lineage;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict};
+
+use crate::failure::{Failure, duration};
+use crate::link::Link;
+use crate::request::Flight;
+
+/// What the groups of one world share.
+pub struct Session {
+    pub world: World,
+    /// Makes the exceptions.
+    pub factory: Py<PyAny>,
+    pub timeout: Duration,
+    pub closed: AtomicBool,
+    lineage: Lineage,
+    orphans: Mutex<Orphans>,
+}
+
+/// Operations that go on although their requests were dropped.
+#[derive(Default)]
+struct Orphans {
+    flights: Vec<(Flight, Py<Link>)>,
+    /// How many were left by the last sweep. Sweeping at twice that keeps the cost of each constant.
+    survivors: usize,
+}
+
+/// Joins a job. `options` are the builder's, and `all_gather` takes this rank's bytes and returns all
+/// ranks'. With `patient`, operations have no timeout.
+#[pyfunction]
+pub fn start(
+    options: &Bound<PyDict>,
+    all_gather: Option<Py<PyAny>>,
+    factory: Bound<PyAny>,
+    patient: bool,
+) -> PyResult<Link> {
+    let mut builder = World::builder();
+    macro_rules! set {
+        ($($name:ident($value:ident: $type:ty) $argument:expr;)*) => {$(
+            if let Some(value) = options.get_item(stringify!($name))? {
+                let $value: $type = value.extract()?;
+                builder = builder.$name($argument);
+            }
+        )*};
+    }
+    set! {
+        rank(it: usize) it;
+        size(it: usize) it;
+        rendezvous(it: String) &it;
+        paths(it: String) &it;
+        strict(it: bool) it;
+        secret(it: String) &it;
+        interfaces(it: String) &it;
+        ports(it: String) &it;
+        timeout(it: f64) duration(it)?;
+        log(it: String) &it;
+    }
+    let mut raised = None;
+    let built = options.py().detach(|| match &all_gather {
+        None => builder.build(),
+        Some(all_gather) => builder.build_with(|own, all| {
+            let gathered = Python::attach(|py| {
+                let got = all_gather.call1(py, (PyBytes::new(py, own),))?;
+                got.extract::<Vec<u8>>(py).map_err(PyErr::from)
+            });
+            match gathered.map_err(|error| raised = Some(error)) {
+                Ok(got) if got.len() == all.len() => {
+                    all.copy_from_slice(&got);
+                    Ok(())
+                }
+                _ => Err("the communicator's Allgather failed"),
+            }
+        }),
+    });
+    let world = built.map_err(|error| {
+        let error = Failure::from(error).raise(&factory);
+        error.set_cause(factory.py(), raised);
+        error
+    })?;
+    let session = Session {
+        timeout: if patient { Duration::MAX } else { front::timeout(&world) },
+        world,
+        factory: factory.unbind(),
+        closed: AtomicBool::new(false),
+        lineage: Lineage::own(),
+        orphans: Mutex::default(),
+    };
+    Ok(Link::new(Arc::new(session), None))
+}
+
+impl Session {
+    /// False in a forked child.
+    pub fn is_own(&self) -> bool {
+        self.lineage.is_own()
+    }
+
+    /// Keeps an operation and its buffers until it has ended.
+    pub fn adopt(&self, flight: Flight, link: Py<Link>) {
+        let mut orphans = self.orphans.lock().unwrap_or_else(PoisonError::into_inner);
+        orphans.flights.push((flight, link));
+        if orphans.flights.len() > 2 * orphans.survivors {
+            let over = |(flight, _): &mut (Flight, _)| flight.has_ended(&self.world, false);
+            let ended: Vec<_> = orphans.flights.extract_if(.., over).collect();
+            orphans.survivors = orphans.flights.len();
+            drop(orphans);
+            drop(ended);
+        }
+    }
+
+    /// Closes the world, after unfinished sends have had `grace`. Returns how many were given up.
+    pub fn close(&self, py: Python, grace: Duration) -> usize {
+        if self.closed.swap(true, Relaxed) || !self.is_own() {
+            return 0;
+        }
+        let given_up = py.detach(|| {
+            let began = Instant::now();
+            for send in front::unfinished_sends(&self.world) {
+                let left = grace.saturating_sub(began.elapsed());
+                let _ = front::await_any(&self.world, &[send], left, || true, None);
+            }
+            let unfinished = front::unfinished_sends(&self.world).len();
+            self.world.close();
+            unfinished
+        });
+        let orphans =
+            std::mem::take(&mut *self.orphans.lock().unwrap_or_else(PoisonError::into_inner));
+        drop(orphans);
+        given_up
+    }
+}
