@@ -16,7 +16,7 @@ use crate::session::Session;
 use crate::view::{Access, View};
 use crate::waiting::interruptibly;
 
-#[pyclass(frozen, weakref, module = "byway._native")]
+#[pyclass(frozen, module = "byway._native")]
 pub struct Link {
     /// `None` for the world itself.
     group: Option<Group>,

@@ -1,0 +1,139 @@
+"""A communicator's sends, receives and probes. The blocking ones of buffers are native."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import _native, _objects, _pickling
+from .._errors import Error
+from .._group import Group
+from ._constants import ANY_SOURCE, ANY_TAG, PROC_NULL
+from ._errors import ERR_COMM, bad_tag, failure, is_farewell
+from ._requests import NOTHING, Request
+from ._status import Status
+
+
+def _wanted(source: int, tag: int) -> tuple[int | None, int | None]:
+    if tag < ANY_TAG:
+        raise bad_tag(tag)
+    return None if source == ANY_SOURCE else source, None if tag == ANY_TAG else tag
+
+
+def _fill(status: Status | None, source: int, tag: int, count: int) -> None:
+    if status is not None:
+        status._fill(source, tag, count)
+
+
+class Messages(_native.Comm):
+    def __init__(self, link: _native.Link | None, group: Group | None) -> None:
+        self._own = group
+
+    @property
+    def _group(self) -> Group:
+        if self._own is None:
+            raise failure(ERR_COMM, "the communicator is COMM_NULL, or has been freed")
+        return self._own
+
+    def Isend(self, buf: Any, dest: int, tag: int = 0) -> Request:
+        return Request(self._isend(buf, dest, tag) or NOTHING)
+
+    def Irecv(self, buf: Any, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Request:
+        return Request(self._irecv(buf, source, tag) or NOTHING)
+
+    def Rsend(self, buf: Any, dest: int, tag: int = 0) -> None:
+        self.Send(buf, dest, tag)
+
+    Irsend = Isend
+
+    def Sendrecv_replace(
+        self,
+        buf: Any,
+        dest: int,
+        sendtag: int = 0,
+        source: int = ANY_SOURCE,
+        recvtag: int = ANY_TAG,
+        status: Status | None = None,
+    ) -> None:
+        buffer = _native.specified(buf, True, 1)
+        outgoing = buffer.scratch(buffer.nbytes // buffer.itemsize)
+        outgoing.fill(buffer)
+        self.Sendrecv(outgoing, dest, sendtag, buffer, source, recvtag, status)
+
+    def Probe(
+        self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
+    ) -> bool:
+        if source == PROC_NULL:
+            _fill(status, PROC_NULL, ANY_TAG, 0)
+        else:
+            source, tag, _, sizes = self._group._link.probe(*_wanted(source, tag), None)
+            _fill(status, source, tag, sum(sizes))
+        return True
+
+    def Iprobe(
+        self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
+    ) -> bool:
+        if source == PROC_NULL:
+            return self.Probe(source, tag, status)
+        try:
+            found = self._group._link.try_probe(*_wanted(source, tag))
+        except Error as error:
+            if is_farewell(error):
+                return False
+            raise
+        if found is not None:
+            _fill(status, found[0], found[1], sum(found[3]))
+        return found is not None
+
+    probe = Probe
+    iprobe = Iprobe
+
+    def _send_object(self, obj: Any, dest: int, tag: int, copies: bool) -> _native.Request:
+        if tag < 0:
+            raise bad_tag(tag)
+        return _objects.isend(self._group._link, _pickling.pack(obj, copies), dest, tag)
+
+    def send(self, obj: Any, dest: int, tag: int = 0) -> None:
+        if dest != PROC_NULL:
+            _objects.finish(self._send_object(obj, dest, tag, False))
+
+    def isend(self, obj: Any, dest: int, tag: int = 0) -> Request:
+        """As with mpi4py, the object may be changed at once."""
+        return Request(NOTHING if dest == PROC_NULL else self._send_object(obj, dest, tag, True))
+
+    def recv(
+        self,
+        buf: Any = None,
+        source: int = ANY_SOURCE,
+        tag: int = ANY_TAG,
+        status: Status | None = None,
+    ) -> Any:
+        """`buf` is not needed, whatever the object's size, and is left alone."""
+        if source == PROC_NULL:
+            _fill(status, PROC_NULL, ANY_TAG, 0)
+            return None
+        link = self._group._link
+        packed, got = _objects.receive(link, *_wanted(source, tag))
+        if status is not None:
+            status._fill(got.peer, got.tag, got.nbytes)
+        return _objects.unpack(link, packed, got)
+
+    def irecv(self, buf: Any = None, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Request:
+        """`buf` is not needed, whatever the object's size, and is left alone."""
+        if source == PROC_NULL:
+            return Request(NOTHING)
+        return Request(self._group.irecv_object(*_wanted(source, tag)))
+
+    def sendrecv(
+        self,
+        sendobj: Any,
+        dest: int,
+        sendtag: int = 0,
+        recvbuf: Any = None,
+        source: int = ANY_SOURCE,
+        recvtag: int = ANY_TAG,
+        status: Status | None = None,
+    ) -> Any:
+        sending = NOTHING if dest == PROC_NULL else self._send_object(sendobj, dest, sendtag, False)
+        obj = self.recv(recvbuf, source, recvtag, status)
+        sending.wait()
+        return obj

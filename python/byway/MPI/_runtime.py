@@ -1,0 +1,71 @@
+"""The world, which the import starts, and the functions that belong to no communicator."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+
+from .. import _native, _world
+from ._comm import wrap
+from ._constants import THREAD_MULTIPLE
+from ._errors import from_kind
+
+# As in MPI, a program that no launcher started is a world of one, and a call waits for ever.
+_ALONE = not (_native.launched() or os.environ.get("RANK") or os.environ.get("WORLD_SIZE"))
+_WORLD = _world.start(
+    {"size": 1} if _ALONE else {}, None, from_kind, patient=not os.environ.get("BYWAY_TIMEOUT")
+)
+_MAIN_THREAD = threading.get_ident()
+_finalized = False
+
+COMM_WORLD = wrap(_WORLD, "MPI_COMM_WORLD")
+COMM_SELF = wrap(_WORLD.subgroup([_WORLD.rank]), "MPI_COMM_SELF")
+COMM_NULL = wrap(None, "MPI_COMM_NULL")
+INFO_NULL = None
+
+Wtime = time.perf_counter
+
+
+def Wtick() -> float:
+    return time.get_clock_info("perf_counter").resolution
+
+
+def Get_processor_name() -> str:
+    return os.uname().nodename
+
+
+def Get_library_version() -> str:
+    return f"byway {_native.VERSION}"
+
+
+def Init() -> None:
+    """The import has done it."""
+
+
+def Init_thread(required: int = THREAD_MULTIPLE) -> int:
+    """The import has done it."""
+    return THREAD_MULTIPLE
+
+
+def Query_thread() -> int:
+    return THREAD_MULTIPLE
+
+
+def Is_thread_main() -> bool:
+    return threading.get_ident() == _MAIN_THREAD
+
+
+def Is_initialized() -> bool:
+    return True
+
+
+def Is_finalized() -> bool:
+    return _finalized
+
+
+def Finalize() -> None:
+    """Leaves the job without waiting for the other ranks. The interpreter's exit does so too."""
+    global _finalized
+    _finalized = True
+    _WORLD.close()

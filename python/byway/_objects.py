@@ -1,0 +1,139 @@
+"""Sending and receiving Python objects."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Generator
+from typing import Any
+
+from . import _native, _pickling, _watcher
+from ._errors import Error
+from ._pickling import Packed
+
+
+def isend(link: _native.Link, packed: Packed, dest: int, tag: int) -> _native.Request:
+    return link.isend_parts(packed.header, packed.parts, dest, tag)
+
+
+def finish(request: _native.Request, timeout: float | None = None) -> _native.Status:
+    """Waits as a blocking call does, which Ctrl-C gives up."""
+    try:
+        return request.wait(timeout)
+    except BaseException:
+        request._begin_cancel()
+        raise
+
+
+def receive(
+    link: _native.Link, source: int | None, tag: int | None, timeout: float | None = None
+) -> tuple[Packed, _native.Status]:
+    message = link.claim(source, tag)
+    try:
+        source, tag, header, sizes = message.wait(timeout)
+        if len(sizes) == 1 and sizes[0] < 1 << 20:
+            pickled, status = message.read()
+            return Packed(header, [pickled]), status
+        packed = _pickling.allocate(header, sizes)
+        return packed, finish(message.receive(packed.parts), timeout)
+    except BaseException:
+        message.release()
+        raise
+
+
+def unpack(link: _native.Link, packed: Packed, status: _native.Status) -> Any:
+    if not _pickling.is_object(packed):
+        rank = link.world_ranks()[status.peer]
+        text = f"the message from rank {rank} with tag {status.tag} is an array, not an object"
+        raise link.error("Mismatch", text, rank)
+    return _pickling.unpack(packed)
+
+
+class ObjectRequest:
+    """The receive of an object, under way. It is like a `Request` whose result is the object."""
+
+    status: _native.Status | None = None
+    """The message's source and tag, once `wait` has returned."""
+
+    def __init__(self, link: _native.Link, source: int | None, tag: int | None) -> None:
+        self._link = link
+        self._gpu = _pickling.current_gpu()
+        self._lock = threading.RLock()
+        # The message is claimed, then its arrays are allocated and filled, then it is unpickled.
+        self._message = link.claim(source, tag)
+        self._transfer: _native.Request | None = None
+        self._packed: Packed | None = None
+        self._error: Exception | None = None
+        self._object: Any = None
+        # The sender of a large object waits for the second step, whatever this thread does next.
+        if not self._advance(poll=False):
+            _watcher.watch(self)
+
+    def wait(self, timeout: float | None = None) -> Any:
+        """Waits for the object, or raises the receive's error. Asking again gives the same answer.
+
+        After `timeout` seconds, or the world's timeout, the receive is given up.
+        """
+        while not self._advance(poll=False):
+            self._message.outlast(timeout)
+        if self._transfer is not None:
+            status = self._transfer.wait(timeout)
+            with self._lock:
+                if self._packed is not None:
+                    packed, self._packed, self.status = self._packed, None, status
+                    try:
+                        self._object = unpack(self._link, packed, status)
+                    except Exception as error:
+                        self._error = error
+        if self._error is not None:
+            raise self._error
+        return self._object
+
+    def test(self) -> bool:
+        """Whether the receive has ended, so that `wait` returns or raises at once."""
+        return self._advance(poll=True) and (self._transfer is None or self._transfer.test())
+
+    def cancel(self) -> bool:
+        """Cancels the receive, and returns whether that was in time. If not, `wait` has it."""
+        self._begin_cancel()
+        if self._transfer is not None:
+            return self._transfer.cancel()
+        return isinstance(self._error, Error) and self._error._kind == "Cancelled"
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return _watcher.awaited(self).__await__()
+
+    def _advance(self, poll: bool) -> bool:
+        """Begins the transfer if the message has come. Returns whether the claim is over."""
+        with self._lock:
+            if self._transfer is None and self._error is None:
+                if not self._message.has_ended(poll):
+                    return False
+                try:
+                    _, _, header, sizes = self._message.wait(None)
+                    self._packed = _pickling.allocate(header, sizes, self._gpu)
+                    self._transfer = self._message.receive(self._packed.parts)
+                except Exception as error:
+                    self._error = error
+                    self._message.release()
+            return True
+
+    def _has_ended(self) -> bool:
+        return self._advance(poll=False) and (self._transfer is None or self._transfer._has_ended())
+
+    def _step(self) -> _native.Request | _native.Message:
+        return self._transfer or self._message
+
+    def _begin_cancel(self) -> None:
+        with self._lock:
+            if self._transfer is not None:
+                self._transfer._begin_cancel()
+            else:
+                self._message.release()
+                self._advance(poll=False)
+
+    def _expire(self) -> None:
+        with self._lock:
+            if self._transfer is not None:
+                self._transfer._expire()
+            else:
+                self._message.expire()

@@ -1,0 +1,28 @@
+"""The `byway` program, which lives in the native module."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from . import _native
+
+
+def register() -> None:
+    """Tells the library how to start the program: for its own ranks, and for GPU proofs."""
+    if sys.executable and not getattr(sys, "frozen", False):
+        # This very copy of the package, whatever is in the working folder or on PATH.
+        root = str(Path(__file__).absolute().parent.parent)
+        code = f"import sys; sys.path = [{root!a}, *filter(None, sys.path)]; import byway.__main__"
+        _native.set_program([sys.executable, "-S", "-c", code])
+
+
+def main() -> NoReturn:
+    # Python's own handler would not run until the program had ended.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # Python ignores this one, and the ranks would inherit that.
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    sys.exit(_native.run_program(sys.argv[1:]))

@@ -1,0 +1,175 @@
+"""Joining a job, and leaving it."""
+
+from __future__ import annotations
+
+import atexit
+import logging
+import os
+import sys
+import threading
+from typing import Any, Callable
+
+from . import _errors, _log, _native
+from ._group import Group
+from ._records import Counters, Refusal, Route
+from ._threads import Errand
+
+# The seconds that a closing world gives to sends that nobody has waited for.
+_GRACE = 2.0
+
+
+class World(Group):
+    """One rank of a job, and the group of all its ranks. `init` makes one."""
+
+    def routes(self) -> list[Route]:
+        """The routes that this rank has needed so far."""
+        routes = []
+        for ranks, memory, devices, paths, links, refused, degraded, line in self._link.routes():
+            refusals = tuple(Refusal(*fields) for fields in refused)
+            routes.append(
+                Route(ranks, memory, devices, tuple(paths), tuple(links), refusals, degraded, line)
+            )
+        return routes
+
+    def counters(self) -> list[Counters]:
+        """The bytes and failovers of each peer and path that has had any."""
+        return [Counters(*fields) for fields in self._link.counters()]
+
+    def close(self) -> None:
+        """Leaves the job without waiting for the other ranks. Exiting does so too."""
+        self._close(_GRACE)
+
+    def __enter__(self) -> World:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._close(_GRACE if kind is None else 0)
+
+    def _close(self, grace: float) -> None:
+        given_up = self._link.close(grace)
+        if given_up and grace:
+            sends = "1 send" if given_up == 1 else f"{given_up} sends"
+            _log.say(logging.WARNING, f"rank {self.rank} closed with {sends} that nobody received")
+        _process.forget(self)
+
+
+class _Process:
+    """The open worlds, and the thread that logs for them."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._users: list[object] = []
+        self._reader: _log.Reader | None = None
+        self.interrupted: tuple[object, Errand[_native.Link]] | None = None
+
+    def remember(self, user: object) -> None:
+        with self._lock:
+            self._users.append(user)
+            self._reader = self._reader or _log.Reader()
+
+    def forget(self, user: object) -> None:
+        with self._lock:
+            self._users = [other for other in self._users if other is not user]
+            if not self._users and self._reader is not None:
+                self._reader.stop()
+                self._reader = None
+
+    def exit(self) -> None:
+        raised = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+        for user in reversed(self._users):
+            if isinstance(user, World):
+                user._close(0 if raised else _GRACE)
+
+
+_process = _Process()
+atexit.register(_process.exit)
+os.register_at_fork(after_in_child=_process.reset)
+
+
+def init(
+    *,
+    comm: Any = None,
+    rank: int | None = None,
+    size: int | None = None,
+    rendezvous: str | None = None,
+    paths: str | None = None,
+    strict: bool | None = None,
+    secret: str | None = None,
+    interfaces: str | None = None,
+    ports: str | None = None,
+    timeout: float | None = None,
+    log: str | None = None,
+) -> World:
+    """Joins the job that a launcher started, and returns when all ranks have arrived.
+
+    With `comm`, an mpi4py communicator, the world has its ranks and meets through it. Each other
+    option overrides the `BYWAY_*` variable of its name; `rank` and `size` override the launcher's.
+    """
+    if comm is not None:
+        if rank is not None or size is not None or rendezvous is not None:
+            raise ValueError("comm gives the rank, the size and the rendezvous; leave those out")
+        if not hasattr(comm, "Allgather") or comm.Is_inter():
+            raise TypeError(f"comm must be an mpi4py intracommunicator, not {comm!r}")
+        rank, size = comm.Get_rank(), comm.Get_size()
+    for name, number in (("rank", rank), ("size", size)):
+        if number is not None and number < 0:
+            raise _errors.from_kind("Setting", f"a {name} cannot be {number}", None)
+    options = {
+        "rank": rank,
+        "size": size,
+        "rendezvous": rendezvous,
+        "paths": paths,
+        "strict": strict,
+        "secret": secret,
+        "interfaces": interfaces,
+        "ports": ports,
+        "timeout": timeout,
+        "log": log,
+    }
+    return start(options, comm, _errors.from_kind, patient=False)
+
+
+def start(
+    options: dict[str, Any],
+    comm: Any,
+    factory: Callable[[str, str, int | None], BaseException],
+    patient: bool,
+) -> World:
+    """`factory` makes the world's exceptions. With `patient`, its operations have no timeout."""
+    options = {**options, "log": options.get("log") or _log.default_level()}
+    options = {name: value for name, value in options.items() if value is not None}
+
+    def all_gather(own: bytes) -> bytes:
+        everyone = bytearray(len(own) * options["size"])
+        comm.Allgather(own, everyone)
+        return bytes(everyone)
+
+    starting = object()
+    _process.remember(starting)
+    try:
+        if comm is not None:
+            # On this thread, since the MPI may allow no other.
+            link = _native.start(options, all_gather, factory, patient)
+        else:
+            key = (options, factory)
+            link = _resumably(key, lambda: _native.start(options, None, factory, patient))
+        world = World(link)
+        _process.remember(world)
+        return world
+    finally:
+        _process.forget(starting)
+
+
+def _resumably(key: object, call: Callable[[], _native.Link]) -> _native.Link:
+    """A start that Ctrl-C cut short still holds its place, so the same start again takes it up."""
+    earlier, _process.interrupted = _process.interrupted, None
+    errand = earlier[1] if earlier and earlier[0] == key and not earlier[1].has_failed() else None
+    errand = errand or Errand(call)
+    try:
+        return errand.result()
+    except KeyboardInterrupt:
+        _process.interrupted = (key, errand)
+        raise
