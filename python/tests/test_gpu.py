@@ -1,0 +1,87 @@
+"""GPU arrays: on the stand-in driver, or with TESTBED_GPU=real on a card."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+from jobs import EXAMPLES, RANKS, REAL_GPU, job, missing, script, suite
+
+on_a_card = pytest.mark.skipif(not REAL_GPU, reason="it needs a real GPU; see scripts/test-gpu")
+
+
+def stand_in(script: str) -> dict[str, str]:
+    if "TESTBED_STANDIN" not in os.environ:
+        missing("the stand-in driver's folder in TESTBED_STANDIN, as scripts/test-python sets it")
+    return {"LD_LIBRARY_PATH": os.environ["TESTBED_STANDIN"], "STANDIN_CUDA": script}
+
+
+@pytest.fixture
+def tidy() -> Iterator[None]:
+    """Nothing is left in /dev/shm, where other programs' files may come and go meanwhile."""
+
+    def files() -> set[Path]:
+        return {it for it in Path("/dev/shm").iterdir() if "cuda" in it.name or "byway" in it.name}
+
+    before = files()
+    yield
+    assert files() <= before
+
+
+@pytest.mark.usefixtures("tidy")
+def test_arrays_of_the_driver() -> None:
+    suite(["gpu_arrays.py"], 2, "openmpi", {} if REAL_GPU else stand_in("gpus=2"))
+
+
+SEND = f"""
+    import sys
+    sys.path.append({str(RANKS)!r})
+    import driver, numpy, byway
+    from mpi4py import MPI
+
+    world = byway.init(comm=MPI.COMM_WORLD)
+    driver.use_gpu(world.rank)
+    array = driver.Array(numpy.full(1 << 20, world.rank + 7))
+    status = (world.recv if world.rank else world.send)(array, 1 - world.rank)
+    assert (array.get() == 7).all()
+    if world.rank == 0:
+        print(status.path, *(it.evidence for it in world.routes()[-1].refused))
+"""
+
+
+def test_a_program_keeps_its_mpi_and_sends_gpu_arrays_through_byway() -> None:
+    outcome = script(SEND, under="openmpi", env={} if REAL_GPU else stand_in("gpus=2")).check()
+    assert outcome.out.startswith("cuda-ipc")
+
+
+@pytest.mark.skipif(REAL_GPU, reason="it needs the stand-in driver's faults")
+def test_the_packages_own_program_proves_a_pair_of_gpus_and_a_failure_is_logged() -> None:
+    env = {**stand_in("gpus=2;peers="), "PATH": "/usr/bin:/bin"}
+    outcome = script(SEND, under="openmpi", env=env).check()
+    assert outcome.out.startswith("staged") and "helper process" in outcome.out
+    assert outcome.err.count("byway: ranks 0 and 1 are moving GPU memory by `staged`") == 1
+
+
+@on_a_card
+def test_arrays_of_the_libraries() -> None:
+    suite(["gpu_libraries.py"], 2, "openmpi", {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
+
+
+@on_a_card
+@pytest.mark.usefixtures("tidy")
+@pytest.mark.parametrize(
+    ("libraries", "allocator"),
+    [
+        ("cupy cupy-async cupy-no-pool numba torch", ""),
+        ("torch", "expandable_segments:True"),
+        ("torch", "backend:cudaMallocAsync"),
+    ],
+)
+def test_thousands_of_fresh_arrays(libraries: str, allocator: str) -> None:
+    arguments = [str(EXAMPLES / "gpu_transfers.py"), "--steps=1000", *libraries.split()]
+    outcome = job(arguments, 2, "openmpi", {"PYTORCH_CUDA_ALLOC_CONF": allocator}).check()
+    print("MEASURED", allocator, outcome.out)
+    assert outcome.out.count("2000 transfers, 0 wrong") == len(libraries.split())
+    assert "byway:" not in outcome.err
