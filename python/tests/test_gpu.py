@@ -20,14 +20,10 @@ def stand_in(script: str) -> dict[str, str]:
 
 @pytest.fixture
 def tidy() -> Iterator[None]:
-    """Nothing is left in /dev/shm, where other programs' files may come and go meanwhile."""
-
-    def files() -> set[Path]:
-        return {it for it in Path("/dev/shm").iterdir() if "cuda" in it.name or "byway" in it.name}
-
-    before = files()
+    """Nothing is left in /dev/shm."""
+    before = set(Path("/dev/shm").iterdir())
     yield
-    assert files() <= before
+    assert set(Path("/dev/shm").iterdir()) <= before
 
 
 @pytest.mark.usefixtures("tidy")

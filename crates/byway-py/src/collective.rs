@@ -1,5 +1,7 @@
 //! Turns a collective's Python arguments into the library's.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use byway::{Collective, Element};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -8,6 +10,7 @@ use crate::failure::invalid_buffer;
 use crate::link::Link;
 use crate::request::{Flight, Held, Request};
 use crate::view::{Access, Item, View};
+use crate::waiting::abortably;
 
 #[pyclass(frozen, from_py_object, module = "byway._native", rename_all = "SCREAMING_SNAKE_CASE")]
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -122,6 +125,10 @@ impl Call {
         let incoming = in_elements(&self.incoming, output.item)?;
         let collective = self.collective(root, counts.as_deref(), incoming.as_deref());
         let heavy = output.is_heavy() || input.as_ref().is_some_and(View::is_heavy);
+        // These may have to be set up with the other ranks before they begin. With only empty buffers,
+        // it takes the calling thread's context to say which GPU is meant.
+        let fills_gpu = output.fills_gpu() || input.as_ref().is_some_and(View::fills_gpu);
+        let sets_up = fills_gpu && (!this.has_used_gpu.swap(true, Relaxed) || counts.is_some());
         // SAFETY: the flight holds the views. It ends here, or goes to a request, which holds the link.
         let begin = || unsafe {
             let raw = output.raw();
@@ -133,7 +140,11 @@ impl Call {
                 None => Flight::new(group.start_in_place(collective, raw), held(Vec::new())),
             }
         };
-        let flight = if heavy { py.detach(begin) } else { begin() };
+        let flight = match (sets_up, heavy) {
+            (true, _) => abortably(py, group, begin)?,
+            (false, true) => py.detach(begin),
+            (false, false) => begin(),
+        };
         match wait {
             true => flight.finish(py, this, this.session.timeout).map(|_| None),
             false => Ok(Some(Request::new(link, flight))),

@@ -22,6 +22,8 @@ pub struct Link {
     group: Option<Group>,
     pub session: Arc<Session>,
     freed: AtomicBool,
+    /// Whether it has begun a collective on GPU memory.
+    pub has_used_gpu: AtomicBool,
 }
 
 /// A tag as Python gives it.
@@ -41,7 +43,7 @@ impl FromPyObject<'_, '_> for Tag {
 
 impl Link {
     pub fn new(session: Arc<Session>, group: Option<Group>) -> Self {
-        Self { group, session, freed: AtomicBool::new(false) }
+        Self { group, session, freed: false.into(), has_used_gpu: false.into() }
     }
 
     #[inline(always)]

@@ -90,12 +90,14 @@ impl Flight {
 
     pub fn has_ended(&mut self, group: &Group, poll: bool) -> bool {
         self.request.pending().is_none_or(|operation| front::has_ended(group, operation, poll))
+            && !self.request.is_busy_on_gpu()
     }
 
-    /// The result of an operation that has ended.
+    /// The result of an operation that has ended, or has only its GPU left to wait for.
     #[inline(always)]
-    fn outcome(&mut self, group: &Group) -> Outcome {
-        match self.request.wait() {
+    fn outcome(&mut self, py: Python, group: &Group) -> Outcome {
+        let request = &mut self.request;
+        match if request.is_on_gpu() { py.detach(|| request.wait()) } else { request.wait() } {
             Ok(status) if status.len >= self.at_least => Ok(status),
             Ok(status) => Err(self.too_short(group, status)),
             Err(error) => {
@@ -134,7 +136,7 @@ impl Flight {
             self.abandon(py, link, operation);
             return Err(interrupt);
         }
-        self.outcome(link.group()).map_err(|failure| link.raise(py, failure))
+        self.outcome(py, link.group()).map_err(|failure| link.raise(py, failure))
     }
 
     #[cold]
@@ -143,7 +145,7 @@ impl Flight {
             operation.abandon(link.group());
             let _ = front::await_any(link.group(), &[operation], Duration::MAX, || true, None);
         });
-        let _ = self.outcome(link.group());
+        let _ = self.outcome(py, link.group());
     }
 }
 
@@ -165,7 +167,7 @@ impl Request {
     #[inline]
     pub fn new(link: &Bound<Link>, mut flight: Flight) -> Self {
         let state = match flight.request.is_settled() {
-            true => State::Ended(flight.outcome(link.get().group())),
+            true => State::Ended(flight.outcome(link.py(), link.get().group())),
             false => State::Flying(flight),
         };
         Self { state: Mutex::new(state), link: link.clone().unbind() }
@@ -176,7 +178,14 @@ impl Request {
         self.state.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn pending(&self, py: Python) -> Option<Pending> {
+    /// What a thread that is about to wait has to wait for in the engine.
+    pub fn awaited(&self, py: Python) -> Option<Pending> {
+        let on_gpu = matches!(&*self.state(py), State::Flying(it) if it.request.is_on_gpu());
+        // The engine does not hear of the end of a GPU's work, so that is waited for here.
+        if on_gpu { self.settle(py, Look::Glance).err() } else { self.pending(py) }
+    }
+
+    fn pending(&self, py: Python) -> Option<Pending> {
         match &mut *self.state(py) {
             State::Flying(flight) => flight.request.pending(),
             State::Ended(_) => None,
@@ -195,10 +204,13 @@ impl Request {
             Look::Glance => flight.request.glance(),
             Look::Poll | Look::Peek => flight.request.pending(),
         };
-        if let Some(it) = pending.filter(|&it| !front::has_ended(group, it, look == Look::Poll)) {
-            return Err(it);
+        if let Some(operation) = pending
+            && (!front::has_ended(group, operation, look == Look::Poll)
+                || (look != Look::Glance && flight.request.is_busy_on_gpu()))
+        {
+            return Err(operation);
         }
-        let outcome = flight.outcome(group);
+        let outcome = flight.outcome(py, group);
         let landed = std::mem::replace(&mut *state, State::Ended(outcome.clone()));
         drop(state);
         drop(landed);
@@ -220,7 +232,7 @@ impl Request {
 enum Look {
     Peek,
     Poll,
-    /// The caller is about to wait, so a receive may spin for a moment.
+    /// The caller is about to wait, so a receive may spin for a moment, and a GPU is waited for.
     Glance,
 }
 

@@ -1,6 +1,7 @@
 //! Waiting without the interpreter's lock, and with an ear for Ctrl-C.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use byway::front::{self, Pending, Unfinished};
@@ -39,6 +40,32 @@ pub fn outlast(py: Python, group: &Group, operation: Pending, timeout: Duration)
     })
 }
 
+/// Runs a call that waits for other ranks and cannot be interrupted, on a thread of its own. Ctrl-C
+/// aborts the group, which is the only way to end it.
+#[cold]
+pub fn abortably<T: Send>(
+    py: Python,
+    group: &Group,
+    call: impl FnOnce() -> T + Send,
+) -> PyResult<T> {
+    interruptibly(py, |go_on| {
+        std::thread::scope(|scope| {
+            let (running, ended) = mpsc::channel::<()>();
+            let thread = scope.spawn(move || {
+                let _running = running;
+                call()
+            });
+            while ended.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
+                if !go_on() {
+                    group.abort();
+                    break;
+                }
+            }
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    })
+}
+
 /// Waits for the first of several things to end, and lets another thread cut that short.
 #[pyclass(frozen, module = "byway._native")]
 pub struct Bell {
@@ -64,7 +91,7 @@ impl Bell {
     fn wait(&self, py: Python, steps: Vec<Bound<PyAny>>, timed: bool) -> PyResult<()> {
         let link = self.link.get();
         let pending = |step: &Bound<PyAny>| match step.cast::<Request>() {
-            Ok(request) => Ok(request.get().pending(py)),
+            Ok(request) => Ok(request.get().awaited(py)),
             Err(_) => Ok(step.cast::<Message>()?.get().pending(py)),
         };
         let operations: PyResult<Option<Vec<_>>> = steps.iter().map(pending).collect();

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import ctypes
 import os
+import signal
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -108,6 +111,41 @@ def test_collectives(world: byway.World) -> None:
     assert world.rank or (out.get() == values(1, 5)).all()
     world.reduce(array := Array(values(world.rank)), 0, "max")
     assert (array.get() == values(1)).all()
+
+
+def test_a_collective_can_be_polled_and_awaited(world: byway.World) -> None:
+    async def awaited(request: byway.Request) -> None:
+        await request
+
+    world.all_reduce(array := Array(values(0)))
+    if world.rank == 0:
+        request = world.iall_reduce(array)
+        assert not request.test()
+        world.send(b"", 1)
+        asyncio.run(awaited(request))
+    else:
+        world.recv(bytearray(), 0)
+        request = world.iall_reduce(array)
+        while not request.test():
+            pass
+    assert (array.get() == 4 * values(0)).all()
+
+
+@pytest.mark.parametrize("earlier_calls", [0, 1])
+def test_ctrl_c_ends_a_collective(
+    group: byway.Group, world: byway.World, earlier_calls: int
+) -> None:
+    array = zeros()
+    for _ in range(earlier_calls):
+        group.all_reduce(array)
+    world.barrier()
+    if group.rank == 0:
+        threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+        with pytest.raises(KeyboardInterrupt):
+            group.all_reduce(array)
+    world.barrier()
+    with pytest.raises(byway.CancelledError):
+        group.all_reduce(array)
 
 
 def test_mpi_buffers() -> None:

@@ -214,11 +214,12 @@ def test_errors_have_their_classes(comm: Any) -> None:
 
 
 def test_bad_buffers(comm: Any) -> None:
-    with pytest.raises(BufferError):
-        comm.Recv(b"read-only", before)
+    for spec in (b"read-only", np.zeros(4)[::2]):
+        with pytest.raises(BufferError):
+            comm.Recv(spec, before)
     with pytest.raises(TypeError):
         comm.Send("text", after)
-    for spec in (np.zeros(4)[::2], [b"abc", MPI.INT], [b"ab", -1, MPI.BYTE], [b"", 0, 0, "b", 0]):
+    for spec in ([b"abc", MPI.INT], [b"ab", -1, MPI.BYTE], [b"", 0, 0, "b", 0]):
         with pytest.raises(ValueError):
             comm.Send(spec, after)
 

@@ -128,6 +128,10 @@ impl View {
         raw.of(self.item.element)
     }
 
+    pub fn fills_gpu(&self) -> bool {
+        self.gpu && self.len > 0
+    }
+
     /// Whether beginning an operation on it may take long enough for other threads to care.
     #[inline]
     pub fn is_heavy(&self) -> bool {
@@ -182,6 +186,9 @@ impl Buffer {
             let memory = py.detach(|| context.alloc(len)).map_err(gpu::failed)?;
             let (address, _owner) = (memory.address(), Owner::Scratch(memory));
             return Ok(Self(View { address, len, item, gpu: true, writable: true, _owner }));
+        }
+        if len == 0 {
+            return Ok(Self(View { gpu: self.0.gpu, ..View::empty(item) }));
         }
         let bytes = py.get_type::<PyByteArray>().call1((len,))?;
         View::of(&bytes, Access::Write).map(|view| Self(View { item, ..view }))

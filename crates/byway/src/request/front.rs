@@ -21,10 +21,24 @@ impl<'w, B> Request<'w, B> {
         Request { operation: self.operation, buffer: () }
     }
 
-    /// The operation, unless [`wait`](Self::wait) is known to return at once.
+    /// The operation, unless [`wait`](Self::wait) is known to return at once. Of a collective on a GPU
+    /// it is the part that waits for the other ranks to begin.
     #[inline]
     pub fn pending(&mut self) -> Option<Pending> {
-        self.operation.progress.pending(self.operation.group).map(Pending)
+        let (group, progress) = (self.operation.group, &mut self.operation.progress);
+        progress.pending(group).or_else(|| progress.under_way(group).map(|it| it.0)).map(Pending)
+    }
+
+    /// Whether it is a collective on a GPU, of which [`wait`](Self::wait) has yet to see the end.
+    #[inline]
+    pub fn is_on_gpu(&self) -> bool {
+        self.operation.progress.stage == Stage::OnGpu
+    }
+
+    /// Whether it is such a collective, and has not ended.
+    pub fn is_busy_on_gpu(&mut self) -> bool {
+        let (group, progress) = (self.operation.group, &mut self.operation.progress);
+        progress.under_way(group).is_some_and(|it| !group.has_ended_on_gpu(it))
     }
 
     /// Like [`pending`](Self::pending), but a receive may first spin briefly for its message.
