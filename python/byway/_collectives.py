@@ -56,7 +56,7 @@ class Collectives(_native.Group):
         self._link.collective(True, Operation.REDUCE, *_ends(array, out), _OPS[op], root)
 
     def all_gather(self, array: Any, out: Any, *, counts: Counts = None) -> None:
-        """Each rank's array becomes its block of every `out`."""
+        """Each rank's array becomes its block of every `out`. With `None`, it is there already."""
         self._link.collective(True, Operation.ALL_GATHER, array, out, None, 0, counts)
 
     def gather(self, array: Any, out: Any = None, root: int = 0, *, counts: Counts = None) -> None:

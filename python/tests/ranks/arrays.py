@@ -96,9 +96,8 @@ def test_read_only_buffers_cannot_receive(world: byway.World, into: object) -> N
             call(into)
 
 
-@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.0.0", reason="NumPy 1 cannot say so")
 def test_dlpack_can_be_read_only(world: byway.World) -> None:
-    with pytest.raises((byway.InvalidBufferError, BufferError), match=r"read-?only"):
+    with pytest.raises(BufferError, match=r"read-?only"):
         world.recv(OnlyDLPack(read_only(np.zeros(1))))
 
 

@@ -31,7 +31,7 @@ def stream(request: pytest.FixtureRequest) -> Iterator[Any]:
         yield 0
         return
     side = torch.cuda.Stream()
-    with torch.cuda.stream(side), cupy.cuda.ExternalStream(side.cuda_stream):
+    with torch.cuda.stream(side), cupy.cuda.Stream.from_external(side):
         yield cuda.external_stream(side.cuda_stream)
 
 

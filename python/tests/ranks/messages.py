@@ -180,5 +180,5 @@ def test_routes_and_counters(world: byway.World, ring: Ring) -> None:
     (route,) = [route for route in world.routes() if route.ranks == (world.rank, ring[0])]
     assert route.memory == "host" and route.devices == (None, None) and "tcp" in route.paths
     assert str(route).startswith(f"rank {world.rank} to rank {ring[0]}, host memory: ")
-    assert sorted([*route.paths, *(it.path for it in route.refused)])[:1] == ["cma"]
+    assert {"shm", "cma"} <= {*route.paths, *(it.path for it in route.refused)}
     assert str(route) in repr(world.routes())
