@@ -116,7 +116,7 @@ class Gatherings:
     def _exchange(
         self, link: _native.Link, sends: Iterable[tuple[int, Packed]], sources: Iterable[int]
     ) -> list[Packed]:
-        requests = [_objects.isend(link, packed, dest, self._calls) for dest, packed in sends]
+        requests = [link.isend_parts(*packed, dest, self._calls) for dest, packed in sends]
         got = [self._receive(link, source) for source in sources]
         for request in requests:
             request.wait()

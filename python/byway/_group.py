@@ -46,8 +46,11 @@ class Group(Collectives):
     def send_object(
         self, obj: object, dest: int, tag: int = 0, *, timeout: float | None = None
     ) -> _native.Status:
-        """Sends anything that can be pickled. The arrays and tensors in it are not copied."""
-        return _objects.finish(self.isend_object(obj, dest, tag), timeout)
+        """Sends anything that can be pickled. Its tensors and large arrays are not copied."""
+        header, parts = _pickling.pack(obj)
+        if not header:
+            return self.send(parts[0], dest, tag, timeout=timeout)
+        return _objects.finish(self._link.isend_parts(header, parts, dest, tag), timeout)
 
     def recv_object(
         self, source: int | None = None, tag: int | None = None, *, timeout: float | None = None
@@ -57,7 +60,7 @@ class Group(Collectives):
 
     def isend_object(self, obj: object, dest: int, tag: int = 0) -> _native.Request:
         """Begins a `send_object`. Leave its arrays unchanged until the request has ended."""
-        return _objects.isend(self._link, _pickling.pack(obj), dest, tag)
+        return self._link.isend_parts(*_pickling.pack(obj), dest, tag)
 
     def irecv_object(self, source: int | None = None, tag: int | None = None) -> ObjectRequest:
         """Begins a `recv_object`."""

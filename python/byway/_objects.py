@@ -11,10 +11,6 @@ from ._errors import Error
 from ._pickling import Packed
 
 
-def isend(link: _native.Link, packed: Packed, dest: int, tag: int) -> _native.Request:
-    return link.isend_parts(packed.header, packed.parts, dest, tag)
-
-
 def finish(request: _native.Request, timeout: float | None = None) -> _native.Status:
     """Waits as a blocking call does, which Ctrl-C gives up."""
     try:
@@ -27,21 +23,21 @@ def finish(request: _native.Request, timeout: float | None = None) -> _native.St
 def receive(
     link: _native.Link, source: int | None, tag: int | None, timeout: float | None = None
 ) -> tuple[Packed, _native.Status]:
-    message = link.claim(source, tag)
+    message = link.fetch(source, tag, timeout)
+    if isinstance(message, tuple):
+        return (b"", [message[0]]), message[1]
     try:
-        source, tag, header, sizes = message.wait(timeout)
-        if len(sizes) == 1 and sizes[0] < 1 << 20:
-            pickled, status = message.read()
-            return Packed(header, [pickled]), status
-        packed = _pickling.allocate(header, sizes)
-        return packed, finish(message.receive(packed.parts), timeout)
+        packed = _pickling.allocate(*message.wait(None)[2:])
+        return packed, finish(message.receive(packed[1]), timeout)
     except BaseException:
         message.release()
         raise
 
 
 def unpack(link: _native.Link, packed: Packed, status: _native.Status) -> Any:
-    if not _pickling.is_object(packed):
+    pickled = packed[1][0]
+    # How every pickle of protocol 5 begins and ends.
+    if len(pickled) < 3 or pickled[0] != 0x80 or pickled[1] != 5 or pickled[-1] != 0x2E:
         rank = link.world_ranks()[status.peer]
         text = f"the message from rank {rank} with tag {status.tag} is an array, not an object"
         raise link.error("Mismatch", text, rank)
@@ -111,7 +107,7 @@ class ObjectRequest:
                 try:
                     _, _, header, sizes = self._message.wait(None)
                     self._packed = _pickling.allocate(header, sizes, self._gpu)
-                    self._transfer = self._message.receive(self._packed.parts)
+                    self._transfer = self._message.receive(self._packed[1])
                 except Exception as error:
                     self._error = error
                     self._message.release()

@@ -10,20 +10,19 @@ import io
 import pickle
 import sys
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
 _BYTES, _TORCH_CPU, _TORCH_GPU, _CUPY, _NUMBA = b"btTCN"
 
 # The library's limit, less the pickle.
 _MOST_ARRAYS = 65_535
 # Copying less than this into the pickle is quicker than sending it as a part.
-_WORTH_A_PART = 16 << 10
+_WORTH_A_PART = 128 << 10
 _PLAIN = frozenset([type(None), bool, int, float, str, bytes])
 
 
-class Packed(NamedTuple):
-    header: bytes
-    parts: list[Any]
+# The header, and the parts.
+Packed = tuple[bytes, list[Any]]
 
 
 class _Packer(pickle.Pickler):
@@ -62,11 +61,12 @@ def _is_plain(torch: Any, tensor: Any) -> bool:
 class _Arrays:
     """The out-of-band buffers of one pickle, in its order."""
 
+    _standing_in: pickle.PickleBuffer | None = None
+
     def __init__(self, copies: bool) -> None:
         self.copies = copies
         self.letters = bytearray()
         self.parts: list[Any] = []
-        self._standing_in: pickle.PickleBuffer | None = None
 
     def stand_in(self, letter: int, array: object) -> pickle.PickleBuffer:
         """The result has to be the next buffer that is pickled."""
@@ -89,7 +89,7 @@ class _Arrays:
 def pack(obj: object, copies: bool = False) -> Packed:
     """With `copies`, later changes to the object's arrays do not reach the message."""
     if type(obj) in _PLAIN:
-        return Packed(b"", [pickle.dumps(obj, 5)])
+        return b"", [pickle.dumps(obj, 5)]
     arrays, modules = _Arrays(copies), sys.modules
     if "torch" in modules or "cupy" in modules or "numba" in modules:
         file = io.BytesIO()
@@ -97,17 +97,12 @@ def pack(obj: object, copies: bool = False) -> Packed:
         pickled = file.getvalue()
     else:
         pickled = pickle.dumps(obj, 5, buffer_callback=arrays.keeps_in_band)
-    return Packed(bytes(arrays.letters), [pickled, *arrays.parts])
+    return (bytes(arrays.letters), [pickled, *arrays.parts]) if arrays.parts else (b"", [pickled])
 
 
 def unpack(packed: Packed) -> Any:
-    return pickle.loads(packed.parts[0], buffers=packed.parts[1:])
-
-
-def is_object(packed: Packed) -> bool:
-    """Whether a message begins and ends as `pack` makes them."""
-    pickled = packed.parts[0]
-    return bytes(pickled[:2]) == b"\x80\x05" and bytes(pickled[-1:]) == b"."
+    header, parts = packed
+    return pickle.loads(parts[0], buffers=parts[1:]) if header else pickle.loads(parts[0])
 
 
 def current_gpu() -> int | None:
@@ -130,7 +125,7 @@ def current_gpu() -> int | None:
 def allocate(header: bytes, sizes: list[int], gpu: int | None = None) -> Packed:
     """Room for a message. Its GPU arrays go on `gpu`, or else the calling thread's."""
     letters = [_BYTES, *header]
-    return Packed(header, [_room(letter, size, gpu) for letter, size in zip(letters, sizes)])
+    return header, [_room(letter, size, gpu) for letter, size in zip(letters, sizes)]
 
 
 def _room(letter: int, size: int, gpu: int | None) -> Any:

@@ -50,7 +50,7 @@ mod _native {
         link::Link,
         log::{listen, next_lines},
         message::Message,
-        mpi::{Comm, Datatype, specified},
+        mpi::{Comm, Datatype, specified, wait_all},
         request::{Request, Status},
         run_program,
         session::start,

@@ -225,6 +225,16 @@ impl Link {
         Message::claim(this, this.get().source_of(this.py(), source)?, tag.map(|tag| tag.0))
     }
 
+    /// See [`Message::fetch`].
+    fn fetch(
+        this: &Bound<Self>,
+        source: Option<i64>,
+        tag: Option<Tag>,
+        timeout: Option<f64>,
+    ) -> PyResult<Py<PyAny>> {
+        Self::claim(this, source, tag)?.fetch(this.py(), timeout)
+    }
+
     fn probe(
         &self,
         py: Python,

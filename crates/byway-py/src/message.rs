@@ -4,6 +4,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use byway::front::{self, Claim, Pending};
 use byway::{Claimed, Envelope, ErrorKind};
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use pyo3::types::PyBytes;
@@ -13,6 +14,9 @@ use crate::link::Link;
 use crate::request::{Flight, Held, Request, Status};
 use crate::view::{Access, View};
 use crate::waiting::outlast;
+
+/// Up to this, zeroing a `bytes` costs less than finding better memory.
+const MODEST: usize = 256 << 10;
 
 /// The source, the tag, the header and each part's length.
 pub type Summary = (usize, u64, Vec<u8>, Vec<usize>);
@@ -60,6 +64,27 @@ impl Message {
         }
     }
 
+    /// Waits for a message. One of a single part of modest size is received at once, and its bytes and
+    /// status are returned. Any other is returned claimed.
+    pub fn fetch(self, py: Python, timeout: Option<f64>) -> PyResult<Py<PyAny>> {
+        self.outlast(py, timeout)?;
+        let (link, claimed, mut status) = (self.link.get(), self.take(py)?, None);
+        let Envelope { parts, header, .. } = claimed.envelope();
+        if parts.len() != 1 || parts[0].len > MODEST || !header.is_empty() {
+            *self.state(py) = State::Claimed(claimed);
+            return self.into_py_any(py);
+        }
+        let bytes = PyBytes::new_with(py, parts[0].len, |bytes| {
+            // SAFETY: `finish` ends the operation, while the bytes and the link are borrowed.
+            let flight = unsafe {
+                let raw = byway::RawBuffer::host(bytes.as_mut_ptr(), bytes.len());
+                Flight::new(claimed.irecv_parts(vec![raw]), Held::default())
+            };
+            flight.finish(py, link, link.patience(timeout)?).map(|it| status = Some(Status(it)))
+        })?;
+        (bytes, status).into_py_any(py)
+    }
+
     /// Takes the message out. A claim that still waits for one is cancelled.
     fn take(&self, py: Python) -> PyResult<Claimed<'static>> {
         let state = std::mem::replace(&mut *self.state(py), gone());
@@ -99,20 +124,6 @@ impl Message {
             Some(claim) => outlast(py, link.group(), claim, link.patience(timeout)?),
             None => Ok(()),
         }
-    }
-
-    /// Receives a message of one part.
-    fn read<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyBytes>, Status)> {
-        let (link, claimed, mut status) = (self.link.get(), self.take(py)?, None);
-        let bytes = PyBytes::new_with(py, claimed.envelope().len(), |bytes| {
-            // SAFETY: `finish` ends the operation, while the bytes and the link are borrowed.
-            let flight = unsafe {
-                let raw = byway::RawBuffer::host(bytes.as_mut_ptr(), bytes.len());
-                Flight::new(claimed.irecv_parts(vec![raw]), Held::default())
-            };
-            flight.finish(py, link, link.session.timeout).map(|it| status = Some(it))
-        })?;
-        Ok((bytes, Status(status.expect("the receive has succeeded"))))
     }
 
     /// Begins to receive it, into one buffer for each part.

@@ -2,9 +2,10 @@
 
 use byway::ErrorKind;
 use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyList, PyString, PyTuple};
+use pyo3::types::{PyList, PyString, PyTuple, PyType};
 
 use crate::collective::{Call, Operation, Reduction};
 use crate::failure::{Failure, invalid_buffer};
@@ -175,16 +176,50 @@ impl Comm {
         if let Some(status) = status {
             let fields =
                 ended.map_or((PROC_NULL, ANY, 0), |it| (it.peer as i64, it.tag as i64, it.len));
-            status.call_method1(pyo3::intern!(py, "_fill"), fields)?;
+            status.call_method1(intern!(py, "_fill"), fields)?;
         }
         Ok(())
     }
 
+    /// An `MPI.Request`. Running its `__init__` would take as long as a small message does.
     #[inline(always)]
-    fn request(&self, py: Python, flight: Option<Flight>) -> PyResult<Option<Request>> {
-        let link = self.link(py)?;
-        Ok(flight.map(|flight| Request::new(link, flight)))
+    fn request<'py>(&self, py: Python<'py>, flight: Option<Flight>) -> PyResult<Bound<'py, PyAny>> {
+        let (link, class) = (self.link(py)?, request_class(py)?);
+        let operation = match flight {
+            Some(flight) => Bound::new(py, Request::new(link, flight))?.into_any(),
+            None => py.import("byway.MPI._requests")?.getattr("NOTHING")?,
+        };
+        // SAFETY: it is what `object.__new__` does for a class that is written in Python.
+        let request = unsafe {
+            Bound::from_owned_ptr_or_err(py, pyo3::ffi::PyType_GenericAlloc(class.as_type_ptr(), 0))
+        }?;
+        request.setattr(intern!(py, "_operation"), operation).map(|()| request)
     }
+}
+
+#[inline]
+fn request_class(py: Python<'_>) -> PyResult<&Bound<'_, PyType>> {
+    static CLASS: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    CLASS.import(py, "byway.MPI._requests", "Request")
+}
+
+/// Calls `wait` on each `MPI.Request`, or for the plain ones does what that would.
+#[pyfunction]
+pub fn wait_all(requests: &Bound<PyAny>) -> PyResult<()> {
+    let py = requests.py();
+    let (class, field) = (request_class(py)?, intern!(py, "_operation"));
+    for request in requests.try_iter()? {
+        let request = request?;
+        if request.is_exact_instance(class)
+            && let Ok(operation) = request.getattr(field)?.cast_exact::<Request>()
+            && operation.get().succeeds(py)?
+        {
+            request.setattr(field, py.None())?;
+        } else {
+            request.call_method0(intern!(py, "wait"))?;
+        }
+    }
+    Ok(())
 }
 
 #[inline]
@@ -244,11 +279,25 @@ impl Comm {
         self.finish(py, receive, status)
     }
 
-    fn _isend(&self, buf: &Bound<PyAny>, dest: i64, tag: i64) -> PyResult<Option<Request>> {
+    /// Begins a `Send`.
+    #[pyo3(signature = (buf, dest, tag=0))]
+    fn Isend<'py>(
+        &self,
+        buf: &Bound<'py, PyAny>,
+        dest: i64,
+        tag: i64,
+    ) -> PyResult<Bound<'py, PyAny>> {
         self.request(buf.py(), self.begin_send(buf, dest, tag)?)
     }
 
-    fn _irecv(&self, buf: &Bound<PyAny>, source: i64, tag: i64) -> PyResult<Option<Request>> {
+    /// Begins a `Recv`.
+    #[pyo3(signature = (buf, source=ANY, tag=ANY), text_signature = "($self, buf, source=-1, tag=-1)")]
+    fn Irecv<'py>(
+        &self,
+        buf: &Bound<'py, PyAny>,
+        source: i64,
+        tag: i64,
+    ) -> PyResult<Bound<'py, PyAny>> {
         self.request(buf.py(), self.begin_receive(buf, source, tag)?)
     }
 

@@ -217,6 +217,12 @@ impl Request {
         Ok(outcome)
     }
 
+    /// Waits for the end.
+    #[inline]
+    pub fn succeeds(&self, py: Python) -> PyResult<bool> {
+        self.await_outcome(py, self.link.get().session.timeout).map(|outcome| outcome.is_ok())
+    }
+
     #[inline]
     fn await_outcome(&self, py: Python, timeout: Duration) -> PyResult<Outcome> {
         loop {

@@ -1,15 +1,16 @@
-"""A communicator's sends, receives and probes. The blocking ones of buffers are native."""
+"""A communicator's sends, receives and probes. Those of buffers are native."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from .. import _native, _objects, _pickling
+from .. import _native, _objects
 from .._errors import Error
 from .._group import Group
+from .._pickling import Packed, pack
 from ._constants import ANY_SOURCE, ANY_TAG, PROC_NULL
 from ._errors import ERR_COMM, bad_tag, failure, is_farewell
-from ._requests import NOTHING, Request
+from ._requests import NOTHING, Operation, Request, finish
 from ._status import Status
 
 
@@ -34,16 +35,11 @@ class Messages(_native.Comm):
             raise failure(ERR_COMM, "the communicator is COMM_NULL, or has been freed")
         return self._own
 
-    def Isend(self, buf: Any, dest: int, tag: int = 0) -> Request:
-        return Request(self._isend(buf, dest, tag) or NOTHING)
-
-    def Irecv(self, buf: Any, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Request:
-        return Request(self._irecv(buf, source, tag) or NOTHING)
-
     def Rsend(self, buf: Any, dest: int, tag: int = 0) -> None:
         self.Send(buf, dest, tag)
 
-    Irsend = Isend
+    def Irsend(self, buf: Any, dest: int, tag: int = 0) -> Request:
+        return self.Isend(buf, dest, tag)
 
     def Sendrecv_replace(
         self,
@@ -87,18 +83,23 @@ class Messages(_native.Comm):
     probe = Probe
     iprobe = Iprobe
 
-    def _send_object(self, obj: Any, dest: int, tag: int, copies: bool) -> _native.Request:
+    def _begin_send(self, packed: Packed, dest: int, tag: int) -> Operation:
+        if dest == PROC_NULL:
+            return NOTHING
         if tag < 0:
             raise bad_tag(tag)
-        return _objects.isend(self._group._link, _pickling.pack(obj, copies), dest, tag)
+        return self._group._link.isend_parts(*packed, dest, tag)
 
     def send(self, obj: Any, dest: int, tag: int = 0) -> None:
-        if dest != PROC_NULL:
-            _objects.finish(self._send_object(obj, dest, tag, False))
+        header, parts = packed = pack(obj)
+        if header:
+            finish(Request(self._begin_send(packed, dest, tag)))
+        else:
+            self.Send(parts[0], dest, tag)
 
     def isend(self, obj: Any, dest: int, tag: int = 0) -> Request:
         """As with mpi4py, the object may be changed at once."""
-        return Request(NOTHING if dest == PROC_NULL else self._send_object(obj, dest, tag, True))
+        return Request(self._begin_send(pack(obj, copies=True), dest, tag))
 
     def recv(
         self,
@@ -133,7 +134,7 @@ class Messages(_native.Comm):
         recvtag: int = ANY_TAG,
         status: Status | None = None,
     ) -> Any:
-        sending = NOTHING if dest == PROC_NULL else self._send_object(sendobj, dest, sendtag, False)
+        sending = self._begin_send(pack(sendobj), dest, sendtag)
         obj = self.recv(recvbuf, source, recvtag, status)
         sending.wait()
         return obj

@@ -7,22 +7,13 @@ from typing import Any, Callable
 from .._native import Operation
 from ._constants import IN_PLACE
 from ._messages import Messages
-from ._requests import Request, Sequel
+from ._requests import Request, Sequel, finish
 from ._vectors import Blocks
 
 
 def given(buf: Any) -> Any:
     """The native calls take `None` for `IN_PLACE`, as mpi4py does too."""
     return None if buf is IN_PLACE else buf
-
-
-def finish(request: Request) -> None:
-    """Waits as a blocking call does, which Ctrl-C gives up."""
-    try:
-        request.wait()
-    except BaseException:
-        request.Cancel()
-        raise
 
 
 class Moving(Messages):

@@ -16,9 +16,9 @@ from .._errors import InvalidBufferError
 from .._native import Buffer, Operation
 from ._constants import IN_PLACE
 from ._errors import ERR_ROOT, failure
-from ._moving import Moving, finish, given
+from ._moving import Moving, given
 from ._ops import MAX, MIN, SUM, Op, checked, reduction_of
-from ._requests import Request
+from ._requests import Request, finish
 from ._types import datatype_of
 
 _ALL_REDUCE = Operation.ALL_REDUCE

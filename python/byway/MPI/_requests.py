@@ -40,6 +40,7 @@ Operation = Union[_native.Request, ObjectRequest, _Nothing]
 class Request:
     """An operation under way. It is false once a wait or a test has seen it end."""
 
+    # The native module makes requests, and ends them in `wait_all`, by setting this.
     __slots__ = ("_operation",)
 
     def __init__(self, operation: Operation | None = None) -> None:
@@ -129,7 +130,10 @@ class Request:
 
     @classmethod
     def Waitall(cls, requests: Sequence[Request], statuses: Statuses = None) -> bool:
-        cls.waitall(requests, statuses)
+        if statuses is None:
+            _native.wait_all(requests)
+        else:
+            cls.waitall(requests, statuses)
         return True
 
     @classmethod
@@ -233,6 +237,15 @@ class Sequel(Request):
         then, self._then = self._then, None
         if then is not None:
             then()
+
+
+def finish(request: Request) -> None:
+    """Waits as a blocking call does, which Ctrl-C gives up."""
+    try:
+        request.wait()
+    except BaseException:
+        request.Cancel()
+        raise
 
 
 def _ready(requests: Sequence[Request], poll: bool) -> list[int] | None:

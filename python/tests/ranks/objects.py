@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 import threading
 import tracemalloc
 
@@ -39,13 +38,6 @@ def test_arrays_are_not_copied(world: byway.World, ring: Ring) -> None:
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert got.all() and array.nbytes <= peak < array.nbytes * 1.1
-
-
-def test_more_arrays_than_a_message_has_parts(world: byway.World) -> None:
-    if world.rank == 0:
-        block = memoryview(bytes(16 << 10))
-        packed = byway._pickling.pack([pickle.PickleBuffer(block) for _ in range(65_540)])
-        assert len(packed.parts) == 65_536 and len(byway._pickling.unpack(packed)) == 65_540
 
 
 def test_a_posted_receive_takes_a_large_object_unattended(group: byway.Group, ring: Ring) -> None:

@@ -80,3 +80,10 @@ def test_tensors_in_objects_travel_out_of_band(world: byway.World, ring: Ring) -
         assert type(got[name]) is type(expected), name
         assert got[name].requires_grad == expected.requires_grad, name
         torch.testing.assert_close(got[name], expected, rtol=0, atol=0)
+
+
+def test_more_tensors_than_a_message_has_parts(world: byway.World) -> None:
+    if world.rank == 0:
+        world.send_object([torch.tensor(index) for index in range(65_540)], 1)
+    else:
+        assert [int(tensor) for tensor in world.recv_object(0)] == list(range(65_540))

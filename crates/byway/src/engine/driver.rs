@@ -89,7 +89,7 @@ impl Shared {
     }
 
     #[inline]
-    fn note_activity(&self) {
+    pub(crate) fn note_activity(&self) {
         self.activity.store(self.activity.load(Relaxed).wrapping_add(1), Relaxed);
     }
 

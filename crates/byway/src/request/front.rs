@@ -41,7 +41,7 @@ impl<'w, B> Request<'w, B> {
         progress.under_way(group).is_some_and(|it| !group.has_ended_on_gpu(it))
     }
 
-    /// Like [`pending`](Self::pending), but a receive may first spin briefly for its message.
+    /// Like [`pending`](Self::pending), for a caller that will wait. A receive may first spin briefly.
     #[inline]
     pub fn glance(&mut self) -> Option<Pending> {
         let (group, progress) = (self.operation.group, &mut self.operation.progress);
@@ -50,6 +50,10 @@ impl<'w, B> Request<'w, B> {
                 Ok(status) => Progress::ended(status),
                 Err(id) => Progress::posted(Ok(id)),
             };
+        } else if progress.stage == Stage::Posted && group.shared().is_own() {
+            // It may have ended already, and the background thread must still keep out of the way.
+            let _engine = group.shared().peek();
+            group.shared().note_activity();
         }
         self.pending()
     }
@@ -89,7 +93,9 @@ impl<'w> Claim<'w> {
     pub fn start(group: &'w Group, source: Option<usize>, tag: Option<u64>) -> Result<Self> {
         // SAFETY: there is no buffer.
         let transfer = unsafe { group.transfer(source, tag, std::iter::empty()) }?;
-        Ok(Self { group, id: group.shared().lock().post_claim(transfer) })
+        let mut engine = group.shared().lock();
+        group.shared().note_activity();
+        Ok(Self { group, id: engine.post_claim(transfer) })
     }
 
     /// The operation.
