@@ -111,7 +111,7 @@ class Gatherings:
             self._private.abort()
 
     def _receive(self, link: _native.Link, source: int) -> Packed:
-        return _objects.receive(link, source, self._calls)[0]
+        return _objects.receive_packed(link, source, self._calls)
 
     def _exchange(
         self, link: _native.Link, sends: Iterable[tuple[int, Packed]], sources: Iterable[int]

@@ -56,7 +56,7 @@ class Group(Collectives):
         self, source: int | None = None, tag: int | None = None, *, timeout: float | None = None
     ) -> Any:
         """Receives an object. Its GPU arrays arrive on this thread's current GPU."""
-        return _objects.unpack(self._link, *_objects.receive(self._link, source, tag, timeout))
+        return _objects.receive(self._link, source, tag, timeout)[0]
 
     def isend_object(self, obj: object, dest: int, tag: int = 0) -> _native.Request:
         """Begins a `send_object`. Leave its arrays unchanged until the request has ended."""

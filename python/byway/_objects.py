@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Generator
+from pickle import loads
 from typing import Any
 
 from . import _native, _pickling, _watcher
 from ._errors import Error
 from ._pickling import Packed
+
+# How a pickle of protocol 5 begins.
+_PROTOCOL = b"\x80\x05"
 
 
 def finish(request: _native.Request, timeout: float | None = None) -> _native.Status:
@@ -22,12 +26,28 @@ def finish(request: _native.Request, timeout: float | None = None) -> _native.St
 
 def receive(
     link: _native.Link, source: int | None, tag: int | None, timeout: float | None = None
+) -> tuple[Any, _native.Status]:
+    if (fetched := link.fetch(source, tag, timeout)) is None:
+        packed, status = _claim_and_receive(link, source, tag, timeout)
+        return unpack(link, packed, status), status
+    pickled, status = fetched
+    if pickled[:2] != _PROTOCOL:
+        raise _no_object(link, status)
+    return loads(pickled), status
+
+
+def receive_packed(link: _native.Link, source: int, tag: int) -> Packed:
+    if (fetched := link.fetch(source, tag, None)) is None:
+        return _claim_and_receive(link, source, tag, None)[0]
+    return b"", [fetched[0]]
+
+
+def _claim_and_receive(
+    link: _native.Link, source: int | None, tag: int | None, timeout: float | None
 ) -> tuple[Packed, _native.Status]:
-    message = link.fetch(source, tag, timeout)
-    if isinstance(message, tuple):
-        return (b"", [message[0]]), message[1]
+    message = link.claim(source, tag)
     try:
-        packed = _pickling.allocate(*message.wait(None)[2:])
+        packed = _pickling.allocate(*message.wait(timeout)[2:])
         return packed, finish(message.receive(packed[1]), timeout)
     except BaseException:
         message.release()
@@ -35,13 +55,15 @@ def receive(
 
 
 def unpack(link: _native.Link, packed: Packed, status: _native.Status) -> Any:
-    pickled = packed[1][0]
-    # How every pickle of protocol 5 begins and ends.
-    if len(pickled) < 3 or pickled[0] != 0x80 or pickled[1] != 5 or pickled[-1] != 0x2E:
-        rank = link.world_ranks()[status.peer]
-        text = f"the message from rank {rank} with tag {status.tag} is an array, not an object"
-        raise link.error("Mismatch", text, rank)
+    if bytes(packed[1][0][:2]) != _PROTOCOL:
+        raise _no_object(link, status)
     return _pickling.unpack(packed)
+
+
+def _no_object(link: _native.Link, status: _native.Status) -> Exception:
+    rank = link.world_ranks()[status.peer]
+    text = f"the message from rank {rank} with tag {status.tag} is an array, not an object"
+    return link.error("Mismatch", text, rank)
 
 
 class ObjectRequest:

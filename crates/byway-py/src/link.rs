@@ -7,11 +7,12 @@ use std::time::Duration;
 use byway::{ErrorKind, Group, Memory, Route};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
 
 use crate::collective::{Call, Operation, Reduction};
 use crate::failure::{Failure, duration};
-use crate::message::{Message, Summary, summary};
-use crate::request::{Flight, Held, Request};
+use crate::message::{Message, Summary, fetch, summary};
+use crate::request::{Flight, Held, Request, Status};
 use crate::session::Session;
 use crate::view::{Access, View};
 use crate::waiting::interruptibly;
@@ -225,14 +226,16 @@ impl Link {
         Message::claim(this, this.get().source_of(this.py(), source)?, tag.map(|tag| tag.0))
     }
 
-    /// See [`Message::fetch`].
-    fn fetch(
-        this: &Bound<Self>,
+    /// Receives a small message of one part. `None` if the next is another kind, which stays queued.
+    fn fetch<'py>(
+        &self,
+        py: Python<'py>,
         source: Option<i64>,
         tag: Option<Tag>,
         timeout: Option<f64>,
-    ) -> PyResult<Py<PyAny>> {
-        Self::claim(this, source, tag)?.fetch(this.py(), timeout)
+    ) -> PyResult<Option<(Bound<'py, PyBytes>, Status)>> {
+        let fetched = fetch(py, self, source, tag.map(|tag| tag.0), self.patience(timeout)?)?;
+        Ok(fetched.map(|(bytes, status)| (bytes, Status(status))))
     }
 
     fn probe(

@@ -1,22 +1,54 @@
-//! A message that is claimed before its buffers are chosen.
+//! Receiving a message whose shape is not known.
 
+use std::cell::Cell;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use byway::front::{self, Claim, Pending};
 use byway::{Claimed, Envelope, ErrorKind};
-use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use pyo3::types::PyBytes;
 
 use crate::failure::Failure;
 use crate::link::Link;
-use crate::request::{Flight, Held, Request, Status};
+use crate::request::{Flight, Held, Request};
 use crate::view::{Access, View};
 use crate::waiting::outlast;
 
-/// Up to this, zeroing a `bytes` costs less than finding better memory.
-const MODEST: usize = 256 << 10;
+/// Room for a pickle with one of the arrays that are too small to be sent as parts.
+const SMALL: usize = 132 << 10;
+
+thread_local! {
+    /// Empty while it is in use.
+    static LANDING: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+/// Receives a small message of one part, which is much quicker than claiming it. Any other stays
+/// queued, and the result is `None`.
+pub fn fetch<'py>(
+    py: Python<'py>,
+    link: &Link,
+    source: Option<i64>,
+    tag: Option<u64>,
+    timeout: Duration,
+) -> PyResult<Option<(Bound<'py, PyBytes>, byway::Status)>> {
+    let (group, source) = (link.open(py)?, link.source_of(py, source)?);
+    let mut landing = LANDING.take();
+    landing.resize(SMALL, 0);
+    // SAFETY: `conclude` ends the operation, while the bytes and the group are borrowed.
+    let flight = unsafe {
+        let raw = byway::RawBuffer::host(landing.as_mut_ptr(), SMALL);
+        Flight::new(group.irecv(raw, source, tag), Held::default())
+    };
+    let fetched = match flight.conclude(py, link, timeout)? {
+        Ok(status) => Ok(Some((PyBytes::new(py, &landing[..status.len]), status))),
+        Err(failure) if failure.kind() == ErrorKind::BufferTooSmall => Ok(None),
+        Err(failure) => Err(link.raise(py, failure)),
+    };
+    LANDING.set(landing);
+    fetched
+}
 
 /// The source, the tag, the header and each part's length.
 pub type Summary = (usize, u64, Vec<u8>, Vec<usize>);
@@ -32,6 +64,8 @@ enum State {
     Gone(Failure),
 }
 
+/// A message that is claimed before its buffers are chosen.
+///
 /// Dropping it ends the claim, and puts the message back if it has not been received.
 #[pyclass(frozen, module = "byway._native")]
 pub struct Message {
@@ -62,27 +96,6 @@ impl Message {
             State::Awaited(claim) => Some(claim.pending()),
             _ => None,
         }
-    }
-
-    /// Waits for a message. One of a single part of modest size is received at once, and its bytes and
-    /// status are returned. Any other is returned claimed.
-    pub fn fetch(self, py: Python, timeout: Option<f64>) -> PyResult<Py<PyAny>> {
-        self.outlast(py, timeout)?;
-        let (link, claimed, mut status) = (self.link.get(), self.take(py)?, None);
-        let Envelope { parts, header, .. } = claimed.envelope();
-        if parts.len() != 1 || parts[0].len > MODEST || !header.is_empty() {
-            *self.state(py) = State::Claimed(claimed);
-            return self.into_py_any(py);
-        }
-        let bytes = PyBytes::new_with(py, parts[0].len, |bytes| {
-            // SAFETY: `finish` ends the operation, while the bytes and the link are borrowed.
-            let flight = unsafe {
-                let raw = byway::RawBuffer::host(bytes.as_mut_ptr(), bytes.len());
-                Flight::new(claimed.irecv_parts(vec![raw]), Held::default())
-            };
-            flight.finish(py, link, link.patience(timeout)?).map(|it| status = Some(Status(it)))
-        })?;
-        (bytes, status).into_py_any(py)
     }
 
     /// Takes the message out. A claim that still waits for one is cancelled.

@@ -127,7 +127,13 @@ impl Flight {
 
     /// Waits for the end. Ctrl-C gives the operation up.
     #[inline(always)]
-    pub fn finish(mut self, py: Python, link: &Link, timeout: Duration) -> PyResult<byway::Status> {
+    pub fn finish(self, py: Python, link: &Link, timeout: Duration) -> PyResult<byway::Status> {
+        self.conclude(py, link, timeout)?.map_err(|failure| link.raise(py, failure))
+    }
+
+    /// Like `finish`, but the only exception is that of a signal's handler.
+    #[inline(always)]
+    pub fn conclude(mut self, py: Python, link: &Link, timeout: Duration) -> PyResult<Outcome> {
         if !self.request.is_settled()
             && let Some(operation) = self.request.glance()
             && !front::has_ended(link.group(), operation, false)
@@ -136,7 +142,7 @@ impl Flight {
             self.abandon(py, link, operation);
             return Err(interrupt);
         }
-        self.outcome(py, link.group()).map_err(|failure| link.raise(py, failure))
+        Ok(self.outcome(py, link.group()))
     }
 
     #[cold]

@@ -112,11 +112,14 @@ class Messages(_native.Comm):
         if source == PROC_NULL:
             _fill(status, PROC_NULL, ANY_TAG, 0)
             return None
-        link = self._group._link
-        packed, got = _objects.receive(link, *_wanted(source, tag))
+        link = (self._own or self._group)._link
+        if source < 0 or tag < 0:
+            obj, got = _objects.receive(link, *_wanted(source, tag))
+        else:
+            obj, got = _objects.receive(link, source, tag)
         if status is not None:
             status._fill(got.peer, got.tag, got.nbytes)
-        return _objects.unpack(link, packed, got)
+        return obj
 
     def irecv(self, buf: Any = None, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Request:
         """`buf` is not needed, whatever the object's size, and is left alone."""
