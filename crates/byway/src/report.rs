@@ -159,6 +159,10 @@ impl Reporter {
         let evidence = &fault.evidence;
         self.say(Level::Debug, format_args!("a buffer from rank {peer} to rank {own} takes another path than `{path}`: {evidence}"));
     }
+
+    pub(crate) fn unmapped(&self, [own, peer]: [usize; 2], evidence: impl std::fmt::Display) {
+        self.say(Level::Info, format_args!("rank {own} cannot map a GPU buffer of rank {peer}, so collectives copy it once more: {evidence}"));
+    }
 }
 
 #[cfg(test)]

@@ -16,6 +16,18 @@ pub fn threads() -> usize {
     status("Threads:")
 }
 
+/// Whether a thread has this name.
+pub fn has_thread(name: &str) -> bool {
+    let tasks = fs::read_dir("/proc/self/task").expect("listing threads").flatten();
+    let mut names = tasks.filter_map(|task| fs::read_to_string(task.path().join("comm")).ok());
+    names.any(|found| found.trim_end() == name)
+}
+
+/// The size of the address space, in bytes.
+pub fn address_space() -> usize {
+    status("VmSize:") * 1024
+}
+
 /// The lines of `/proc/self/maps`.
 pub fn mappings() -> Vec<String> {
     let maps = fs::read_to_string("/proc/self/maps").expect("reading mappings");

@@ -32,7 +32,7 @@ use slotmap::SlotMap;
 
 pub(crate) use driver::Shared;
 pub(crate) use express::{Simple, Slip};
-pub(crate) use groups::{GroupId, Member, Roll, Space, Verdict, absentees};
+pub(crate) use groups::{GroupId, Member, Roll, Space, Verdict};
 pub(crate) use op::{MessageId, OpId, Parts, Patience, Transfer};
 pub(crate) use orders::{Order, Orders};
 pub(crate) use peer::Joined;

@@ -43,7 +43,9 @@ pub(super) fn prove(
                 let (outcome, mut specimens) = proof.prove(path)?;
                 ranking.record(path, outcome.clone().map(drop));
                 let Ok(time) = outcome else { continue };
-                if let Some((suspect, its_time, mut its_specimens)) = better.take() {
+                // Within one GPU nothing can crawl, and a timing shows only how busy others keep it.
+                let suspect = better.take().filter(|(suspect, ..)| proof.crosses(*suspect));
+                if let Some((suspect, its_time, mut its_specimens)) = suspect {
                     weigh(&mut ranking, (suspect, its_time), (path, time), |timed| {
                         let _risk = proof.crosses(timed).then(Risk::take);
                         proof.trial.time(

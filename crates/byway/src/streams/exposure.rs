@@ -181,7 +181,10 @@ impl Imports {
             }
             self.mapped[place].0 = generation;
             if !board.circle.cards[owner].is_here() {
-                let Ok(mapping) = core.context.import(&handle) else { continue };
+                let imported = core.context.import(&handle).inspect_err(|error| {
+                    core.shared.peek().report_unmapped(core.roll.members[owner].rank, error)
+                });
+                let Ok(mapping) = imported else { continue };
                 address = mapping.address();
                 self.mapped[place].1 = Some(core.janitor.adopt((mapping, self.open.clone())));
             }

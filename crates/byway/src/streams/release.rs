@@ -51,9 +51,21 @@ impl Core {
             failure.is_some() || !failed
         });
         if !explained {
-            failure = Some(self.fail(unexplained()));
+            failure = Some(self.fail(self.unexplained()));
         }
         failure.map_or(Ok(()), Err)
+    }
+
+    /// A verdict has come without a notice. A graph that outlives its group sets one.
+    fn unexplained(&self) -> Error {
+        let has_left = |board: &Board| {
+            board.others().find(|&it| board.circle.page.get(seat(it) + board::LEFT) == board::GONE)
+        };
+        let text = "another rank of this host has failed the group's streams, and has not said why";
+        match self.board().and_then(has_left) {
+            Some(member) => dropped(self.roll.members[member].rank),
+            None => Error::new(ErrorKind::Aborted, text),
+        }
     }
 
     /// What a kernel has found.
@@ -68,12 +80,7 @@ impl Core {
             _ if track != COLLECTIVES => format!(
                 "the ranks disagree on a message on a stream: rank {peer} sends {their_len} bytes with tag {their_what}, and rank {own} receives {len} bytes with tag {what}"
             ),
-            _ if their_len == board::GONE => {
-                return Some(
-                    Error::new(ErrorKind::Aborted, format!("rank {peer} dropped the group"))
-                        .about(peer),
-                );
-            }
+            _ if their_len == board::GONE => return Some(dropped(peer)),
             (Some(ours), Some(theirs)) if ours == theirs => {
                 ours.miscount([peer, own], [their_len, len].map(|it| it as usize))
             }
@@ -117,11 +124,8 @@ impl Core {
     }
 }
 
-fn unexplained() -> Error {
-    Error::new(
-        ErrorKind::Aborted,
-        "another rank of this host has failed the group's streams, and has not said why",
-    )
+fn dropped(rank: usize) -> Error {
+    Error::new(ErrorKind::Aborted, format!("rank {rank} dropped the group")).about(rank)
 }
 
 #[derive(Clone, Copy, Default)]
@@ -146,7 +150,9 @@ impl Release {
         if !failed || (core.shared.peek().is_closed() && !core.is_busy()) {
             match self.0 {
                 Stage::Sound if core.has_verdict() => self.0 = Stage::Suspect(now),
-                Stage::Suspect(since) if now - since > NOTICE => drop(core.fail(unexplained())),
+                Stage::Suspect(since) if now - since > NOTICE => {
+                    drop(core.fail(core.unexplained()))
+                }
                 _ => {}
             }
             return;

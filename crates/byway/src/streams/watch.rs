@@ -9,7 +9,6 @@ use super::board::{self, Board, READY, seat};
 use super::pair::{self, Pair, Purpose};
 use super::relay::Relay;
 use super::{CENSUS, Core};
-use crate::engine::absentees;
 use crate::error::{Error, ErrorKind};
 
 /// After this long a parked stream's peers are asked about themselves, and again this often.
@@ -157,8 +156,7 @@ impl Watch {
                 if answers.iter().all(Option::is_some) || now - opened > CENSUS {
                     let what =
                         format!("a collective on a stream timed out on rank {own} after {after:?}");
-                    let error = absentees(&engine, &core.roll, &answers, &what);
-                    engine.fail_group(core.id, error);
+                    engine.fail_for_absentees(core.id, &answers, &what);
                 }
             }
             (late, None) if late.is_some() || overdue.is_some() => {

@@ -11,6 +11,7 @@ mod reference;
 mod setup;
 mod trial;
 
+mod batches;
 mod departures;
 mod graphs;
 mod hosts;
@@ -18,5 +19,6 @@ mod memory;
 mod mismatches;
 mod order;
 mod parked;
+mod partings;
 mod peers;
 mod results;

@@ -4,6 +4,8 @@ use byway::{Element, Group, Reduction};
 use byway_harness::cuda::{self as user, Stream};
 use byway_harness::standin::{self, counters};
 use byway_harness::{usage, wait_until};
+use byway_sys::cuda::GpuMemory;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::case::{Case, Kind};
 use crate::setup::*;
@@ -29,6 +31,10 @@ fn pinned() -> usize {
 fn use_and_free(group: &Group, stream: &Stream, round: u32, uses: u32) {
     // A card packs smaller allocations into one mapping, which would hide a leak.
     let memory = gpu(0).alloc(if standin::real_gpu() { 2 * MIB } else { 32 * KIB }).unwrap();
+    sum_in(&memory, group, stream, round, uses);
+}
+
+fn sum_in(memory: &GpuMemory, group: &Group, stream: &Stream, round: u32, uses: u32) {
     // SAFETY: the range is inside `memory`, which outlives the calls.
     let words = unsafe { byway::RawBuffer::gpu(memory.address(), 4096) }.of(Element::U32);
     stream.upload(memory.address(), &(round + group.rank() as u32).to_ne_bytes().repeat(1024));
@@ -114,6 +120,34 @@ fn a_mapping_that_fails_after_the_call_returned_changes_no_result() {
             assert_took(&world, "");
         });
     }
+}
+
+#[test]
+fn a_buffer_that_a_peer_has_no_addresses_for_changes_no_result() {
+    // It must not fit among the addresses that the driver has reserved.
+    let len = if standin::real_gpu() { 32 << 30 } else { 1 << 30 };
+    gpu_job(2).env("BYWAY_LOG", "info").run(|rank| {
+        user::enter(0);
+        let (world, stream) = (join(), Stream::non_blocking());
+        let groups = SEPARATE.map(|separate| all_ranks(&world, separate));
+        for group in &groups {
+            Trial::new(group, Pool(0), &Case::brief(1)).run(group, &stream);
+        }
+        let memory = gpu(0).alloc([4096, len][rank.index()]).unwrap();
+        if rank.index() == 0 {
+            let current = Some((usage::address_space() + len / 2) as u64);
+            setrlimit(Resource::As, Rlimit { current, ..getrlimit(Resource::As) }).unwrap();
+        }
+        for (nth, group) in groups.iter().enumerate() {
+            sum_in(&memory, group, &stream, 5, 2);
+            if rank.index() == 0 {
+                let failures =
+                    || rank.stderr().matches("cannot map a GPU buffer of rank 1").count();
+                wait_until("the mapping to fail", || failures() > nth);
+            }
+            sum_in(&memory, group, &stream, 6, 3);
+        }
+    });
 }
 
 #[test]

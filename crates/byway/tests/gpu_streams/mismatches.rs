@@ -95,7 +95,7 @@ enum Form {
 }
 
 /// Two ranks make the same all-reduce in each pair of forms, as the group's first call unless `warm`.
-fn disagree_on_the_form(pairs: &[[Form; 2]], warm: bool) {
+fn disagree_on_the_form(pairs: &[[Form; 2]], warm: bool, kind: ErrorKind, words: &str) {
     gpu_job(2).run(|rank| {
         user::enter(0);
         rank.barrier();
@@ -118,7 +118,7 @@ fn disagree_on_the_form(pairs: &[[Form; 2]], warm: bool) {
                     group.check()
                 }),
             };
-            assert_fails(result, ErrorKind::Mismatch);
+            assert_mentions(&assert_fails(result, kind), words);
             rank.barrier();
         }
     });
@@ -126,15 +126,21 @@ fn disagree_on_the_form(pairs: &[[Form; 2]], warm: bool) {
 
 #[test]
 fn on_the_form_of_the_first_call() {
-    disagree_on_the_form(&[[Host, Blocking], [Ordered, Host], [Blocking, Ordered]], false);
+    let pairs = [[Host, Blocking], [Ordered, Host], [Blocking, Ordered]];
+    disagree_on_the_form(&pairs, false, ErrorKind::Mismatch, "disagree");
 }
 
 #[test]
 fn on_the_memory_of_a_later_blocking_call() {
-    disagree_on_the_form(&[[Host, Blocking]], true);
+    disagree_on_the_form(&[[Host, Blocking]], true, ErrorKind::Mismatch, "in GPU memory");
 }
 
 #[test]
 fn on_whether_a_later_call_is_on_a_stream() {
-    disagree_on_the_form(&[[Blocking, Ordered], [Ordered, Host]], true);
+    disagree_on_the_form(&[[Blocking, Ordered]], true, ErrorKind::Mismatch, "on a stream");
+}
+
+#[test]
+fn a_timeout_shows_that_one_rank_waits_on_the_host_and_one_on_a_stream() {
+    disagree_on_the_form(&[[Ordered, Host]], true, ErrorKind::Timeout, " instead");
 }

@@ -1,7 +1,7 @@
 //! Several groups, several streams, and batches that are longer than a stream's queue.
 
 use byway::World;
-use byway_harness::cuda::{Affine, Flag, Kernel, Stream};
+use byway_harness::cuda::{Affine, Kernel, Stream};
 use byway_harness::{Job, full, pattern, standin};
 
 use crate::case::Case;
@@ -59,7 +59,7 @@ fn one_group_on_alternating_streams() {
             (Stream::non_blocking(), Stream::blocking(), Stream::DEFAULTS);
         let streams: Vec<_> = [first, &second, &blocking].into_iter().chain(&defaults).collect();
         // Were the calls not kept in order, the second would overtake the first.
-        let flag = Flag::lowered();
+        let flag = flag_to_park_on();
         first.park(flag);
         for nth in 0..trial.len() {
             let stream = streams[nth * (1 + group.rank()) % streams.len()];

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use byway::{Group, Path, World};
-use byway_harness::cuda::{self as user, Stream};
-use byway_harness::{Job, PATIENCE, Rank, skip, standin};
+use byway_harness::cuda::{self as user, Flag, Stream};
+use byway_harness::{Job, PATIENCE, Rank, skip, standin, usage, wait_until};
 
 use crate::case::Case;
 use crate::support::tensor::Place;
@@ -78,8 +78,6 @@ pub fn in_each_group(job: Job, sizes: &[usize], body: impl Fn(&Group, &Stream)) 
             if let Some(group) = first_ranks(world, size, separate) {
                 eprintln!("{size} ranks, separate: {separate}");
                 body(&group, stream);
-                // Dropping a group would end the calls that other members have yet to finish.
-                group.barrier().unwrap();
             }
         }
     });
@@ -99,6 +97,13 @@ pub fn warmed(group: &Group, stream: &Stream, place: Place, cases: &[Case]) -> T
 /// Gives another thread or rank the time to get somewhere. A slow machine cannot fail a test by it.
 pub fn linger() {
     std::thread::sleep(Duration::from_millis(10));
+}
+
+/// A lowered flag to park a stream on. A free by byway would wait for that stream, and hold up the very
+/// thread that is to raise the flag, so this waits until byway has nothing to free.
+pub fn flag_to_park_on() -> Flag {
+    wait_until("byway's frees", || !usage::has_thread("byway-janitor"));
+    Flag::lowered()
 }
 
 /// Whether a test that scripts the stand-in is to be left out, which it then says.

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use byway_proto::matching::Key;
 
-pub(crate) use notices::{Verdict, absentees};
+pub(crate) use notices::Verdict;
 pub(crate) use roll::{GroupId, Member, Roll, Space};
 
 use super::op::{Body, Owner, Place, State};

@@ -9,7 +9,7 @@ use std::time::Duration;
 use byway_proto::matching::Key;
 use serde::{Deserialize, Serialize};
 
-use super::{Business, GroupId, Reach, Roll, Run, Space, Tell};
+use super::{Business, GroupId, Reach, Run, Slot, Space, Tell};
 use crate::collectives::Signature;
 use crate::engine::op::Owner;
 use crate::engine::{Engine, OpId, Parts, Patience, Transfer};
@@ -67,6 +67,7 @@ pub(super) enum Notice {
     Answer {
         number: u64,
         arrived: bool,
+        elsewhere: Option<Elsewhere>,
     },
     Failed {
         verdict: Verdict,
@@ -77,7 +78,15 @@ pub(super) enum Notice {
         reply_to: u32,
     },
     /// The answer, or why none ever will.
-    Parked(Result<bool, Verdict>),
+    Parked(Result<bool, Verdict>, Option<Elsewhere>),
+}
+
+/// Where a rank waits instead. Calls on the host and on streams need not be in step, so this is no
+/// disagreement, but it may explain a timeout.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) enum Elsewhere {
+    OnStream,
+    In(Signature),
 }
 
 impl Notice {
@@ -155,34 +164,45 @@ impl Engine {
                     calls = Some(business.calls);
                 });
                 let arrived = calls.is_none_or(|calls| calls > number);
-                let answer = self
-                    .bad_news(id, number)
-                    .or(census.then_some(Notice::Answer { number, arrived }));
+                let parked = self.groups.slot(id).is_some_and(|slot| slot.presence.parked);
+                let elsewhere = (parked && !arrived).then_some(Elsewhere::OnStream);
+                let answer = self.bad_news(id, number).or(census.then_some(Notice::Answer {
+                    number,
+                    arrived,
+                    elsewhere,
+                }));
                 if let Some(answer) = answer.filter(|_| reply_to < GroupId::END) {
                     self.notify(id, source, GroupId(reply_to), &answer);
                 }
             }
-            Ok(Notice::Answer { number, arrived }) => self.with_business(id, |engine, business| {
-                let current = business.queue.front().is_some_and(|run| run.number == number);
-                let place = engine.groups.roll(id).and_then(|roll| roll.place_of(source));
-                if let (Some(census), Some(place), true) =
-                    (&mut business.inquest.census, place, current)
-                {
-                    census.answers[place] = Some(arrived);
-                    if census.answers.iter().all(Option::is_some) {
-                        engine.close_census(id, business);
+            Ok(Notice::Answer { number, arrived, elsewhere }) => {
+                self.with_business(id, |engine, business| {
+                    engine.note_elsewhere(id, source, elsewhere);
+                    let current = business.queue.front().is_some_and(|run| run.number == number);
+                    let place = engine.groups.roll(id).and_then(|roll| roll.place_of(source));
+                    if let (Some(census), Some(place), true) =
+                        (&mut business.inquest.census, place, current)
+                    {
+                        census.answers[place] = Some(arrived);
+                        if census.answers.iter().all(Option::is_some) {
+                            engine.close_census(id, business);
+                        }
                     }
-                }
-            }),
+                })
+            }
             Ok(Notice::AskIfParked { reply_to }) if reply_to < GroupId::END => {
                 let answer = match self.bad_news(id, u64::MAX) {
                     Some(Notice::Failed { verdict, .. }) => Err(verdict),
                     _ => Ok(self.groups.slot(id).is_some_and(|slot| slot.presence.parked)),
                 };
-                self.notify(id, source, GroupId(reply_to), &Notice::Parked(answer));
+                let running =
+                    self.groups.slot(id).and_then(|it| it.business.as_ref()?.queue.front());
+                let elsewhere = running.map(|run| Elsewhere::In(run.call.signature));
+                self.notify(id, source, GroupId(reply_to), &Notice::Parked(answer, elsewhere));
             }
             Ok(Notice::AskIfParked { .. }) => {}
-            Ok(Notice::Parked(answer)) => {
+            Ok(Notice::Parked(answer, elsewhere)) => {
+                self.note_elsewhere(id, source, elsewhere);
                 if let Some(asked) =
                     self.groups.slot(id).and_then(|it| it.presence.answers.get_mut(&source))
                 {
@@ -190,6 +210,13 @@ impl Engine {
                 }
             }
             Err(malformed) => self.lose(source, Error::peer_gone(source, Hangup::from(malformed))),
+        }
+    }
+
+    fn note_elsewhere(&mut self, id: GroupId, rank: usize, elsewhere: Option<Elsewhere>) {
+        if let Some(slot) = self.groups.slot(id) {
+            slot.presence.elsewhere.remove(&rank);
+            slot.presence.elsewhere.extend(elsewhere.map(|it| (rank, it)));
         }
     }
 
@@ -303,44 +330,48 @@ impl Engine {
     }
 
     fn close_census(&mut self, id: GroupId, business: &mut Business) {
-        let (Some(census), Some(run), Some(roll)) =
-            (business.inquest.census.take(), business.queue.front(), self.groups.roll(id))
+        let (Some(census), Some(run)) = (business.inquest.census.take(), business.queue.front())
         else {
             return;
         };
         let (call, own, after) = (run.call.signature, self.rank, census.after);
         let what = format!("the {call} timed out on rank {own} after {after:?}");
-        self.fail_group(id, absentees(self, roll, &census.answers, &what));
+        self.fail_for_absentees(id, &census.answers, &what);
     }
-}
 
-/// The error of a timeout, given whether each member has said that it has arrived.
-pub(crate) fn absentees(
-    engine: &Engine,
-    roll: &Roll,
-    answers: &[Option<bool>],
-    what: &str,
-) -> Error {
-    let those = |answer| {
-        let members = roll.members.iter().zip(answers).filter(move |(_, it)| **it == answer);
-        members.map(|(member, _)| member.rank).collect::<Vec<_>>()
-    };
-    let (absent, silent) = (those(Some(false)), those(None));
-    // One that is known to be dead is the better explanation.
-    if let Some(dead) =
-        absent.iter().chain(&silent).find_map(|&rank| engine.check_present(rank).err())
-    {
-        return dead;
+    /// Fails a group after a timeout, given whether each member has said that it has arrived.
+    pub(crate) fn fail_for_absentees(&mut self, id: GroupId, answers: &[Option<bool>], what: &str) {
+        let Some(Slot { roll: Some(roll), presence, .. }) = self.groups.slot(id) else { return };
+        let those = |answer| {
+            let members = roll.members.iter().zip(answers).filter(move |(_, it)| **it == answer);
+            members.map(|(member, _)| member.rank).collect::<Vec<_>>()
+        };
+        let (absent, silent) = (those(Some(false)), those(None));
+        let clauses = [(&absent, "never arrived"), (&silent, "did not answer")].into_iter();
+        let clauses: Vec<_> = clauses
+            .filter(|(ranks, _)| !ranks.is_empty())
+            .map(|(ranks, what)| format!("{} {what}", list(ranks)))
+            .collect();
+        let why = if clauses.is_empty() {
+            "every rank had arrived".into()
+        } else {
+            clauses.join(", and ")
+        };
+        let hint = match absent.iter().find_map(|it| presence.elsewhere.get_key_value(it)) {
+            Some((rank, Elsewhere::OnStream)) => {
+                format!("; rank {rank} waits in a collective on a stream instead")
+            }
+            Some((rank, Elsewhere::In(call))) => {
+                format!("; rank {rank} waits in its {call} instead")
+            }
+            None => String::new(),
+        };
+        let missing = || absent.iter().chain(&silent).copied();
+        let timeout = Error::new(ErrorKind::Timeout, format!("{what}: {why}{hint}"));
+        // One that is known to be dead is the better explanation.
+        let dead = missing().find_map(|rank| self.check_present(rank).err());
+        self.fail_group(id, dead.unwrap_or_else(|| missing().take(1).fold(timeout, Error::about)));
     }
-    let clauses = [(&absent, "never arrived"), (&silent, "did not answer")].into_iter();
-    let clauses: Vec<_> = clauses
-        .filter(|(ranks, _)| !ranks.is_empty())
-        .map(|(ranks, what)| format!("{} {what}", list(ranks)))
-        .collect();
-    let why =
-        if clauses.is_empty() { "every rank had arrived".into() } else { clauses.join(", and ") };
-    let error = Error::new(ErrorKind::Timeout, format!("{what}: {why}"));
-    absent.iter().chain(&silent).take(1).fold(error, |error, &rank| error.about(rank))
 }
 
 fn list(ranks: &[usize]) -> String {

@@ -2,11 +2,11 @@
 
 use byway_proto::path::{Path, PathSet};
 use byway_proto::route::Sites;
-use byway_sys::cuda::Context;
+use byway_sys::cuda::{self, Context};
 use rustc_hash::FxHashMap;
 
 use super::GroupId;
-use super::notices::Notice;
+use super::notices::{Elsewhere, Notice};
 use crate::engine::op::Owner;
 use crate::engine::{Engine, OpId, Transfer};
 use crate::error::{Error, Result};
@@ -18,6 +18,8 @@ pub(super) struct Presence {
     pub parked: bool,
     /// By rank: what it has last been asked, once it has answered. An error says that it will never come.
     pub answers: FxHashMap<usize, Option<Result<bool>>>,
+    /// By rank: where it has last said that it waits, if that is not where it was asked about.
+    pub elsewhere: FxHashMap<usize, Elsewhere>,
 }
 
 impl Engine {
@@ -48,6 +50,10 @@ impl Engine {
     pub(crate) fn count(&mut self, rank: usize, path: Path, sent: bool, len: usize) {
         let tally = &mut self.peers[rank].tally[path as usize];
         *(if sent { &mut tally.sent } else { &mut tally.received }) += len as u64;
+    }
+
+    pub(crate) fn report_unmapped(&self, owner: usize, error: &cuda::Error) {
+        self.reporter.unmapped([self.rank, owner], error);
     }
 
     /// A transfer that is polled for, and that is no sign of anyone waiting.
