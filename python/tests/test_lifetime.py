@@ -40,7 +40,7 @@ def test_a_failed_all_gather_is_the_cause_of_the_failed_start() -> None:
         def Allgather(self, *_: object) -> None:
             raise OSError("unplugged")
 
-    with pytest.raises(byway.StartError, match="Allgather failed") as caught:
+    with pytest.raises(byway.StartError, match="all-gather failed") as caught:
         byway.init(comm=Broken(), interfaces="lo")
     assert str(caught.value.__cause__) == "unplugged"
 

@@ -43,6 +43,7 @@ functions! {
     cuCtxSynchronize();
     cuMemAlloc_v2(address: &mut u64, len: usize);
     cuMemFree_v2(address: u64);
+    cuMemHostRegister_v2(start: u64, len: usize, flags: u32);
     cuMemHostUnregister(start: u64);
     cuMemHostGetDevicePointer_v2(address: &mut u64, host: u64, flags: u32);
     cuMemAddressReserve(address: &mut u64, len: usize, alignment: usize, hint: u64, flags: u64);

@@ -11,7 +11,7 @@ fn an_unsafe_call_from_any_thread_invalidates_a_global_capture() {
         let stream = Stream::non_blocking();
         let calls: [fn() -> i32; 5] = [
             || raw::cuMemFree_v2(0),
-            || code(pin(primary(0), pages(4096), 4096)),
+            || raw::cuMemHostRegister_v2(pages(4096) as u64, 4096, 0),
             || raw::cuStreamSynchronize(raw::stream()),
             || raw::cuEventQuery(raw::event()),
             raw::cuCtxSynchronize,
@@ -21,6 +21,8 @@ fn an_unsafe_call_from_any_thread_invalidates_a_global_capture() {
             let other = stream.try_capture(|| assert_eq!(spawn(call).join().unwrap(), 900));
             assert_eq!((own.err(), other.err(), call()), (Some(901), Some(901), 0));
         }
+        // byway's own calls are made in relaxed mode.
+        stream.capture(|| assert_eq!(code(pin(primary(0), pages(4096), 4096)), 0));
     });
 }
 
