@@ -67,7 +67,8 @@ class _Process:
 
     def remember(self, user: object) -> None:
         with self._lock:
-            self._users.append(user)
+            # A world of PyTorch's closes without a word to Python.
+            self._users = [it for it in self._users if not _has_closed(it)] + [user]
             self._reader = self._reader or _log.Reader()
 
     def forget(self, user: object) -> None:
@@ -78,10 +79,23 @@ class _Process:
                 self._reader = None
 
     def exit(self) -> None:
-        raised = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
-        for user in reversed(self._users):
-            if isinstance(user, World):
-                user._close(0 if raised else _GRACE)
+        for world in reversed(self.worlds()):
+            world._close(0 if is_exiting_by_error() else _GRACE)
+
+    def worlds(self) -> list[World]:
+        return [user for user in self._users if isinstance(user, World)]
+
+
+def _has_closed(user: object) -> bool:
+    return isinstance(user, World) and user._link.is_closed
+
+
+def is_exiting_by_error() -> bool:
+    return hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+
+
+def with_id(world_id: int) -> World:
+    return next(world for world in _process.worlds() if world._link.world_id == world_id)
 
 
 _process = _Process()
@@ -129,28 +143,28 @@ def init(
         "timeout": timeout,
         "log": log,
     }
-    return start(options, comm, _errors.from_kind, patient=False)
+
+    def all_gather(own: bytes) -> bytes:
+        everyone = bytearray(len(own) * comm.Get_size())
+        comm.Allgather(own, everyone)
+        return bytes(everyone)
+
+    return start(options, None if comm is None else all_gather, _errors.from_kind, patient=False)
 
 
 def start(
     options: dict[str, Any],
-    comm: Any,
+    all_gather: Callable[[bytes], bytes] | None,
     factory: Callable[[str, str, int | None], BaseException],
     patient: bool,
 ) -> World:
     """`factory` makes the world's exceptions. With `patient`, its operations have no timeout."""
     options = {**options, "log": options.get("log") or _log.default_level()}
     options = {name: value for name, value in options.items() if value is not None}
-
-    def all_gather(own: bytes) -> bytes:
-        everyone = bytearray(len(own) * options["size"])
-        comm.Allgather(own, everyone)
-        return bytes(everyone)
-
     starting = object()
     _process.remember(starting)
     try:
-        if comm is not None:
+        if all_gather is not None:
             # On this thread, since the MPI may allow no other.
             link = _native.start(options, all_gather, factory, patient)
         else:

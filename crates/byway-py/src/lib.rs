@@ -13,6 +13,7 @@ mod message;
 mod mpi;
 mod request;
 mod session;
+mod table;
 mod view;
 mod waiting;
 
@@ -40,11 +41,18 @@ fn launched() -> bool {
     byway::World::launched()
 }
 
+/// Why this would not do as `BYWAY_INTERFACES`, if it would not.
+#[pyfunction]
+fn check_interfaces(names: &str) -> Option<String> {
+    byway::front::check_interfaces(names)
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
     use super::{
         collective::{Operation, Reduction},
+        check_interfaces,
         group::Group,
         launched,
         link::Link,
@@ -55,6 +63,7 @@ mod _native {
         run_program,
         session::start,
         set_program,
+        table::{lend, table},
         view::{Buffer, dlpack::read_dlpack, gpu::wait_for_stream},
         waiting::Bell,
     };

@@ -188,6 +188,11 @@ impl Link {
         self.session.timeout.as_secs_f64()
     }
 
+    #[getter]
+    fn is_closed(&self) -> bool {
+        self.session.closed.load(Relaxed)
+    }
+
     fn world_ranks(&self) -> Vec<usize> {
         self.group().world_ranks()
     }

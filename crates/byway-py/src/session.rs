@@ -75,7 +75,7 @@ pub fn start(
                     all.copy_from_slice(&got);
                     Ok(())
                 }
-                _ => Err("the communicator's Allgather failed"),
+                _ => Err("the program's own all-gather failed"),
             }
         }),
     });

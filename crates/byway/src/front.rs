@@ -5,16 +5,31 @@ use std::fmt;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use slotmap::{Key, KeyData};
+
 use crate::engine::OpId;
+use crate::error::Error;
 use crate::group::Group;
 pub use crate::request::front::Claim;
-use crate::settings::Level;
+use crate::settings::{Interfaces, Level};
 
 /// Names an operation without borrowing its request, so that one thread can wait for it while
 /// another cancels it. It means something to the groups of its own world only, and once the
 /// operation is forgotten it counts as ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Pending(pub(crate) OpId);
+
+impl Pending {
+    /// It is never 0.
+    pub fn bits(self) -> u64 {
+        self.0.data().as_ffi()
+    }
+
+    /// The reverse of [`bits`](Self::bits).
+    pub fn from_bits(bits: u64) -> Self {
+        Self(KeyData::from_ffi(bits).into())
+    }
+}
 
 /// Why a wait ended without its answer. Nothing was given up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +87,33 @@ pub fn unfinished_sends(group: &Group) -> Vec<Pending> {
 /// How long the group's operations may take.
 pub fn timeout(group: &Group) -> Duration {
     group.timeout()
+}
+
+/// Changes that, for a group that has made no call on a GPU.
+pub fn set_timeout(group: &mut Group, timeout: Duration) {
+    group.timeout = timeout;
+}
+
+/// For a front whose users read outputs without asking whether they are sound. Where a failed
+/// operation's output cannot be spoiled, the process ends. It must come before any call on a GPU.
+pub fn guard_results(group: &mut Group) {
+    group.guarded = true;
+}
+
+/// Like [`Group::abort`], but every member gets this error.
+pub fn abort_because(group: &Group, error: Error) {
+    group.abort_with(Some(error));
+}
+
+/// Whether a stream has a collective of the group's yet to finish, or with `or_messages` anything.
+pub fn is_enqueued(group: &Group, or_messages: bool) -> bool {
+    let streams = group.streams.get().filter(|_| group.shared().is_own());
+    streams.is_some_and(|it| it.has_a_collective() || (or_messages && it.is_busy()))
+}
+
+/// Why this would not do as `BYWAY_INTERFACES`, if it would not.
+pub fn check_interfaces(list: &str) -> Option<String> {
+    Interfaces::parse(list).err()
 }
 
 static PROGRAM: OnceLock<Vec<OsString>> = OnceLock::new();

@@ -33,10 +33,12 @@ pub struct Group {
     roll: Arc<Roll>,
     /// The ranks below this can take the short cuts: all of the world's, and none of another group's.
     direct: usize,
-    timeout: Duration,
+    pub(crate) timeout: Duration,
+    /// Whether the process ends rather than keep a failed output that could pass for a result.
+    pub(crate) guarded: bool,
     janitor: Janitor,
     /// Made by the first collective on GPU memory, or the first call on a stream, under `opening`.
-    streams: OnceLock<Box<Streams>>,
+    pub(crate) streams: OnceLock<Box<Streams>>,
     opening: Mutex<()>,
     separate: AtomicBool,
 }
@@ -53,8 +55,8 @@ impl Group {
         let (direct, roll) =
             (if id == GroupId::WORLD { roll.members.len() } else { 0 }, Arc::new(roll));
         shared.peek().open_group(id, roll.clone());
-        let (streams, opening, separate) = Default::default();
-        Self { shared, id, roll, direct, timeout, janitor, streams, opening, separate }
+        let (guarded, streams, opening, separate) = Default::default();
+        Self { shared, id, roll, direct, timeout, guarded, janitor, streams, opening, separate }
     }
 
     /// This rank's number, from 0.
@@ -77,8 +79,12 @@ impl Group {
     /// Ends the group's operations with an error of kind `Aborted`, now and from now on, here and on
     /// the other members. Any thread may call it, and it waits for nobody.
     pub fn abort(&self) {
+        self.abort_with(None);
+    }
+
+    pub(crate) fn abort_with(&self, cause: Option<Error>) {
         if self.shared.is_own() {
-            self.shared.lock().abort_group(self.id);
+            self.shared.lock().abort_group(self.id, cause);
             self.streams.get().into_iter().for_each(|streams| streams.summon_steward());
         }
     }

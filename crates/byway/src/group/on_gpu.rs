@@ -35,7 +35,8 @@ impl Group {
             if self.streams.get().is_none() {
                 let (shared, roll, janitor) =
                     (self.shared.clone(), self.roll.clone(), self.janitor.clone());
-                let home = Home { shared, id: self.id, roll, timeout: self.timeout, janitor };
+                let Self { id, timeout, guarded, .. } = *self;
+                let home = Home { shared, id, roll, timeout, guarded, janitor };
                 let opened = Streams::open(home, context, self.separate.load(Relaxed));
                 // The other ranks would wait for this one in vain.
                 let opened = opened

@@ -112,7 +112,7 @@ fn huge_timeouts_can_be_added_to_an_instant() {
 }
 
 #[test]
-fn interfaces_match_by_prefix() {
+fn interfaces_match_by_prefix_or_whole() {
     let present = ["docker0", "eth0", "ib1", "lo"].into();
     let allowed = |list| {
         let filter = Interfaces::parse_among(list, &present)?;
@@ -121,6 +121,8 @@ fn interfaces_match_by_prefix() {
     };
     assert_eq!(allowed("eth0, ib").unwrap(), "eth0,ib1");
     assert_eq!(allowed("^docker,lo").unwrap(), "eth0,ib1");
+    assert_eq!(allowed("=eth0,ib").unwrap(), "eth0");
+    assert_eq!(allowed("^=docker,lo").unwrap(), "docker0,eth0,ib1");
     assert!(allowed("eth1").unwrap_err().contains("(docker0, eth0, ib1, lo)"));
 }
 

@@ -58,6 +58,7 @@ pub(crate) struct Home {
     pub id: GroupId,
     pub roll: Arc<Roll>,
     pub timeout: Duration,
+    pub guarded: bool,
     pub janitor: Janitor,
 }
 
@@ -70,6 +71,7 @@ pub(crate) struct Core {
     id: GroupId,
     roll: Arc<Roll>,
     timeout: Duration,
+    guarded: bool,
     janitor: Janitor,
     separate: bool,
     pub context: &'static Context,
@@ -126,7 +128,7 @@ pub(crate) fn driver_error(error: cuda::Error) -> Error {
 impl Streams {
     /// Loads the kernels and pins the desk. It needs no other rank.
     pub(crate) fn open(home: Home, context: &'static Context, separate: bool) -> Result<Self> {
-        let Home { shared, id, roll, timeout, janitor } = home;
+        let Home { shared, id, roll, timeout, guarded, janitor } = home;
         let (size, tracks) = (roll.members.len(), track::of_messages(roll.members.len(), false));
         let kernels = Kernels::load(context).map_err(gpu::fault).map_err(circle::failure)?;
         let stream = context.stream().map_err(gpu::fault).map_err(circle::failure)?;
@@ -139,6 +141,7 @@ impl Streams {
             id,
             roll,
             timeout,
+            guarded,
             janitor: janitor.clone(),
             separate,
             context,
@@ -239,8 +242,13 @@ impl Core {
         self.open_pairs.read().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Whether a stream has a collective to finish, other than a graph's.
+    pub(crate) fn has_a_collective(&self) -> bool {
+        self.is_pending(COLLECTIVES)
+    }
+
     /// Whether a stream has work of the group's to do, as far as the host can tell.
-    fn is_busy(&self) -> bool {
+    pub(crate) fn is_busy(&self) -> bool {
         let messages =
             |pair: &Arc<Pair>| [true, false].map(|sends| track::of_messages(pair.member, sends));
         let own = [true, false].map(|sends| track::of_messages(self.roll.own, sends));

@@ -1,6 +1,7 @@
 //! What follows a failure: the verdict is set, other ranks' kernels let go of this rank's buffers, and
 //! the streams are released.
 
+use std::io::Write;
 use std::time::{Duration, Instant};
 
 use super::Core;
@@ -113,6 +114,17 @@ impl Core {
         }
     }
 
+    /// Straight to standard error, since nothing that is queued will be written any more.
+    fn end_the_process(&self) -> ! {
+        let own = self.roll.members[self.roll.own].rank;
+        let why = self.diagnose().map_or_else(String::new, |error| format!("{error}. "));
+        let line = format!(
+            "byway: {why}The GPU driver is too busy to mark the outputs of rank {own} as failed, so it exits rather than go on with wrong values.\n"
+        );
+        let _ = std::io::stderr().write_all(line.as_bytes());
+        byway_sys::os::exit_now(1)
+    }
+
     /// Once the valet can no longer spoil anything.
     fn release_board(&self, board: &Board) {
         let (page, own) = (&board.circle.page, board.circle.own);
@@ -172,6 +184,9 @@ impl Release {
             Stage::Spoiling(since)
                 if board.leader().is_none() || now.saturating_duration_since(since) > SPOIL =>
             {
+                if core.guarded && board.leader().is_some() {
+                    core.end_the_process();
+                }
                 core.release_board(board);
                 self.0 = Stage::Released;
             }

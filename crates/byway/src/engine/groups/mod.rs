@@ -147,9 +147,10 @@ impl Engine {
     }
 
     /// Ends every operation of a group, on every member.
-    pub(crate) fn abort_group(&mut self, id: GroupId) {
-        let error = Error::new(ErrorKind::Aborted, format!("rank {} aborted the group", self.rank));
-        self.break_group(id, error.about(self.rank), Reach { aborts: true, tells: Tell::All });
+    pub(crate) fn abort_group(&mut self, id: GroupId, cause: Option<Error>) {
+        let text = format!("rank {} aborted the group", self.rank);
+        let error = cause.unwrap_or_else(|| Error::new(ErrorKind::Aborted, text).about(self.rank));
+        self.break_group(id, error, Reach { aborts: true, tells: Tell::All });
     }
 
     /// Ends a group's collectives for good, on every member.

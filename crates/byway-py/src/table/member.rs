@@ -1,0 +1,64 @@
+//! A process group's share of a world.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use byway::{Error, ErrorKind, Group, Result, front};
+
+use crate::session::Session;
+
+/// Closes the world when its last process group has gone.
+struct Tenancy {
+    session: Arc<Session>,
+    /// The latest that any of them has met.
+    death: Mutex<Option<Error>>,
+}
+
+impl Drop for Tenancy {
+    fn drop(&mut self) {
+        self.session.closed.store(true, Relaxed);
+        self.session.world.close();
+    }
+}
+
+pub struct Member {
+    // Declared first, so that it ends before the world.
+    pub group: Group,
+    tenancy: Arc<Tenancy>,
+}
+
+impl Member {
+    pub fn first(session: Arc<Session>) -> Result<Self> {
+        let mut group = session.world.duplicate()?;
+        front::guard_results(&mut group);
+        Ok(Self { group, tenancy: Arc::new(Tenancy { session, death: Mutex::default() }) })
+    }
+
+    /// It is made of the world, which no process group's failure touches, so survivors can go on.
+    pub fn subgroup(&self, ranks: &[usize], timeout: Duration) -> Result<Self> {
+        let in_world = self.group.world_ranks();
+        let ranks: Vec<_> = ranks.iter().map(|&it| *in_world.get(it).unwrap_or(&usize::MAX)).collect();
+        let mut group = self.tenancy.session.world.subgroup(&ranks)?;
+        front::set_timeout(&mut group, timeout);
+        front::guard_results(&mut group);
+        Ok(Self { group, tenancy: self.tenancy.clone() })
+    }
+
+    /// A death ends the group's messages too, so that a rank which waits for a survivor hears of it.
+    pub fn note(&self, error: &Error) {
+        let is_member = |rank| self.group.world_ranks().contains(&rank);
+        if error.kind() == ErrorKind::PeerGone && error.rank().is_some_and(is_member) {
+            *self.tenancy.death.lock().unwrap_or_else(PoisonError::into_inner) = Some(error.clone());
+            front::abort_because(&self.group, error.clone());
+        }
+    }
+
+    /// After a death, the members of every group are told of that rather than of this rank's leaving.
+    pub fn forsake(&self) {
+        let death = self.tenancy.death.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        if let Some(error) = death {
+            front::abort_because(&self.group, error);
+        }
+    }
+}

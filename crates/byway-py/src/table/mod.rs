@@ -1,0 +1,279 @@
+//! The functions that the PyTorch shim calls, as `python/byway/torch/shim/table.h` declares them.
+//!
+//! None touches the interpreter. Each pointer is valid for the call, a buffer stays lent until its
+//! operation has been finished or its stream has run it, and a null `Failure` means success.
+
+mod arguments;
+mod member;
+
+use std::ffi::{CString, c_char, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use byway::front::{self, Pending};
+use byway::{ErrorKind, Request};
+use pyo3::prelude::*;
+
+use crate::link::Link;
+use arguments::{Call, Message, list};
+use member::Member;
+
+struct Operation {
+    // Declared first, since it borrows the member.
+    request: Request<'static, ()>,
+    member: Arc<Member>,
+}
+
+#[repr(C)]
+struct Status {
+    peer: usize,
+    len: usize,
+}
+
+#[repr(C)]
+struct Failure {
+    text: *mut c_char,
+    is_timeout: bool,
+}
+
+#[repr(C)]
+struct Wait {
+    operations: *const u64,
+    count: usize,
+    microseconds: u64,
+    /// Asked ten times a second.
+    go_on: extern "C" fn(*mut c_void) -> bool,
+    context: *mut c_void,
+    /// Null, or what ends the wait if it is set before a `nudge`.
+    bell: *const AtomicBool,
+}
+
+type Group<'a> = &'a Arc<Member>;
+
+macro_rules! table {
+    ($($name:ident($($type:ty),*) $(-> $result:ty)?;)*) => {
+        #[repr(C)]
+        struct Table {
+            layout: usize,
+            $($name: unsafe extern "C" fn($($type),*) $(-> $result)?,)*
+        }
+
+        static TABLE: Table = Table {
+            layout: size_of::<Table>() << 48
+                | size_of::<Call>() << 32
+                | size_of::<Message>() << 16
+                | size_of::<Wait>(),
+            $($name,)*
+        };
+    };
+}
+
+table! {
+    forget(Box<Failure>);
+    subgroup(Group, *const usize, usize, u64, &mut *mut Arc<Member>) -> *mut Failure;
+    release(Box<Arc<Member>>);
+    abort(Group);
+    forsake(Group);
+    start_collective(Group, &Call, &mut *mut Operation) -> *mut Failure;
+    start_message(Group, &Message, &mut *mut Operation) -> *mut Failure;
+    pending(&mut Operation, bool) -> u64;
+    expire(&mut Operation, u64);
+    finish(Box<Operation>, &mut Status) -> *mut Failure;
+    await_any(Group, &Wait);
+    nudge(Group);
+    enqueue_collective(Group, usize, &Call) -> *mut Failure;
+    enqueue_messages(Group, usize, *const Message, usize) -> *mut Failure;
+    is_enqueued(Group, bool) -> bool;
+    check(Group) -> *mut Failure;
+}
+
+/// The address of the table.
+#[pyfunction]
+pub fn table() -> usize {
+    (&raw const TABLE).expose_provenance()
+}
+
+/// The address of a new group of all the world's ranks, for the table. It is a collective. The world
+/// closes when this group and all that come of it have been released.
+#[pyfunction]
+pub fn lend(py: Python, world: &Link) -> PyResult<usize> {
+    world.open(py)?;
+    let member = py.detach(|| Member::first(world.session.clone()));
+    Ok(boxed(member.map_err(|error| world.raise(py, error))?).expose_provenance())
+}
+
+fn boxed(member: Member) -> *mut Arc<Member> {
+    Box::into_raw(Box::new(Arc::new(member)))
+}
+
+/// Runs a call that can fail. A panic becomes a failure here, and elsewhere ends the process.
+fn attempt(member: &Member, call: impl FnOnce() -> byway::Result<()>) -> *mut Failure {
+    let (text, is_timeout) = match catch_unwind(AssertUnwindSafe(call)) {
+        Ok(Ok(())) => return null_mut(),
+        Ok(Err(error)) => {
+            member.note(&error);
+            (error.to_string(), error.kind() == ErrorKind::Timeout)
+        }
+        Err(_) => ("the library has panicked, which is a bug in it".into(), false),
+    };
+    let text = CString::new(text.replace('\0', "\\0")).unwrap_or_default().into_raw();
+    Box::into_raw(Box::new(Failure { text, is_timeout }))
+}
+
+unsafe extern "C" fn forget(failure: Box<Failure>) {
+    // SAFETY: `attempt` made it.
+    drop(unsafe { CString::from_raw(failure.text) });
+}
+
+/// Only these ranks of the group call it. The new group's operations time out after `ms`.
+unsafe extern "C" fn subgroup(
+    member: Group,
+    ranks: *const usize,
+    count: usize,
+    ms: u64,
+    made: &mut *mut Arc<Member>,
+) -> *mut Failure {
+    // SAFETY: the shim gives a list of this length.
+    let ranks = unsafe { list(ranks, count) };
+    let subgroup = || member.subgroup(ranks, Duration::from_millis(ms));
+    attempt(member, || subgroup().map(|it| *made = boxed(it)))
+}
+
+extern "C" fn release(_: Box<Arc<Member>>) {}
+
+extern "C" fn abort(member: Group) {
+    member.group.abort();
+}
+
+/// Says that this rank leaves the group because something went wrong.
+extern "C" fn forsake(member: Group) {
+    member.forsake();
+}
+
+/// An operation whose arguments are wrong fails here.
+fn start(
+    member: Group,
+    started: &mut *mut Operation,
+    begin: impl FnOnce(&'static byway::Group) -> Request<'static, ()>,
+) -> *mut Failure {
+    attempt(member, || {
+        // SAFETY: the operation keeps the member, which does not move, for longer than its request.
+        let mut request = begin(unsafe { &*(&raw const member.group) });
+        if request.is_settled() {
+            request.wait()?;
+        }
+        *started = Box::into_raw(Box::new(Operation { request, member: member.clone() }));
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn start_collective(
+    member: Group,
+    call: &Call,
+    started: &mut *mut Operation,
+) -> *mut Failure {
+    // SAFETY: the shim lends the buffers, which the request need not keep alive.
+    start(member, started, |group| unsafe {
+        call.with(group.size(), |collective, input, output| match input {
+            Some(input) => group.start(collective, input, output).without_buffer(),
+            None => group.start_in_place(collective, output).without_buffer(),
+        })
+    })
+}
+
+unsafe extern "C" fn start_message(
+    member: Group,
+    message: &Message,
+    started: &mut *mut Operation,
+) -> *mut Failure {
+    let Message { peer, tag, sends, .. } = *message;
+    // SAFETY: as for a collective.
+    start(member, started, |group| unsafe {
+        match sends {
+            true => group.isend(message.buffer.raw(), peer as usize, tag),
+            false => group.irecv(message.buffer.raw(), usize::try_from(peer).ok(), tag),
+        }
+        .without_buffer()
+    })
+}
+
+/// What `await_any` takes, or 0 once the operation has ended. With `poll` it makes some progress.
+extern "C" fn pending(operation: &mut Operation, poll: bool) -> u64 {
+    let is_open = |&it: &Pending| !front::has_ended(&operation.member.group, it, poll);
+    operation.request.pending().filter(is_open).map_or(0, Pending::bits)
+}
+
+/// Brings about its end, as having timed out after `ms`.
+extern "C" fn expire(operation: &mut Operation, ms: u64) {
+    if let Some(pending) = operation.request.pending() {
+        pending.expire(&operation.member.group, Duration::from_millis(ms));
+    }
+}
+
+/// Takes its result. One that has not ended is given up, and has none.
+extern "C" fn finish(mut operation: Box<Operation>, status: &mut Status) -> *mut Failure {
+    if pending(&mut operation, false) != 0 {
+        return null_mut();
+    }
+    let Operation { request, member } = &mut *operation;
+    attempt(member, || request.wait().map(|it| *status = Status { peer: it.peer, len: it.len }))
+}
+
+unsafe extern "C" fn await_any(member: Group, wait: &Wait) {
+    // SAFETY: the shim lists what `pending` gave it, and its bell outlives the call.
+    let (operations, bell) = unsafe { (list(wait.operations, wait.count), wait.bell.as_ref()) };
+    let mut has_rung = bell.map(|bell| || bell.load(SeqCst));
+    let _ = front::await_any(
+        &member.group,
+        &operations.iter().copied().map(Pending::from_bits).collect::<Vec<_>>(),
+        Duration::from_micros(wait.microseconds),
+        || (wait.go_on)(wait.context),
+        has_rung.as_mut().map(|it| it as _),
+    );
+}
+
+extern "C" fn nudge(member: Group) {
+    front::nudge(&member.group);
+}
+
+unsafe extern "C" fn enqueue_collective(member: Group, stream: usize, call: &Call) -> *mut Failure {
+    // SAFETY: the shim keeps the buffers until the stream, which is PyTorch's, has run it.
+    attempt(member, || unsafe {
+        let on = member.group.on_stream(stream);
+        call.with(member.group.size(), |collective, input, output| match input {
+            Some(input) => on.run(collective, input, output),
+            None => on.run_in_place(collective, output),
+        })
+    })
+}
+
+unsafe extern "C" fn enqueue_messages(
+    member: Group,
+    stream: usize,
+    messages: *const Message,
+    count: usize,
+) -> *mut Failure {
+    // SAFETY: as for a collective.
+    attempt(member, || unsafe {
+        let mut batch = member.group.on_stream(stream).batch();
+        for Message { buffer, peer, tag, sends } in list(messages, count) {
+            batch = match sends {
+                true => batch.send(buffer.raw(), *peer as usize, *tag),
+                false => batch.recv(buffer.raw(), *peer as usize, *tag),
+            };
+        }
+        batch.run()
+    })
+}
+
+/// Whether a stream has a collective of the group's yet to finish, or with `or_messages` anything.
+extern "C" fn is_enqueued(member: Group, or_messages: bool) -> bool {
+    front::is_enqueued(&member.group, or_messages)
+}
+
+extern "C" fn check(member: Group) -> *mut Failure {
+    attempt(member, || member.group.check())
+}

@@ -1,0 +1,13 @@
+"""The `torch.distributed` backend. Importing this registers it, which an installed byway has
+done already from PyTorch 2.5 on.
+
+torch.distributed.init_process_group("byway")
+"""
+
+import _byway_torch
+
+from ._groups import world
+
+__all__ = ["world"]
+
+_byway_torch.register()

@@ -1,0 +1,244 @@
+// The c10d::Backend. Methods that only some versions of PyTorch declare are not marked `override`.
+#pragma once
+
+#include "sparse.h"
+
+namespace byway {
+
+// Older versions say for only some calls whether the caller waits at once.
+template <class Options>
+auto isAsync(const Options& options, int) -> decltype(bool(options.asyncOp)) {
+    return options.asyncOp;
+}
+template <class Options>
+bool isAsync(const Options&, long) {
+    return true;
+}
+
+// Whether Python is on its way out of something that went wrong.
+inline bool isUnwinding() {
+    if (!Py_IsInitialized() || syscall(SYS_gettid) != getpid()) return false;
+    pybind11::gil_scoped_acquire attached;
+    if (PyErr_Occurred()) return !PyErr_ExceptionMatches(PyExc_SystemExit);
+    auto type = pybind11::module_::import("sys").attr("exc_info")().cast<pybind11::tuple>()[0];
+    return !type.is_none() && !PyErr_GivenExceptionMatches(type.ptr(), PyExc_SystemExit);
+}
+
+class Backend : public c10d::Backend {
+public:
+    using Op = c10d::OpType;
+    using Lists = std::vector<Tensors>;
+
+    struct Options : c10d::Backend::Options {
+        explicit Options(Milliseconds timeout) : c10d::Backend::Options("byway", timeout) {}
+    };
+
+    Backend(Group group, int rank, int size, Milliseconds timeout, uintptr_t world)
+        : c10d::Backend(rank, size), world(world), team_(Team::make(std::move(group), timeout)) {}
+
+    ~Backend() override {
+        if (!team_->isOwn()) new std::shared_ptr(team_);
+        try {
+            shutdown();
+        } catch (const pybind11::error_already_set&) {
+            // Ctrl-C has ended the wait, which is all that it can do here.
+        }
+    }
+
+    // Identifies the byway.World.
+    const uintptr_t world;
+
+    // Only the ranks listed need call it. The others get null.
+    c10::intrusive_ptr<Backend> subgroup(const std::vector<int>& ranks, Milliseconds timeout) {
+        auto own = std::find(ranks.begin(), ranks.end(), rank_);
+        if (own == ranks.end()) return {};
+        std::vector<size_t> listed(ranks.begin(), ranks.end());
+        table::Group* made = nullptr;
+        Detached detached;
+        raise(errorOf(engine->subgroup(team_->group().get(), listed.data(), listed.size(), timeout.count(), &made),
+                      "new_group"));
+        return c10::make_intrusive<Backend>(byway::own(made), own - ranks.begin(), ranks.size(), timeout, world);
+    }
+
+    const std::string getBackendName() const override { return "byway"; }
+    void setSequenceNumberForGroup() override {}
+    uint64_t getSequenceNumberForGroup() override { return team_->count; }
+    void startCoalescing() override { team_->startCoalescing(); }
+    WorkPtr endCoalescing() override { return team_->endCoalescing(); }
+
+    bool supportsCoalescing() const { return true; }
+    bool supportsSplitting() const { return true; }
+    bool isInitialized() { return true; }
+    void setTimeout(Milliseconds timeout) { team_->timeout = timeout; }
+    void abort() { team_->abort(); }
+    void shutdown() { team_->close(!isUnwinding()); }
+
+    c10::intrusive_ptr<c10d::Backend::Options> getBackendOptions() {
+        return c10::make_intrusive<Options>(team_->timeout);
+    }
+
+    c10::intrusive_ptr<c10d::Backend> split(const std::vector<int>& ranks,
+                                            const c10::intrusive_ptr<c10d::Backend::Options>& options) {
+        return subgroup(ranks, options ? options->timeout : team_->timeout.load());
+    }
+
+    c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>&, const std::vector<int>& ranks,
+                                            const c10::intrusive_ptr<c10d::Backend::Options>& options) {
+        return split(ranks, options);
+    }
+
+#if BYWAY_TORCH_SINCE(2, 7)
+    c10d::ErrorType getError() override {
+        auto* failure = engine->check(team_->group().get());
+        if (!failure) return c10d::ErrorType::SUCCESS;
+        auto type = failure->is_timeout ? c10d::ErrorType::TIMEOUT : c10d::ErrorType::COMM_ERROR;
+        engine->forget(failure);
+        return type;
+    }
+#endif
+
+    WorkPtr barrier(const c10d::BarrierOptions& options) override {
+        auto device = getBoundDeviceId();
+        if (!options.device_ids.empty() && at::hasCUDA()) device = at::Device(at::kCUDA, options.device_ids[0]);
+        return team_->barrier(device, isAsync(options, 0), options.timeout);
+    }
+
+    // Any barrier's timeout names all the ranks that are missing.
+    void monitoredBarrier(const c10d::BarrierOptions& options, bool) override {
+        team_->barrier(std::nullopt, false, options.timeout);
+    }
+
+    WorkPtr broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override {
+        return run(Op::BROADCAST, "broadcast", options,
+                   [&](Planner& it) { it.broadcast(it.only(tensors), options.rootRank); });
+    }
+
+    WorkPtr reduce(Tensors& tensors, const c10d::ReduceOptions& options) override {
+        return run(Op::REDUCE, "reduce", options,
+                   [&](Planner& it) { it.reduce(it.only(tensors), options.reduceOp, options.rootRank); });
+    }
+
+    WorkPtr allreduce(Tensors& tensors, const c10d::AllreduceOptions& options) override {
+        if (tensors.size() == 1 && tensors[0].layout() != at::kStrided) return allreduce_sparse(tensors, options);
+        return run(Op::ALLREDUCE, "all_reduce", options,
+                   [&](Planner& it) { it.allReduce(it.only(tensors), options.reduceOp); });
+    }
+
+    WorkPtr allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) override {
+        TORCH_CHECK(tensors.size() == 1, "byway: all_reduce takes one tensor, not ", tensors.size());
+        allReduceSparse(*team_, rank_, size_, tensors[0], options.reduceOp, options.timeout);
+        return c10::make_intrusive<JointWork>(std::vector<WorkPtr>(), tensors, team_->count);
+    }
+
+    WorkPtr allreduce_coalesced(Tensors& tensors, const c10d::AllreduceCoalescedOptions& options) override {
+        return run(Op::ALLREDUCE_COALESCED, "all_reduce", options,
+                   [&](Planner& it) { it.allReduce(tensors, options.reduceOp); });
+    }
+
+    WorkPtr allgather(Lists& outputs, Tensors& inputs, const c10d::AllgatherOptions& options) override {
+        return run(Op::ALLGATHER, "all_gather", options,
+                   [&](Planner& it) { it.allGather(it.only(outputs), it.only(inputs)); });
+    }
+
+    WorkPtr _allgather_base(at::Tensor& output, at::Tensor& input, const c10d::AllgatherOptions& options) override {
+        return run(Op::_ALLGATHER_BASE, "all_gather", options, [&](Planner& it) { it.allGather(output, input); });
+    }
+
+    WorkPtr allgather_coalesced(Lists& outputs, Tensors& inputs, const c10d::AllgatherOptions& options) override {
+        return run(Op::ALLGATHER_COALESCED, "all_gather", options,
+                   [&](Planner& it) { it.allGather(outputs, inputs); });
+    }
+
+    WorkPtr allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                            const c10d::AllgatherOptions& options) override {
+        return run(Op::COALESCED, "all_gather", options, [&](Planner& it) {
+            for (size_t at = 0; at < pairs(outputs, inputs); at++) it.allGather(outputs[at], inputs[at]);
+        });
+    }
+
+    WorkPtr reduce_scatter(Tensors& outputs, Lists& inputs, const c10d::ReduceScatterOptions& options) override {
+        return run(Op::REDUCE_SCATTER, "reduce_scatter", options,
+                   [&](Planner& it) { it.reduceScatter(it.only(outputs), it.only(inputs), options.reduceOp); });
+    }
+
+    WorkPtr _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
+                                 const c10d::ReduceScatterOptions& options) override {
+        return run(Op::_REDUCE_SCATTER_BASE, "reduce_scatter", options,
+                   [&](Planner& it) { it.reduceScatter(output, input, options.reduceOp); });
+    }
+
+    WorkPtr reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                            const c10d::ReduceScatterOptions& options) override {
+        return run(Op::COALESCED, "reduce_scatter", options, [&](Planner& it) {
+            for (size_t at = 0; at < pairs(outputs, inputs); at++) {
+                it.reduceScatter(outputs[at], inputs[at], options.reduceOp);
+            }
+        });
+    }
+
+    WorkPtr gather(Lists& outputs, Tensors& inputs, const c10d::GatherOptions& options) override {
+        return run(Op::GATHER, "gather", options,
+                   [&](Planner& it) { it.gather(outputs, it.only(inputs), options.rootRank); });
+    }
+
+    WorkPtr scatter(Tensors& outputs, Lists& inputs, const c10d::ScatterOptions& options) override {
+        return run(Op::SCATTER, "scatter", options,
+                   [&](Planner& it) { it.scatter(it.only(outputs), inputs, options.rootRank); });
+    }
+
+    WorkPtr alltoall_base(at::Tensor& output, at::Tensor& input, std::vector<int64_t>& outputRows,
+                          std::vector<int64_t>& inputRows, const c10d::AllToAllOptions& options) override {
+        return run(Op::ALLTOALL_BASE, "all_to_all", options,
+                   [&](Planner& it) { it.allToAll(output, input, outputRows, inputRows); });
+    }
+
+    WorkPtr alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& options) override {
+        return run(Op::ALLTOALL, "all_to_all", options, [&](Planner& it) { it.allToAll(outputs, inputs); });
+    }
+
+    WorkPtr send(Tensors& tensors, int peer, int tag) override {
+        return run(Op::SEND, "send", Untimed(), [&](Planner& it) { it.message(it.only(tensors), peer, tag, true); });
+    }
+
+    WorkPtr recv(Tensors& tensors, int peer, int tag) override {
+        return run(Op::RECV, "recv", Untimed(), [&](Planner& it) { it.message(it.only(tensors), peer, tag, false); });
+    }
+
+    WorkPtr recvAnysource(Tensors& tensors, int tag) override {
+        return run(Op::RECVANYSOURCE, "recvAnySource", Untimed(), [&](Planner& it) {
+            bool onStream = it.only(tensors).is_cuda() && tag == 0;
+            TORCH_CHECK(!onStream || size_ == 2,
+                        "byway: a CUDA tensor with tag 0 goes on a stream, where a receive must name its source; "
+                        "to receive from any rank, give the send and the receive another tag");
+            it.message(tensors[0], onStream ? std::optional(1 - rank_) : std::nullopt, tag, false);
+        });
+    }
+
+private:
+    struct Untimed {
+        Milliseconds timeout = c10d::kUnsetTimeout;
+    };
+
+    std::shared_ptr<Team> team_;
+
+    static size_t pairs(const Tensors& outputs, const Tensors& inputs) {
+        TORCH_CHECK(outputs.size() == inputs.size(), "byway: a coalesced call has ", inputs.size(), " inputs and ",
+                    outputs.size(), " outputs");
+        return inputs.size();
+    }
+
+    template <class CallOptions, class Describe>
+    WorkPtr run(Op type, const char* name, const CallOptions& options, Describe describe) {
+        try {
+            Planner planner{{type, name}, size_t(rank_), size_t(size_)};
+            describe(planner);
+            return team_->run(std::move(planner.plan), isAsync(options, 0), options.timeout);
+        } catch (const std::exception&) {
+            // PyTorch does not end the coalescing after an error, and later messages would never leave.
+            if (team_->isOwn()) team_->takeCoalesced();
+            throw;
+        }
+    }
+};
+
+}  // namespace byway

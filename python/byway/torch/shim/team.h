@@ -1,0 +1,209 @@
+// A process group's life: it runs plans, remembers what is under way, and leaves in good order.
+#pragma once
+
+#include "streams.h"
+
+namespace byway {
+
+class Team {
+public:
+    Team(Group group, Milliseconds timeout) : timeout(timeout), group_(std::move(group)) {}
+
+    std::atomic<Milliseconds> timeout;
+    // Of its collectives.
+    std::atomic<uint64_t> count{0};
+
+    static std::shared_ptr<Team> make(Group group, Milliseconds timeout) {
+        auto team = std::make_shared<Team>(std::move(group), timeout);
+        std::lock_guard lock(everyone->mutex);
+        remember(everyone->teams, team);
+        return team;
+    }
+
+    Group group() {
+        if (!isOwn()) raise(backendError("this process is a fork of the rank, and cannot use its groups"));
+        std::lock_guard lock(mutex_);
+        if (!group_) raise(backendError("the process group has been destroyed"));
+        return group_;
+    }
+
+    bool isOwn() const { return lineage_ == lineage; }
+
+    // A negative `limit` is the group's timeout.
+    WorkPtr run(Plan plan, bool async, Milliseconds limit) {
+        bool isMessage = !plan.messages.empty();
+        // A message on a stream is taken in order, so one with a tag or no source is the host's.
+        bool onStream = plan.device.is_cuda() && (!isMessage || plan.messages[0].tag == 0);
+        auto group = this->group();
+        uint64_t number = isMessage ? count.load() : ++count;
+        if (onStream && isMessage && isCoalescing_) {
+            std::lock_guard lock(mutex_);
+            batch_.absorb(plan);
+            return c10::make_intrusive<JointWork>(std::vector<WorkPtr>(), plan.results, number);
+        }
+        auto work = onStream ? streams_.enqueue(group, plan, async, number)
+                             : start(std::move(group), std::move(plan), async, limit, number);
+        if (isCoalescing_) {
+            std::lock_guard lock(mutex_);
+            coalesced_.push_back(work);
+        }
+        return work;
+    }
+
+    // As NCCL's does, a barrier first waits for this rank's collectives and for its current stream.
+    WorkPtr barrier(std::optional<at::Device> device, bool async, Milliseconds limit) {
+        if (auto used = streams_.device()) {
+            awaitStreams(group(), false);
+            device = used;
+        }
+        if (device) synchronizeCurrentStream(*device);
+        Plan plan(c10d::OpType::BARRIER, "barrier");
+        plan.add(table::Kind::Barrier);
+        return run(std::move(plan), async, limit);
+    }
+
+    void startCoalescing() {
+        takeCoalesced();
+        isCoalescing_ = true;
+    }
+
+    WorkPtr endCoalescing() {
+        auto [works, batch] = takeCoalesced();
+        if (!batch.messages.empty()) works.push_back(streams_.enqueue(group(), batch, true, count));
+        if (works.size() == 1) return works[0];
+        Tensors results;
+        for (auto& work : works) {
+            for (auto& tensor : work->result()) results.push_back(tensor);
+        }
+        return c10::make_intrusive<JointWork>(std::move(works), std::move(results), count);
+    }
+
+    std::pair<std::vector<WorkPtr>, Plan> takeCoalesced() {
+        std::lock_guard lock(mutex_);
+        isCoalescing_ = false;
+        return {std::exchange(coalesced_, {}), std::exchange(batch_, emptyBatch())};
+    }
+
+    void abort() {
+        if (auto group = take(false)) engine->abort(group.get());
+        close(false);
+    }
+
+    // If `inOrder`, what is under way first has its time. Other ranks may depend on it.
+    void close(bool inOrder) {
+        auto group = take(true);
+        if (!group) return;
+        Detached detached;
+        auto tasks = underWay();
+        std::exception_ptr interrupt;
+        try {
+            inOrder ? outlast(group, tasks) : engine->forsake(group.get());
+        } catch (const pybind11::error_already_set&) {
+            interrupt = std::current_exception();
+        }
+        for (auto& task : tasks) {
+            if (!task->test()) task->giveUp("its process group was destroyed");
+        }
+        finisher_->dismiss();
+        raise(interrupt);
+    }
+
+    // For the exit. No thread of the shim's may be left to meet a finalised interpreter.
+    static void closeAll(bool inOrder) {
+        std::unique_lock lock(everyone->mutex);
+        auto teams = everyone->teams;
+        lock.unlock();
+        for (auto known = teams.rbegin(); known != teams.rend(); known++) {
+            if (auto team = known->lock()) team->close(inOrder);
+        }
+        pollUntil(after(5s), [] { return Finisher::threads <= 0; });
+    }
+
+    static void forgetAll() {
+        lineage++;
+        Finisher::threads = 0;
+        everyone = new Everyone;
+    }
+
+private:
+    // For sends that nobody has waited for.
+    static constexpr auto GRACE = 2000ms;
+
+    struct Everyone {
+        std::mutex mutex;
+        std::vector<std::weak_ptr<Team>> teams;
+    };
+    static inline Everyone* everyone = new Everyone;
+
+    const int lineage_ = lineage;
+    std::mutex mutex_;
+    Group group_;
+    std::vector<std::weak_ptr<Task>> tasks_;
+    std::shared_ptr<Finisher> finisher_ = std::make_shared<Finisher>();
+    Streams streams_;
+    std::atomic<bool> isCoalescing_{false};
+    std::vector<WorkPtr> coalesced_;
+    Plan batch_ = emptyBatch();
+
+    static Plan emptyBatch() { return {c10d::OpType::COALESCED, "coalesced"}; }
+
+    template <class T>
+    static void remember(std::vector<std::weak_ptr<T>>& all, const std::shared_ptr<T>& one) {
+        if (all.size() == all.capacity()) {
+            all.erase(std::remove_if(all.begin(), all.end(), [](auto& it) { return it.expired(); }), all.end());
+            all.reserve(2 * all.size() + 8);
+        }
+        all.push_back(one);
+    }
+
+    Group take(bool forGood) {
+        if (!isOwn()) return nullptr;
+        std::lock_guard lock(mutex_);
+        return forGood ? std::exchange(group_, nullptr) : group_;
+    }
+
+    std::vector<std::shared_ptr<Task>> underWay() {
+        std::vector<std::shared_ptr<Task>> tasks;
+        std::lock_guard lock(mutex_);
+        for (auto& known : tasks_) {
+            if (auto task = known.lock()) tasks.push_back(std::move(task));
+        }
+        return tasks;
+    }
+
+    WorkPtr start(Group group, Plan plan, bool async, Milliseconds limit, uint64_t number) {
+        std::vector<std::shared_ptr<Task>> earlier;
+        if (plan.type == c10d::OpType::BARRIER) earlier = underWay();
+        auto task = std::make_shared<Task>(std::move(group), std::move(plan), limit > 0ms ? limit : timeout.load(),
+                                           std::move(earlier));
+        task->start();
+        {
+            std::lock_guard lock(mutex_);
+            remember(tasks_, task);
+        }
+        auto work = c10::make_intrusive<HostWork>(task, finisher_, number);
+        if (!async) {
+            work->wait(kNoTimeout);
+        } else if (task->type == c10d::OpType::SEND) {
+            work->glance();
+        }
+        return work;
+    }
+
+    // The engine ends the wait at the group's timeout.
+    static void awaitStreams(const Group& group, bool orMessages) {
+        pollUntil(Clock::time_point::max(), [&] { return !engine->is_enqueued(group.get(), orMessages); });
+    }
+
+    void outlast(const Group& group, const std::vector<std::shared_ptr<Task>>& tasks) {
+        for (auto& task : tasks) {
+            if (task->type == c10d::OpType::SEND) task->arm(GRACE);
+        }
+        for (auto& task : tasks) {
+            if (!task->isReceive()) task->wait();
+        }
+        awaitStreams(group, true);
+    }
+};
+
+}  // namespace byway

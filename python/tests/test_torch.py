@@ -1,0 +1,64 @@
+"""The torch.distributed backend: its suites in ranks/c10d/, PyTorch's own, and the example."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from jobs import EXAMPLES, job, run, suite, torchrun_variables
+
+pytestmark = pytest.mark.usefixtures("backend")
+
+CALLS = ["c10d/collectives.py", "c10d/works.py"]
+
+
+def test_every_call() -> None:
+    suite(CALLS, 3, env=torchrun_variables())
+
+
+def test_training_matches_one_process() -> None:
+    import torch
+
+    count = suite(["c10d/training.py"], 2, env=torchrun_variables())
+    assert count == (13 if torch.__version__ >= (2, 6) else 10)
+
+
+def pytorchs_own(*arguments: str) -> dict[str, list[str]]:
+    """The names of the tests by their outcome."""
+    outcome = run([sys.executable, str(Path(__file__).with_name("pytorchs_own.py")), *arguments])
+    results = json.loads(outcome.check().out.splitlines()[-1])
+    assert not results["failed"] or "--backend=gloo" in arguments, outcome.err
+    return results
+
+
+def test_a_sample_of_pytorchs_own_suite() -> None:
+    assert len(pytorchs_own("--sample")["passed"]) == 16
+
+
+if os.environ.get("TESTBED_FULL"):
+
+    def test_all_of_pytorchs_own_suite_that_gloo_passes() -> None:
+        own, gloos = pytorchs_own(), pytorchs_own("--backend=gloo")
+        print("MEASURED passed:", len(own["passed"]), "and by Gloo:", len(gloos["passed"]))
+        assert set(gloos["passed"]) <= {*own["passed"], *own["excluded"]}
+        assert len(own["passed"]) >= 100
+
+
+def losses(*arguments: str, ranks: int = 2) -> list[float]:
+    command = [str(EXAMPLES / "train_transformer.py"), *arguments]
+    out = job(command, ranks, env=torchrun_variables()).check().out
+    return [float(it) for it in re.findall(r"loss (\S+)", out)]
+
+
+def test_the_example_learns() -> None:
+    first, *_, last = losses("--device=cpu", "--steps=100")
+    assert last < first / 2
+
+
+def test_the_benchmark_verifies_both_backends() -> None:
+    command = [str(EXAMPLES.parent / "benches/python/beside_gloo.py"), "--sizes=8", "--seconds=0"]
+    assert "| 8 B |" in job(command, env=torchrun_variables()).check().out
