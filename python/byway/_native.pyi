@@ -18,7 +18,9 @@ __all__ = [
     "Reduction",
     "Request",
     "Status",
+    "check_interfaces",
     "launched",
+    "lend",
     "listen",
     "next_lines",
     "read_dlpack",
@@ -26,6 +28,7 @@ __all__ = [
     "set_program",
     "specified",
     "start",
+    "table",
     "wait_all",
     "wait_for_stream",
 ]
@@ -45,7 +48,7 @@ def run_program(arguments: Sequence[str]) -> int: ...
 def launched() -> bool: ...
 def check_interfaces(names: str) -> str | None: ...
 def table() -> int: ...
-def lend(world: Link) -> int: ...
+def lend(world: Link, shares_fate: bool) -> int: ...
 def listen(on: bool) -> None: ...
 def next_lines() -> list[tuple[str, str]]: ...
 def start(

@@ -4,16 +4,33 @@ import os
 import sys
 from collections.abc import Iterator
 from importlib.util import find_spec
+from pathlib import Path
 
+import byway
 import pytest
-from jobs import missing, run
+from jobs import EXAMPLES, missing, run
 
 
 @pytest.fixture(scope="session")
-def backend() -> Iterator[str]:
-    """PyTorch is there, with Gloo on loopback and the shim built. Gives the shim's path."""
+def shim(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
+    """Jobs find PyTorch, the package's entry points and a built shim. Gloo stays on loopback."""
     if find_spec("torch") is None:
         missing("PyTorch")
     with pytest.MonkeyPatch.context() as patch:
+        if "site-packages" not in byway.__file__:
+            folder = tmp_path_factory.mktemp("entry")
+            describe_package(folder / "byway-0.dist-info")
+            patch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
         patch.setenv("GLOO_SOCKET_IFNAME", "lo")
-        yield os.path.realpath(run([sys.executable, "-m", "byway.torch"]).check().out.strip())
+        yield Path(run([sys.executable, "-m", "byway.torch", "c10d"]).check().out.strip())
+
+
+def describe_package(metadata: Path) -> None:
+    """Writes the entry points, as installing would."""
+    import tomllib
+
+    project = tomllib.loads((EXAMPLES.parent / "pyproject.toml").read_text())["project"]
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Name: byway\nVersion: 0\n")
+    sections = (f"[{name}]\nbyway = {it['byway']}\n" for name, it in project["entry-points"].items())
+    (metadata / "entry_points.txt").write_text("".join(sections))

@@ -9,21 +9,21 @@ import sys
 from pathlib import Path
 
 import pytest
-from jobs import EXAMPLES, job, run, suite, torchrun_variables
+from jobs import EXAMPLES, job, run, suite
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = pytest.mark.usefixtures("shim")
 
 CALLS = ["c10d/collectives.py", "c10d/works.py"]
 
 
 def test_every_call() -> None:
-    suite(CALLS, 3, env=torchrun_variables())
+    suite(CALLS, 3)
 
 
 def test_training_matches_one_process() -> None:
     import torch
 
-    count = suite(["c10d/training.py"], 2, env=torchrun_variables())
+    count = suite(["c10d/training.py"], 2)
     assert count == (13 if torch.__version__ >= (2, 6) else 10)
 
 
@@ -50,7 +50,7 @@ if os.environ.get("TESTBED_FULL"):
 
 def losses(*arguments: str, ranks: int = 2) -> list[float]:
     command = [str(EXAMPLES / "train_transformer.py"), *arguments]
-    out = job(command, ranks, env=torchrun_variables()).check().out
+    out = job(command, ranks).check().out
     return [float(it) for it in re.findall(r"loss (\S+)", out)]
 
 
@@ -61,4 +61,4 @@ def test_the_example_learns() -> None:
 
 def test_the_benchmark_verifies_both_backends() -> None:
     command = [str(EXAMPLES.parent / "benches/python/beside_gloo.py"), "--sizes=8", "--seconds=0"]
-    assert "| 8 B |" in job(command, env=torchrun_variables()).check().out
+    assert "| 8 B |" in job(command).check().out

@@ -6,8 +6,9 @@ torch.distributed.init_process_group("byway")
 
 import _byway_torch
 
+from ._agent import replace_tensorpipe
 from ._groups import world
 
-__all__ = ["world"]
+__all__ = ["replace_tensorpipe", "world"]
 
 _byway_torch.register()

@@ -1,9 +1,10 @@
-"""Compiles the C++ shim for the PyTorch in use, once, and finds it again."""
+"""Compiles a C++ shim for the PyTorch in use, once, and finds it again."""
 
 from __future__ import annotations
 
 import contextlib
 import fcntl
+import functools
 import hashlib
 import importlib.util
 import os
@@ -17,33 +18,47 @@ import sysconfig
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
+
+from .. import _native
 
 SOURCES = Path(__file__).parent / "shim"
 TORCH = Path(torch.__file__).parent
 OLDEST = (2, 3)
+SHIMS = {"c10d": "backend", "rpc": "RPC agent"}
 
 
 class BuildError(RuntimeError):
     pass
 
 
-def built() -> Path:
+@functools.cache
+def loaded(shim: str) -> Any:
+    spec = importlib.util.spec_from_file_location(f"_byway_{shim}", built(shim))
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.connect(_native.table())
+    return module
+
+
+def built(shim: str) -> Path:
     """The compiled shim. Any number of processes may ask at once."""
-    name = f"torch-{torch.__version__}-{_fingerprint()}.so"
+    name = f"{shim}-{torch.__version__}-{_fingerprint(shim)}.so"
     for folder in _folders():
         if os.access(folder / name, os.R_OK):
             return folder / name
     refusals = []
     for folder in _folders():
         try:
-            folder.mkdir(mode=0o777, parents=True, exist_ok=True)
+            folder.mkdir(parents=True, exist_ok=True)
             if os.statvfs(folder).f_flag & os.ST_NOEXEC:
                 raise OSError(f"{folder} is mounted noexec")
             with _turn(folder / name):
                 if not (folder / name).exists():
-                    _compile(folder / name)
+                    _compile(shim, folder / name)
             return folder / name
         except OSError as error:
             refusals.append(str(error))
@@ -53,12 +68,12 @@ def built() -> Path:
     )
 
 
-def _fingerprint() -> str:
+def _fingerprint(shim: str) -> str:
     """Changes with all that the binary depends on. Machines may share a home folder."""
     library = TORCH / "lib/libtorch_python.so"
     facts = [torch.version.git_version, library.stat().st_size, platform.libc_ver()]
     digest = hashlib.sha256(repr([*facts, sysconfig.get_config_var("EXT_SUFFIX")]).encode())
-    for source in [*sorted(SOURCES.iterdir()), Path(__file__)]:
+    for source in sorted([*SOURCES.glob("*.h"), *(SOURCES / shim).iterdir()]):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
 
@@ -94,12 +109,12 @@ def _turn(target: Path) -> Iterator[None]:
         yield
 
 
-def _compile(target: Path) -> None:
-    command = _command()
+def _compile(shim: str, target: Path) -> None:
+    command = _command(shim)
     with tempfile.TemporaryDirectory(prefix=f"{target.name}.part", dir=target.parent) as scratch:
         print(
-            f"byway: building its backend for PyTorch {torch.__version__}, "
-            f"which takes about half a minute and is kept in {target.parent}",
+            f"byway: building its {SHIMS[shim]} for PyTorch {torch.__version__}, "
+            f"which takes under a minute and is kept in {target.parent}",
             file=sys.stderr,
             flush=True,
         )
@@ -117,8 +132,9 @@ def _compile(target: Path) -> None:
             lines = done.stderr.splitlines()
             first = next((at for at, line in enumerate(lines) if "error" in line), 0)
             raise BuildError(
-                f"byway could not build its backend for PyTorch {torch.__version__}. CXX chooses "
-                f"the compiler. This ended with status {done.returncode}:\n{shlex.join(command)}\n"
+                f"byway could not build its {SHIMS[shim]} for PyTorch {torch.__version__}. CXX "
+                f"chooses the compiler. This ended with status {done.returncode}:\n"
+                f"{shlex.join(command)}\n"
                 + "\n".join(lines[first : first + 20])
             )
         with part.open("rb") as file:
@@ -126,7 +142,7 @@ def _compile(target: Path) -> None:
         part.replace(target)
 
 
-def _command() -> list[str]:
+def _command(shim: str) -> list[str]:
     version = tuple(int(part) for part in torch.__version__.split(".")[:2])
     if version < OLDEST:
         raise BuildError(f"byway's backend needs PyTorch 2.3 or later, not {torch.__version__}")
@@ -138,7 +154,7 @@ def _command() -> list[str]:
         if value := getattr(torch._C, f"_PYBIND11_{name}", None):
             command.append(f'-DPYBIND11_{name}="{value}"')
     command += [f"-I{folder}" for folder in _includes()]
-    command += [str(SOURCES / "module.cpp"), f"-L{TORCH / 'lib'}", f"-L{sys.base_prefix}/lib"]
+    command += [str(SOURCES / shim / "module.cpp"), f"-L{TORCH / 'lib'}", f"-L{sys.base_prefix}/lib"]
     return [*command, "-ltorch_python", "-ltorch_cpu", "-lc10", "-ldl", "-pthread"]
 
 

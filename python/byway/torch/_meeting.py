@@ -1,4 +1,4 @@
-"""The all-gather by which a world starts, over any of PyTorch's stores.
+"""Starts a world over any of PyTorch's stores.
 
 A store may hold the keys of an earlier start: torchrun's lasts through restarts, and a program may
 use one twice. So rank 0 opens a new epoch, and the others follow the newest until an answer repeats
@@ -8,16 +8,42 @@ nothing blocks in the store, so Ctrl-C works.
 
 from __future__ import annotations
 
+import logging
 import os
 import time
 from typing import Any, Callable
 
 import torch.distributed as dist
 
+from .. import _errors, _log, _native, _world
+
 _NONCE = 16
 
 
-class Meeting:
+def join(store: Any, rank: int, size: int, timeout: float) -> _world.World:
+    settings = {"rank": rank, "size": size, "timeout": timeout, "interfaces": _interfaces()}
+    meeting = _Meeting(store, rank, size, timeout)
+    try:
+        return _world.start(settings, meeting.all_gather, _errors.from_kind, patient=False)
+    except _errors.Error as error:
+        # The store's own error, or Ctrl-C.
+        raise error.__cause__ or error from None
+
+
+def _interfaces() -> str | None:
+    """What the variables of PyTorch's own transports ask for, unless byway's is set."""
+    if os.environ.get("BYWAY_INTERFACES"):
+        return None
+    # NCCL's has byway's syntax, and the others hold whole names.
+    for name, prefix in (("NCCL", ""), ("TP", "="), ("GLOO", "=")):
+        if value := os.environ.get(f"{name}_SOCKET_IFNAME"):
+            if (fault := _native.check_interfaces(prefix + value)) is None:
+                return prefix + value
+            _log.say(logging.WARNING, f"ignoring {name}_SOCKET_IFNAME={value!r}: {fault}")
+    return None
+
+
+class _Meeting:
     def __init__(self, store: Any, rank: int, size: int, timeout: float) -> None:
         self._store = dist.PrefixStore("byway", store)
         self._rank, self._size, self._timeout = rank, size, timeout

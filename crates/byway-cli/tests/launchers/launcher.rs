@@ -32,6 +32,17 @@ pub fn installed(path: &str) -> PathBuf {
     Path::new(&env::var_os("TESTBED_LAUNCHERS").expect("TESTBED_LAUNCHERS")).join(path)
 }
 
+/// If not, the test is skipped, which CI does not accept.
+pub fn are_installed() -> bool {
+    let found = env::var_os("TESTBED_LAUNCHERS").is_some();
+    if !found {
+        let reason = "TESTBED_LAUNCHERS is not set; scripts/install-launchers prints its value";
+        assert!(env::var_os("CI").is_none(), "{reason}");
+        byway_harness::skip(reason);
+    }
+    found
+}
+
 pub fn ip(arguments: &str) {
     let status = Command::new("ip").args(arguments.split(' ')).status().expect("starting ip");
     assert!(status.success(), "ip {arguments}");
@@ -52,10 +63,8 @@ impl Launcher {
             inside(&rank);
             return rank.note("finished");
         }
-        if env::var_os("TESTBED_LAUNCHERS").is_none() {
-            let reason = "TESTBED_LAUNCHERS is not set; scripts/install-launchers prints its value";
-            assert!(env::var_os("CI").is_none(), "{reason}");
-            return byway_harness::skip(reason);
+        if !are_installed() {
+            return;
         }
         let job = Job::new(1).isolate(Isolation::Network).isolate(Isolation::Pids);
         // The MPIs' names in /dev/shm follow from process ids, which every test's namespace reuses.

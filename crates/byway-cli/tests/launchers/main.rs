@@ -6,6 +6,7 @@ mod launcher;
 mod mpi;
 mod slurm;
 mod torchrun;
+mod training;
 
 use launcher::Launcher;
 

@@ -1,12 +1,12 @@
-// What the whole shim needs: the table, errors, the interpreter's lock and the profiler.
+// What both shims need: the table, errors, waiting, and the interpreter's lock.
 //
 // Dropping a tensor may need the interpreter's lock, so none is dropped under a mutex.
 #pragma once
 
-#include <ATen/record_function.h>
+#include <ATen/ATen.h>
+#include <ATen/core/ivalue.h>
 #include <pybind11/pybind11.h>
 #include <sys/syscall.h>
-#include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/version.h>
 #include <unistd.h>
 
@@ -25,7 +25,6 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 using Milliseconds = std::chrono::milliseconds;
 using Tensors = std::vector<at::Tensor>;
-using WorkPtr = c10::intrusive_ptr<c10d::Work>;
 using FuturePtr = c10::intrusive_ptr<c10::ivalue::Future>;
 
 inline const table::Table* engine = nullptr;
@@ -77,6 +76,10 @@ inline void raise(const std::exception_ptr& error) {
     if (error) std::rethrow_exception(error);
 }
 
+inline void checkLineage(int maker) {
+    if (maker != lineage) raise(backendError("this process is a fork of the rank, and cannot use its groups"));
+}
+
 // Runs Python's signal handlers during a wait.
 struct Signals {
     std::exception_ptr raised;
@@ -107,28 +110,34 @@ bool pollUntil(Clock::time_point deadline, Done done) {
             asked = now;
             if (!Signals::goOn(&signals)) raise(signals.raised);
         }
-        std::this_thread::sleep_for(std::min<Clock::duration>((now - began) / 8, 10ms));
+        auto nap = std::min<Clock::duration>((now - began) / 8, 10ms);
+        nap < 50us ? std::this_thread::yield() : std::this_thread::sleep_for(nap);
     }
     return true;
 }
 
-// An operation's time in PyTorch's profiler, which only a Work knows how to record.
-class Span : c10d::Work {
-public:
-    Span(const std::string& title, const Tensors& inputs)
-        : Work(-1, c10d::OpType::UNKNOWN, title.c_str(), inputs) {}
-    ~Span() override { finish(); }
+// What some unfinished operations of one group need.
+struct Watchlist {
+    Group group;
+    std::vector<uint64_t> operations;
+    Clock::time_point deadline = Clock::time_point::max();
 
-    static std::unique_ptr<Span> open(const char* call, const Tensors& inputs) {
-        if (!at::hasCallbacks()) return nullptr;
-        return std::make_unique<Span>(c10::str("byway:", call), inputs);
+    // Returns when one may have ended, or the bell has rung.
+    void wait(const std::atomic<bool>* bell = nullptr) const {
+        using namespace std::chrono;
+        auto left = std::max<int64_t>(duration_cast<microseconds>(deadline - Clock::now()).count(), 0);
+        Signals signals;
+        table::Wait wait{operations.data(), operations.size(), uint64_t(left) + 1, Signals::goOn, &signals, bell};
+        engine->await_any(group.get(), &wait);
+        raise(signals.raised);
     }
 };
 
-inline FuturePtr futureOfTensors(at::Device device) {
-    std::vector<at::Device> devices;
-    if (device.is_cuda()) devices.push_back(device);
-    return c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), devices);
+// Gives the shim its table, whose address Python has from byway._native.
+inline void connect(uintptr_t address) {
+    auto* table = reinterpret_cast<const table::Table*>(address);
+    TORCH_CHECK(table->layout == table::LAYOUT, "byway's files are of different versions; reinstall it");
+    engine = table;
 }
 
 }  // namespace byway

@@ -1,4 +1,4 @@
-// The functions that byway._native lends to this shim. crates/byway-py/src/table has the other side,
+// The functions that byway._native lends to the shims. crates/byway-py/src/table has the other side,
 // and says what each does. Both come in one package, so the layout is no promise.
 #pragma once
 
@@ -10,6 +10,7 @@ namespace byway::table {
 
 struct Group;
 struct Operation;
+struct Claim;
 
 enum class Element : uint8_t {
     Opaque, Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, Bf16, F32, F64
@@ -51,6 +52,15 @@ struct Status {
     size_t len = 0;
 };
 
+struct Envelope {
+    size_t peer;
+    uint64_t tag;
+    const char* header;
+    size_t header_len;
+    const size_t* lens;
+    size_t count;
+};
+
 struct Failure {
     const char* text;
     bool is_timeout;
@@ -83,6 +93,12 @@ struct Table {
     Failure* (*enqueue_messages)(const Group*, void* stream, const Message*, size_t count);
     bool (*is_enqueued)(const Group*, bool or_messages);
     Failure* (*check)(const Group*);
+    Failure* (*start_parts)(const Group*, const Envelope*, const Buffer*, Operation**);
+    Failure* (*start_claim)(const Group*, int64_t source, Claim**);
+    uint64_t (*claim_pending)(Claim*);
+    Failure* (*open_claim)(Claim*, Envelope*);
+    Failure* (*receive_claim)(Claim*, const Buffer*, Operation**);
+    void (*drop_claim)(Claim*);
 };
 
 constexpr size_t LAYOUT =

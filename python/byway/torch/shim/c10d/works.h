@@ -33,14 +33,14 @@ public:
         }
     }
 
-    bool isCompleted() override { return task_->test() && (isCaredFor_ = true); }
-    std::exception_ptr exception() const override { return task_->error(); }
-    int sourceRank() const override { return task_->source(); }
+    bool isCompleted() override { return task().test() && (isCaredFor_ = true); }
+    std::exception_ptr exception() const override { return task().error(); }
+    int sourceRank() const override { return task().source(); }
     Tensors result() override { return task_->results; }
-    void abort() override { task_->giveUp("it was aborted"); }
+    void abort() override { task().giveUp("it was aborted"); }
 
     bool wait(Milliseconds timeout) override {
-        task_->wait(timeout);
+        task().wait(timeout);
         isCaredFor_ = true;
         task_->awaitFuture();
         raise(task_->error());
@@ -49,20 +49,22 @@ public:
     }
 
     FuturePtr getFuture() override {
-        auto [future, isOpen] = task_->future();
+        auto [future, isOpen] = task().future();
         if (isOpen && !task_->test()) finisher_->add(task_);
         isCaredFor_ = true;
         return future;
     }
-
-    // Ends at once a message that needed no waiting, so that dropping it starts no thread.
-    void glance() { isCompleted(); }
 
 private:
     std::shared_ptr<Task> task_;
     std::shared_ptr<Finisher> finisher_;
     std::atomic<bool> isCaredFor_{false};
     const int lineage_ = lineage;
+
+    Task& task() const {
+        checkLineage(lineage_);
+        return *task_;
+    }
 };
 
 // As with NCCL, waiting orders the current stream after the operation and does not block.

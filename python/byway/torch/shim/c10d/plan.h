@@ -3,7 +3,7 @@
 
 #include <ATen/MemoryOverlap.h>
 
-#include "basics.h"
+#include "profiling.h"
 
 namespace byway {
 

@@ -21,7 +21,7 @@ public:
     }
 
     Group group() {
-        if (!isOwn()) raise(backendError("this process is a fork of the rank, and cannot use its groups"));
+        checkLineage(lineage_);
         std::lock_guard lock(mutex_);
         if (!group_) raise(backendError("the process group has been destroyed"));
         return group_;
@@ -185,7 +185,8 @@ private:
         if (!async) {
             work->wait(kNoTimeout);
         } else if (task->type == c10d::OpType::SEND) {
-            work->glance();
+            // A small one has ended, and then dropping it starts no thread.
+            work->isCompleted();
         }
         return work;
     }

@@ -16,22 +16,11 @@ inline void synchronizeCurrentStream(at::Device device) {
     c10::impl::VirtualGuardImpl(device.type()).getStream(device).synchronize();
 }
 
-// What some unfinished tasks of one group wait for.
-struct Watchlist {
-    Group group;
-    std::vector<uint64_t> operations;
-    Clock::time_point deadline = Clock::time_point::max();
-
-    // Returns when one may have ended, or the bell has rung.
-    void wait(const std::atomic<bool>* bell = nullptr) const {
-        using namespace std::chrono;
-        auto left = std::max<int64_t>(duration_cast<microseconds>(deadline - Clock::now()).count(), 0);
-        Signals signals;
-        table::Wait wait{operations.data(), operations.size(), uint64_t(left) + 1, Signals::goOn, &signals, bell};
-        engine->await_any(group.get(), &wait);
-        raise(signals.raised);
-    }
-};
+inline FuturePtr futureOfTensors(at::Device device) {
+    std::vector<at::Device> devices;
+    if (device.is_cuda()) devices.push_back(device);
+    return c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), devices);
+}
 
 class Task {
 public:

@@ -1,4 +1,4 @@
-// The shim's Python module, and its one translation unit: PyTorch's headers take most of the build.
+// The process group's Python module, and its one translation unit: PyTorch's headers take most of the build.
 
 #include <pybind11/chrono.h>
 #include <pybind11/stl.h>
@@ -14,11 +14,7 @@ PYBIND11_MODULE(_byway_c10d, module) {
     py::module_::import("torch.distributed");
     pthread_atfork(nullptr, nullptr, byway::Team::forgetAll);
 
-    module.def("connect", [](uintptr_t address) {
-        auto* table = reinterpret_cast<const byway::table::Table*>(address);
-        TORCH_CHECK(table->layout == byway::table::LAYOUT, "byway's files are of different versions; reinstall it");
-        byway::engine = table;
-    });
+    module.def("connect", byway::connect);
     module.def("close_all", byway::Team::closeAll);
 
     py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>> backend(module, "Backend");

@@ -1,0 +1,132 @@
+"""The threads that run other workers' calls.
+
+Two at a time wait for a request, so that one still does while the other runs its function. A
+request's tag is the call's number, and its answer goes back with that tag in a group of its own.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import threading
+import traceback
+
+from .. import _errors, _native, _pickling
+
+# Functions of one worker that wait for calls of their own, each in a thread.
+MOST_WAITING = 4096
+_LISTENERS = 2
+
+
+class Server:
+    def __init__(self, requests: _native.Link, answers: _native.Link, threads: int) -> None:
+        self._requests, self._answers, self._threads = requests, answers, threads
+        self._gpu = _pickling.current_gpu()
+        self._source: int | None = None
+        self._lock = threading.Lock()
+        self._summons = threading.Semaphore(0)
+        self._own = threading.local()
+        self._listening = self._running = self._waiting = self._spare = 0
+
+    def start(self) -> None:
+        with self._lock:
+            self._staff()
+
+    def is_idle(self) -> bool:
+        return not (self._running or self._waiting)
+
+    def step_aside(self) -> bool:
+        """Gives up the calling thread's place, if it has one, until `step_back`."""
+        if not hasattr(self._own, "serves"):
+            return False
+        with self._lock:
+            if self._waiting >= MOST_WAITING:
+                raise RuntimeError(f"{MOST_WAITING} functions of this worker already wait for calls")
+            self._running -= 1
+            self._waiting += 1
+            self._staff()
+        return True
+
+    def step_back(self) -> None:
+        with self._lock:
+            self._running += 1
+            self._waiting -= 1
+
+    def _has_room(self) -> bool:
+        return self._listening + self._running < self._threads
+
+    def _staff(self) -> None:
+        if self._listening == 0 and self._has_room():
+            self._listening += 1
+            if self._spare:
+                self._spare -= 1
+                self._summons.release()
+            else:
+                threading.Thread(target=self._run, name="byway-rpc", daemon=True).start()
+
+    def _run(self) -> None:
+        self._own.serves = True
+        while not self._requests.is_closed:
+            try:
+                caller, number, request = self._listen()
+            except _errors.Error:
+                continue
+            with self._lock:
+                self._listening -= 1
+                self._running += 1
+                self._staff()
+            answer = _outcome(request)
+            del request
+            with contextlib.suppress(_errors.Error):
+                self._answers.isend_parts(*answer, caller, number)
+            del answer
+            with self._lock:
+                self._running -= 1
+                if self._listening < _LISTENERS and self._has_room():
+                    self._listening += 1
+                    continue
+                self._spare += 1
+            if not self._summons.acquire(timeout=1):
+                with self._lock:
+                    if not self._summons.acquire(blocking=False):
+                        self._spare -= 1
+                        return
+
+    def _listen(self) -> tuple[int, int, _pickling.Packed | Exception]:
+        try:
+            if fetched := self._requests.fetch(self._source, None, None):
+                return fetched[1].peer, fetched[1].tag, (b"", [fetched[0]])
+        except _errors.PeerGoneError:
+            # Once every other worker is gone, this one may still call itself.
+            try:
+                self._requests.try_probe(None, None)
+            except _errors.PeerGoneError:
+                self._source = self._requests.rank
+            raise
+        message = self._requests.claim(self._source, None)
+        caller, number, header, sizes = message.wait(None)
+        try:
+            packed = _pickling.allocate(header, sizes, self._gpu)
+        except Exception as error:
+            # It is received on the host and dropped, so that its sender is not held.
+            with contextlib.suppress(MemoryError):
+                message.receive([bytearray(size) for size in sizes]).wait()
+            return caller, number, error
+        message.receive(packed[1]).wait()
+        return caller, number, packed
+
+
+def _outcome(request: _pickling.Packed | Exception) -> _pickling.Packed:
+    """The result and None, or the pickled exception and its traceback."""
+    try:
+        if isinstance(request, Exception):
+            raise request
+        function, args, kwargs = _pickling.unpack(request)
+        return _pickling.pack((function(*args or (), **kwargs or {}), None))
+    except BaseException as error:
+        pickled = b""
+        # Ctrl-C or an exit there is none here.
+        if isinstance(error, Exception):
+            with contextlib.suppress(Exception):
+                pickled = pickle.dumps(error)
+        return _pickling.pack((pickled, traceback.format_exc()))

@@ -1,0 +1,63 @@
+"""Puts byway's agent in TensorPipe's place."""
+
+from __future__ import annotations
+
+import atexit
+from datetime import timedelta
+from typing import Any
+
+import torch
+
+from .. import _errors, _native, _workers
+from ._build import loaded
+from ._meeting import join
+
+# How long the workers have to meet, if calls have no timeout.
+_START = 1800.0
+
+
+def replace_tensorpipe() -> None:
+    """From now on `torch.distributed.rpc.init_rpc` starts byway where it would start TensorPipe."""
+    from torch.distributed.rpc import backend_registry
+
+    backend = backend_registry.BackendType.TENSORPIPE
+    # Registering a backend instead would make a new enum, which breaks `init_rpc`'s defaults.
+    backend._value_ = backend.value._replace(init_backend_handler=_start)
+
+
+def _start(store: Any, name: str, rank: int, world_size: int | None, rpc_backend_options: Any) -> Any:
+    """All that can fail comes before PyTorch takes the agent up, so a failed start leaves nothing."""
+    from torch.distributed import rpc
+
+    options = rpc_backend_options
+    if not isinstance(options, rpc.TensorPipeRpcBackendOptions):
+        raise TypeError(f"`rpc_backend_options` must be a `TensorPipeRpcBackendOptions`: {options}")
+    _workers.report_replacement()
+    if not world_size:
+        raise ValueError("byway has no dynamic membership: give init_rpc a world_size")
+    shim = loaded("rpc")
+    # Its prefix counts this process's attempts, of which the others may have made fewer.
+    store = getattr(store, "underlying_store", store)
+    try:
+        world = join(store, rank, world_size, options.rpc_timeout or _START)
+        try:
+            own = (torch.cuda.device_count(), options.device_maps, options.devices)
+            names, facts = _workers.introduce(world, name, own)
+            counts, maps, lists = (dict(zip(names, column)) for column in zip(*facts))
+            checks = rpc.backend_registry
+            checks._validate_device_maps(names, counts, maps, lists)
+            back = checks._create_reverse_mapping(name, names, maps)
+            devices = checks._create_device_list(lists[name], maps[name], back)
+            if devices and torch.cuda.is_available():
+                torch.cuda.init()
+            group, threads = _native.lend(world._link, False), options.num_worker_threads
+            timeout = timedelta(seconds=options.rpc_timeout)
+            agent = shim.Agent(group, names, rank, threads, timeout, maps[name], back, devices)
+        except BaseException:
+            world.close()
+            raise
+    except _errors.Error as error:
+        raise RuntimeError(f"byway: {error}") from None
+    # Later than the package's own handler, so it runs before the world closes.
+    atexit.register(agent._leave)
+    return agent

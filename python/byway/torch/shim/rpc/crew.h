@@ -1,0 +1,131 @@
+// The agent's threads. One at a time *leads*: it waits for messages. When it has made a job of one it
+// runs that itself and another takes the lead, so no message waits for a thread to wake.
+//
+// Requests and all other jobs each have `size` threads, so a reply is never held up by requests.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+
+#include "../basics.h"
+
+namespace byway {
+
+class Crew : public std::enable_shared_from_this<Crew> {
+public:
+    using Job = std::function<void()>;
+
+    explicit Crew(size_t size) : size(size) {}
+
+    const size_t size;
+
+    // `lead` is called over and over, until the stop.
+    void start(Job lead) {
+        std::lock_guard lock(mutex_);
+        lead_ = std::move(lead);
+        summon();
+    }
+
+    void submit(Job job, bool isRequest) {
+        std::lock_guard lock(mutex_);
+        lanes_[isRequest].jobs.push_back(std::move(job));
+        if (leader_ != std::this_thread::get_id()) summon();
+    }
+
+    // Requests that have not begun are dropped. The leader has to be woken by other means.
+    void stop() {
+        std::deque<Job> dropped;
+        std::lock_guard lock(mutex_);
+        stopping_ = true;
+        dropped.swap(lanes_[true].jobs);
+        news_.notify_all();
+    }
+
+    bool hasLeader() {
+        std::lock_guard lock(mutex_);
+        return leader_ != std::thread::id();
+    }
+
+    // Whether all its threads have ended, but for the caller.
+    bool hasEnded() const { return threads_ == isOwnThread(); }
+    bool isOwnThread() const { return own == this; }
+
+    size_t freeForRequests() {
+        std::lock_guard lock(mutex_);
+        return size - lanes_[true].running;
+    }
+
+private:
+    struct Lane {
+        std::deque<Job> jobs;
+        size_t running = 0;
+    };
+
+    static inline thread_local Crew* own = nullptr;
+    std::mutex mutex_;
+    std::condition_variable news_;
+    Job lead_;
+    Lane lanes_[2];
+    std::thread::id leader_;
+    std::atomic<size_t> threads_{0};
+    size_t idle_ = 0, summoned_ = 0, hired_ = 0;
+    bool stopping_ = false;
+
+    Lane* ready() {
+        for (auto& lane : lanes_) {
+            if (!lane.jobs.empty() && lane.running < size && !(stopping_ && &lane != lanes_)) return &lane;
+        }
+        return nullptr;
+    }
+
+    bool needsLeader() const { return leader_ == std::thread::id() && !stopping_; }
+
+    void summon() {
+        if (idle_ > 0 && !stopping_) {
+            idle_--;
+            summoned_++;
+            news_.notify_one();
+        } else if (hired_ <= 2 * size) {
+            std::thread([self = shared_from_this()] {
+                pthread_setname_np(pthread_self(), "byway-rpc");
+                own = self.get();
+                self->run();
+                self->threads_--;
+            }).detach();
+            hired_++;
+            threads_++;
+        }
+    }
+
+    void run() {
+        std::unique_lock lock(mutex_);
+        for (;;) {
+            if (auto* lane = ready()) {
+                auto job = std::move(lane->jobs.front());
+                lane->jobs.pop_front();
+                lane->running++;
+                if (needsLeader() || ready()) summon();
+                lock.unlock();
+                std::exchange(job, nullptr)();
+                lock.lock();
+                lane->running--;
+            } else if (needsLeader()) {
+                leader_ = std::this_thread::get_id();
+                lock.unlock();
+                lead_();
+                lock.lock();
+                leader_ = {};
+            } else if (stopping_) {
+                hired_--;
+                return;
+            } else {
+                idle_++;
+                news_.wait(lock, [&] { return summoned_ > 0 || stopping_; });
+                summoned_ -= summoned_ > 0;
+            }
+        }
+    }
+};
+
+}  // namespace byway

@@ -1,0 +1,49 @@
+"""The torch.distributed backend with ranks that share a real card."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+import pytest
+from jobs import REAL_GPU, run, suite
+from test_torch import CALLS, losses, pytorchs_own
+
+pytestmark = [
+    pytest.mark.skipif(not REAL_GPU, reason="it needs a real GPU; see scripts/test-gpu"),
+    pytest.mark.usefixtures("shim"),
+]
+
+CUDA = {"TESTBED_DEVICE": "cuda:0"}
+
+
+def test_every_call() -> None:
+    suite(CALLS, 3, env=CUDA)
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_stream_semantics(ranks: int) -> None:
+    suite(["c10d/streams.py"], ranks, env=CUDA)
+
+
+def test_training_matches_one_process() -> None:
+    assert suite(["c10d/training.py"], 2, env=CUDA) == 13
+
+
+def test_a_killed_rank() -> None:
+    tests = [str(Path(__file__).with_name("test_torch_life.py")), "-k", "a_killed_rank"]
+    outcome = run([sys.executable, "-m", "pytest", "-qs", *tests], CUDA).check()
+    print(outcome.out)
+    assert "2 passed" in outcome.out
+
+
+def test_the_example_converges_as_on_gloo() -> None:
+    own, gloos = (losses(f"--backend={name}", ranks=4) for name in ("byway", "gloo"))
+    print("MEASURED losses:", own, gloos)
+    assert own[-1] < own[0] / 100 and own == pytest.approx(gloos, rel=0.1)
+
+
+def test_pytorchs_own_suite() -> None:
+    results = pytorchs_own("--cuda", "--jobs=6")
+    print("MEASURED", {outcome: len(names) for outcome, names in results.items()})
+    assert len(results["passed"]) >= 100

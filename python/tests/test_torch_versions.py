@@ -1,0 +1,33 @@
+"""With TESTBED_FULL: the wheel beside other versions of PyTorch, as PyPI has them."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from jobs import EXAMPLES, run
+
+ROOT = EXAMPLES.parent
+CLEAN = {"PYTHONPATH": ""}
+
+if os.environ.get("TESTBED_FULL"):
+
+    @pytest.fixture(scope="module")
+    def wheel(tmp_path_factory: pytest.TempPathFactory) -> Path:
+        folder = tmp_path_factory.mktemp("wheel")
+        run([str(ROOT / "scripts/build-wheel"), str(folder)]).check()
+        return next(folder.glob("*.whl"))
+
+    @pytest.mark.parametrize("torch", ["torch==2.3.* numpy<2", "torch==2.11.* numpy", "torch numpy"])
+    def test_calls_and_training(torch: str, wheel: Path) -> None:
+        # Kept, since each has gigabytes.
+        venv = Path(sys.prefix).parent / f"venv-{torch.split()[0].strip('.*').replace('=', '')}-pypi"
+        python = str(venv / "bin/python")
+        run([sys.executable, "-m", "venv", str(venv)], CLEAN).check()
+        pip = [python, "-m", "pip", "install", "--quiet", "--no-compile"]
+        run([*pip, "--upgrade", *torch.split(), "pytest", "setuptools"], CLEAN).check()
+        run([*pip, "--force-reinstall", str(wheel)], CLEAN).check()
+        tests = [f"{ROOT}/python/tests/test_torch.py", "-k", "every_call or training"]
+        assert "2 passed" in run([python, "-m", "pytest", "-q", *tests], CLEAN, venv).check().out
