@@ -25,4 +25,4 @@ def main() -> NoReturn:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     # Python ignores this one, and the ranks would inherit that.
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-    sys.exit(_native.run_program(sys.argv[1:]))
+    sys.exit(_native.run_program(sys.argv[1:], str(Path(__file__).absolute().parent)))

@@ -25,6 +25,12 @@ def shim(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
         yield Path(run([sys.executable, "-m", "byway.torch", "c10d"]).check().out.strip())
 
 
+@pytest.fixture(scope="session")
+def agent(shim: Path) -> None:
+    """And a built RPC agent."""
+    run([sys.executable, "-m", "byway.torch", "rpc"]).check()
+
+
 def describe_package(metadata: Path) -> None:
     """Writes the entry points, as installing would."""
     import tomllib

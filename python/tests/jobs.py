@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import re
 import signal
@@ -134,3 +135,12 @@ def suite(
     assert len(counts) == ranks and len(set(counts)) == 1, outcome.out
     assert "skipped" not in outcome.out, outcome.out
     return int(counts[0])
+
+
+def pytorchs_own(name: str, *arguments: str) -> dict[str, list[str]]:
+    """Runs a file of `pytorchs/`, and returns its tests' names by outcome. None may fail on byway."""
+    outcome = run([sys.executable, str(RANKS.with_name("pytorchs") / f"{name}.py"), *arguments])
+    results = json.loads(outcome.check().out.splitlines()[-1])
+    is_peer = any(it.startswith("--backend") for it in arguments)
+    assert is_peer or not results["failed"], outcome.err
+    return results

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
-import sys
-from pathlib import Path
 
 import pytest
-from jobs import EXAMPLES, job, run, suite
+from jobs import EXAMPLES, job, pytorchs_own, suite
 
 pytestmark = pytest.mark.usefixtures("shim")
 
@@ -27,22 +24,14 @@ def test_training_matches_one_process() -> None:
     assert count == (13 if torch.__version__ >= (2, 6) else 10)
 
 
-def pytorchs_own(*arguments: str) -> dict[str, list[str]]:
-    """The names of the tests by their outcome."""
-    outcome = run([sys.executable, str(Path(__file__).with_name("pytorchs_own.py")), *arguments])
-    results = json.loads(outcome.check().out.splitlines()[-1])
-    assert not results["failed"] or "--backend=gloo" in arguments, outcome.err
-    return results
-
-
 def test_a_sample_of_pytorchs_own_suite() -> None:
-    assert len(pytorchs_own("--sample")["passed"]) == 16
+    assert len(pytorchs_own("c10d", "--sample")["passed"]) == 16
 
 
 if os.environ.get("TESTBED_FULL"):
 
     def test_all_of_pytorchs_own_suite_that_gloo_passes() -> None:
-        own, gloos = pytorchs_own(), pytorchs_own("--backend=gloo")
+        own, gloos = pytorchs_own("c10d"), pytorchs_own("c10d", "--backend=gloo")
         print("MEASURED passed:", len(own["passed"]), "and by Gloo:", len(gloos["passed"]))
         assert set(gloos["passed"]) <= {*own["passed"], *own["excluded"]}
         assert len(own["passed"]) >= 100

@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from jobs import REAL_GPU, run, suite
-from test_torch import CALLS, losses, pytorchs_own
+from jobs import REAL_GPU, pytorchs_own, run, suite
+from test_torch import CALLS, losses
 
 pytestmark = [
     pytest.mark.skipif(not REAL_GPU, reason="it needs a real GPU; see scripts/test-gpu"),
@@ -44,6 +44,6 @@ def test_the_example_converges_as_on_gloo() -> None:
 
 
 def test_pytorchs_own_suite() -> None:
-    results = pytorchs_own("--cuda", "--jobs=6")
+    results = pytorchs_own("c10d", "--cuda", "--jobs=6")
     print("MEASURED", {outcome: len(names) for outcome, names in results.items()})
     assert len(results["passed"]) >= 100

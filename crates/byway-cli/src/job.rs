@@ -7,7 +7,7 @@ use byway::{Builder, World};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::launch::{self, Explainer};
+use crate::launch::{self, Explainer, Program};
 use crate::{COULD_NOT_RUN, Result, placement, text};
 
 const MAX_REPORT_BYTES: usize = 64 << 20;
@@ -29,7 +29,8 @@ impl JobOptions {
         check_size(size)?;
         let (program, arguments) = crate::command_line()
             .map_err(|error| format!("cannot find this program's own file: {error}"))?;
-        launch::run(program.as_os_str(), &arguments, size, Explainer::Rank)
+        let program = Program { file: &program, arguments: &arguments, variables: &[] };
+        launch::run(&program, size, Explainer::Rank)
     }
 
     /// Does `work` in every rank of a job whose ranks are threads. Returns rank 0's status.

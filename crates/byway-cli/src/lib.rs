@@ -5,10 +5,12 @@ mod doctor;
 mod job;
 mod launch;
 mod placement;
+mod replace;
 mod run;
 mod text;
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::OnceLock;
 use std::{env, io};
@@ -52,14 +54,15 @@ fn command_line() -> io::Result<(OsString, Vec<OsString>)> {
     Ok((program, first.iter().chain(ARGUMENTS.get().into_iter().flatten()).cloned().collect()))
 }
 
-/// Runs the program, once in a process. `arguments` do not begin with its name.
-pub fn main(arguments: Vec<OsString>) -> ExitCode {
+/// Runs the program, once in a process. `arguments` do not begin with its name. `package` is the
+/// folder of the Python package, where the program is part of that.
+pub fn main(arguments: Vec<OsString>, package: Option<&Path>) -> ExitCode {
     let arguments = ARGUMENTS.get_or_init(|| arguments).iter().cloned();
     let outcome = match Arguments::parse_from(["byway".into()].into_iter().chain(arguments)).command
     {
         Command::Bench(options) => bench::main(&options),
         Command::Doctor(options) => doctor::main(&options),
-        Command::Run(options) => run::main(&options),
+        Command::Run(options) => run::main(&options, package),
         Command::ProveGpuPair => Ok(byway::serve_gpu_proof()),
     };
     outcome.unwrap_or_else(|error| {

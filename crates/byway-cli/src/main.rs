@@ -1,5 +1,5 @@
 //! The `byway` program.
 
 fn main() -> std::process::ExitCode {
-    byway_cli::main(std::env::args_os().skip(1).collect())
+    byway_cli::main(std::env::args_os().skip(1).collect(), None)
 }

@@ -64,6 +64,14 @@ fn is_alive(pid: &str) -> bool {
 }
 
 #[test]
+fn pytorchs_store_has_a_port_of_its_own() {
+    let output = finish(&mut shell(2, "echo $MASTER_ADDR:$MASTER_PORT $BYWAY_RENDEZVOUS"), 0);
+    let [first, second] = sorted_lines(&output.stdout)[..] else { panic!("{}", output.stdout) };
+    let (master, own) = first.split_once(" tcp://").unwrap();
+    assert!(first == second && master != own && master.starts_with("127.0.0.1:"), "{first}");
+}
+
+#[test]
 fn each_rank_is_told_who_it_is() {
     let output = finish(&mut shell(3, "echo $RANK $WORLD_SIZE $LOCAL_RANK $LOCAL_WORLD_SIZE"), 0);
     assert_eq!(sorted_lines(&output.stdout), ["0 3 0 3", "1 3 1 3", "2 3 2 3"]);

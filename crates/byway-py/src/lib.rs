@@ -18,6 +18,7 @@ mod view;
 mod waiting;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use pyo3::prelude::*;
@@ -30,8 +31,8 @@ fn set_program(command: Vec<OsString>) {
 
 /// Runs the `byway` program, and returns its exit status.
 #[pyfunction]
-fn run_program(py: Python, arguments: Vec<OsString>) -> u8 {
-    let code = py.detach(|| byway_cli::main(arguments));
+fn run_program(py: Python, arguments: Vec<OsString>, package: PathBuf) -> u8 {
+    let code = py.detach(|| byway_cli::main(arguments, Some(&package)));
     (0..=u8::MAX).find(|&status| ExitCode::from(status) == code).unwrap_or(1)
 }
 

@@ -33,6 +33,8 @@ const NOT_EXECUTABLE: u8 = 126;
 pub enum Explainer {
     Launcher,
     Rank,
+    /// The program is no rank of this launcher's.
+    Nobody,
 }
 
 pub fn parse_ranks(text: &str) -> std::result::Result<usize, String> {
@@ -40,28 +42,52 @@ pub fn parse_ranks(text: &str) -> std::result::Result<usize, String> {
     count.ok_or_else(|| format!("a job has 1 to {MAX_RANKS} ranks"))
 }
 
+pub struct Program<'a> {
+    pub file: &'a OsStr,
+    pub arguments: &'a [OsString],
+    /// Added to the environment.
+    pub variables: &'a [(&'a str, OsString)],
+}
+
 /// Runs `size` ranks to their end, and returns the status of the first that failed.
 ///
 /// Call it from the process's only thread: that thread takes the signals, and its death kills the ranks.
-pub fn run(
-    program: &OsStr,
-    arguments: &[OsString],
+pub fn run(program: &Program, size: usize, explainer: Explainer) -> Result<ExitCode> {
+    let reserve =
+        || reserve_port().map_err(|error| format!("cannot reserve a port on loopback: {error}"));
+    // The second is for PyTorch's store, which a program may use beside a world of its own.
+    let ((_own, place), (_master, master)) = (reserve()?, reserve()?);
+    let secret = random_name()?;
+    start(program, size, explainer, |command, rank| {
+        command
+            .envs(["RANK", "LOCAL_RANK"].map(|name| (name, rank.to_string())))
+            .envs(["WORLD_SIZE", "LOCAL_WORLD_SIZE"].map(|name| (name, size.to_string())))
+            .env("MASTER_ADDR", master.ip().to_string())
+            .env("MASTER_PORT", master.port().to_string())
+            // This job has no agent, even where one of torchrun's has started its launcher.
+            .env_remove("TORCHELASTIC_USE_AGENT_STORE")
+            .env("BYWAY_SECRET", &secret)
+            .env("BYWAY_RENDEZVOUS", format!("tcp://{place}"));
+    })
+}
+
+/// Like [`run`], for a program that has its rank from another launcher, or starts ranks itself.
+pub fn run_once(program: &Program) -> Result<ExitCode> {
+    start(program, 1, Explainer::Nobody, |_, _| {})
+}
+
+fn start(
+    program: &Program,
     size: usize,
     explainer: Explainer,
+    place: impl Fn(&mut Command, usize),
 ) -> Result<ExitCode> {
-    let (_reservation, place) =
-        reserve_port().map_err(|error| format!("cannot reserve a port on loopback: {error}"))?;
-    let secret = fresh_secret()?;
     let signals = Signals::hold()?;
     let mut ranks = Ranks(Vec::with_capacity(size));
     for rank in 0..size {
-        let mut command = Command::new(program);
-        command
-            .args(arguments)
-            .envs(["RANK", "LOCAL_RANK"].map(|name| (name, rank.to_string())))
-            .envs(["WORLD_SIZE", "LOCAL_WORLD_SIZE"].map(|name| (name, size.to_string())))
-            .env("BYWAY_SECRET", &secret)
-            .env("BYWAY_RENDEZVOUS", format!("tcp://{place}"));
+        let mut command = Command::new(program.file);
+        command.args(program.arguments).envs(program.variables.iter().cloned());
+        place(&mut command, rank);
         if rank > 0 {
             command.stdin(Stdio::null());
         }
@@ -69,7 +95,10 @@ pub fn run(
         match command.spawn() {
             Ok(child) => ranks.0.push((rank, child)),
             Err(error) => {
-                say(format_args!("cannot start {program:?} as rank {rank}: {error}"));
+                match explainer {
+                    Explainer::Nobody => say(format_args!("cannot start {:?}: {error}", program.file)),
+                    _ => say(format_args!("cannot start {:?} as rank {rank}: {error}", program.file)),
+                }
                 let missing = error.kind() == io::ErrorKind::NotFound;
                 return Ok(if missing { NOT_FOUND } else { NOT_EXECUTABLE }.into());
             }
@@ -91,7 +120,7 @@ fn reserve_port() -> io::Result<(OwnedFd, SocketAddrV4)> {
     Ok((socket, place))
 }
 
-fn fresh_secret() -> io::Result<String> {
+pub fn random_name() -> io::Result<String> {
     // A request of up to 256 bytes is always met in full.
     let mut bytes = [0u8; 32];
     getrandom(&mut bytes, GetRandomFlags::empty())?;
@@ -109,8 +138,10 @@ fn supervise(mut ranks: Ranks, signals: &Signals, explainer: Explainer) -> io::R
                     if status.success() || first_failure.is_some() {
                         continue;
                     }
-                    if explainer == Explainer::Launcher || status.signal().is_some() {
-                        say(format_args!("rank {rank} {}", describe(status)));
+                    match (explainer, status.signal()) {
+                        (Explainer::Rank | Explainer::Nobody, None) => {}
+                        (Explainer::Nobody, _) => say(format_args!("the program {}", describe(status))),
+                        _ => say(format_args!("rank {rank} {}", describe(status))),
                     }
                     first_failure = Some(shell_status(status));
                     escalation = Some((Instant::now() + GRACE, Signal::TERM));

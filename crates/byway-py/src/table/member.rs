@@ -11,6 +11,7 @@ use crate::session::Session;
 /// Closes the world when its last process group has gone.
 struct Tenancy {
     session: Arc<Session>,
+    shares_fate: bool,
     /// The latest that any of them has met.
     death: Mutex<Option<Error>>,
 }
@@ -29,10 +30,10 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn first(session: Arc<Session>) -> Result<Self> {
+    pub fn first(session: Arc<Session>, shares_fate: bool) -> Result<Self> {
         let mut group = session.world.duplicate()?;
         front::guard_results(&mut group);
-        Ok(Self { group, tenancy: Arc::new(Tenancy { session, death: Mutex::default() }) })
+        Ok(Self { group, tenancy: Arc::new(Tenancy { session, shares_fate, death: Mutex::default() }) })
     }
 
     /// It is made of the world, which no process group's failure touches, so survivors can go on.
@@ -48,7 +49,8 @@ impl Member {
     /// A death ends the group's messages too, so that a rank which waits for a survivor hears of it.
     pub fn note(&self, error: &Error) {
         let is_member = |rank| self.group.world_ranks().contains(&rank);
-        if error.kind() == ErrorKind::PeerGone && error.rank().is_some_and(is_member) {
+        let is_death = error.kind() == ErrorKind::PeerGone && error.rank().is_some_and(is_member);
+        if is_death && self.tenancy.shares_fate {
             *self.tenancy.death.lock().unwrap_or_else(PoisonError::into_inner) = Some(error.clone());
             front::abort_because(&self.group, error.clone());
         }

@@ -1,10 +1,11 @@
-//! The functions that the PyTorch shim calls, as `python/byway/torch/shim/table.h` declares them.
+//! The functions that the PyTorch shims call, as `python/byway/torch/shim/table.h` declares them.
 //!
 //! None touches the interpreter. Each pointer is valid for the call, a buffer stays lent until its
 //! operation has been finished or its stream has run it, and a null `Failure` means success.
 
 mod arguments;
 mod member;
+mod parts;
 
 use std::ffi::{CString, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -18,8 +19,10 @@ use byway::{ErrorKind, Request};
 use pyo3::prelude::*;
 
 use crate::link::Link;
-use arguments::{Call, Message, list};
+use arguments::{Buffer, Call, Message, list};
 use member::Member;
+use parts::{Claim, Envelope};
+use parts::{claim_pending, drop_claim, open_claim, receive_claim, start_claim, start_parts};
 
 struct Operation {
     // Declared first, since it borrows the member.
@@ -88,6 +91,12 @@ table! {
     enqueue_messages(Group, usize, *const Message, usize) -> *mut Failure;
     is_enqueued(Group, bool) -> bool;
     check(Group) -> *mut Failure;
+    start_parts(Group, &Envelope, *const Buffer, &mut *mut Operation) -> *mut Failure;
+    start_claim(Group, i64, &mut *mut Claim) -> *mut Failure;
+    claim_pending(&mut Claim) -> u64;
+    open_claim(&mut Claim, &mut Envelope) -> *mut Failure;
+    receive_claim(&mut Claim, *const Buffer, &mut *mut Operation) -> *mut Failure;
+    drop_claim(Box<Claim>);
 }
 
 /// The address of the table.
@@ -97,11 +106,12 @@ pub fn table() -> usize {
 }
 
 /// The address of a new group of all the world's ranks, for the table. It is a collective. The world
-/// closes when this group and all that come of it have been released.
+/// closes when this group and all that come of it have been released. With `shares_fate`, the death of
+/// a member ends a whole group.
 #[pyfunction]
-pub fn lend(py: Python, world: &Link) -> PyResult<usize> {
+pub fn lend(py: Python, world: &Link, shares_fate: bool) -> PyResult<usize> {
     world.open(py)?;
-    let member = py.detach(|| Member::first(world.session.clone()));
+    let member = py.detach(|| Member::first(world.session.clone(), shares_fate));
     Ok(boxed(member.map_err(|error| world.raise(py, error))?).expose_provenance())
 }
 

@@ -1,0 +1,112 @@
+//! Messages of a header and several buffers, which the RPC agent sends.
+
+use std::mem;
+use std::sync::Arc;
+
+use byway::Claimed;
+use byway::front;
+
+use super::arguments::{Buffer, list};
+use super::member::Member;
+use super::{Failure, Group, Operation, attempt, start};
+
+#[repr(C)]
+pub struct Envelope {
+    peer: usize,
+    tag: u64,
+    header: *const u8,
+    header_len: usize,
+    /// The bytes of each part of a claimed message.
+    lens: *const usize,
+    count: usize,
+}
+
+enum Stage {
+    Awaited(front::Claim<'static>),
+    Open(Claimed<'static>, Vec<usize>),
+    Spent,
+}
+
+/// Each is awaited, opened and received in turn. Out of turn, a call fails.
+pub struct Claim {
+    // Declared first, since it borrows the member.
+    stage: Stage,
+    member: Arc<Member>,
+}
+
+pub unsafe extern "C" fn start_parts(
+    member: Group,
+    envelope: &Envelope,
+    parts: *const Buffer,
+    started: &mut *mut Operation,
+) -> *mut Failure {
+    // SAFETY: the shim gives lists of these lengths, and lends the buffers.
+    start(member, started, |group| unsafe {
+        let header = list(envelope.header, envelope.header_len);
+        let parts = list(parts, envelope.count).iter().map(|it| it.raw()).collect();
+        group.isend_parts(header, parts, envelope.peer, envelope.tag).without_buffer()
+    })
+}
+
+/// Reserves the next message from `source`, or from anyone if that is negative.
+pub extern "C" fn start_claim(member: Group, source: i64, made: &mut *mut Claim) -> *mut Failure {
+    attempt(member, || {
+        // SAFETY: the claim keeps the member, which does not move, for longer than its stage.
+        let group = unsafe { &*(&raw const member.group) };
+        let stage = Stage::Awaited(front::Claim::start(group, source.try_into().ok(), None)?);
+        *made = Box::into_raw(Box::new(Claim { stage, member: member.clone() }));
+        Ok(())
+    })
+}
+
+/// What `await_any` takes, or 0 once the claim can be opened.
+pub extern "C" fn claim_pending(claim: &mut Claim) -> u64 {
+    match &claim.stage {
+        Stage::Awaited(it) if !front::has_ended(&claim.member.group, it.pending(), false) => {
+            it.pending().bits()
+        }
+        _ => 0,
+    }
+}
+
+/// Describes the message. The envelope's lists last until the claim is received or dropped.
+pub extern "C" fn open_claim(claim: &mut Claim, envelope: &mut Envelope) -> *mut Failure {
+    attempt(&claim.member, || {
+        let Stage::Awaited(awaited) = mem::replace(&mut claim.stage, Stage::Spent) else {
+            panic!("a claim was opened twice")
+        };
+        let claimed = awaited.finish()?;
+        let found = claimed.envelope();
+        let lens: Vec<_> = found.parts.iter().map(|it| it.len).collect();
+        *envelope = Envelope {
+            peer: found.source,
+            tag: found.tag,
+            header: found.header.as_ptr(),
+            header_len: found.header.len(),
+            lens: lens.as_ptr(),
+            count: lens.len(),
+        };
+        claim.stage = Stage::Open(claimed, lens);
+        Ok(())
+    })
+}
+
+pub unsafe extern "C" fn receive_claim(
+    claim: &mut Claim,
+    parts: *const Buffer,
+    started: &mut *mut Operation,
+) -> *mut Failure {
+    start(&claim.member, started, |_| {
+        let Stage::Open(claimed, lens) = mem::replace(&mut claim.stage, Stage::Spent) else {
+            panic!("a claim that is not open was received")
+        };
+        // SAFETY: the shim lends a buffer for each part.
+        unsafe {
+            let parts = list(parts, lens.len()).iter().map(|it| it.raw()).collect();
+            claimed.irecv_parts(parts).without_buffer()
+        }
+    })
+}
+
+/// A message that has not been received is put back.
+pub extern "C" fn drop_claim(_: Box<Claim>) {}

@@ -1,0 +1,75 @@
+"""Runs some of the installed PyTorch's tests, and prints their names by outcome as JSON.
+
+Each test's ranks are forks of a process that has imported everything, which saves most of the time.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import multiprocessing
+import re
+import sys
+import unittest
+from collections.abc import Mapping
+from concurrent.futures import ProcessPoolExecutor
+
+import torch
+
+FORK = multiprocessing.get_context("fork")
+
+_tests: dict[str, unittest.TestCase] = {}
+_is_available = torch.cuda.is_available
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--backend", default="byway")
+    parser.add_argument("--cuda", action="store_true", help="the tests that need a GPU, all on one")
+    parser.add_argument("--sample", action="store_true")
+    parser.add_argument("--only", default="", help="a pattern for names")
+    parser.add_argument("--jobs", type=int, default=3)
+    options = parser.parse_args()
+    # The suites read these too.
+    sys.argv[1:] = []
+    return options
+
+
+def hide_gpu() -> None:
+    """A process that has used CUDA cannot fork ranks that do."""
+    torch.cuda.is_available = lambda: False
+
+
+def show_gpu() -> None:
+    torch.cuda.is_available = _is_available
+    torch.cuda.init()
+
+
+def _outcome(name: str) -> str:
+    result = unittest.TestResult()
+    unittest.TestSuite([_tests[name]]).run(result)
+    for _, report in result.errors + result.failures:
+        print(f"---- {name}\n{report}", file=sys.stderr)
+    return "failed" if not result.wasSuccessful() else "skipped" if result.skipped else "passed"
+
+
+def run(
+    options: argparse.Namespace,
+    tests: Mapping[str, unittest.TestCase],
+    sample: str,
+    excluded: Mapping[str, str],
+) -> None:
+    """`sample` has the ends of names, and the keys of `excluded` are patterns for them."""
+    results: dict[str, list[str]] = {"passed": [], "failed": [], "skipped": [], "excluded": []}
+    ends = tuple(f"test_{it}" for it in sample.split())
+    for name, test in tests.items():
+        if not re.search(options.only, name) or (options.sample and not name.endswith(ends)):
+            continue
+        if options.backend == "byway" and any(re.search(it, name) for it in excluded):
+            results["excluded"].append(name)
+        else:
+            _tests[name] = test
+    with ProcessPoolExecutor(options.jobs, FORK) as pool:
+        for name, result in zip(_tests, pool.map(_outcome, _tests)):
+            results[result].append(name)
+    print(json.dumps(results))
