@@ -62,7 +62,7 @@ def test_calls_from_many_threads_to_every_worker(workers: Workers) -> None:
             sent = numpy.random.default_rng(seed).random(seed ** 3 % 300_001)
             name = [f"w{to}", to, rpc.get_worker_info(f"w{to}")][seed // size % 3]
             future = rpc.rpc_async(name, numpy.multiply, (sent, 2))
-            assert rpc.rpc_sync(name, dict, kwargs={"a": seed}) == {"a": seed}
+            assert rpc.rpc_sync(name, numpy.clip, (seed,), {"a_min": 0, "a_max": 9}) == min(seed, 9)
             assert (future.wait() == sent * 2).all() and future.done()
 
         start()
@@ -271,5 +271,5 @@ def test_what_cannot_travel_fails_one_call() -> None:
 
 
 def test_a_lone_worker_needs_no_launcher() -> None:
-    code = "from byway import rpc; rpc.init_rpc('me'); print(rpc.rpc_sync('me', abs, (-2,)))"
+    code = "from byway import rpc; rpc.init_rpc('me', None, 0, 1); print(rpc.rpc_sync('me', abs, (-2,)))"
     assert run([sys.executable, "-c", code]).check().out == "2\n"

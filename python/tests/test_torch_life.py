@@ -105,7 +105,7 @@ def test_torchrun_restarts_killed_ranks(tmp_path: Path) -> None:
         if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0" and rank == 0:
             os.kill(os.getpid(), signal.SIGKILL)
         works()
-        print("done after", os.environ["TORCHELASTIC_RESTART_COUNT"])
+        print("done after " + os.environ["TORCHELASTIC_RESTART_COUNT"])
     """
     (tmp_path / "main.py").write_text(PRELUDE + textwrap.dedent(code))
     options = ["--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2", "--max-restarts=1"]

@@ -72,7 +72,7 @@ def test_dynamic_membership_is_refused_by_name() -> None:
 
 
 def test_a_sample_of_pytorchs_own_suite() -> None:
-    assert len(pytorchs_own("rpc", "--sample")["passed"]) == 13
+    assert len(pytorchs_own("rpc", "--sample")["passed"]) == 14
 
 
 if os.environ.get("TESTBED_FULL"):

@@ -9,10 +9,13 @@ import runner
 SAMPLE = """add async_function_nested backward_rref_nested dist_optim
 forward_async_script nested_rref_stress py_raise_in_user_func rpc_timeouts self_add
 wait_all_workers_timeout call_python_function_remotely_from_script_not_supported rref_timeout
-backward_simple_sparse"""
+profiler_with_sync_rpc_builtin backward_simple_sparse"""
 
 # A pattern for names, and why byway cannot pass those tests.
-EXCLUDED: dict[str, str] = {}
+EXCLUDED = {
+    "test_dynamic": "dynamic membership is refused",
+    "tensorpipe.*test_infer_backend_from_options": "it asks for the agent's class",
+}
 
 if __name__ == "__main__":
     options = runner.arguments()
@@ -42,6 +45,11 @@ if __name__ == "__main__":
     for kind in ("GENERIC", "TENSORPIPE"):
         listed = getattr(suites, f"{kind}_CUDA_TESTS" if options.cuda else f"{kind}_TESTS")
         for title, case in suites.generate_tests("", Forked, listed, __name__).items():
+            # Some tests pickle their own class.
+            globals()[title] = case
             for name in unittest.defaultTestLoader.getTestCaseNames(case):
+                # PyTorch has switched this one off on Linux.
+                if name == "test_profiler_rpc_key_names":
+                    setattr(case, name, getattr(case, name).__wrapped__)
                 tests[f"{kind.lower()}.{title}.{name}"] = case(name)
     runner.run(options, tests, SAMPLE, EXCLUDED)

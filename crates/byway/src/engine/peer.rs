@@ -262,7 +262,8 @@ impl Engine {
             (_, peer) => (peer == Some(rank)).then(|| (id, error.clone())),
         });
         for (id, error) in doomed.collect::<Vec<_>>() {
-            self.fail(id, error);
+            let cause = self.unread_abort(self.ops[id].transfer.group);
+            self.fail(id, cause.unwrap_or(error));
         }
         if let Some(link) = &mut self.peers[rank].link {
             if let Some(descriptor) = link.outlet.wire.descriptor() {

@@ -118,6 +118,23 @@ fn an_abort_frees_every_member_and_spares_other_groups() {
 }
 
 #[test]
+fn an_abort_is_reported_rather_than_the_close_that_follows_it() {
+    Job::new(2).run(|rank| {
+        let world = join();
+        let group = world.duplicate().unwrap();
+        if rank.index() == 0 {
+            world.recv(&mut [0u8], 1, 0).unwrap();
+            return group.abort();
+        }
+        let mut request = group.irecv(vec![0u8], 0, 0);
+        world.send(&[0u8], 0, 0).unwrap();
+        // Both then arrive in one poll.
+        thread::sleep(std::time::Duration::from_millis(200));
+        assert_blames(request.wait().map(drop), ErrorKind::Aborted, 0);
+    });
+}
+
+#[test]
 fn a_batch_cannot_deadlock_on_its_order() {
     Job::new(3).run(|rank| {
         let (world, own) = (join(), rank.index());

@@ -16,7 +16,7 @@ def data(rank, *shape, dtype=torch.float32):
 def strided(tensor):
     """The same values with gaps between them, in another order."""
     room = tensor.new_zeros((*tensor.shape[::-1], 2))[..., 1]
-    return room.permute(*range(tensor.dim())[::-1]).copy_(tensor)
+    return room.permute(list(range(tensor.dim()))[::-1]).copy_(tensor)
 
 
 @pytest.fixture(params=[torch.clone, strided])

@@ -148,6 +148,14 @@ impl Engine {
         }
     }
 
+    /// An abort whose notice waits for the next poll. It says more than its sender's leaving does.
+    pub(crate) fn unread_abort(&self, id: GroupId) -> Option<Error> {
+        self.groups.notices.iter().find_map(|(group, _, notice)| match decode(notice) {
+            Ok(Notice::Failed { verdict, aborts: true }) if *group == id => Some(verdict.into()),
+            _ => None,
+        })
+    }
+
     pub(super) fn on_notice(&mut self, id: GroupId, source: usize, notice: &[u8]) {
         match decode(notice) {
             Ok(Notice::Failed { verdict, aborts }) => {

@@ -20,7 +20,7 @@ inline bool isUnwinding() {
     if (!Py_IsInitialized() || syscall(SYS_gettid) != getpid()) return false;
     pybind11::gil_scoped_acquire attached;
     if (PyErr_Occurred()) return !PyErr_ExceptionMatches(PyExc_SystemExit);
-    auto type = pybind11::module_::import("sys").attr("exc_info")().cast<pybind11::tuple>()[0];
+    pybind11::object type = pybind11::module_::import("sys").attr("exc_info")().cast<pybind11::tuple>()[0];
     return !type.is_none() && !PyErr_GivenExceptionMatches(type.ptr(), PyExc_SystemExit);
 }
 

@@ -240,6 +240,9 @@ private:
         try {
             auto streams = streamsFor(parcel);
             auto request = parcel.unpack();
+            // PyTorch leaves its profiler's callback on the thread, and with two it records nothing.
+            std::optional<at::ThreadLocalStateGuard> restored;
+            if (request->type() == rpc::RUN_WITH_PROFILING_REQ) restored.emplace(at::ThreadLocalState());
             (*cb_)(*request, streams)->addCallback([self = shared_from_this(), &caller, id, streams](c10::ivalue::Future& result) {
                 self->answer(caller, id, streams, [&] {
                     return result.hasError() ? rpc::createExceptionResponse(result.tryRetrieveErrorMessage(), id)
