@@ -26,7 +26,9 @@ class Transformer(nn.Module):  # type: ignore[misc]
         super().__init__()
         self.tokens = nn.Embedding(TOKENS, width)
         self.places = nn.Parameter(torch.randn(LENGTH, width))
-        layer = nn.TransformerEncoderLayer(width, 4, 4 * width, 0, batch_first=True, norm_first=True)
+        layer = nn.TransformerEncoderLayer(
+            width, 4, 4 * width, 0, batch_first=True, norm_first=True
+        )
         self.layers = nn.TransformerEncoder(layer, layers, enable_nested_tensor=False)
         self.guess = nn.Linear(width, TOKENS)
 

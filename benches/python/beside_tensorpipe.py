@@ -40,7 +40,7 @@ def started(contender: str, device: str) -> Any:
 
         byway.torch.replace_tensorpipe()
     maps = {str(1 - rank): {0: 0}} if device == "cuda" else None
-    options = rpc.TensorPipeRpcBackendOptions(device_maps=maps)  # type: ignore[arg-type]
+    options = rpc.TensorPipeRpcBackendOptions(device_maps=maps)
     rpc.init_rpc(str(rank), rank=rank, world_size=2, rpc_backend_options=options)
     return rpc
 
@@ -85,7 +85,8 @@ def main() -> None:
     options = parser.parse_args()
     sizes = [int(it) for it in (options.sizes or SIZES[options.device]).split(",")]
     if options.worker:
-        return work(options, sizes)
+        work(options, sizes)
+        return
 
     def measured(contender: str) -> Any:
         job = [sys.executable, "-m", "byway", "run", sys.executable, *sys.argv]

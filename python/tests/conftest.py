@@ -38,5 +38,7 @@ def describe_package(metadata: Path) -> None:
     project = tomllib.loads((EXAMPLES.parent / "pyproject.toml").read_text())["project"]
     metadata.mkdir()
     (metadata / "METADATA").write_text("Name: byway\nVersion: 0\n")
-    sections = (f"[{name}]\nbyway = {it['byway']}\n" for name, it in project["entry-points"].items())
+    sections = (
+        f"[{name}]\nbyway = {it['byway']}\n" for name, it in project["entry-points"].items()
+    )
     (metadata / "entry_points.txt").write_text("".join(sections))

@@ -138,7 +138,7 @@ def suite(
 
 
 def pytorchs_own(name: str, *arguments: str) -> dict[str, list[str]]:
-    """Runs a file of `pytorchs/`, and returns its tests' names by outcome. None may fail on byway."""
+    """Runs a file of `pytorchs/`, and returns names by outcome. No test may fail on byway."""
     outcome = run([sys.executable, str(RANKS.with_name("pytorchs") / f"{name}.py"), *arguments])
     results = json.loads(outcome.check().out.splitlines()[-1])
     is_peer = any(it.startswith("--backend") for it in arguments)

@@ -271,5 +271,5 @@ def test_what_cannot_travel_fails_one_call() -> None:
 
 
 def test_a_lone_worker_needs_no_launcher() -> None:
-    code = "from byway import rpc; rpc.init_rpc('me', None, 0, 1); print(rpc.rpc_sync('me', abs, (-2,)))"
+    code = "from byway.rpc import *; init_rpc('me', None, 0, 1); print(rpc_sync('me', abs, (-2,)))"
     assert run([sys.executable, "-c", code]).check().out == "2\n"

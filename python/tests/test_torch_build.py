@@ -22,7 +22,7 @@ START = """
 
 @pytest.fixture
 def env(shim: Path, tmp_path: Path) -> dict[str, str]:
-    """An empty cache, no ninja, and a compiler that counts its runs and waits while `hold` exists."""
+    """An empty cache, no ninja, and a compiler that counts its runs and waits for `hold` to go."""
     compiler = tmp_path / "compiler"
     compiler.write_text(f"""#!/bin/sh
         for output; do :; done

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 from jobs import REAL_GPU, pytorchs_own, run, suite
+from test_rpc import on
 from test_torch import CALLS, losses
+from test_torch_rpc import example_twice
 
 pytestmark = [
     pytest.mark.skipif(not REAL_GPU, reason="it needs a real GPU; see scripts/test-gpu"),
@@ -47,3 +49,39 @@ def test_pytorchs_own_suite() -> None:
     results = pytorchs_own("c10d", "--cuda", "--jobs=6")
     print("MEASURED", {outcome: len(names) for outcome, names in results.items()})
     assert len(results["passed"]) >= 100
+
+
+@pytest.mark.usefixtures("agent")
+def test_pytorchs_own_rpc_suite() -> None:
+    results = pytorchs_own("rpc", "--cuda", "--jobs=4")
+    print("MEASURED", {outcome: len(names) for outcome, names in results.items()})
+    assert len(results["passed"]) >= 41
+
+
+@pytest.mark.usefixtures("agent")
+@pytest.mark.parametrize("front", ["own", "agent"])
+def test_rpc_carries_gpu_tensors_in_their_streams_order(front: str) -> None:
+    code = """
+        import torch
+
+        def slowly_doubled(tensor):
+            assert tensor.is_cuda
+            doubled = torch.zeros_like(tensor)
+            torch.cuda._sleep(20_000_000)
+            return doubled.add_(tensor, alpha=2), tensor.cpu()
+
+        start(**{"device_maps": {f"w{1 - rank}": {0: 0}}} if os.environ["FRONT"] == "agent" else {})
+        for count in [0, 1, 1001, 1 << 18, 1 << 25] * 3:
+            with torch.cuda.stream(torch.cuda.Stream()):
+                sent = torch.zeros(count, device="cuda")
+                torch.cuda._sleep(20_000_000)
+                doubled, copy = rpc.rpc_sync(1 - rank, slowly_doubled, (sent.uniform_(),))
+                assert torch.equal(doubled, 2 * sent) and torch.equal(copy, sent.cpu())
+        rpc.shutdown()
+    """
+    on(front, code, FRONT=front).check()
+
+
+@pytest.mark.usefixtures("agent")
+def test_the_rpc_example(tmp_path: Path) -> None:
+    assert "on cuda:0" in example_twice(tmp_path)

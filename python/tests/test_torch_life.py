@@ -117,7 +117,8 @@ def test_beside_gloo_and_under_the_debugging_wrapper(tmp_path: Path) -> None:
     code = """
         import byway.torch
         for first, second in [("gloo", "byway"), ("byway", "gloo"), ("cpu:byway,cuda:byway", None)]:
-            dist.init_process_group(first, f"file://{os.environ['FOLDER']}/{first}", None, size, rank)
+            place = f"file://{os.environ['FOLDER']}/{first}"
+            dist.init_process_group(first, place, None, size, rank)
             works()
             works(group := dist.new_group(backend=second))
             assert byway.torch.world(None if second == "gloo" else group).counters()
@@ -148,7 +149,8 @@ TRAINING = """
     model = torch.nn.Linear(1 << 18, 1, bias=False, device=device)
     torch.nn.init.zeros_(model.weight)
     model = torch.nn.parallel.DistributedDataParallel(model)
-    rows, optimizer = torch.full((1 << 18,), rank + 1.0, device=device), torch.optim.SGD(model.parameters(), 1)
+    rows = torch.full((1 << 18,), rank + 1.0, device=device)
+    optimizer = torch.optim.SGD(model.parameters(), 1)
     with pytest.raises(dist.DistBackendError, match="rank 2 is gone"):
         for step in range(1, 9):
             if (step, rank) == (4, 2):
@@ -161,7 +163,8 @@ TRAINING = """
             if step == 4 and os.environ.get("FREES"):
                 torch.cuda.empty_cache()
             saved = model.module.weight.detach().cpu()
-            assert saved.isnan().all() or (step < 4 and torch.allclose(saved, torch.tensor(-2.0 * step)))
+            is_right = step < 4 and torch.allclose(saved, torch.tensor(-2.0 * step))
+            assert is_right or saved.isnan().all()
     print("raised at", time.time())
     works(dist.new_group([0, 1], use_local_synchronization=True))
     print("went on")

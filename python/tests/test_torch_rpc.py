@@ -23,19 +23,24 @@ rpc.shutdown()
 
 
 def as_another_user() -> list[str]:
-    """Root becomes user 1000 of a namespace, with no capabilities, and can still read the checkout."""
+    """Root becomes a namespace's user 1000, who has no capabilities but can read the checkout."""
     return [] if os.geteuid() else ["unshare", "--user", "--map-user=1000", "--map-group=1000"]
 
 
-def test_the_example_under_mpirun_twice_with_one_file(tmp_path: Path) -> None:
+def example_twice(folder: Path) -> str:
     mpirun, variables = launcher("openmpi", 2)
-    example = [sys.executable, str(EXAMPLES / "torch_rpc.py"), str(tmp_path / "place")]
+    example = [sys.executable, str(EXAMPLES / "torch_rpc.py"), str(folder / "place")]
     # With this, neither TensorPipe nor Gloo could start.
     variables.update(TP_SOCKET_IFNAME="none0", GLOO_SOCKET_IFNAME="none0")
     for command in ([*mpirun, *REPLACING], [*REPLACING, *mpirun]):
         outcome = run([*as_another_user(), *command, *example], variables).check()
         assert "worker 1 was told 1" in outcome.out and "0 numbers came" in outcome.out
         assert "byway:" not in outcome.err
+    return outcome.out
+
+
+def test_the_example_under_mpirun_twice_with_one_file(tmp_path: Path) -> None:
+    assert "on cpu" in example_twice(tmp_path)
 
 
 def test_the_replacement_under_torchrun_and_alone_and_not_otherwise(tmp_path: Path) -> None:

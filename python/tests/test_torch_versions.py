@@ -20,14 +20,19 @@ if os.environ.get("TESTBED_FULL"):
         run([str(ROOT / "scripts/build-wheel"), str(folder)]).check()
         return next(folder.glob("*.whl"))
 
-    @pytest.mark.parametrize("torch", ["torch==2.3.* numpy<2", "torch==2.11.* numpy", "torch numpy"])
-    def test_calls_and_training(torch: str, wheel: Path) -> None:
+    @pytest.mark.parametrize(
+        "torch", ["torch==2.3.* numpy<2", "torch==2.11.* numpy", "torch numpy"]
+    )
+    def test_calls_training_and_rpc(torch: str, wheel: Path) -> None:
         # Kept, since each has gigabytes.
-        venv = Path(sys.prefix).parent / f"venv-{torch.split()[0].strip('.*').replace('=', '')}-pypi"
+        venv = (
+            Path(sys.prefix).parent / f"venv-{torch.split()[0].strip('.*').replace('=', '')}-pypi"
+        )
         python = str(venv / "bin/python")
         run([sys.executable, "-m", "venv", str(venv)], CLEAN).check()
         pip = [python, "-m", "pip", "install", "--quiet", "--no-compile"]
         run([*pip, "--upgrade", *torch.split(), "pytest", "setuptools"], CLEAN).check()
         run([*pip, "--force-reinstall", str(wheel)], CLEAN).check()
-        tests = [f"{ROOT}/python/tests/test_torch.py", "-k", "every_call or training"]
-        assert "2 passed" in run([python, "-m", "pytest", "-q", *tests], CLEAN, venv).check().out
+        tests = [f"{ROOT}/python/tests/test_torch{it}.py" for it in ("", "_rpc")]
+        tests += ["-k", "every_call or training or twice_with_one_file"]
+        assert "3 passed" in run([python, "-m", "pytest", "-q", *tests], CLEAN, venv).check().out

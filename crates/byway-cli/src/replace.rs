@@ -38,14 +38,19 @@ impl Replacement {
         let name = format!("byway-replaced-{}", random_name()?);
         let reports = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         reports.set_nonblocking(true)?;
-        Ok(Self { variables: vec![("PYTHONPATH", path), ("_BYWAY_REPLACED", name.into())], reports })
+        Ok(Self {
+            variables: vec![("PYTHONPATH", path), ("_BYWAY_REPLACED", name.into())],
+            reports,
+        })
     }
 
     /// Call it when the program has ended.
     pub fn warn_if_unused(self) {
         if self.reports.recv(&mut [0]).is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock) {
-            say("--replace tensorpipe never took effect on this machine: the program did not reach \
-                 init_rpc with that backend, or its Python ignores PYTHONPATH (-E, -I or -S)");
+            say(
+                "--replace tensorpipe never took effect on this machine: the program did not reach \
+                 init_rpc with that backend, or its Python ignores PYTHONPATH (-E, -I or -S)",
+            );
         }
     }
 }
@@ -55,8 +60,10 @@ fn installed_package() -> Result<PathBuf> {
 sys.stdout.buffer.write(os.fsencode(os.path.dirname(it.find_spec('byway').origin)))";
     match Command::new("python3").args(["-c", code]).stdin(Stdio::null()).output() {
         Ok(found) if found.status.success() => Ok(OsString::from_vec(found.stdout).into()),
-        _ => Err("--replace tensorpipe needs byway's Python package, which python3 does not find; \
+        _ => {
+            Err("--replace tensorpipe needs byway's Python package, which python3 does not find; \
                   install it, and use the `byway` program that comes with it"
-            .into()),
+                .into())
+        }
     }
 }

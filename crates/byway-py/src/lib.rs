@@ -52,8 +52,8 @@ fn check_interfaces(names: &str) -> Option<String> {
 mod _native {
     #[pymodule_export]
     use super::{
-        collective::{Operation, Reduction},
         check_interfaces,
+        collective::{Operation, Reduction},
         group::Group,
         launched,
         link::Link,

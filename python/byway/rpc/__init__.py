@@ -51,8 +51,8 @@ def init_rpc(
     world_size: int | None = None,
     rpc_backend_options: RpcBackendOptions | None = None,
 ) -> None:
-    """Joins the job as the worker `name`, and returns when all have. Without a rank and a size, they
-    are the launcher's. If it fails, it can be called again."""
+    """Joins the job as the worker `name`, and returns when all have. Without a rank and a size,
+    they are the launcher's. If it fails, it can be called again."""
     global _current
     options = rpc_backend_options or RpcBackendOptions()
     if backend is not None:

@@ -41,7 +41,9 @@ class Server:
             return False
         with self._lock:
             if self._waiting >= MOST_WAITING:
-                raise RuntimeError(f"{MOST_WAITING} functions of this worker already wait for calls")
+                raise RuntimeError(
+                    f"{MOST_WAITING} functions of this worker already wait for calls"
+                )
             self._running -= 1
             self._waiting += 1
             self._staff()

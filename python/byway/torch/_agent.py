@@ -25,8 +25,10 @@ def replace_tensorpipe() -> None:
     backend._value_ = backend.value._replace(init_backend_handler=_start)
 
 
-def _start(store: Any, name: str, rank: int, world_size: int | None, rpc_backend_options: Any) -> Any:
-    """All that can fail comes before PyTorch takes the agent up, so a failed start leaves nothing."""
+def _start(
+    store: Any, name: str, rank: int, world_size: int | None, rpc_backend_options: Any
+) -> Any:
+    """All that can fail comes before PyTorch takes the agent, so a failure leaves nothing."""
     from torch.distributed import rpc
 
     options = rpc_backend_options

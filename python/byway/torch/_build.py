@@ -81,9 +81,11 @@ def _fingerprint(shim: str) -> str:
 def _folders() -> Iterator[Path]:
     if chosen := os.environ.get("TORCH_EXTENSIONS_DIR"):
         yield Path(chosen, "byway").absolute()
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    if os.path.isabs(cache):
-        yield Path(cache, "byway")
+    # A user may have no home.
+    with contextlib.suppress(RuntimeError):
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        if cache.is_absolute():
+            yield cache / "byway"
     with contextlib.suppress(OSError):
         last = Path(tempfile.gettempdir(), f"byway-{os.geteuid()}")
         # Anybody can make a folder there, and what is found in it will be run.
@@ -100,7 +102,7 @@ def _is_private(folder: Path) -> bool:
 @contextlib.contextmanager
 def _turn(target: Path) -> Iterator[None]:
     """Waits for other builders. The lock dies with its holder."""
-    with open(f"{target}.lock", "a") as lock:
+    with Path(f"{target}.lock").open("a") as lock:
         # Where the file system has no locks each builds its own, which is safe too.
         with contextlib.suppress(OSError):
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -134,8 +136,7 @@ def _compile(shim: str, target: Path) -> None:
             raise BuildError(
                 f"byway could not build its {SHIMS[shim]} for PyTorch {torch.__version__}. CXX "
                 f"chooses the compiler. This ended with status {done.returncode}:\n"
-                f"{shlex.join(command)}\n"
-                + "\n".join(lines[first : first + 20])
+                f"{shlex.join(command)}\n" + "\n".join(lines[first : first + 20])
             )
         with part.open("rb") as file:
             os.fsync(file.fileno())
@@ -154,7 +155,11 @@ def _command(shim: str) -> list[str]:
         if value := getattr(torch._C, f"_PYBIND11_{name}", None):
             command.append(f'-DPYBIND11_{name}="{value}"')
     command += [f"-I{folder}" for folder in _includes()]
-    command += [str(SOURCES / shim / "module.cpp"), f"-L{TORCH / 'lib'}", f"-L{sys.base_prefix}/lib"]
+    command += [
+        str(SOURCES / shim / "module.cpp"),
+        f"-L{TORCH / 'lib'}",
+        f"-L{sys.base_prefix}/lib",
+    ]
     return [*command, "-ltorch_python", "-ltorch_cpu", "-lc10", "-ldl", "-pthread"]
 
 

@@ -18,7 +18,6 @@ import runner
 import torch
 
 SUITE = "torch.testing._internal.distributed.distributed_test"
-RANKS = 2
 
 SAMPLE = """DistributedDataParallelCPU all_gather_coalesced_simple all_gather_object_subgroup
 all_reduce_coalesced_sum all_reduce_sum_async all_to_all_single_unequal_split barrier_timeout_global
@@ -26,11 +25,17 @@ batch_isend_irecv_gloo broadcast_group destroy_group gather get_future reduce_su
 send_recv_any_source_autograd_profiler sparse_all_reduce_sum"""
 
 # A pattern for names, and why byway cannot pass those tests.
-EXCLUDED: dict[str, str] = {}
+EXCLUDED = {
+    "test_monitored_barrier_(gloo|failure|wait|allreduce)": (
+        "dist.monitored_barrier insists on the name gloo, and the rest look for Gloo's words"
+    ),
+    "test_ddp_logging_data": 'PyTorch logs every backend that is not its own as "custom"',
+}
 
 # Where the suite takes a rank for the number of its GPU.
 RANK_AS_GPU = re.compile(
-    r"(cuda\(|\.to\(|device\(|Stream\(|cuda:\{|(?:device|device_ids?|gpus) ?= ?\[?)(?:self\.)?rank\b"
+    r"(cuda\(|\.to\(|device\(|Stream\(|cuda:\{|(?:device|device_ids?|gpus) ?= ?\[?)"
+    r"(?:self\.)?rank\b"
 )
 NEEDS_A_GPU = re.compile(r"@(skip_if_no_gpu|skip_if_lt_x_gpu\((2|int\(os.environ[^)]*\))\))")
 
@@ -38,12 +43,17 @@ NEEDS_A_GPU = re.compile(r"@(skip_if_no_gpu|skip_if_lt_x_gpu\((2|int\(os.environ
 def imported(name: str, backend: str, cuda: bool) -> type:
     """The suite's tests, chosen as for the backend `name`."""
     source = Path(find_spec(SUITE).origin).read_text()
+    # One helper builds its model by the backend's name.
+    source = source.replace('if BACKEND == "mpi" or BACKEND == "gloo":', "if True:")
     if cuda:
         source = NEEDS_A_GPU.sub("@on_gpu", RANK_AS_GPU.sub(r"\g<1>0", source))
+    else:
+        # It asks for 8 ranks, and 3 are enough.
+        source = source.replace("@skip_if_small_worldsize", "#")
     suite = sys.modules[f"as_{name}"] = types.ModuleType(f"as_{name}")
     suite.on_gpu = lambda test: setattr(test, "on_gpu", True) or test
     os.environ["BACKEND"] = name
-    exec(compile(source, SUITE, "exec"), vars(suite))
+    exec(compile(source, SUITE, "exec", dont_inherit=True), vars(suite))
     suite.BACKEND = os.environ["BACKEND"] = backend
     if cuda:
         suite.init_multigpu_helper = lambda size, _: {rank: [0] for rank in range(size)}
@@ -58,7 +68,7 @@ def imported(name: str, backend: str, cuda: bool) -> type:
             if cuda:
                 runner.show_gpu()
                 # The suite skips everything unless each rank has a GPU.
-                torch.cuda.device_count = lambda: RANKS
+                torch.cuda.device_count = lambda: 2
             super()._run(*arguments, **options)
 
     return Tests
@@ -66,7 +76,7 @@ def imported(name: str, backend: str, cuda: bool) -> type:
 
 if __name__ == "__main__":
     options = runner.arguments()
-    os.environ["WORLD_SIZE"] = str(RANKS)
+    os.environ["WORLD_SIZE"] = "2" if options.cuda else "3"
     runner.hide_gpu()
     # Once here, rather than in every rank.
     import byway.torch

@@ -96,8 +96,12 @@ fn start(
             Ok(child) => ranks.0.push((rank, child)),
             Err(error) => {
                 match explainer {
-                    Explainer::Nobody => say(format_args!("cannot start {:?}: {error}", program.file)),
-                    _ => say(format_args!("cannot start {:?} as rank {rank}: {error}", program.file)),
+                    Explainer::Nobody => {
+                        say(format_args!("cannot start {:?}: {error}", program.file))
+                    }
+                    _ => {
+                        say(format_args!("cannot start {:?} as rank {rank}: {error}", program.file))
+                    }
                 }
                 let missing = error.kind() == io::ErrorKind::NotFound;
                 return Ok(if missing { NOT_FOUND } else { NOT_EXECUTABLE }.into());
@@ -140,7 +144,9 @@ fn supervise(mut ranks: Ranks, signals: &Signals, explainer: Explainer) -> io::R
                     }
                     match (explainer, status.signal()) {
                         (Explainer::Rank | Explainer::Nobody, None) => {}
-                        (Explainer::Nobody, _) => say(format_args!("the program {}", describe(status))),
+                        (Explainer::Nobody, _) => {
+                            say(format_args!("the program {}", describe(status)))
+                        }
                         _ => say(format_args!("rank {rank} {}", describe(status))),
                     }
                     first_failure = Some(shell_status(status));

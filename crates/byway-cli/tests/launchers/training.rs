@@ -11,12 +11,14 @@ use byway_harness::{Job, program};
 
 use crate::launcher::{are_installed, installed};
 
-const MAIN: &str = "import byway.torch, runpy, sys; runpy.run_path(sys.argv.pop(1), run_name='__main__')";
+const MAIN: &str =
+    "import byway.torch, runpy, sys; runpy.run_path(sys.argv.pop(1), run_name='__main__')";
 
 /// Gives each of rank 0's lines to `watch`, and returns the digest of its weights.
 fn train(port: u16, mut watch: impl FnMut(&str)) -> Option<String> {
     let (root, program) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."), program().unwrap());
-    let (module, cache) = (program.with_file_name("libbyway_py.so"), program.parent()?.join("../python"));
+    let (module, cache) =
+        (program.with_file_name("libbyway_py.so"), program.parent()?.join("../python"));
     assert!(module.exists(), "`cargo build --workspace` makes {module:?}");
     // It may be there already.
     let _ = symlink(module, root.join("python/byway/_native.abi3.so"));

@@ -33,13 +33,17 @@ impl Member {
     pub fn first(session: Arc<Session>, shares_fate: bool) -> Result<Self> {
         let mut group = session.world.duplicate()?;
         front::guard_results(&mut group);
-        Ok(Self { group, tenancy: Arc::new(Tenancy { session, shares_fate, death: Mutex::default() }) })
+        Ok(Self {
+            group,
+            tenancy: Arc::new(Tenancy { session, shares_fate, death: Mutex::default() }),
+        })
     }
 
     /// It is made of the world, which no process group's failure touches, so survivors can go on.
     pub fn subgroup(&self, ranks: &[usize], timeout: Duration) -> Result<Self> {
         let in_world = self.group.world_ranks();
-        let ranks: Vec<_> = ranks.iter().map(|&it| *in_world.get(it).unwrap_or(&usize::MAX)).collect();
+        let ranks: Vec<_> =
+            ranks.iter().map(|&it| *in_world.get(it).unwrap_or(&usize::MAX)).collect();
         let mut group = self.tenancy.session.world.subgroup(&ranks)?;
         front::set_timeout(&mut group, timeout);
         front::guard_results(&mut group);
@@ -51,7 +55,8 @@ impl Member {
         let is_member = |rank| self.group.world_ranks().contains(&rank);
         let is_death = error.kind() == ErrorKind::PeerGone && error.rank().is_some_and(is_member);
         if is_death && self.tenancy.shares_fate {
-            *self.tenancy.death.lock().unwrap_or_else(PoisonError::into_inner) = Some(error.clone());
+            *self.tenancy.death.lock().unwrap_or_else(PoisonError::into_inner) =
+                Some(error.clone());
             front::abort_because(&self.group, error.clone());
         }
     }

@@ -130,7 +130,9 @@ def test_compiled_ddp_and_collectives(rank, size, reference):
 
     model = torch.compile(DistributedDataParallel(network()), backend="aot_eager")
     assert_alike(train(model, rank), reference)
-    total = torch.compile(lambda it: all_reduce(it + 1, "sum", list(range(size))) * 2, fullgraph=True)
+    total = torch.compile(
+        lambda it: all_reduce(it + 1, "sum", list(range(size))) * 2, fullgraph=True
+    )
     assert (total(torch.ones(100)) == 4 * size).all()
 
 

@@ -17,7 +17,9 @@ def test_a_ring_in_one_batch(rank, size):
     after, before = (rank + 1) % size, (rank - 1) % size
     for count in (0, 3, LARGE):
         got = torch.zeros(2, count, 2)[..., 0]
-        sends = [dist.P2POp(dist.isend, torch.full((count,), rank + n + 0.0), after) for n in (0, 9)]
+        sends = [
+            dist.P2POp(dist.isend, torch.full((count,), rank + n + 0.0), after) for n in (0, 9)
+        ]
         receives = [dist.P2POp(dist.irecv, row, before) for row in got]
         for work in dist.batch_isend_irecv(sends + receives):
             work.wait()
