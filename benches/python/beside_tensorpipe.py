@@ -68,7 +68,7 @@ def work(options: argparse.Namespace, sizes: list[int]) -> None:
     rpc = started(options.worker, options.device)
     if os.environ["RANK"] == "0":
         figures = [round_trip(rpc, size, options) for size in sizes]
-        time.sleep(options.seconds / 2)
+        time.sleep(2 * options.seconds)
         before = rpc.rpc_sync("1", time.process_time)
         time.sleep(pause := 4 * options.seconds + 0.01)
         print(json.dumps([*figures, (rpc.rpc_sync("1", time.process_time) - before) / pause]))

@@ -18,6 +18,7 @@ _BYTES, _TORCH_CPU, _TORCH_GPU, _CUPY, _NUMBA = b"btTCN"
 _MOST_ARRAYS = 65_535
 # Copying less than this into the pickle is quicker than sending it as a part.
 _WORTH_A_PART = 128 << 10
+_HUGE_PAGE, _MADV_HUGEPAGE = 2 << 20, 14
 _PLAIN = frozenset([type(None), bool, int, float, str, bytes])
 
 
@@ -131,7 +132,9 @@ def allocate(header: bytes, sizes: list[int], gpu: int | None = None) -> Packed:
 def _room(letter: int, size: int, gpu: int | None) -> Any:
     if letter in (_TORCH_CPU, _TORCH_GPU):
         torch = import_module("torch")
-        device = "cpu" if letter == _TORCH_CPU else "cuda" if gpu is None else f"cuda:{gpu}"
+        if letter == _TORCH_CPU:
+            return _with_huge_pages(torch.empty(size, dtype=torch.uint8, device="cpu"))
+        device = "cuda" if gpu is None else f"cuda:{gpu}"
         return torch.empty(size, dtype=torch.uint8, device=device)
     if letter == _CUPY:
         cupy = import_module("cupy")
@@ -147,6 +150,17 @@ def _room(letter: int, size: int, gpu: int | None) -> Any:
     if size >= _WORTH_A_PART and "numpy" in sys.modules:
         return sys.modules["numpy"].empty(size, "u1")
     return bytearray(size)
+
+
+def _with_huge_pages(tensor: Any) -> Any:
+    """Faulting in small pages would take longer than the transfer."""
+    if (size := tensor.numel()) >= 2 * _HUGE_PAGE:
+        import ctypes
+
+        skipped = -tensor.data_ptr() % _HUGE_PAGE
+        start, size = tensor.data_ptr() + skipped, (size - skipped) & -_HUGE_PAGE
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), _MADV_HUGEPAGE)
+    return tensor
 
 
 def _tensor(room: Any, dtype: Any, shape: tuple[int, ...], requires_grad: bool) -> Any:

@@ -116,6 +116,26 @@ def test_a_dead_callee_fails_its_calls_by_name_and_the_others_go_on(workers: Wor
     assert raised - killed < 3
 
 
+def test_a_function_that_blocks_after_brief_ones_holds_up_no_other(workers: Workers) -> None:
+    code = """
+        gate = threading.Semaphore(0)
+        def enter():
+            gate.acquire()
+        def open_up():
+            gate.release()
+
+        start()
+        for turn in range(100):
+            for _ in range(turn % 10):
+                rpc.rpc_sync(1 - rank, os.getpid)
+            blocked = rpc.rpc_async(1 - rank, enter)
+            rpc.rpc_sync(1 - rank, open_up)
+            blocked.wait()
+        rpc.shutdown()
+    """
+    workers(code).check()
+
+
 def test_a_timeout_ends_one_call_and_its_late_answer_harms_nothing(workers: Workers) -> None:
     code = """
         released = threading.Event()

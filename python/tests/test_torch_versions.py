@@ -29,7 +29,9 @@ if os.environ.get("TESTBED_FULL"):
             Path(sys.prefix).parent / f"venv-{torch.split()[0].strip('.*').replace('=', '')}-pypi"
         )
         python = str(venv / "bin/python")
-        run([sys.executable, "-m", "venv", str(venv)], CLEAN).check()
+        # PyTorch 2.3 cannot compile on Python 3.12.
+        base = os.environ["TESTBED_OLD_PYTHON"] if "2.3" in torch else sys.executable
+        run([base, "-m", "venv", str(venv)], CLEAN).check()
         pip = [python, "-m", "pip", "install", "--quiet", "--no-compile"]
         run([*pip, "--upgrade", *torch.split(), "pytest", "setuptools"], CLEAN).check()
         run([*pip, "--force-reinstall", str(wheel)], CLEAN).check()

@@ -40,7 +40,8 @@ pub enum Unfinished {
     Interrupted,
 }
 
-/// Waits until one of `operations` has ended, and asks `go_on` ten times a second.
+/// Waits until one of `operations` has ended, and asks `go_on` now and then: on the process's
+/// first thread, ten times a second.
 ///
 /// `enough` ends the wait too. It is asked often, under the engine's lock, and after a [`nudge`].
 #[inline]

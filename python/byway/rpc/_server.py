@@ -1,7 +1,9 @@
 """The threads that run other workers' calls.
 
-Two at a time wait for a request, so that one still does while the other runs its function. A
-request's tag is the call's number, and its answer goes back with that tag in a group of its own.
+One at a time waits for a request. It runs the function itself, and another takes its place. While
+functions are brief that would cost more than they do, so a *sentry* only looks now and then for a
+vacancy. A request's tag is the call's number, and its answer goes back with that tag in a group of
+its own.
 """
 
 from __future__ import annotations
@@ -9,13 +11,15 @@ from __future__ import annotations
 import contextlib
 import pickle
 import threading
+import time
 import traceback
 
 from .. import _errors, _native, _pickling
 
 # Functions of one worker that wait for calls of their own, each in a thread.
 MOST_WAITING = 4096
-_LISTENERS = 2
+# In seconds: a brief function, a sentry's round, and how long a spare thread stays.
+_BRIEF, _ROUND, _LINGER = 0.0003, 0.001, 1.0
 
 
 class Server:
@@ -26,7 +30,8 @@ class Server:
         self._lock = threading.Lock()
         self._summons = threading.Semaphore(0)
         self._own = threading.local()
-        self._listening = self._running = self._waiting = self._spare = 0
+        self._running = self._waiting = self._spare = self._begun = 0
+        self._has_listener = self._has_sentry = False
 
     def start(self) -> None:
         with self._lock:
@@ -54,17 +59,19 @@ class Server:
             self._running += 1
             self._waiting -= 1
 
-    def _has_room(self) -> bool:
-        return self._listening + self._running < self._threads
+    def _fills_vacancy(self) -> bool:
+        is_vacant = not self._has_listener and self._running < self._threads
+        self._has_listener |= is_vacant
+        return is_vacant
 
     def _staff(self) -> None:
-        if self._listening == 0 and self._has_room():
-            self._listening += 1
-            if self._spare:
-                self._spare -= 1
-                self._summons.release()
-            else:
-                threading.Thread(target=self._run, name="byway-rpc", daemon=True).start()
+        if not self._fills_vacancy():
+            return
+        if self._spare:
+            self._spare -= 1
+            self._summons.release()
+        else:
+            threading.Thread(target=self._run, name="byway-rpc", daemon=True).start()
 
     def _run(self) -> None:
         self._own.serves = True
@@ -74,25 +81,41 @@ class Server:
             except _errors.Error:
                 continue
             with self._lock:
-                self._listening -= 1
+                self._has_listener = False
                 self._running += 1
-                self._staff()
-            answer = _outcome(request)
+                self._begun += 1
+                if not self._has_sentry:
+                    self._staff()
+            began, answer = time.monotonic(), _outcome(request)
             del request
             with contextlib.suppress(_errors.Error):
                 self._answers.isend_parts(*answer, caller, number)
             del answer
             with self._lock:
                 self._running -= 1
-                if self._listening < _LISTENERS and self._has_room():
-                    self._listening += 1
+                if self._fills_vacancy():
                     continue
+            if not self._stand_by(time.monotonic() - began < _BRIEF):
+                return
+
+    def _stand_by(self, is_brisk: bool) -> bool:
+        """Returns whether this thread is the listener now, and otherwise it is not needed."""
+        with self._lock:
+            while not self._fills_vacancy():
+                before, is_sentry = self._begun, is_brisk and not self._has_sentry
+                self._has_sentry |= is_sentry
                 self._spare += 1
-            if not self._summons.acquire(timeout=1):
-                with self._lock:
-                    if not self._summons.acquire(blocking=False):
-                        self._spare -= 1
-                        return
+                self._lock.release()
+                is_called = self._summons.acquire(timeout=_ROUND if is_sentry else _LINGER)
+                self._lock.acquire()
+                self._has_sentry &= not is_sentry
+                if is_called or self._summons.acquire(blocking=False):
+                    break
+                self._spare -= 1
+                if not is_sentry:
+                    return False
+                is_brisk = self._begun != before
+        return True
 
     def _listen(self) -> tuple[int, int, _pickling.Packed | Exception]:
         try:

@@ -38,6 +38,8 @@ def arguments() -> argparse.Namespace:
 def hide_gpu() -> None:
     """A process that has used CUDA cannot fork ranks that do."""
     torch.cuda.is_available = lambda: False
+    # The suites would ask it too.
+    sys.modules["numba"] = None
 
 
 def show_gpu() -> None:
@@ -50,7 +52,9 @@ def _outcome(name: str) -> str:
     unittest.TestSuite([_tests[name]]).run(result)
     for _, report in result.errors + result.failures:
         print(f"---- {name}\n{report}", file=sys.stderr)
-    return "failed" if not result.wasSuccessful() else "skipped" if result.skipped else "passed"
+    outcome = "failed" if not result.wasSuccessful() else "skipped" if result.skipped else "passed"
+    print(f"== {outcome}: {name}", file=sys.stderr, flush=True)
+    return outcome
 
 
 def run(

@@ -47,7 +47,7 @@ struct Wait {
     operations: *const u64,
     count: usize,
     microseconds: u64,
-    /// Asked ten times a second.
+    /// Asked now and then.
     go_on: extern "C" fn(*mut c_void) -> bool,
     context: *mut c_void,
     /// Null, or what ends the wait if it is set before a `nudge`.

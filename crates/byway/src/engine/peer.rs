@@ -18,7 +18,7 @@ use super::{CONTROL, Engine, GroupId, Interest, MessageId, OpId, Order};
 use crate::counters::{Counters, Tally};
 use crate::error::{Error, ErrorKind, Result};
 use crate::paths::shm::Segments;
-use crate::paths::{Event, Mover, Outlet, Post, Wire, local};
+use crate::paths::{Event, Janitor, Mover, Outlet, Post, Wire, local};
 use crate::poller::Watch;
 
 #[derive(Default)]
@@ -85,6 +85,7 @@ pub(super) struct Link {
     /// How many parts are moving towards this rank.
     pub moving: usize,
     segments: Option<Segments>,
+    janitor: Janitor,
 }
 
 /// A pair whose wire has been proved.
@@ -95,6 +96,7 @@ pub(crate) struct Joined {
     /// Why this rank lacks the other movers.
     pub unopened: Vec<(Path, Fault)>,
     pub segments: Option<Segments>,
+    pub janitor: Janitor,
     pub same_host: bool,
     pub strict: bool,
 }
@@ -151,6 +153,7 @@ impl Engine {
             movers: vec![(Path::Shm, Box::new(local::Direct::default()))],
             unopened: Vec::new(),
             segments: None,
+            janitor: Janitor::default(),
             same_host: true,
             strict: false,
         };
@@ -187,6 +190,7 @@ impl Engine {
             parked: Vec::new(),
             moving: 0,
             segments: joined.segments,
+            janitor: joined.janitor,
         };
         for (path, mover) in joined.movers {
             link.movers[path as usize] = Some(mover);
@@ -280,7 +284,11 @@ impl Engine {
     /// Drops the link of a peer that is gone, once no fence needs its movers.
     pub(super) fn unlink_if_fenced(&mut self, rank: usize) {
         if self.peers[rank].gone.is_some() && !self.fences.iter().any(|fence| fence.peer == rank) {
-            self.peers[rank].link = None;
+            // Destroying a mover's CUDA streams can wait for a call of the program's, which may wait
+            // for a parked stream, whose release needs the engine.
+            if let Some(link) = self.peers[rank].link.take().filter(|_| !self.contexts.is_empty()) {
+                drop(link.janitor.adopt(link.movers));
+            }
             self.linked.retain(|&linked| linked != rank);
         }
     }

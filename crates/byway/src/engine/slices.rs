@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use rustix::process::getpid;
+use rustix::thread::gettid;
+
 use super::driver::CALLER_STAMINA;
 use super::op::{Owner, State};
 use super::pace::Pace;
@@ -9,6 +12,8 @@ use super::{Engine, Interest, OpId, Shared};
 use crate::front::Unfinished;
 
 const SLICE: Duration = Duration::from_millis(100);
+/// For threads other than the process's first. An interpreter's signals seldom go to those.
+const LONG_SLICE: Duration = Duration::from_secs(2);
 
 impl Shared {
     /// Waits until one of `ops` has ended or been forgotten, or until `enough`.
@@ -61,7 +66,8 @@ impl Shared {
                 Some(answer) => return Ok(answer),
                 None if limit == timeout => return Err(Unfinished::TimedOut),
                 None if !go_on() => return Err(Unfinished::Interrupted),
-                None => limit = (limit + SLICE).min(timeout),
+                None if gettid() == getpid() => limit = (limit + SLICE).min(timeout),
+                None => limit = (limit + LONG_SLICE).min(timeout),
             }
             pace.prolong(limit);
         }

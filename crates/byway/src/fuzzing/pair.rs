@@ -111,6 +111,7 @@ impl Conversation {
         let mut movers: Vec<_> = open.collect();
         movers.push((Path::Shm, Box::new(Streamed::default())));
         let joined = Joined {
+            janitor: Default::default(),
             wire: (Path::Shm, shm::open(&own, OwnedFd::from(own_bell).into())),
             movers,
             unopened: Vec::new(),

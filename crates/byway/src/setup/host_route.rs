@@ -156,9 +156,9 @@ fn join(
     }
     let (same_host, strict) =
         (roster.same_host(peer), roster.own().strict || roster.cards[peer].strict);
-    shared
-        .lock()
-        .join(peer, Joined { wire, movers, unopened, segments: pair.segments, same_host, strict })
+    let Pair { segments, janitor, .. } = pair;
+    let joined = Joined { wire, movers, unopened, segments, janitor, same_host, strict };
+    shared.lock().join(peer, joined)
 }
 
 /// Proves the host movers through the engine, and sets the route.

@@ -34,6 +34,8 @@ pub(super) fn run(core: &Core, board: &Board, tools: (Stream, Event)) {
         }
         std::thread::park_timeout(TICK);
     }
+    // Before the imports, whose closing may wait for the program's streams and hold this up.
+    drop(tools);
 }
 
 /// After a failure, takes the leader's place for one wait of this rank's stream: spoils the output,

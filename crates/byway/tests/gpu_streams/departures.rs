@@ -96,7 +96,10 @@ fn a_rank_is_killed_while_the_others_wait_for_it() {
                 wait_until_others_are_parked(rank);
                 rank.kill(victim);
             }
+            let word = user::alloc(8);
             park(rank, &lanes);
+            // A program that reads a result waits in this way, which holds up some calls of other threads.
+            lanes[0].stream.download(word, 8);
             for error in released(&lanes) {
                 assert_blames::<()>(Err(error), ErrorKind::PeerGone, victim);
             }

@@ -207,7 +207,7 @@ def test_a_bad_call_is_refused_and_does_not_count(rank, size):
     for words, bad in [
         ("share memory", lambda: dist.all_reduce(torch.ones(1).expand(4))),
         ("does not apply to f32", lambda: dist.all_reduce(one, ReduceOp.BAND, async_op=True)),
-        ("storage has been freed", lambda: dist.all_reduce(freed)),
+        ("storage has been freed", lambda: group.allreduce([freed])),
         ("takes one tensor or list, not 2", lambda: group.allreduce([one, one])),
         (f"needs {4 * size}, and it has 4", lambda: dist.all_gather_into_tensor(one, one)),
         (f"has 1 outputs for {size} ranks", lambda: dist.all_gather([one], one)),

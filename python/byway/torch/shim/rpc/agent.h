@@ -65,6 +65,7 @@ public:
         if (calls_.add(parcel.id(), future, to.id_, timeout)) post_.ring();
         dispatch(std::move(parcel), {});
         post_.watch(to.id_);
+        crew_->relieve();
         return future;
     }
 

@@ -1,5 +1,6 @@
 // The agent's threads. One at a time *leads*: it waits for messages. When it has made a job of one it
-// runs that itself and another takes the lead, so no message waits for a thread to wake.
+// runs that itself and another takes the lead, so no message waits for a thread to wake. While jobs
+// are brief that would cost more than they do, so a *sentry* only looks now and then for a vacancy.
 //
 // Requests and all other jobs each have `size` threads, so a reply is never held up by requests.
 #pragma once
@@ -33,6 +34,13 @@ public:
         if (leader_ != std::this_thread::get_id()) summon();
     }
 
+    // For a job that is going to wait for a message.
+    void relieve() {
+        if (!isOwnThread()) return;
+        std::lock_guard lock(mutex_);
+        if (needsLeader()) summon();
+    }
+
     // Requests that have not begun are dropped. The leader has to be woken by other means.
     void stop() {
         std::deque<Job> dropped;
@@ -62,6 +70,7 @@ private:
         size_t running = 0;
     };
 
+    static constexpr auto BRIEF = 300us, ROUND = 1000us;
     static inline thread_local Crew* own = nullptr;
     std::mutex mutex_;
     std::condition_variable news_;
@@ -69,8 +78,8 @@ private:
     Lane lanes_[2];
     std::thread::id leader_;
     std::atomic<size_t> threads_{0};
-    size_t idle_ = 0, summoned_ = 0, hired_ = 0;
-    bool stopping_ = false;
+    size_t idle_ = 0, summoned_ = 0, hired_ = 0, begun_ = 0;
+    bool stopping_ = false, hasSentry_ = false;
 
     Lane* ready() {
         for (auto& lane : lanes_) {
@@ -100,14 +109,17 @@ private:
 
     void run() {
         std::unique_lock lock(mutex_);
-        for (;;) {
+        for (bool isBrisk = false;;) {
             if (auto* lane = ready()) {
                 auto job = std::move(lane->jobs.front());
                 lane->jobs.pop_front();
                 lane->running++;
-                if (needsLeader() || ready()) summon();
+                begun_++;
+                if ((needsLeader() && !hasSentry_) || ready()) summon();
                 lock.unlock();
+                auto began = Clock::now();
                 std::exchange(job, nullptr)();
+                isBrisk = Clock::now() - began < BRIEF;
                 lock.lock();
                 lane->running--;
             } else if (needsLeader()) {
@@ -120,9 +132,18 @@ private:
                 hired_--;
                 return;
             } else {
+                auto isCalled = [&] { return summoned_ > 0 || stopping_; };
                 idle_++;
-                news_.wait(lock, [&] { return summoned_ > 0 || stopping_; });
-                summoned_ -= summoned_ > 0;
+                if (isBrisk && !hasSentry_) {
+                    size_t before = begun_;
+                    hasSentry_ = true;
+                    news_.wait_for(lock, ROUND, isCalled);
+                    hasSentry_ = false;
+                    isBrisk = begun_ != before;
+                } else {
+                    news_.wait(lock, isCalled);
+                }
+                summoned_ > 0 ? summoned_-- : idle_--;
             }
         }
     }
