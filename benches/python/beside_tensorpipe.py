@@ -3,8 +3,8 @@
 python benches/python/beside_tensorpipe.py [--device cuda]
 
 Each contender is a job of two workers, and they take turns. A figure is the median over the rounds
-of the median round trip of `rpc_sync`. "Idle" is the share of a core that the callee uses while
-there are no calls. It needs a release build of byway.
+of the median round trip of `rpc_sync`. "Idle" is the share of a core that the caller uses after
+its calls. It needs a release build of byway.
 """
 
 from __future__ import annotations
@@ -69,9 +69,9 @@ def work(options: argparse.Namespace, sizes: list[int]) -> None:
     if os.environ["RANK"] == "0":
         figures = [round_trip(rpc, size, options) for size in sizes]
         time.sleep(2 * options.seconds)
-        before = rpc.rpc_sync("1", time.process_time)
+        before = time.process_time()
         time.sleep(pause := 4 * options.seconds + 0.01)
-        print(json.dumps([*figures, (rpc.rpc_sync("1", time.process_time) - before) / pause]))
+        print(json.dumps([*figures, (time.process_time() - before) / pause]))
     rpc.shutdown()
 
 

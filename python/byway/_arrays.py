@@ -120,8 +120,9 @@ def _of_tensor(torch: Any, tensor: Any) -> Memory:
         raise InvalidBufferError(
             f"this {_name(tensor)} has no memory of its own, or its storage has been freed"
         )
-    if gpu:
-        torch.cuda.current_stream(tensor.device).synchronize()
+    if gpu and nbytes:
+        # `torch.cuda.current_stream` would make an object, which is slow.
+        _native.wait_for_stream(address, torch._C._cuda_getCurrentRawStream(tensor.get_device()))
     code = f"{_TORCH_KINDS.get(str(tensor.dtype), 'V')}{size}"
     return Memory(address, nbytes, code, True, gpu, storage)
 

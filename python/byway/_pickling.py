@@ -39,9 +39,10 @@ class _Packer(pickle.Pickler):
             return NotImplemented
         torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
         if torch is not None and kind is torch.Tensor and _is_plain(torch, obj):
-            dense = obj.detach().resolve_conj().resolve_neg().contiguous()
+            is_flat = obj.is_contiguous() and not (obj.is_conj() or obj.is_neg())
+            dense = obj if is_flat else obj.detach().resolve_conj().resolve_neg().contiguous()
             letter = _TORCH_GPU if obj.is_cuda else _TORCH_CPU
-            place = arrays.stand_in(letter, dense.clone() if arrays.copies else dense)
+            place = arrays.stand_in(letter, dense.detach().clone() if arrays.copies else dense)
             return _tensor, (place, obj.dtype, tuple(obj.shape), obj.requires_grad)
         if cupy is not None and kind is cupy.ndarray:
             dense = obj.copy("C") if arrays.copies or not obj.flags.c_contiguous else obj
@@ -134,8 +135,7 @@ def _room(letter: int, size: int, gpu: int | None) -> Any:
         torch = import_module("torch")
         if letter == _TORCH_CPU:
             return _with_huge_pages(torch.empty(size, dtype=torch.uint8, device="cpu"))
-        device = "cuda" if gpu is None else f"cuda:{gpu}"
-        return torch.empty(size, dtype=torch.uint8, device=device)
+        return torch.empty(size, dtype=torch.uint8, device="cuda" if gpu is None else gpu)
     if letter == _CUPY:
         cupy = import_module("cupy")
         with cupy.cuda.Device(gpu):
@@ -164,7 +164,8 @@ def _with_huge_pages(tensor: Any) -> Any:
 
 
 def _tensor(room: Any, dtype: Any, shape: tuple[int, ...], requires_grad: bool) -> Any:
-    return room.view(dtype).view(shape).detach().requires_grad_(requires_grad)
+    tensor = room.view(dtype).view(shape).detach()
+    return tensor.requires_grad_() if requires_grad else tensor
 
 
 def _cupy_array(room: Any, dtype: Any, shape: tuple[int, ...]) -> Any:

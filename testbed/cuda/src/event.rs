@@ -39,6 +39,7 @@ fn find(event: Handle) -> Result<Event> {
 }
 
 pub fn create(event: Out<Handle>, flags: c_uint) -> Result {
+    crate::gate::REGISTERING.pass();
     let context_id = context::current()?.id;
     ensure(flags < 4, NOT_SUPPORTED)?;
     let handle = FIRST_HANDLE + IDS.add() as usize;
@@ -48,6 +49,7 @@ pub fn create(event: Out<Handle>, flags: c_uint) -> Result {
 }
 
 pub fn destroy(event: Handle) -> Result {
+    crate::gate::REGISTERING.pass();
     lock(&EVENTS).remove(&event).map(drop).ok_or(INVALID_HANDLE)
 }
 

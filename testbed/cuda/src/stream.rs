@@ -182,12 +182,14 @@ pub fn destroy_all(context: &Context) {
 }
 
 pub fn create(stream: Out<Handle>, flags: c_uint) -> Result {
+    gate::REGISTERING.pass();
     let context = context::current()?;
     ensure(flags <= 1 && !stream.is_null(), INVALID_VALUE)?;
     stream.set(Stream::add(context, if flags == 0 { Role::Blocking } else { Role::NonBlocking }))
 }
 
 pub fn destroy(stream: Handle) -> Result {
+    gate::REGISTERING.pass();
     let mut streams = lock(&STREAMS);
     let stream = streams.remove(&stream).ok_or(INVALID_HANDLE)?;
     let mut orphans = lock(&ORPHANS);

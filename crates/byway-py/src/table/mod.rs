@@ -87,7 +87,7 @@ table! {
     finish(Box<Operation>, &mut Status) -> *mut Failure;
     await_any(Group, &Wait);
     nudge(Group);
-    enqueue_collective(Group, usize, &Call) -> *mut Failure;
+    enqueue_collective(Group, usize, &Call, bool) -> *mut Failure;
     enqueue_messages(Group, usize, *const Message, usize) -> *mut Failure;
     is_enqueued(Group, bool) -> bool;
     check(Group) -> *mut Failure;
@@ -249,10 +249,16 @@ extern "C" fn nudge(member: Group) {
     front::nudge(&member.group);
 }
 
-unsafe extern "C" fn enqueue_collective(member: Group, stream: usize, call: &Call) -> *mut Failure {
+/// With `overlaps` other streams will wait for this one, and a thread's kernel could be queued behind them.
+unsafe extern "C" fn enqueue_collective(
+    member: Group,
+    stream: usize,
+    call: &Call,
+    overlaps: bool,
+) -> *mut Failure {
     // SAFETY: the shim keeps the buffers until the stream, which is PyTorch's, has run it.
     attempt(member, || unsafe {
-        let on = member.group.on_stream(stream);
+        let on = member.group.on_stream(stream).guarded(overlaps);
         call.with(member.group.size(), |collective, input, output| match input {
             Some(input) => on.run(collective, input, output),
             None => on.run_in_place(collective, output),

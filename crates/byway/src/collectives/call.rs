@@ -21,6 +21,8 @@ pub(crate) struct Call {
     pub reduction: Option<Reduction>,
     pub input: Region,
     pub output: Region,
+    /// On a stream, a kernel of this rank's own must be there to spoil the output after a failure.
+    pub guarded: bool,
 }
 
 #[cold]
@@ -153,7 +155,7 @@ impl Call {
             in_place: swaps,
             scales,
         };
-        Ok(Self { signature, task, reduction, input, output })
+        Ok(Self { signature, task, reduction, input, output, guarded: false })
     }
 
     /// A barrier that only ranks which make this very call can pass.
@@ -170,6 +172,7 @@ impl Call {
         };
         Self {
             signature: self.signature,
+            guarded: false,
             task,
             reduction: None,
             input: Region::EMPTY,

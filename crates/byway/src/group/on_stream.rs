@@ -26,6 +26,7 @@ use crate::streams::{Core, Post};
 pub struct OnStream<'g> {
     group: &'g Group,
     stream: usize,
+    guarded: bool,
 }
 
 /// Sends and receives that go on a stream together, so that their order cannot deadlock.
@@ -58,7 +59,7 @@ impl Group {
     /// buffers are lent for that long. A graph is launched only while its buffers and the group live,
     /// and is ordered with the group's other work by its stream or by events.
     pub unsafe fn on_stream(&self, stream: usize) -> OnStream<'_> {
-        OnStream { group: self, stream }
+        OnStream { group: self, stream, guarded: false }
     }
 
     /// Fails if a collective of the group has, or anything on a stream. If it does not, all the work
@@ -86,6 +87,13 @@ fn check_reach(context: &Context, memory: Memory, region: &Region) -> Result<()>
 }
 
 impl<'g> OnStream<'g> {
+    /// Has even a rank that shares its GPU run a kernel, so that no thread is needed to spoil its
+    /// output. That costs a change of process, unless the rank runs kernels between calls anyway.
+    #[doc(hidden)]
+    pub fn guarded(self, guarded: bool) -> Self {
+        Self { guarded, ..self }
+    }
+
     /// Like [`Group::run`].
     pub fn run(self, collective: Collective, input: RawBuffer, output: RawBuffer) -> Result<()> {
         self.collective(collective, Some(input), output)
@@ -137,7 +145,7 @@ impl<'g> OnStream<'g> {
         // SAFETY: the buffers are lent by the promise of `on_stream`.
         let mut call =
             unsafe { self.group.call(collective, input.map(|it| it.lend()), output.lend()) }?;
-        call.signature.form = Form::Stream;
+        (call.signature.form, call.guarded) = (Form::Stream, self.guarded);
         let memories = [input.unwrap_or(output), output].map(|buffer| buffer.lend().memory());
         let (core, stream) = self.open(memories.into_iter().zip([call.input, call.output]))?;
         // SAFETY: as above.

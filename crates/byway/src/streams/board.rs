@@ -67,7 +67,8 @@ struct Part<'a> {
     buffers: [Region; 2],
     /// Where the workers find each, or 0 if it passes through the window.
     entries: [u64; 2],
-    is_captured: bool,
+    /// The valet will not do.
+    needs_a_guard: bool,
 }
 
 impl Board {
@@ -129,7 +130,8 @@ impl Board {
         let (task, buffers, own) = (&call.task, [call.input, call.output], self.circle.own);
         let mut entries = self.exports.entries(self, core, buffers);
         entries[0] *= u64::from(!Direct::sets_aside(task, Area::Input));
-        let part = Part { board: self, core, task, buffers, entries, is_captured: out.is_captured };
+        let needs_a_guard = out.is_captured || call.guarded || *ONE_QUEUE;
+        let part = Part { board: self, core, task, buffers, entries, needs_a_guard };
         let (rounds, mut moves) = (self.direct.rounds(task), Vec::new());
         for round in 0..rounds {
             self.direct.write(task, round, &mut moves);
@@ -186,7 +188,7 @@ impl Part<'_> {
 
     /// Whether a kernel of this rank's own spoils its output after a failure. Otherwise the valet does.
     fn is_guarded(&self) -> bool {
-        self.board.leader().is_none() || self.entries[1] == 0 || *ONE_QUEUE || self.is_captured
+        self.board.leader().is_none() || self.entries[1] == 0 || self.needs_a_guard
     }
 
     fn record(&self, call: &Call) -> Vec<(u64, u64)> {

@@ -89,7 +89,7 @@ struct Table {
     Failure* (*finish)(Operation*, Status*);
     void (*await_any)(const Group*, const Wait*);
     void (*nudge)(const Group*);
-    Failure* (*enqueue_collective)(const Group*, void* stream, const Call*);
+    Failure* (*enqueue_collective)(const Group*, void* stream, const Call*, bool overlaps);
     Failure* (*enqueue_messages)(const Group*, void* stream, const Message*, size_t count);
     bool (*is_enqueued)(const Group*, bool or_messages);
     Failure* (*check)(const Group*);

@@ -158,6 +158,10 @@ private:
         for (auto& stream : streams) {
             if (!stream.query()) events->emplace_back(at::kCUDA).record(stream);
         }
+        // Often they hold only what PyTorch's futures have recorded, which ends sooner than a thread wakes.
+        for (auto until = Clock::now() + 50us; !events->empty() && Clock::now() < until;) {
+            if (events->front().query()) events->pop_front();
+        }
         if (events->empty()) return post_.send(std::move(parcel));
         crew_->submit([this, events, parcel = std::move(parcel)]() mutable {
             try {
