@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Generator
 from pickle import loads
@@ -54,6 +55,13 @@ def _claim_and_receive(
         raise
 
 
+def drain(message: _native.Message) -> None:
+    """Takes a claimed message for which there is no room where it belongs, so that its sender is
+    not held."""
+    with contextlib.suppress(MemoryError, Error):
+        message.receive([bytearray(size) for size in message.wait(None)[3]]).wait()
+
+
 def unpack(link: _native.Link, packed: Packed, status: _native.Status) -> Any:
     if bytes(packed[1][0][:2]) != _PROTOCOL:
         raise _no_object(link, status)
@@ -99,6 +107,7 @@ class ObjectRequest:
                 if self._packed is not None:
                     packed, self._packed, self.status = self._packed, None, status
                     try:
+                        _pickling.hand_over(packed)
                         self._object = unpack(self._link, packed, status)
                     except Exception as error:
                         self._error = error

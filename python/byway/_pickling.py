@@ -130,6 +130,14 @@ def allocate(header: bytes, sizes: list[int], gpu: int | None = None) -> Packed:
     return header, [_room(letter, size, gpu) for letter, size in zip(letters, sizes)]
 
 
+def hand_over(packed: Packed) -> None:
+    """For room that another thread has allocated. PyTorch must know which stream will use it, or it
+    would give it out again too soon."""
+    for letter, part in zip(packed[0], packed[1][1:]):
+        if letter == _TORCH_GPU:
+            part.record_stream(sys.modules["torch"].cuda.current_stream(part.device))
+
+
 def _room(letter: int, size: int, gpu: int | None) -> Any:
     if letter in (_TORCH_CPU, _TORCH_GPU):
         torch = import_module("torch")

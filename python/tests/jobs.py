@@ -31,6 +31,14 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 Environment = Mapping[str, str]
 
 
+# Goes first in a script. A rank's SIGKILL is then hidden from the launcher, which would end the rest.
+OUTLIVED = """
+import os
+if os.fork():
+    os._exit(0 if (code := os.waitstatus_to_exitcode(os.wait()[1])) == -9 else code)
+"""
+
+
 def missing(what: str) -> None:
     """Skips a test, which CI and a full run do not accept."""
     if os.environ.get("CI") or os.environ.get("TESTBED_FULL"):

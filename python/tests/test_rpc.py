@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from jobs import Outcome, run, script
+from jobs import OUTLIVED, Outcome, run, script
 
 Workers = Callable[..., Outcome]
 
@@ -37,7 +37,7 @@ def start(name=f"w{rank}", **options):
 
 
 def on(front: str, code: str, count: int = 2, **env: str) -> Outcome:
-    return script(IMPORTS[front] + PRELUDE + textwrap.dedent(code), count, env=env)
+    return script(OUTLIVED + IMPORTS[front] + PRELUDE + textwrap.dedent(code), count, env=env)
 
 
 own = partial(on, "own")
@@ -108,12 +108,36 @@ def test_a_dead_callee_fails_its_calls_by_name_and_the_others_go_on(workers: Wor
             done.wait()
         rpc.shutdown(graceful=False)
     """
-    outcome = workers(code, 3)
-    assert "went on" in outcome.out, outcome.err
+    outcome = workers(code, 3).check()
+    assert "went on" in outcome.out
     killed, raised = map(float, re.findall(r"at ([\d.]+)", outcome.out))
     print(f"MEASURED seconds until the caller raises: {raised - killed:.3f}")
     # The promise is 1 s.
     assert raised - killed < 3
+
+
+def test_callers_that_die_while_they_send_leave_a_worker_serving(workers: Workers) -> None:
+    code = """
+        start()
+        if rank > 1:
+            data = b"x" * (1 << 20)
+            threading.Timer(0.1 * rank, os.kill, (os.getpid(), signal.SIGKILL)).start()
+            while True:
+                for call in [rpc.rpc_async(0, id, (data,)) for _ in range(8)]:
+                    call.wait()
+        for victim in range(2, size):
+            with pytest.raises(Exception, match=f"w{victim}"):
+                rpc.rpc_sync(victim, time.sleep, (600,))
+        if rank == 1:
+            assert rpc.rpc_sync(0, os.getpid) != os.getpid()
+            os.kill(os.getpid(), signal.SIGKILL)
+        with pytest.raises(Exception, match="w1"):
+            rpc.rpc_sync(1, time.sleep, (600,))
+        assert rpc.rpc_sync(0, os.getpid) == os.getpid()
+        print("served to the last")
+        os.kill(os.getpid(), signal.SIGKILL)
+    """
+    assert "served to the last" in workers(code, 4).check().out
 
 
 def test_a_function_that_blocks_after_brief_ones_holds_up_no_other(workers: Workers) -> None:
@@ -203,10 +227,10 @@ def test_an_idle_worker_sleeps(workers: Workers) -> None:
 
         start()
         rpc.rpc_sync(1 - rank, abs, (1,))
-        time.sleep(0.5)
+        time.sleep(1.2)
         before = time.process_time(), switches()
         time.sleep(1)
-        assert time.process_time() - before[0] < 0.1 and switches() - before[1] < 200
+        assert time.process_time() - before[0] < 0.015 and switches() - before[1] < 60
         rpc.shutdown()
     """
     workers(code).check()

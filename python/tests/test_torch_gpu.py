@@ -55,7 +55,7 @@ def test_pytorchs_own_suite() -> None:
 def test_pytorchs_own_rpc_suite() -> None:
     results = pytorchs_own("rpc", "--cuda", "--jobs=4")
     print("MEASURED", {outcome: len(names) for outcome, names in results.items()})
-    assert len(results["passed"]) >= 41
+    assert len(results["passed"]) == 42
 
 
 @pytest.mark.usefixtures("agent")
@@ -77,6 +77,18 @@ def test_rpc_carries_gpu_tensors_in_their_streams_order(front: str) -> None:
                 torch.cuda._sleep(20_000_000)
                 doubled, copy = rpc.rpc_sync(1 - rank, slowly_doubled, (sent.uniform_(),))
                 assert torch.equal(doubled, 2 * sent) and torch.equal(copy, sent.cpu())
+        # A result that a kernel has yet to read must not give its memory to the next.
+        with torch.cuda.stream(torch.cuda.Stream()):
+            copies = []
+            for value in range(4):
+                sent = torch.full((1 << 18,), float(value), device="cuda")
+                doubled = rpc.rpc_async(1 - rank, slowly_doubled, (sent,))
+                copies.append((doubled, value))
+            for at, (doubled, value) in enumerate(copies):
+                doubled = doubled.wait()[0]
+                torch.cuda._sleep(50_000_000)
+                copies[at] = doubled.clone(), value
+            assert all((copy == 2 * value).all() for copy, value in copies)
         rpc.shutdown()
     """
     on(front, code, FRONT=front).check()

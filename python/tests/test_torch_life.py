@@ -9,7 +9,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from jobs import Outcome, run, script
+from jobs import OUTLIVED, Outcome, run, script
 
 pytestmark = pytest.mark.usefixtures("shim")
 
@@ -29,7 +29,7 @@ def works(group=None):
 
 
 def ranks(code: str, count: int = 2, **env: str) -> Outcome:
-    return script(PRELUDE + textwrap.dedent(code), count, env=env)
+    return script(OUTLIVED + PRELUDE + textwrap.dedent(code), count, env=env)
 
 
 def test_importing_pytorch_loads_nothing_of_byway_and_cannot_fail(tmp_path: Path) -> None:
@@ -202,6 +202,30 @@ def test_a_death_is_named_to_ranks_that_only_wait_for_survivors() -> None:
             raise
     """
     assert_told_in_time(ranks(code, 4), 3)
+
+
+def test_a_receive_from_any_rank_outlasts_an_exit_but_not_a_death() -> None:
+    code = """
+        dist.init_process_group("byway")
+        if rank == 0:
+            with pytest.raises(dist.DistBackendError, match="timeout in new_group.*rank 2"):
+                dist.new_group([0, 2], timedelta(seconds=0.2), use_local_synchronization=True)
+        dist.barrier()
+        if rank == 3:
+            sys.exit()
+        if rank == 2:
+            time.sleep(1)
+            dist.send(torch.ones(1), 0)
+            time.sleep(0.3)
+            print("killed at", time.time())
+            os.kill(os.getpid(), signal.SIGKILL)
+        if rank == 0:
+            assert dist.recv(torch.ones(1)) == 2
+        with pytest.raises(dist.DistBackendError, match="rank 2 is gone"):
+            dist.recv(torch.ones(1))
+        print("raised at", time.time())
+    """
+    assert_told_in_time(ranks(code, 4).check(), 2)
 
 
 def test_an_exit_finishes_what_others_wait_for_and_nothing_else() -> None:

@@ -32,10 +32,11 @@ def example_twice(folder: Path) -> str:
     example = [sys.executable, str(EXAMPLES / "torch_rpc.py"), str(folder / "place")]
     # With this, neither TensorPipe nor Gloo could start.
     variables.update(TP_SOCKET_IFNAME="none0", GLOO_SOCKET_IFNAME="none0")
+    variables.update(BYWAY_INTERFACES="", BYWAY_PATHS="^tcp", NCCL_SOCKET_IFNAME="")
     for command in ([*mpirun, *REPLACING], [*REPLACING, *mpirun]):
         outcome = run([*as_another_user(), *command, *example], variables).check()
         assert "worker 1 was told 1" in outcome.out and "0 numbers came" in outcome.out
-        assert "byway:" not in outcome.err
+        assert outcome.err.count("byway:") == outcome.err.count("_SOCKET_IFNAME='none0'") == 4
     return outcome.out
 
 

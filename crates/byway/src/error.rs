@@ -104,9 +104,16 @@ impl Error {
     pub(crate) fn timeout(what: &str, key: Key, after: Duration, why: &str) -> Self {
         let rank = key.source.map_or("any rank".into(), |rank| format!("rank {rank}"));
         let tag = key.tag.map_or(String::new(), |tag| format!(" with tag {tag}"));
+        // A rank that cannot even accept a connection has no other way to say so.
+        let starved = match crate::poller::Bell::new() {
+            Err(error) if error.errno == rustix::io::Errno::MFILE => {
+                "; this process has as many open files as `ulimit -n` allows"
+            }
+            _ => "",
+        };
         let mut error = Self::new(
             ErrorKind::Timeout,
-            format!("{what} {rank}{tag} timed out after {after:?}: {why}"),
+            format!("{what} {rank}{tag} timed out after {after:?}: {why}{starved}"),
         );
         error.0.rank = key.source.map(|rank| rank as usize);
         error

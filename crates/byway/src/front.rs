@@ -90,9 +90,15 @@ pub fn timeout(group: &Group) -> Duration {
     group.timeout()
 }
 
-/// Changes that, for a group that has made no call on a GPU.
-pub fn set_timeout(group: &mut Group, timeout: Duration) {
-    group.timeout = timeout;
+/// How a member has gone without closing its world, if one has. Only ranks that this one has dealt
+/// with are watched, unless `watch_all`.
+pub fn death_in(group: &Group, watch_all: bool) -> Option<Error> {
+    let mut engine = group.shared().is_own().then(|| group.shared().peek())?;
+    let others = || group.world_ranks().into_iter().enumerate().filter(|it| it.0 != group.rank());
+    if watch_all {
+        others().for_each(|(_, rank)| engine.reach(rank));
+    }
+    others().find_map(|(_, rank)| engine.death_of(rank))
 }
 
 /// For a front whose users read outputs without asking whether they are sound. Where a failed

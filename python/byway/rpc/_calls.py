@@ -38,18 +38,20 @@ class Call:
         return _objects.ObjectRequest(self.worker.answers, self.to.id, self.number)
 
     def finish(self, receipt: _objects.ObjectRequest | None = None) -> Any:
-        worker, has_stepped_aside = self.worker, False
+        worker, has_stepped_aside, is_sent = self.worker, False, False
         try:
             has_stepped_aside = worker.server.step_aside()
             _objects.finish(self._request, self.left())
+            is_sent = True
             if receipt is None:
                 answer = _objects.receive(worker.answers, self.to.id, self.number, self.left())[0]
             else:
                 answer = receipt.wait(self.left())
-        except _errors.Error as error:
-            raise self._explained(error) from None
-        except KeyboardInterrupt:
-            self._discard()
+        except BaseException as error:
+            with contextlib.suppress(_errors.Error):
+                self._give_up(receipt, is_sent, error)
+            if isinstance(error, _errors.Error):
+                raise self._explained(error) from None
             raise
         finally:
             worker.unanswered.pop(self.number, None)
@@ -60,16 +62,23 @@ class Call:
             return result
         raise _rebuilt(result, trace) from RemoteTraceback(f"on {self.to.name}:\n{trace.rstrip()}")
 
-    def _discard(self) -> None:
-        """The answer may yet come, and its sender must not be held."""
-        with contextlib.suppress(_errors.Error):
+    def _give_up(
+        self, receipt: _objects.ObjectRequest | None, is_sent: bool, error: BaseException
+    ) -> None:
+        """Sees to it that an answer does not hold its sender, and that nothing waits for none."""
+        answers = self.worker.answers
+        if answers.try_probe(self.to.id, self.number):
+            _objects.drain(answers.claim(self.to.id, self.number))
+        elif not is_sent and isinstance(error, _errors.Error):
+            if receipt is not None:
+                receipt.cancel()
+        elif isinstance(error, (_errors.TimeoutError, KeyboardInterrupt)):
             self.receipt()
 
     def _explained(self, error: _errors.Error) -> _errors.Error:
         text = f"the call to {self.to.name} has failed: {error}"
         if isinstance(error, _errors.TimeoutError):
             text = f"{self.to.name} has not answered within {self._timeout:g} s"
-            self._discard()
         return _errors.from_kind(error._kind, text, self.to.id)
 
 

@@ -14,7 +14,7 @@ import threading
 import time
 import traceback
 
-from .. import _errors, _native, _pickling
+from .. import _errors, _native, _objects, _pickling
 
 # Functions of one worker that wait for calls of their own, each in a thread.
 MOST_WAITING = 4096
@@ -86,11 +86,9 @@ class Server:
                 self._begun += 1
                 if not self._has_sentry:
                     self._staff()
-            began, answer = time.monotonic(), _outcome(request)
+            began = time.monotonic()
+            self._serve(caller, number, request)
             del request
-            with contextlib.suppress(_errors.Error):
-                self._answers.isend_parts(*answer, caller, number)
-            del answer
             with self._lock:
                 self._running -= 1
                 if self._fills_vacancy():
@@ -117,10 +115,10 @@ class Server:
                 is_brisk = self._begun != before
         return True
 
-    def _listen(self) -> tuple[int, int, _pickling.Packed | Exception]:
+    def _listen(self) -> tuple[int, int, bytes | _native.Message]:
         try:
             if fetched := self._requests.fetch(self._source, None, None):
-                return fetched[1].peer, fetched[1].tag, (b"", [fetched[0]])
+                return fetched[1].peer, fetched[1].tag, fetched[0]
         except _errors.PeerGoneError:
             # Once every other worker is gone, this one may still call itself.
             try:
@@ -129,29 +127,31 @@ class Server:
                 self._source = self._requests.rank
             raise
         message = self._requests.claim(self._source, None)
-        caller, number, header, sizes = message.wait(None)
+        return *message.wait(None)[:2], message
+
+    def _serve(self, caller: int, number: int, request: bytes | _native.Message) -> None:
+        """Answers with the result and None, or the pickled exception and its traceback."""
         try:
-            packed = _pickling.allocate(header, sizes, self._gpu)
-        except Exception as error:
-            # It is received on the host and dropped, so that its sender is not held.
-            with contextlib.suppress(MemoryError):
-                message.receive([bytearray(size) for size in sizes]).wait()
-            return caller, number, error
-        message.receive(packed[1]).wait()
-        return caller, number, packed
+            function, args, kwargs = _pickling.unpack(self._received(request))
+            answer = _pickling.pack((function(*args or (), **kwargs or {}), None))
+            self._answers.isend_parts(*answer, caller, number)
+        except BaseException as error:
+            pickled = b""
+            # Ctrl-C or an exit there is none here.
+            if isinstance(error, Exception):
+                with contextlib.suppress(Exception):
+                    pickled = pickle.dumps(error)
+            answer = _pickling.pack((pickled, traceback.format_exc()))
+            with contextlib.suppress(_errors.Error):
+                self._answers.isend_parts(*answer, caller, number)
 
-
-def _outcome(request: _pickling.Packed | Exception) -> _pickling.Packed:
-    """The result and None, or the pickled exception and its traceback."""
-    try:
-        if isinstance(request, Exception):
-            raise request
-        function, args, kwargs = _pickling.unpack(request)
-        return _pickling.pack((function(*args or (), **kwargs or {}), None))
-    except BaseException as error:
-        pickled = b""
-        # Ctrl-C or an exit there is none here.
-        if isinstance(error, Exception):
-            with contextlib.suppress(Exception):
-                pickled = pickle.dumps(error)
-        return _pickling.pack((pickled, traceback.format_exc()))
+    def _received(self, request: bytes | _native.Message) -> _pickling.Packed:
+        if isinstance(request, bytes):
+            return b"", [request]
+        try:
+            packed = _pickling.allocate(*request.wait(None)[2:], self._gpu)
+        except Exception:
+            _objects.drain(request)
+            raise
+        request.receive(packed[1]).wait()
+        return packed

@@ -103,17 +103,22 @@ def _is_private(folder: Path) -> bool:
 def _turn(target: Path) -> Iterator[None]:
     """Waits for other builders. The lock dies with its holder."""
     with Path(f"{target}.lock").open("a") as lock:
-        # Where the file system has no locks each builds its own, which is safe too.
+        # Where the file system has no locks, or none between hosts, each builds its own.
         with contextlib.suppress(OSError):
             fcntl.flock(lock, fcntl.LOCK_EX)
-            for unfinished in target.parent.glob(f"{target.name}.part*"):
+            for unfinished in target.parent.glob(f"{_scratch(target)}*"):
                 shutil.rmtree(unfinished, ignore_errors=True)
         yield
 
 
+def _scratch(target: Path) -> str:
+    """How the names of this host's unfinished builds begin."""
+    return f"{target.name}.part-{hashlib.sha256(os.fsencode(platform.node())).hexdigest()[:8]}-"
+
+
 def _compile(shim: str, target: Path) -> None:
     command = _command(shim)
-    with tempfile.TemporaryDirectory(prefix=f"{target.name}.part", dir=target.parent) as scratch:
+    with tempfile.TemporaryDirectory(prefix=_scratch(target), dir=target.parent) as scratch:
         print(
             f"byway: building its {SHIMS[shim]} for PyTorch {torch.__version__}, "
             f"which takes under a minute and is kept in {target.parent}",

@@ -4,9 +4,9 @@ mod cases;
 mod direct;
 mod launcher;
 mod mpi;
+mod pytorch;
 mod slurm;
 mod torchrun;
-mod training;
 
 use launcher::Launcher;
 

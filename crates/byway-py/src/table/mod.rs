@@ -92,7 +92,7 @@ table! {
     is_enqueued(Group, bool) -> bool;
     check(Group) -> *mut Failure;
     start_parts(Group, &Envelope, *const Buffer, &mut *mut Operation) -> *mut Failure;
-    start_claim(Group, i64, &mut *mut Claim) -> *mut Failure;
+    start_claim(Group, bool, &mut *mut Claim) -> *mut Failure;
     claim_pending(&mut Claim) -> u64;
     open_claim(&mut Claim, &mut Envelope) -> *mut Failure;
     receive_claim(&mut Claim, *const Buffer, &mut *mut Operation) -> *mut Failure;
@@ -200,6 +200,9 @@ unsafe extern "C" fn start_message(
     started: &mut *mut Operation,
 ) -> *mut Failure {
     let Message { peer, tag, sends, .. } = *message;
+    if peer < 0 {
+        member.hears_all.store(true, SeqCst);
+    }
     // SAFETY: as for a collective.
     start(member, started, |group| unsafe {
         match sends {
@@ -240,7 +243,10 @@ unsafe extern "C" fn await_any(member: Group, wait: &Wait) {
         &member.group,
         &operations.iter().copied().map(Pending::from_bits).collect::<Vec<_>>(),
         Duration::from_micros(wait.microseconds),
-        || (wait.go_on)(wait.context),
+        || {
+            member.look_for_deaths();
+            (wait.go_on)(wait.context)
+        },
         has_rung.as_mut().map(|it| it as _),
     );
 }

@@ -48,12 +48,14 @@ pub unsafe extern "C" fn start_parts(
     })
 }
 
-/// Reserves the next message from `source`, or from anyone if that is negative.
-pub extern "C" fn start_claim(member: Group, source: i64, made: &mut *mut Claim) -> *mut Failure {
+/// Reserves the next message from anyone. If `wary`, it first looks whether every other rank is
+/// gone, and then waits only for this one's own.
+pub extern "C" fn start_claim(member: Group, wary: bool, made: &mut *mut Claim) -> *mut Failure {
     attempt(member, || {
         // SAFETY: the claim keeps the member, which does not move, for longer than its stage.
         let group = unsafe { &*(&raw const member.group) };
-        let stage = Stage::Awaited(front::Claim::start(group, source.try_into().ok(), None)?);
+        let source = (wary && group.try_probe(None, None).is_err()).then(|| group.rank());
+        let stage = Stage::Awaited(front::Claim::start(group, source, None)?);
         *made = Box::into_raw(Box::new(Claim { stage, member: member.clone() }));
         Ok(())
     })

@@ -203,7 +203,7 @@ impl Engine {
                 Ok(())
             }
             Kind::Goodbye => {
-                self.peers[rank].hung_up = true;
+                (self.peers[rank].hung_up, self.peers[rank].said_goodbye) = (true, true);
                 self.lose(rank, crate::Error::peer_gone(rank, "it closed its world"));
                 Ok(())
             }

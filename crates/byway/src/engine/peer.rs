@@ -33,6 +33,8 @@ pub(super) struct Peer {
     pub gone: Option<Error>,
     /// It is gone by its own doing, and so is no longer at work on this rank's buffers.
     pub hung_up: bool,
+    /// It has closed its world.
+    pub said_goodbye: bool,
     /// Sends that are not on the wire yet, in order. Those given up since are skipped.
     pub queued: VecDeque<OpId>,
     pub routes: Vec<PairRoute>,
@@ -220,6 +222,10 @@ impl Engine {
     #[inline]
     pub(crate) fn check_present(&self, rank: usize) -> Result<()> {
         self.peers[rank].gone.clone().map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn death_of(&self, rank: usize) -> Option<Error> {
+        self.peers[rank].gone.clone().filter(|_| !self.peers[rank].said_goodbye && !self.closed)
     }
 
     /// Fails if no new message can come from `source`, or for `None` from any other rank of the group.

@@ -72,6 +72,12 @@ impl Group {
     /// works whatever has become of the other ranks or of this group's collectives, so it is how the
     /// survivors of a death go on.
     pub fn subgroup(&self, ranks: &[usize]) -> Result<Group> {
+        self.subgroup_within(ranks, self.timeout)
+    }
+
+    /// A [`subgroup`](Self::subgroup) with a timeout of its own, which its forming has too.
+    #[doc(hidden)]
+    pub fn subgroup_within(&self, ranks: &[usize], timeout: Duration) -> Result<Group> {
         let mut listed = vec![false; self.size()];
         for &rank in ranks {
             self.check_rank(rank)?;
@@ -88,10 +94,12 @@ impl Group {
         }
         let (reservation, tag) = (self.reserve()?, digest(ranks.iter().map(|&rank| rank as u64)));
         let ids = match ranks[0] == self.rank() {
-            true => self.lead(ranks, tag, reservation.id),
-            false => self.follow(ranks, tag, reservation.id),
+            true => self.lead(ranks, tag, reservation.id, timeout),
+            false => self.follow(ranks, tag, reservation.id, timeout),
         };
-        Ok(reservation.open(ranks.iter().copied().zip(ids?.into_iter().map(GroupId))))
+        let mut group = reservation.open(ranks.iter().copied().zip(ids?.into_iter().map(GroupId)));
+        group.timeout = timeout;
+        Ok(group)
     }
 
     fn reserve(&self) -> Result<Reservation<'_>> {
@@ -101,12 +109,12 @@ impl Group {
 
     /// The first rank hears every member's id, and tells each all of them or why it cannot. Failed
     /// attempts may have left messages behind, so a member's latest counts, and the answer repeats it.
-    fn lead(&self, ranks: &[usize], tag: u64, own: GroupId) -> Result<Vec<u32>> {
+    fn lead(&self, ranks: &[usize], tag: u64, own: GroupId, timeout: Duration) -> Result<Vec<u32>> {
         let (began, mut failure) = (Instant::now(), None);
         let mut hear = |&rank: &usize| {
             let mut id = ABSENT.to_le_bytes();
             while id == ABSENT.to_le_bytes() || self.has_more(rank, tag) {
-                let left = self.timeout.saturating_sub(began.elapsed());
+                let left = timeout.saturating_sub(began.elapsed());
                 if let Err(error) = self.pass(rank, tag, &mut id, false, left) {
                     failure.get_or_insert(error);
                     return ABSENT;
@@ -119,18 +127,24 @@ impl Group {
         let mut answer = answer.expect("plain data always serialises");
         for (&rank, _) in ranks.iter().zip(&ids).skip(1).filter(|(_, id)| **id != ABSENT) {
             // A member that cannot be told is found missing by the group's first call.
-            let _ = self.pass(rank, tag, &mut answer, true, self.timeout);
+            let _ = self.pass(rank, tag, &mut answer, true, timeout);
         }
         failure.map_or(Ok(ids), Err)
     }
 
-    fn follow(&self, ranks: &[usize], tag: u64, own: GroupId) -> Result<Vec<u32>> {
+    fn follow(
+        &self,
+        ranks: &[usize],
+        tag: u64,
+        own: GroupId,
+        timeout: Duration,
+    ) -> Result<Vec<u32>> {
         let (leader, mut answer) = (ranks[0], vec![0; ANSWER_LEN]);
         let place = ranks.iter().take_while(|&&rank| rank != self.rank()).count();
-        self.pass(leader, tag, &mut own.0.to_le_bytes(), true, self.timeout)?;
+        self.pass(leader, tag, &mut own.0.to_le_bytes(), true, timeout)?;
         loop {
             // A little longer than the leader waits, since it knows who is missing.
-            let patience = self.timeout.saturating_add(Duration::from_secs(1));
+            let patience = timeout.saturating_add(Duration::from_secs(1));
             let len = self.pass(leader, tag, &mut answer, false, patience).inspect_err(|_| {
                 let _ = self.pass(leader, tag, &mut ABSENT.to_le_bytes(), true, Duration::ZERO);
             })?;

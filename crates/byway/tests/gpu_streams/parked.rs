@@ -1,8 +1,10 @@
 //! Whatever a rank does while its stream is parked for a late rank, the calls finish.
 
-use byway::Group;
-use byway_harness::Job;
+use std::thread;
+
+use byway::{Group, front};
 use byway_harness::cuda::{self as user, Affine, Flag, Kernel, Stream};
+use byway_harness::{Job, wait_until};
 
 use crate::case::Case;
 use crate::setup::*;
@@ -57,7 +59,14 @@ fn survive(group: &Group, stream: &Stream, meanwhile: Meanwhile, late: usize) {
         ManyLaunches => (0..5000).for_each(|_| kernel.launch(stream, add)),
         ManyParkedStreams => {
             others.resize_with(64, Stream::non_blocking);
-            others.iter().for_each(|other| other.park(flag));
+            // A free by byway may begin once the calls have ended, and would hold up this thread.
+            thread::scope(|scope| {
+                scope.spawn(|| {
+                    wait_until("the calls to end", || !front::is_enqueued(group, true));
+                    flag.raise();
+                });
+                others.iter().for_each(|other| other.park(flag));
+            });
         }
     }
     finish(group, stream);

@@ -27,6 +27,18 @@ fn a_low_soft_limit_is_raised() {
     }
 }
 
+#[test]
+fn a_timeout_at_the_limit_names_it() {
+    Job::new(1).run(|_| {
+        let timeout = std::time::Duration::from_millis(10);
+        let world = World::builder().timeout(timeout).build().unwrap();
+        let late = || world.recv(&mut [0u8], 0, 0).unwrap_err();
+        assert!(!late().to_string().contains("ulimit"));
+        setrlimit(Resource::Nofile, Rlimit { current: Some(3), maximum: Some(3) }).unwrap();
+        assert_mentions(&late(), "ulimit -n");
+    });
+}
+
 /// Each limit runs out at another step: opening the doors, meeting, connecting or proving.
 #[test]
 fn a_low_hard_limit_is_named() {

@@ -94,7 +94,7 @@ struct Table {
     bool (*is_enqueued)(const Group*, bool or_messages);
     Failure* (*check)(const Group*);
     Failure* (*start_parts)(const Group*, const Envelope*, const Buffer*, Operation**);
-    Failure* (*start_claim)(const Group*, int64_t source, Claim**);
+    Failure* (*start_claim)(const Group*, bool wary, Claim**);
     uint64_t (*claim_pending)(Claim*);
     Failure* (*open_claim)(Claim*, Envelope*);
     Failure* (*receive_claim)(Claim*, const Buffer*, Operation**);

@@ -134,7 +134,7 @@ private:
     Claim claim_;
     // Messages for which there was no memory at all.
     std::vector<Claim> claims_;
-    bool isAlone_ = false;
+    bool hasLostAClaim_ = false;
     std::map<int, c10::Stream> landings_;
 
     void hand(const Group& group, Transfers& one) {
@@ -191,7 +191,7 @@ private:
     bool admit(Watchlist& list) {
         if (!claim_) {
             table::Claim* claim = nullptr;
-            textOf(engine->start_claim(list.group.get(), isAlone_ ? rank_ : table::ANY_SOURCE, &claim));
+            textOf(engine->start_claim(list.group.get(), hasLostAClaim_, &claim));
             if (!claim) return false;
             claim_ = Claim(claim, engine->drop_claim);
         }
@@ -202,8 +202,10 @@ private:
         auto claim = std::move(claim_);
         table::Envelope envelope;
         if (!textOf(engine->open_claim(claim.get(), &envelope)).empty()) {
-            // Every other worker is gone, and this one may still call itself.
-            return !std::exchange(isAlone_, true);
+            // Its sender has gone, or every other worker has. Try again, but not without pause.
+            hasLostAClaim_ = true;
+            list.deadline = std::min(list.deadline, after(1ms));
+            return false;
         }
         auto& arrival = transfers_.emplace_back();
         arrival.role = Role::Arrival;
