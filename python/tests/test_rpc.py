@@ -55,7 +55,7 @@ def test_calls_from_many_threads_to_every_worker(workers: Workers) -> None:
         from concurrent.futures import ThreadPoolExecutor
 
         def refuse():
-            raise KeyError("no such thing")
+            raise ValueError("no such thing")
 
         def check(seed):
             to = seed % size
@@ -69,7 +69,7 @@ def test_calls_from_many_threads_to_every_worker(workers: Workers) -> None:
         assert (rpc.get_worker_info().name, rpc.get_worker_info().id) == (f"w{rank}", rank)
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(check, range(200)))
-        with pytest.raises(KeyError) as raised:
+        with pytest.raises(ValueError) as raised:
             rpc.rpc_sync((rank + 1) % size, refuse)
         assert "in refuse" in f"{raised.value} {raised.value.__cause__}"
         with pytest.raises(Exception, match="nobody"):
