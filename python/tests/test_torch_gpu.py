@@ -48,7 +48,7 @@ def test_the_example_converges_as_on_gloo() -> None:
 def test_pytorchs_own_suite() -> None:
     results = pytorchs_own("c10d", "--cuda", "--jobs=6")
     print("MEASURED", {outcome: len(names) for outcome, names in results.items()})
-    assert len(results["passed"]) >= 100
+    assert len(results["passed"]) == 118
 
 
 @pytest.mark.usefixtures("agent")

@@ -19,7 +19,7 @@ from .. import _errors, _native, _objects, _pickling
 # Functions of one worker that wait for calls of their own, each in a thread.
 MOST_WAITING = 4096
 # In seconds: a brief function, a sentry's round, and how long a spare thread stays.
-_BRIEF, _ROUND, _LINGER = 0.0003, 0.001, 1.0
+_BRIEF, _ROUND, _LINGER = 0.001, 0.001, 1.0
 
 
 class Server:
@@ -99,7 +99,9 @@ class Server:
     def _stand_by(self, is_brisk: bool) -> bool:
         """Returns whether this thread is the listener now, and otherwise it is not needed."""
         with self._lock:
-            while not self._fills_vacancy():
+            # While new calls begin, the thread that has left the vacancy comes back to it by itself.
+            is_lively = False
+            while is_lively or not self._fills_vacancy():
                 before, is_sentry = self._begun, is_brisk and not self._has_sentry
                 self._has_sentry |= is_sentry
                 self._spare += 1
@@ -112,7 +114,7 @@ class Server:
                 self._spare -= 1
                 if not is_sentry:
                     return False
-                is_brisk = self._begun != before
+                is_brisk = is_lively = self._begun != before
         return True
 
     def _listen(self) -> tuple[int, int, bytes | _native.Message]:

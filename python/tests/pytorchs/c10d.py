@@ -30,7 +30,8 @@ EXCLUDED = {
         "dist.monitored_barrier insists on the name gloo, and the rest look for Gloo's words"
     ),
     "test_ddp_logging_data": 'PyTorch logs every backend that is not its own as "custom"',
-    "test_average_parameters$": "it makes an NCCL group, and NCCL refuses ranks that share a GPU",
+    "test_ddp_profiling_execution_trace": "it looks for the name nccl",
+    "test_(average_parameters|nccl_high_priority_stream)$": "NCCL itself cannot share a GPU",
     "test_ddp_(device|compile_static_graph|remove_autograd_hooks|hook_parity_.*_group)$": (
         "it needs a second GPU"
     ),

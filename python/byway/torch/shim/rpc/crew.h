@@ -135,11 +135,12 @@ private:
                 auto isCalled = [&] { return summoned_ > 0 || stopping_; };
                 idle_++;
                 if (isBrisk && !hasSentry_) {
-                    size_t before = begun_;
+                    // While new jobs begin, the thread that has left the vacancy comes back to it by itself.
                     hasSentry_ = true;
-                    news_.wait_for(lock, ROUND, isCalled);
-                    hasSentry_ = false;
-                    isBrisk = begun_ != before;
+                    for (size_t before = begun_; !news_.wait_for(lock, ROUND, isCalled);) {
+                        if (std::exchange(before, begun_) == begun_) break;
+                    }
+                    hasSentry_ = isBrisk = false;
                 } else {
                     news_.wait(lock, isCalled);
                 }
