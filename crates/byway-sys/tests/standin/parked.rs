@@ -15,27 +15,27 @@ struct Setting {
     host: u64,
 }
 
-/// Asserts whether another thread's kernel, and its registration, finish during `meanwhile`.
+/// Asserts whether another thread's kernel, and its registration or new stream, finish during `meanwhile`.
 #[track_caller]
 fn assert_finishing(expected: [bool; 2], meanwhile: fn(&Setting)) {
     let (kernel, flag, word) = (Kernel::load(), Flag::lowered(), user::alloc(4));
     let (device, host) = (user::alloc(4), user::alloc_host(4));
     let setting = Setting { parked: Stream::non_blocking(), flag, kernel, device, host };
+    let stream: &Stream = Box::leak(Box::new(Stream::non_blocking()));
     setting.parked.park(flag);
     let first = spawn(move || meanwhile(&setting));
     let launch = move || {
-        let stream = Stream::non_blocking();
-        kernel.launch(&stream, Affine::add(word, 1, 1));
+        kernel.launch(stream, Affine::add(word, 1, 1));
         stream.synchronize();
     };
     let register = || std::mem::forget(pin(primary(0), pages(4096), 4096).unwrap());
     let mut calls = Vec::new();
     wait_until("the first thread to get that far", || {
-        let pair = [spawn(launch), spawn(register)];
+        let tried = [spawn(launch), spawn(register), spawn(|| _ = Stream::non_blocking())];
         linger();
-        let finished = pair.each_ref().map(|call| call.is_finished());
-        calls.extend(pair);
-        finished == expected
+        let finished = tried.each_ref().map(|call| call.is_finished());
+        calls.extend(tried);
+        finished == [expected[0], expected[1], expected[1]]
     });
     flag.raise();
     calls.into_iter().chain([first]).for_each(|call| call.join().unwrap());

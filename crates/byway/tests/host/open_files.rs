@@ -34,7 +34,8 @@ fn a_timeout_at_the_limit_names_it() {
         let world = World::builder().timeout(timeout).build().unwrap();
         let late = || world.recv(&mut [0u8], 0, 0).unwrap_err();
         assert!(!late().to_string().contains("ulimit"));
-        setrlimit(Resource::Nofile, Rlimit { current: Some(3), maximum: Some(3) }).unwrap();
+        setrlimit(Resource::Nofile, Rlimit { current: Some(64), maximum: Some(64) }).unwrap();
+        let _rest: Vec<_> = std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).collect();
         assert_mentions(&late(), "ulimit -n");
     });
 }
