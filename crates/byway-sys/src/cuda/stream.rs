@@ -134,6 +134,6 @@ impl Event {
 impl Drop for Event {
     fn drop(&mut self) {
         // SAFETY: the handle is live and not used again. The call does not wait for a pending record.
-        let _ = self.context.enter(|cuda| unsafe { cuda.cuEventDestroy_v2(self.handle) });
+        self.context.release(|cuda| unsafe { cuda.cuEventDestroy_v2(self.handle) });
     }
 }
