@@ -11,6 +11,12 @@ import pytest
 from jobs import EXAMPLES, missing, run
 
 
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if not os.environ.get("TESTBED_FULL"):
+        config.hook.pytest_deselected(items=[it for it in items if it.get_closest_marker("full")])
+        items[:] = [it for it in items if not it.get_closest_marker("full")]
+
+
 @pytest.fixture(scope="session")
 def shim(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
     """Jobs find PyTorch, the package's entry points and a built shim. Gloo stays on loopback."""

@@ -31,7 +31,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 Environment = Mapping[str, str]
 
 
-# Goes first in a script. A rank's SIGKILL is then hidden from the launcher, which would end the rest.
+# Goes first in a script. It hides a rank's SIGKILL from the launcher, which would end the rest.
 OUTLIVED = """
 import os
 if os.fork():

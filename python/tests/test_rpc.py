@@ -116,6 +116,7 @@ def test_a_dead_callee_fails_its_calls_by_name_and_the_others_go_on(workers: Wor
     assert raised - killed < 3
 
 
+@pytest.mark.full
 def test_callers_that_die_while_they_send_leave_a_worker_serving(workers: Workers) -> None:
     code = """
         start()
@@ -198,6 +199,7 @@ def test_a_start_that_failed_can_be_made_again(workers: Workers, tmp_path: Path)
     workers(code, FOLDER=str(tmp_path)).check()
 
 
+@pytest.mark.full
 def test_shutdown_waits_for_calls_that_nobody_waits_for(workers: Workers) -> None:
     code = """
         def relay(left):
@@ -211,6 +213,7 @@ def test_shutdown_waits_for_calls_that_nobody_waits_for(workers: Workers) -> Non
     assert workers(code, 3).check().out.count("arrived") == 3
 
 
+@pytest.mark.full
 def test_a_worker_that_forgets_to_shut_down_exits(workers: Workers) -> None:
     code = """
         start()
@@ -236,6 +239,7 @@ def test_an_idle_worker_sleeps(workers: Workers) -> None:
     workers(code).check()
 
 
+@pytest.mark.full
 def test_a_worker_with_another_secret_is_never_unpickled(workers: Workers) -> None:
     code = """
         import pickle, byway._pickling

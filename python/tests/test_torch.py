@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 
 import pytest
@@ -28,13 +27,12 @@ def test_a_sample_of_pytorchs_own_suite() -> None:
     assert len(pytorchs_own("c10d", "--sample")["passed"]) == 16
 
 
-if os.environ.get("TESTBED_FULL"):
-
-    def test_all_of_pytorchs_own_suite_that_gloo_passes() -> None:
-        own, gloos = pytorchs_own("c10d"), pytorchs_own("c10d", "--backend=gloo")
-        print("MEASURED passed:", len(own["passed"]), "and by Gloo:", len(gloos["passed"]))
-        assert set(gloos["passed"]) <= {*own["passed"], *own["excluded"]}
-        assert len(own["passed"]) >= 100
+@pytest.mark.full
+def test_all_of_pytorchs_own_suite_that_gloo_passes() -> None:
+    own, gloos = pytorchs_own("c10d"), pytorchs_own("c10d", "--backend=gloo")
+    print("MEASURED passed:", len(own["passed"]), "and by Gloo:", len(gloos["passed"]))
+    assert set(gloos["passed"]) <= {*own["passed"], *own["excluded"]}
+    assert len(own["passed"]) >= 100
 
 
 def losses(*arguments: str, ranks: int = 2) -> list[float]:
@@ -43,11 +41,13 @@ def losses(*arguments: str, ranks: int = 2) -> list[float]:
     return [float(it) for it in re.findall(r"loss (\S+)", out)]
 
 
+@pytest.mark.full
 def test_the_example_learns() -> None:
     first, *_, last = losses("--device=cpu", "--steps=100")
     assert last < first / 2
 
 
+@pytest.mark.full
 def test_the_benchmark_verifies_both_backends() -> None:
     command = [str(EXAMPLES.parent / "benches/python/beside_gloo.py"), "--sizes=8", "--seconds=0"]
     assert "| 8 B |" in job(command).check().out

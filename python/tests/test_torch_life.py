@@ -78,6 +78,7 @@ def test_every_store_and_init_method_twice(tmp_path: Path) -> None:
     ranks(code, 3, FOLDER=str(tmp_path)).check()
 
 
+@pytest.mark.full
 def test_a_start_names_who_is_missing_and_can_be_tried_again(tmp_path: Path) -> None:
     code = """
         store = dist.FileStore(os.environ["STORE"], size)
@@ -98,6 +99,7 @@ def test_a_start_names_who_is_missing_and_can_be_tried_again(tmp_path: Path) -> 
     ranks(code, 3, STORE=str(tmp_path / "store")).check()
 
 
+@pytest.mark.full
 def test_torchrun_restarts_killed_ranks(tmp_path: Path) -> None:
     code = """
         dist.init_process_group("byway")
@@ -113,6 +115,7 @@ def test_torchrun_restarts_killed_ranks(tmp_path: Path) -> None:
     assert run(command).check().out.count("done after 1") == 2
 
 
+@pytest.mark.full
 def test_beside_gloo_and_under_the_debugging_wrapper(tmp_path: Path) -> None:
     code = """
         import byway.torch
@@ -185,6 +188,7 @@ def test_a_killed_rank_is_named_and_the_survivors_can_go_on() -> None:
     assert outcome.out.count("went on") == 2, outcome.err
 
 
+@pytest.mark.full
 def test_a_death_is_named_to_ranks_that_only_wait_for_survivors() -> None:
     code = """
         dist.init_process_group("byway")

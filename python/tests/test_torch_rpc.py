@@ -44,6 +44,7 @@ def test_the_example_under_mpirun_twice_with_one_file(tmp_path: Path) -> None:
     assert "on cpu" in example_twice(tmp_path)
 
 
+@pytest.mark.full
 def test_the_replacement_under_torchrun_and_alone_and_not_otherwise(tmp_path: Path) -> None:
     (main := tmp_path / "main.py").write_text(UNEDITED)
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
@@ -81,14 +82,14 @@ def test_a_sample_of_pytorchs_own_suite() -> None:
     assert len(pytorchs_own("rpc", "--sample")["passed"]) == 14
 
 
-if os.environ.get("TESTBED_FULL"):
+@pytest.mark.full
+def test_all_of_pytorchs_own_suite() -> None:
+    results = pytorchs_own("rpc")
+    print("MEASURED", {outcome: len(names) for outcome, names in results.items()})
+    assert sum(name.startswith("generic.") for name in results["passed"]) == 366
 
-    def test_all_of_pytorchs_own_suite() -> None:
-        results = pytorchs_own("rpc")
-        print("MEASURED", {outcome: len(names) for outcome, names in results.items()})
-        assert sum(name.startswith("generic.") for name in results["passed"]) == 366
 
-
+@pytest.mark.full
 def test_the_benchmark_verifies_every_contender() -> None:
     bench = [sys.executable, str(EXAMPLES.parent / "benches/python/beside_tensorpipe.py")]
     options = ["--sizes=1048576", "--rounds=1", "--seconds=0"]

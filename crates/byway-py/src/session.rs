@@ -68,7 +68,7 @@ pub fn start(
         Some(all_gather) => builder.build_with(|own, all| {
             let gathered = Python::attach(|py| {
                 let got = all_gather.call1(py, (PyBytes::new(py, own),))?;
-                got.extract::<Vec<u8>>(py).map_err(PyErr::from)
+                got.extract::<Vec<u8>>(py)
             });
             match gathered.map_err(|error| raised = Some(error)) {
                 Ok(got) if got.len() == all.len() => {

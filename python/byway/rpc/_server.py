@@ -99,7 +99,7 @@ class Server:
     def _stand_by(self, is_brisk: bool) -> bool:
         """Returns whether this thread is the listener now, and otherwise it is not needed."""
         with self._lock:
-            # While new calls begin, the thread that has left the vacancy comes back to it by itself.
+            # While new calls begin, the thread that left the vacancy comes back to it by itself.
             is_lively = False
             while is_lively or not self._fills_vacancy():
                 before, is_sentry = self._begun, is_brisk and not self._has_sentry

@@ -20,7 +20,7 @@ import torch
 SUITE = "torch.testing._internal.distributed.distributed_test"
 
 SAMPLE = """DistributedDataParallelCPU all_gather_coalesced_simple all_gather_object_subgroup
-all_reduce_coalesced_sum all_reduce_sum_async all_to_all_single_unequal_split barrier_timeout_global
+all_reduce_coalesced_sum all_reduce_sum_async all_to_all_single_unequal_split barrier_group
 batch_isend_irecv_gloo broadcast_group destroy_group gather get_future reduce_sum_twice scatter
 send_recv_any_source_autograd_profiler sparse_all_reduce_sum"""
 

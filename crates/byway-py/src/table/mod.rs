@@ -152,6 +152,7 @@ unsafe extern "C" fn subgroup(
     attempt(member, || subgroup().map(|it| *made = boxed(it)))
 }
 
+#[expect(clippy::redundant_allocation, reason = "the shim holds a pointer to its share")]
 extern "C" fn release(_: Box<Arc<Member>>) {}
 
 extern "C" fn abort(member: Group) {
@@ -171,7 +172,7 @@ fn start(
 ) -> *mut Failure {
     attempt(member, || {
         // SAFETY: the operation keeps the member, which does not move, for longer than its request.
-        let mut request = begin(unsafe { &*(&raw const member.group) });
+        let mut request = begin(unsafe { &*std::ptr::from_ref(&member.group) });
         if request.is_settled() {
             request.wait()?;
         }

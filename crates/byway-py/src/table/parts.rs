@@ -53,7 +53,7 @@ pub unsafe extern "C" fn start_parts(
 pub extern "C" fn start_claim(member: Group, wary: bool, made: &mut *mut Claim) -> *mut Failure {
     attempt(member, || {
         // SAFETY: the claim keeps the member, which does not move, for longer than its stage.
-        let group = unsafe { &*(&raw const member.group) };
+        let group = unsafe { &*std::ptr::from_ref(&member.group) };
         let source = (wary && group.try_probe(None, None).is_err()).then(|| group.rank());
         let stage = Stage::Awaited(front::Claim::start(group, source, None)?);
         *made = Box::into_raw(Box::new(Claim { stage, member: member.clone() }));

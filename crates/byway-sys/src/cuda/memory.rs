@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use super::abi::*;
 use super::context::Context;
 use super::error::{Error, Result};
+use super::table::Table;
 use super::vmm;
 
 /// GPU memory, freed on drop. Freeing waits for every stream.
@@ -136,8 +137,9 @@ impl Pinned {
     pub fn device_address(&self) -> Result<u64> {
         let (mut address, start) = (0, self.start as *mut c_void);
         // SAFETY: `address` is valid for the write, and `pin` registered the start.
-        self.context
-            .enter(|cuda| unsafe { cuda.cuMemHostGetDevicePointer_v2(&mut address, start, 0) })?;
+        let ask =
+            |cuda: &Table| unsafe { cuda.cuMemHostGetDevicePointer_v2(&mut address, start, 0) };
+        self.context.enter(ask)?;
         Ok(address)
     }
 }

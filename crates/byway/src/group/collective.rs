@@ -147,8 +147,8 @@ impl Group {
         let started = unsafe { self.call(collective, input, output) }.and_then(|call| {
             let len = call.output.len();
             Ok(match if on_gpu { self.context_of(&call)? } else { None } {
-                // SAFETY: the caller's promise.
                 Some(context) => {
+                    // SAFETY: the caller's promise.
                     Progress::on_gpu(unsafe { self.start_on_gpu(context, call) }?, len)
                 }
                 None => Progress::posted(Ok(self.shared.lock().post_collective(self.id, call))),

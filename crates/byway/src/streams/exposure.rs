@@ -137,10 +137,12 @@ impl Listed {
     }
 }
 
+type Import = Deferred<(IpcMapping, Arc<()>)>;
+
 /// A worker's side.
 pub(super) struct Imports {
     /// By owner and index: the generation last seen, and its mapping.
-    mapped: Vec<(u64, Option<Deferred<(IpcMapping, Arc<()>)>>)>,
+    mapped: Vec<(u64, Option<Import>)>,
     /// Each mapping has a share of it until it is closed.
     open: Arc<()>,
 }
