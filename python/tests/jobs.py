@@ -33,7 +33,9 @@ Environment = Mapping[str, str]
 
 # Goes first in a script. It hides a rank's SIGKILL from the launcher, which would end the rest.
 OUTLIVED = """
-import os
+import os, sys
+# Each line is then one write, which another rank's cannot split.
+sys.stdout.reconfigure(write_through=False, line_buffering=True)
 if os.fork():
     os._exit(0 if (code := os.waitstatus_to_exitcode(os.wait()[1])) == -9 else code)
 """
