@@ -64,8 +64,10 @@ fn a_graph_that_outlives_its_group_gives_no_rank_a_result() {
         for (separate, leaver) in [(false, 0), (false, 1), (true, 1)] {
             let group = all_ranks(world, separate);
             let trial = warmed(&group, stream, Gpu(0), &[Case::new(AllReduce, 4099)]);
-            let (graph, flag) =
-                (stream.capture(|| trial.enqueue(&group, stream)), flag_to_park_on());
+            let graph = stream.capture(|| trial.enqueue(&group, stream));
+            // Once one has left, the other could not capture.
+            rank.barrier();
+            let flag = flag_to_park_on();
             if rank.index() == leaver {
                 // It has been launched, but nothing shows that to the group.
                 stream.park(flag);
