@@ -1,7 +1,7 @@
 //! What `byway doctor` found, in the shape of its JSON.
 
 use byway::{Memory, Route, Verdict, World};
-use byway_causes::Cause;
+use byway_causes::{Cause, Library};
 use serde::{Deserialize, Serialize};
 
 /// The cause of a finding that the catalogue has no name for.
@@ -131,6 +131,7 @@ impl Finding {
         let fixes = cause
             .into_iter()
             .flat_map(Cause::fixes)
+            .filter(|fix| fix.library.is_none_or(|library| library == Library::Byway))
             .map(|fix| Fix { text: fix.text, needs_root: fix.needs_root });
         Self {
             cause: id.into(),

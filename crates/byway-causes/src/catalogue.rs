@@ -1,0 +1,281 @@
+//! The causes. An entry has a name, an id, what is wrong, a test that confirms it, and the fixes.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Fix, Library};
+
+macro_rules! catalogue {
+    (@library) => { None };
+    (@library $library:ident) => { Some(Library::$library) };
+    ($($name:ident = $id:literal, $summary:literal, test: $test:literal,
+        [$($who:ident $($library:ident)?: $fix:literal),*];)*) => {
+        /// A known reason for a path to fail.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum Cause {
+            $(#[doc = concat!("`", $id, "`")] $name,)*
+        }
+
+        impl Cause {
+            /// Every cause.
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            /// The stable name, such as `ptrace-denied`.
+            pub fn id(self) -> &'static str {
+                match self { $(Self::$name => $id,)* }
+            }
+
+            /// What is wrong, in a sentence.
+            pub fn summary(self) -> &'static str {
+                match self { $(Self::$name => $summary,)* }
+            }
+
+            /// How to tell this cause from others that look the same.
+            pub fn test(self) -> &'static str {
+                match self { $(Self::$name => $test,)* }
+            }
+
+            /// What can be done, those that need no root first.
+            pub fn fixes(self) -> &'static [Fix] {
+                match self {
+                    $(Self::$name => &[$(Fix {
+                        text: $fix,
+                        needs_root: $who,
+                        library: catalogue!(@library $($library)?),
+                    }),*],)*
+                }
+            }
+        }
+    };
+}
+
+const USER: bool = false;
+const ROOT: bool = true;
+
+catalogue! {
+    ShmTooSmall = "shm-too-small",
+        "/dev/shm is too small, or full.",
+        test: "Run `df -h /dev/shm` where the job runs. NCCL takes about 10 MB for each connection.", [
+        USER: "Delete the files that your earlier jobs left in /dev/shm.",
+        USER Nccl: "Set NCCL_SHM_DISABLE=1.",
+        USER Ucx: "Set UCX_TLS=^posix.",
+        USER OpenMpi: "Set OMPI_MCA_btl_sm_backing_directory (btl_vader_backing_directory before 5.0) to a local folder with room.",
+        ROOT: "Enlarge it: --shm-size for Docker, an emptyDir with medium Memory for Kubernetes."];
+    CumemHostBroken = "cumem-host-broken",
+        "Host memory from CUDA's virtual memory calls cannot be made or shared here.",
+        test: "Run again with NCCL_CUMEM_HOST_ENABLE=0 on every rank.", [
+        USER Nccl: "Set NCCL_CUMEM_HOST_ENABLE=0 on every rank.",
+        ROOT: "Allow the container's NUMA calls (SYS_NICE), or update the driver."];
+    MemlockLimit = "memlock-limit",
+        "The limit on locked memory is too low for RDMA's queues and buffers.",
+        test: "Run `ulimit -l` under the job's launcher. It should print `unlimited`.", [
+        USER: "Raise the soft limit: ulimit -l $(ulimit -Hl).",
+        USER Nccl: "Go without RDMA: NCCL_IB_DISABLE=1.",
+        USER Ucx: "Go without RDMA: UCX_TLS=^ib.",
+        ROOT: "Lift the hard limit: limits.conf, LimitMEMLOCK=infinity for slurmd, or --ulimit memlock=-1 for Docker."];
+    OpenFileLimit = "open-file-limit",
+        "The process has run out of file descriptors.",
+        test: "Run `ulimit -n` under the job's launcher, and count the entries in /proc/PID/fd of a rank.", [
+        USER: "Raise the soft limit: ulimit -n $(ulimit -Hn).",
+        ROOT: "Raise the hard limit on open files."];
+    P2pRefused = "p2p-refused",
+        "The two GPUs cannot map each other's memory.",
+        test: "Run `byway doctor`, which opens a real handle between each pair of GPUs.", [
+        USER Nccl: "Set NCCL_P2P_DISABLE=1, or use NCCL 2.12 or later with every GPU visible to every rank.",
+        USER Nvshmem: "Set NVSHMEM_DISABLE_P2P=1. That needs a network transport.",
+        USER Ucx: "Set UCX_TLS=^cuda_ipc.",
+        USER OpenMpi: "Pass --mca btl_smcuda_use_cuda_ipc 0.",
+        USER: "Place the ranks that exchange the most on GPUs with peer access.",
+        ROOT: "Join the cards with NVLink, or use cards that support peer access."];
+    P2pSilentFailure = "p2p-silent-failure",
+        "The driver grants peer access, but the copies hang or arrive corrupted.",
+        test: "Run `byway doctor`, which checks a pattern between each pair of GPUs, or run again with NCCL_P2P_DISABLE=1.", [
+        USER Byway: "Set BYWAY_PATHS=^cuda-ipc to skip the proof that fails.",
+        USER Nccl: "Set NCCL_P2P_DISABLE=1.",
+        USER Ucx: "Set UCX_TLS=^cuda_ipc.",
+        ROOT: "Turn off PCIe ACS, boot with iommu=pt, or update the driver."];
+    GdrBlockedByAcs = "gdr-blocked-by-acs",
+        "ACS or the IOMMU diverts the traffic between the NIC and the GPU, although registration succeeds.",
+        test: "Run again with NCCL_NET_GDR_LEVEL=0, which keeps RDMA but goes through host memory.", [
+        USER Nccl: "Set NCCL_NET_GDR_LEVEL=0.",
+        USER Ucx: "Set UCX_IB_GPU_DIRECT_RDMA=no.",
+        ROOT: "Turn off ACS on the PCIe switches between the NIC and the GPU, or boot with iommu=pt."];
+    PeermemMissing = "peermem-missing",
+        "The NIC cannot register GPU memory: neither a peer-memory module nor dma-buf is in use.",
+        test: "Look for /sys/module/nvidia_peermem or /sys/kernel/mm/memory_peers on every host.", [
+        USER Nvshmem: "If the module is loaded or the driver is the open one, use a newer NVSHMEM. Otherwise keep the job on one host.",
+        USER Nccl: "Set NCCL_NET_GDR_LEVEL=0.",
+        USER Ucx: "Set UCX_IB_GPU_DIRECT_RDMA=no.",
+        ROOT: "Run `modprobe nvidia-peermem`, or install the open kernel driver on Linux 5.12 or later."];
+    Bar1SysfsMissing = "bar1-sysfs-missing",
+        "TensorPipe looks for the GPU's aperture in the sysfs file resource1, which this GPU does not have.",
+        test: "Look for /sys/bus/pci/devices/BUS_ID/resource1. An H100 has resource0, resource2 and resource4.", [
+        USER TensorPipe: "Leave out cuda_gdr: pass _channels=[\"cma\", \"mpt_uv\", \"basic\", \"cuda_xth\", \"cuda_ipc\", \"cuda_basic\"] to TensorPipeRpcBackendOptions.",
+        USER: "Start the unedited program with `byway run --replace tensorpipe`."];
+    Bar1TooSmall = "bar1-too-small",
+        "The GPU's BAR1 aperture is smaller than the memory being registered with the NIC.",
+        test: "Compare the buffer with BAR1 in `nvidia-smi -q -d MEMORY`. Small buffers work.", [
+        USER: "Send from smaller buffers.",
+        USER Ucx: "Set UCX_IB_GPU_DIRECT_RDMA=no.",
+        USER Nccl: "Set NCCL_NET_GDR_LEVEL=0.",
+        ROOT: "Enable a large BAR in the firmware, if the card has one."];
+    WslLimits = "wsl-limits",
+        "Under WSL 2 the GPU has no PCI entry in sysfs, and lacks some of the driver's features.",
+        test: "Look for /dev/dxg, or for `microsoft` in `uname -r`. A container with a partial /sys looks alike.", [
+        USER Nccl: "Use NCCL 2.10 or later, or the Gloo backend.",
+        ROOT: "Update WSL and the Windows driver."];
+    VerbsFeatureMissing = "verbs-feature-missing",
+        "The RDMA device refuses a verbs feature that the library takes for granted, as EFA, Omni-Path and iWARP do.",
+        test: "Read the kind of device from `ibv_devinfo` or `byway doctor`.", [
+        USER TensorPipe: "Leave out ibv: pass _transports=[\"shm\", \"uv\"] to TensorPipeRpcBackendOptions.",
+        USER Nccl: "Set NCCL_IB_DISABLE=1.",
+        USER Ucx: "Set UCX_TLS=^ib.",
+        ROOT: "Install the vendor's libfabric stack, for the libraries that can use it."];
+    RoceGidIndex = "roce-gid-index",
+        "The chosen GID is empty, belongs to another container, or has the wrong RoCE version.",
+        test: "Compare the index in use with the GIDs that `byway doctor` lists on each host.", [
+        USER Nccl: "Unset NCCL_IB_GID_INDEX on NCCL 2.21 or later, or set it for each host to a RoCE v2 GID with an address.",
+        USER Nvshmem: "Set NVSHMEM_IB_GID_INDEX for each host to a RoCE v2 GID with an address.",
+        USER Ucx: "Set UCX_IB_GID_INDEX for each host to a RoCE v2 GID with an address.",
+        ROOT: "Give the RDMA interface an address in the job's network namespace."];
+    RdmaPathUnreachable = "rdma-path-unreachable",
+        "Both RDMA ports are up, but the fabric has no route between them.",
+        test: "Run `byway doctor` on both hosts under the launcher, or `ib_write_bw` between the two devices.", [
+        USER Nccl: "Set NCCL_CROSS_NIC=0, or list only connected devices in NCCL_IB_HCA.",
+        USER Nvshmem: "List only connected devices in NVSHMEM_HCA_LIST.",
+        USER Ucx: "List only connected devices in UCX_NET_DEVICES.",
+        ROOT: "Route between the rails."];
+    RdmaPortDown = "rdma-port-down",
+        "An RDMA link is down or flapping, or has no subnet manager.",
+        test: "Read state and counters/link_downed under /sys/class/infiniband/*/ports/* on both hosts.", [
+        USER Nccl: "Exclude the port: NCCL_IB_HCA=^DEVICE.",
+        USER Ucx: "Leave the port out of UCX_NET_DEVICES.",
+        ROOT: "Repair the cable or the switch port, or start a subnet manager."];
+    RdmaAccessDenied = "rdma-access-denied",
+        "The process may not open the RDMA device, or map its doorbell into the GPU.",
+        test: "Compare /sys/class/infiniband_verbs with the files that you can open in /dev/infiniband.", [
+        USER Nvshmem: "Set NVSHMEM_IB_ENABLE_IBGDA=0, if the program can do without.",
+        USER Nccl: "Set NCCL_IB_DISABLE=1.",
+        USER Ucx: "Set UCX_TLS=^ib.",
+        ROOT: "Pass /dev/infiniband into the container. For IBGDA, load the driver with PeerMappingOverride=1."];
+    WrongInterface = "wrong-interface",
+        "The library tells its peers the address of a bridge or another interface that they cannot reach.",
+        test: "Check that the address in the log is on a network that joins the hosts. `byway doctor` under the launcher tries each.", [
+        USER Nccl: "Set NCCL_SOCKET_IFNAME to the interface that joins the hosts.",
+        USER Gloo: "Set GLOO_SOCKET_IFNAME to the interface that joins the hosts.",
+        USER TensorPipe: "Set TP_SOCKET_IFNAME to the interface that joins the hosts.",
+        USER Ucx: "Set UCX_NET_DEVICES to the interface that joins the hosts.",
+        USER OpenMpi: "Pass --mca btl_tcp_if_include with the interface that joins the hosts.",
+        USER Nvshmem: "Set NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME to the interface that joins the hosts.",
+        ROOT: "Remove the bridge, or correct the routes."];
+    InterfaceNotFound = "interface-not-found",
+        "The interface that a setting names does not exist on this host, or no interface is usable.",
+        test: "Compare NCCL_SOCKET_IFNAME and its like with `ip -brief address` on every host.", [
+        USER: "Correct or unset the setting that names the interface. On one host `lo` will do.",
+        USER Gloo: "Give GLOO_SOCKET_IFNAME whole names. It has no prefixes and no ^.",
+        ROOT: "Give the container a network."];
+    HostnameLoopback = "hostname-loopback",
+        "The host's name resolves to a loopback address, which the library then gives to other hosts.",
+        test: "Run `getent hosts $(hostname)` on every host.", [
+        USER Gloo: "Set GLOO_SOCKET_IFNAME to the interface that joins the hosts.",
+        USER TensorPipe: "Set both TP_SOCKET_IFNAME and GLOO_SOCKET_IFNAME to the interface that joins the hosts.",
+        USER PyTorch: "Give MASTER_ADDR as a number, and torchrun --local-addr.",
+        ROOT: "Map the name to the host's real address in /etc/hosts."];
+    HostnameUnresolvable = "hostname-unresolvable",
+        "A host's name gives no address, or none that can be bound there.",
+        test: "Run `getent hosts NAME` on every host, for its own name and for MASTER_ADDR.", [
+        USER Gloo: "Set GLOO_SOCKET_IFNAME to the interface that joins the hosts.",
+        USER TensorPipe: "Set both TP_SOCKET_IFNAME and GLOO_SOCKET_IFNAME to the interface that joins the hosts.",
+        USER PyTorch: "Give MASTER_ADDR as a number, and torchrun --local-addr.",
+        ROOT: "Add the name to /etc/hosts or DNS."];
+    Firewall = "firewall",
+        "Connections to the peer's port are dropped or rejected on the way.",
+        test: "Run `byway doctor` on both hosts under the launcher, or connect with `nc` to a high port in each direction.", [
+        USER Byway: "Set BYWAY_PORTS to a range that the firewall lets through.",
+        USER OpenMpi: "Set btl_tcp_port_min_v4 and btl_tcp_port_range_v4 to a range that the firewall lets through.",
+        USER Ucx: "Set UCX_TCP_PORT_RANGE to a range that the firewall lets through.",
+        USER: "Use another network between the hosts, if there is one.",
+        ROOT: "Allow TCP between the job's hosts."];
+    PortInUse = "port-in-use",
+        "Another process holds the port on which the job must listen.",
+        test: "Run `ss -ltnp` on the first host and look for the port.", [
+        USER Byway: "Widen BYWAY_PORTS to at least a port for each rank of a host, or unset it.",
+        USER PyTorch: "Choose another MASTER_PORT, or pass torchrun --standalone on one host.",
+        USER: "Stop the process that an earlier job of yours left on the port."];
+    PtraceDenied = "ptrace-denied",
+        "Yama, seccomp or a missing capability forbids access to another process's memory.",
+        test: "Run `byway doctor` where the job runs. It reads a sibling's memory.", [
+        USER Byway: "Start the ranks from one launcher, as one user.",
+        USER OpenMpi: "Pass --mca smsc ^cma, or --mca btl_vader_single_copy_mechanism none before 5.0.",
+        USER Ucx: "Set UCX_TLS=^cma.",
+        USER TensorPipe: "Leave cma out of _channels in TensorPipeRpcBackendOptions.",
+        USER PyTorch: "Take expandable_segments out of PYTORCH_CUDA_ALLOC_CONF.",
+        ROOT: "Give the container SYS_PTRACE, or set kernel.yama.ptrace_scope to 1 or less."];
+    NamespaceIsolation = "namespace-isolation",
+        "The ranks share a kernel, but not a user, a namespace or /dev/shm.",
+        test: "Compare `ls -l /proc/self/ns` and `stat /dev/shm` between two ranks of a host.", [
+        USER: "Run all ranks of a host in one container, as one user.",
+        USER Ucx: "Set UCX_POSIX_USE_PROC_LINK=n, or UCX_TLS=^sm if /dev/shm is not shared.",
+        USER Nccl: "Set NCCL_P2P_DISABLE=1 and NCCL_SHM_DISABLE=1.",
+        ROOT: "Let the containers share their PID, IPC and network namespaces, and see every GPU."];
+    DuplicateGpu = "duplicate-gpu",
+        "Two ranks use one GPU.",
+        test: "Print each rank's GPU UUID, and compare the ranks of a host with its GPUs.", [
+        USER: "Choose the device by local rank before the first collective, and start no more ranks than GPUs.",
+        USER Nccl: "To share a GPU on purpose, use the byway or Gloo backend."];
+    MigInstance = "mig-instance",
+        "The GPUs are MIG slices, which share a bus id and have no peer access.",
+        test: "Run `nvidia-smi -L` and look for MIG devices.", [
+        USER Nccl: "Use the Gloo backend, or whole GPUs.",
+        ROOT: "Turn MIG off."];
+    DriverTooOld = "driver-too-old",
+        "The CUDA driver is older than the library needs.",
+        test: "Compare the CUDA version in `nvidia-smi` with the one that the library was built for.", [
+        USER: "Check that LD_LIBRARY_PATH does not lead to a stub or an old libcuda.so.1.",
+        USER Nccl: "Install a build of NCCL or PyTorch for the driver's CUDA version.",
+        ROOT: "Install a newer driver. byway needs one for CUDA 12.0 or later."];
+    NvmlUnavailable = "nvml-unavailable",
+        "NVML is absent, or does not match the running kernel module.",
+        test: "Run `nvidia-smi` where the job runs. It fails in the same way.", [
+        USER: "Put the libnvidia-ml.so.1 that matches /proc/driver/nvidia/version on LD_LIBRARY_PATH.",
+        USER Nccl: "Use the byway or Gloo backend, which need no NVML.",
+        ROOT: "Reboot after a driver update. Give a container the driver's `utility` capability."];
+    FabricManager = "fabric-manager",
+        "The NVSwitch fabric manager is not running, or was restarted without a reset of the GPUs.",
+        test: "Run `systemctl status nvidia-fabricmanager`, and read Fabric in `nvidia-smi -q`.", [
+        USER Nccl: "If CUDA itself starts, set NCCL_NVLS_ENABLE=0.",
+        USER Nvshmem: "If CUDA itself starts, set NVSHMEM_DISABLE_NVLS=1.",
+        ROOT: "Start the nvidia-fabricmanager service that matches the driver, then reset the GPUs or reboot."];
+    CudaIpcUnexportable = "cuda-ipc-unexportable",
+        "The driver will not export this GPU buffer to another process.",
+        test: "Run again with the buffer from plain cudaMalloc, with no pool and no expandable segments.", [
+        USER: "Allocate the buffers that travel with cudaMalloc, not from a pool, and keep them alive until they have arrived.",
+        USER OpenMpi: "Pass --mca btl_smcuda_use_cuda_ipc 0.",
+        USER Ucx: "Set UCX_TLS=^cuda_ipc."];
+    TransportNotBuilt = "transport-not-built",
+        "The library was built without the transport that is selected, or without CUDA support.",
+        test: "Read what was built from `ucx_info -d`, `ompi_info` or the banner of NVSHMEM_DEBUG=INFO.", [
+        USER Nvshmem: "Set NVSHMEM_REMOTE_TRANSPORT to a transport that was built.",
+        USER: "Select a transport that was built, or build the library again under your own prefix.",
+        ROOT: "Install a complete build."];
+    GpuOutOfMemory = "gpu-out-of-memory",
+        "The GPU has no memory left.",
+        test: "Watch `nvidia-smi` on every host until the failure.", [
+        USER Byway: "Leave 16 MiB free, or make the first transfer before the GPU fills up.",
+        USER Nccl: "Run a collective on each group before the framework's cache fills the GPU.",
+        USER: "Use less memory, or empty the framework's cache.",
+        ROOT: "Remove other users' processes from the GPU."];
+    PeerDied = "peer-died",
+        "Another rank crashed, was killed or left early.",
+        test: "Read the end of every rank's log, and look for exit status 137 or -9 and for oom_kill in memory.events.", [
+        USER: "Read the log of the rank that ended first. If it was killed, use less host memory. If it left early, end with a barrier.",
+        ROOT: "If the kernel killed it, raise the job's memory limit."];
+    CollectiveMismatch = "collective-mismatch",
+        "The ranks disagree on an operation, its order or size, a setting or the library's version.",
+        test: "Run again with TORCH_DISTRIBUTED_DEBUG=DETAIL, or compare the ranks' last operations.", [
+        USER: "Have every rank make the same calls in the same order, with the same sizes, settings and library."];
+    BadConfigOverride = "bad-config-override",
+        "A variable or a site's file forces a setting that does not fit this machine.",
+        test: "Run again without the settings that `byway doctor` lists from the environment, /etc/nccl.conf and ~/.nccl.conf.", [
+        USER: "Unset the setting, or override it in the environment.",
+        ROOT: "Correct the site's file or the image."];
+}
