@@ -15,6 +15,7 @@
 
 pub mod cuda;
 mod fork;
+pub mod header;
 pub mod hosts;
 mod isolation;
 mod job;

@@ -10,6 +10,7 @@ pub type CUdeviceptr = c_ulonglong;
 pub type CUpointer_attribute = c_uint;
 pub type CUmemAllocationGranularity_flags = c_uint;
 pub type CUmemGenericAllocationHandle = c_ulonglong;
+pub type CUmemRangeHandleType = c_uint;
 pub type CUcontext = Handle;
 pub type CUstream = Handle;
 pub type CUevent = Handle;
@@ -129,4 +130,5 @@ constants! {
     CU_MEM_LOCATION_TYPE_DEVICE: c_uint = 1;
     CU_MEM_ACCESS_FLAGS_PROT_READWRITE: c_uint = 3;
     CU_MEM_ALLOC_GRANULARITY_MINIMUM: CUmemAllocationGranularity_flags = 0;
+    CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD: CUmemRangeHandleType = 1;
 }

@@ -1,6 +1,6 @@
 //! The loaded driver: its devices, its contexts, and what it knows about a pointer.
 
-use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 
 use super::abi::*;
@@ -79,11 +79,24 @@ impl Driver {
 
     /// The GPU's product name.
     pub fn name(&self, ordinal: usize) -> Result<String> {
+        self.text(ordinal, Table::cuDeviceGetName)
+    }
+
+    /// The GPU's place on the PCI bus, as sysfs names it.
+    pub fn bus_id(&self, ordinal: usize) -> Result<String> {
+        self.text(ordinal, Table::cuDeviceGetPCIBusId).map(|id| id.to_ascii_lowercase())
+    }
+
+    fn text(
+        &self,
+        ordinal: usize,
+        ask: unsafe fn(&Table, *mut c_char, c_int, CUdevice) -> Result<()>,
+    ) -> Result<String> {
         let device = self.device(ordinal)?;
         let mut name = [0_u8; 256];
         let room = name.len() as c_int - 1;
         // SAFETY: `name` has more than `room` bytes.
-        unsafe { self.table.cuDeviceGetName(name.as_mut_ptr().cast(), room, device) }?;
+        unsafe { ask(&self.table, name.as_mut_ptr().cast(), room, device) }?;
         let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
         Ok(name.to_string_lossy().into_owned())
     }

@@ -1,9 +1,9 @@
 //! Has a C++ compiler compare the table's signatures, layouts and constants with the real `cuda.h`.
 
-use std::io::Write;
 use std::mem::offset_of;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+
+use byway_harness::header::{assert_all, c_type};
 
 use super::abi::*;
 use super::error::CODE_NAMES;
@@ -33,34 +33,9 @@ fn include_dir() -> Option<PathBuf> {
     dir.map(PathBuf::from)
 }
 
-/// Asserts that each C++ condition holds, and that the compiler would have objected otherwise.
 fn assert_in_header(conditions: &[String]) {
-    let Some(dir) = include_dir() else { return };
-    let compile = |conditions: &[String]| {
-        let mut compiler = Command::new("c++")
-            .args(["-std=c++17", "-fsyntax-only", "-x", "c++", "-", "-I"])
-            .arg(&dir)
-            .stdin(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .expect("starting c++");
-        let asserts = conditions.iter().map(|it| format!("static_assert({it}, \"{it}\");\n"));
-        let source = PRELUDE.to_owned() + &asserts.collect::<String>();
-        compiler.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
-        let output = compiler.wait_with_output().unwrap();
-        (output.status.success(), String::from_utf8_lossy(&output.stderr).into_owned())
-    };
-    let (accepted, complaints) = compile(conditions);
-    assert!(accepted, "{complaints}");
-    assert!(!compile(&[format!("!({})", conditions[0])]).0, "the compiler accepts anything");
-}
-
-fn c_type(rust: &str) -> String {
-    let pointee = |qualifier| rust.strip_prefix('*')?.trim_start().strip_prefix(qualifier);
-    match (pointee("mut"), pointee("const")) {
-        (Some(pointee), _) => format!("{}*", c_type(pointee.trim_start())),
-        (_, Some(pointee)) => format!("{} const*", c_type(pointee.trim_start())),
-        _ => rust.to_owned(),
+    if let Some(dir) = include_dir() {
+        assert_all(PRELUDE, &dir, conditions);
     }
 }
 

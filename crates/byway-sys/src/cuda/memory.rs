@@ -1,12 +1,14 @@
 //! Owned GPU memory, and pinned host memory.
 
 use std::ffi::c_void;
+use std::os::fd::{FromRawFd, OwnedFd};
 
 use super::abi::*;
 use super::context::Context;
 use super::error::{Error, Result};
 use super::table::Table;
 use super::vmm;
+use crate::os::Descriptor;
 
 /// GPU memory, freed on drop. Freeing waits for every stream.
 #[derive(Debug)]
@@ -62,6 +64,20 @@ impl Context {
             cuda.cuMemAllocManaged(&mut address, len.max(1), CU_MEM_ATTACH_GLOBAL)
         })?;
         Ok(GpuMemory { context: self, address, len, mapped: None })
+    }
+
+    /// A dma-buf of the pages that hold some GPU memory, and where in it the memory begins.
+    pub fn dmabuf(&'static self, address: u64, len: usize) -> Result<(Descriptor, u64)> {
+        let (page, mut file) = (rustix::param::page_size(), -1);
+        let offset = address % page as u64;
+        let (start, len) = (address - offset, (offset as usize + len).next_multiple_of(page));
+        let (handle, kind) = ((&raw mut file).cast(), CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
+        // SAFETY: `file` is valid for the write, and the driver checks the range.
+        self.enter(|cuda| unsafe {
+            cuda.cuMemGetHandleForAddressRange(handle, start, len, kind, 0)
+        })?;
+        // SAFETY: the driver has just opened it, and leaves it to its caller.
+        Ok((unsafe { OwnedFd::from_raw_fd(file) }.into(), offset))
     }
 
     /// Page-locks host memory, so that copies to and from it are asynchronous.

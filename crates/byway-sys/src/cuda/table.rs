@@ -83,6 +83,8 @@ table! {
     Optional fn cuIpcGetMemHandle(handle: *mut CUipcMemHandle, address: CUdeviceptr);
     Optional fn cuIpcOpenMemHandle_v2(address: *mut CUdeviceptr, handle: CUipcMemHandle, flags: c_uint);
     Optional fn cuIpcCloseMemHandle(address: CUdeviceptr);
+    Optional fn cuDeviceGetPCIBusId(id: *mut c_char, len: c_int, device: CUdevice);
+    Optional fn cuMemGetHandleForAddressRange(handle: *mut c_void, address: CUdeviceptr, len: usize, kind: CUmemRangeHandleType, flags: c_ulonglong);
     Optional fn cuMemAllocAsync(address: *mut CUdeviceptr, len: usize, stream: CUstream);
     Optional fn cuMemAllocManaged(address: *mut CUdeviceptr, len: usize, flags: c_uint);
     Optional fn cuMemGetAllocationGranularity(granularity: *mut usize, properties: *const CUmemAllocationProp, which: CUmemAllocationGranularity_flags);

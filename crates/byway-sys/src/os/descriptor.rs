@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
@@ -132,6 +132,32 @@ impl Drop for Descriptor {
                 drop(file);
             }
             closed => std::mem::forget(closed),
+        }
+    }
+}
+
+/// A descriptor that a library owns, and that is closed in a forked child all the same.
+pub(crate) struct Foreign(ManuallyDrop<Descriptor>);
+
+impl Foreign {
+    /// # Safety
+    /// The descriptor stays open until this is dropped, and its owner leaves it alone in a child.
+    pub(crate) unsafe fn new(number: RawFd) -> Self {
+        // SAFETY: it is open, and is never closed through this value.
+        Self(ManuallyDrop::new(unsafe { OwnedFd::from_raw_fd(number) }.into()))
+    }
+}
+
+impl AsFd for Foreign {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Drop for Foreign {
+    fn drop(&mut self) {
+        if self.0.lineage.is_own() {
+            listed().remove(&self.as_fd().as_raw_fd());
         }
     }
 }

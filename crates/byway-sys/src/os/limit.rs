@@ -1,4 +1,4 @@
-//! The limit on open files.
+//! The limits on open files and on locked memory.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -7,4 +7,11 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub fn raise_open_file_limit() -> bool {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     current != maximum && setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).is_ok()
+}
+
+/// Raises the soft limit on locked memory to the hard one. Returns it, in bytes, if there is one.
+pub fn raise_locked_memory_limit() -> Option<u64> {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Memlock);
+    let _ = setrlimit(Resource::Memlock, Rlimit { current: maximum, maximum });
+    getrlimit(Resource::Memlock).current
 }

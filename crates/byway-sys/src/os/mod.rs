@@ -13,9 +13,10 @@ mod stores;
 use std::{fmt, io};
 
 pub use cache::{copy, fence_bypassing_stores, prefetch, store_past_caches};
+pub(crate) use descriptor::Foreign;
 pub use descriptor::{Descriptor, Lineage};
 pub use inherited::{after_exit_handlers, inherited_socket};
-pub use limit::raise_open_file_limit;
+pub use limit::{raise_locked_memory_limit, raise_open_file_limit};
 pub use lock::{Guard, Lock};
 pub use mapping::Mapping;
 pub use process::{Process, at_exit, context_switches, exit_now};
@@ -37,8 +38,9 @@ impl Error {
         move |errno| Self { call, errno }
     }
 
-    fn last(call: &'static str) -> Self {
-        let code = io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO);
+    pub(crate) fn last(call: &'static str) -> Self {
+        let code = io::Error::last_os_error().raw_os_error().filter(|&code| code > 0);
+        let code = code.unwrap_or(libc::EIO);
         Self { call, errno: rustix::io::Errno::from_raw_os_error(code) }
     }
 }

@@ -1,9 +1,9 @@
 //! Has a C++ compiler compare the table's signatures, layouts and constants with the real `pmix.h`.
 
-use std::io::Write;
 use std::mem::offset_of;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
+
+use byway_harness::header::{assert_all, c_type};
 
 use super::abi::*;
 
@@ -17,29 +17,6 @@ using c_void = void;
 using usize = size_t;
 using std::is_same_v, std::string_view;
 ";
-
-fn complaints(include: &Path, conditions: &[String]) -> Option<String> {
-    let mut compiler = Command::new("c++")
-        .args(["-std=c++17", "-fsyntax-only", "-x", "c++", "-", "-I"])
-        .arg(include)
-        .stdin(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .expect("starting c++");
-    let asserts: String = conditions.iter().map(|it| format!("static_assert({it});\n")).collect();
-    compiler.stdin.take().unwrap().write_all((PRELUDE.to_owned() + &asserts).as_bytes()).unwrap();
-    let output = compiler.wait_with_output().unwrap();
-    (!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into_owned())
-}
-
-fn c_type(rust: &str) -> String {
-    let pointee = |qualifier| rust.strip_prefix('*')?.trim_start().strip_prefix(qualifier);
-    match (pointee("mut"), pointee("const")) {
-        (Some(pointee), _) => format!("{}*", c_type(pointee.trim_start())),
-        (_, Some(pointee)) => format!("{} const*", c_type(pointee.trim_start())),
-        _ => rust.to_owned(),
-    }
-}
 
 #[test]
 fn the_table_matches_the_header() {
@@ -86,7 +63,5 @@ fn the_table_matches_the_header() {
     all.push("is_same_v<pmix_op_cbfunc_t, void (*)(int, void*)>".into());
     all.push("is_same_v<decltype(pmix_value_t::type), uint16_t>".into());
 
-    let include = launchers.join("pmix-include");
-    assert_eq!(complaints(&include, &all), None);
-    assert!(complaints(&include, &[format!("!({})", all[0])]).is_some());
+    assert_all(PRELUDE, &launchers.join("pmix-include"), &all);
 }
