@@ -39,8 +39,9 @@ _Summary: TypeAlias = tuple[int, int, bytes, list[int]]
 _Counts: TypeAlias = Sequence[int] | None
 _Refusal: TypeAlias = tuple[str, str, str | None, str]
 _Devices: TypeAlias = tuple[str | None, str | None]
+_Nics: TypeAlias = list[tuple[str, str]]
 _Route: TypeAlias = tuple[
-    tuple[int, int], str, _Devices, list[str], list[str], list[_Refusal], bool, str
+    tuple[int, int], str, _Devices, list[str], list[str], _Nics, list[_Refusal], bool, str
 ]
 
 def set_program(command: Sequence[str]) -> None: ...

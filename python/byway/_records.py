@@ -28,8 +28,9 @@ class Refusal:
 class Route:
     """The proved paths from this rank to a peer for one kind of memory, best first.
 
-    `memory` is `host` or `gpu`, `devices` the GPUs at the two ends, and `links` the peer's address
-    on each `tcp` link. It is `degraded` if a better path has its hardware, and yet failed.
+    `memory` is `host` or `gpu`, `devices` the GPUs at the two ends, `links` the peer's address on
+    each `tcp` link, and `nics` this rank's port and the peer's on each RDMA connection. It is
+    `degraded` if a better path has its hardware, and yet failed.
     """
 
     ranks: tuple[int, int]
@@ -37,6 +38,7 @@ class Route:
     devices: tuple[str | None, str | None]
     paths: tuple[str, ...]
     links: tuple[str, ...]
+    nics: tuple[tuple[str, str], ...]
     refused: tuple[Refusal, ...]
     degraded: bool
     _line: str = field(compare=False)

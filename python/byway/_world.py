@@ -24,11 +24,11 @@ class World(Group):
     def routes(self) -> list[Route]:
         """The routes that this rank has needed so far."""
         routes = []
-        for ranks, memory, devices, paths, links, refused, degraded, line in self._link.routes():
+        for route in self._link.routes():
+            ranks, memory, devices, paths, links, nics, refused, degraded, line = route
             refusals = tuple(Refusal(*fields) for fields in refused)
-            routes.append(
-                Route(ranks, memory, devices, tuple(paths), tuple(links), refusals, degraded, line)
-            )
+            ways = tuple(paths), tuple(links), tuple(nics)
+            routes.append(Route(ranks, memory, devices, *ways, refusals, degraded, line))
         return routes
 
     def counters(self) -> list[Counters]:

@@ -11,6 +11,7 @@ pub mod frame;
 pub mod liveness;
 pub mod manifest;
 pub mod matching;
+pub mod nic;
 pub mod path;
 pub mod route;
 pub mod stream;

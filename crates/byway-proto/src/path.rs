@@ -35,10 +35,14 @@ pub enum Path {
     Shm,
     /// The kernel copies straight between the two processes.
     Cma,
+    /// Reliable connections between RDMA ports: InfiniBand, RoCE or Omni-Path.
+    Rdma,
     /// A TCP connection.
     Tcp,
     /// The peer's GPU memory, mapped here.
     CudaIpc,
+    /// GPU memory registered with an RDMA device.
+    GpuDirect,
     /// GPU memory pipelined through pinned host memory.
     Staged,
 }
@@ -56,16 +60,20 @@ pub struct Facts {
     pub wire: bool,
     /// It is the last resort, so losing it slows nothing down.
     pub floor: bool,
+    /// A shorter part is not worth registering, and takes another path if there is one.
+    pub least: usize,
 }
 
 /// Every path, best first within each kind of memory, in the order of [`Path`]'s variants.
 #[rustfmt::skip]
-pub const PATHS: [Facts; 5] = [
-    Facts { path: Path::Shm,     name: "shm",      memory: Memory::Host, wire: true,  floor: false },
-    Facts { path: Path::Cma,     name: "cma",      memory: Memory::Host, wire: false, floor: false },
-    Facts { path: Path::Tcp,     name: "tcp",      memory: Memory::Host, wire: true,  floor: true },
-    Facts { path: Path::CudaIpc, name: "cuda-ipc", memory: Memory::Gpu,  wire: false, floor: false },
-    Facts { path: Path::Staged,  name: "staged",   memory: Memory::Gpu,  wire: false, floor: true },
+pub const PATHS: [Facts; 7] = [
+    Facts { path: Path::Shm,       name: "shm",       memory: Memory::Host, wire: true,  floor: false, least: 0 },
+    Facts { path: Path::Cma,       name: "cma",       memory: Memory::Host, wire: false, floor: false, least: 0 },
+    Facts { path: Path::Rdma,      name: "rdma",      memory: Memory::Host, wire: false, floor: false, least: 64 << 10 },
+    Facts { path: Path::Tcp,       name: "tcp",       memory: Memory::Host, wire: true,  floor: true,  least: 0 },
+    Facts { path: Path::CudaIpc,   name: "cuda-ipc",  memory: Memory::Gpu,  wire: false, floor: false, least: 0 },
+    Facts { path: Path::GpuDirect, name: "gpudirect", memory: Memory::Gpu,  wire: false, floor: false, least: 256 << 10 },
+    Facts { path: Path::Staged,    name: "staged",    memory: Memory::Gpu,  wire: false, floor: true,  least: 0 },
 ];
 
 /// The facts about `path`.
@@ -152,8 +160,9 @@ pub enum PathListError {
 /// Reads `shm,tcp` (only these) or `^cma,tcp` (all but these).
 ///
 /// A list of paths to use is completed where it would leave a job unable to run: with no host
-/// path named all of them are allowed, with no GPU path named `staged` is, and `cma` alone
-/// brings `shm` for its small messages.
+/// path named all of them are allowed, with no GPU path named `staged` is, `cma` alone brings `shm`
+/// for its small messages, `gpudirect` brings `rdma`, and `rdma` brings `tcp`, over which it is set up.
+/// Avoiding `rdma` avoids `gpudirect` too.
 impl FromStr for PathSet {
     type Err = PathListError;
 
@@ -170,6 +179,9 @@ impl FromStr for PathSet {
             named = named.with(found.ok_or(PathListError::Unknown(name.into()))?.path);
         }
         if exclude || named == Self::default() {
+            if named.contains(Path::Rdma) {
+                named = named.with(Path::GpuDirect);
+            }
             let left = Self(Self::ALL.0 & !named.0);
             return left.any(|f| f.wire).then_some(left).ok_or(PathListError::NoWire);
         }
@@ -178,6 +190,11 @@ impl FromStr for PathSet {
         }
         if !named.any(|f| f.memory == Memory::Gpu) {
             named = named.with(Path::Staged);
+        }
+        for (path, needed) in [(Path::GpuDirect, Path::Rdma), (Path::Rdma, Path::Tcp)] {
+            if named.contains(path) {
+                named = named.with(needed);
+            }
         }
         if !named.any(|f| f.wire) {
             named = named.with(Path::Shm);
@@ -205,12 +222,15 @@ mod tests {
 
     #[test]
     fn lists_keep_or_exclude() {
-        assert_eq!(names(""), "shm,cma,tcp,cuda-ipc,staged");
+        assert_eq!(names(""), "shm,cma,rdma,tcp,cuda-ipc,gpudirect,staged");
         assert_eq!(names(" TCP , shm,"), "shm,tcp,staged");
-        assert_eq!(names("^cma"), "shm,tcp,cuda-ipc,staged");
+        assert_eq!(names("^cma"), "shm,rdma,tcp,cuda-ipc,gpudirect,staged");
+        assert_eq!(names("^rdma"), "shm,cma,tcp,cuda-ipc,staged");
+        assert_eq!(names("rdma"), "rdma,tcp,staged");
+        assert_eq!(names("shm,gpudirect"), "shm,rdma,tcp,gpudirect");
         assert_eq!(names("^cma,^shm"), names("^cma,shm"));
         assert_eq!(names("cma"), "shm,cma,staged");
-        assert_eq!(names("cuda-ipc"), "shm,cma,tcp,cuda-ipc");
+        assert_eq!(names("cuda-ipc"), "shm,cma,rdma,tcp,cuda-ipc");
     }
 
     #[test]

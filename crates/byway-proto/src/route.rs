@@ -211,6 +211,13 @@ impl Ranking {
         self.proved.iter().copied().filter(usable).min_by_key(order)
     }
 
+    /// [`choose`](Self::choose) for a part of `len` bytes.
+    pub fn choose_for(&self, len: usize, avoid: PathSet) -> Option<Path> {
+        let too_grand = self.proved.iter().filter(|&&path| len < facts(path).least);
+        self.choose(too_grand.fold(avoid, |avoid, &path| avoid.with(path)))
+            .or_else(|| self.choose(avoid))
+    }
+
     /// The refusals that make the route slower than its hardware and the settings allow.
     pub fn degradations(&self) -> impl Iterator<Item = &(Path, Fault)> {
         self.refused.iter().filter(|(path, fault)| {
@@ -245,6 +252,16 @@ mod tests {
         host.demote(Cma);
         assert_eq!((host.proved(), host.choose(none)), (&[Shm, Tcp, Cma][..], Some(Shm)));
         assert_eq!(host.degradations().count(), 0);
+    }
+
+    #[test]
+    fn a_short_part_is_registered_only_for_want_of_another_path() {
+        let (gpu, none) = (ranking(&[GpuDirect, Staged], &[]), PathSet::default());
+        assert_eq!(
+            [8, 1 << 20].map(|len| gpu.choose_for(len, none)),
+            [Some(Staged), Some(GpuDirect)]
+        );
+        assert_eq!(gpu.choose_for(8, none.with(Staged)), Some(GpuDirect));
     }
 
     #[test]

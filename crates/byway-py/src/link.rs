@@ -143,6 +143,7 @@ type RouteFields = (
     (Option<String>, Option<String>),
     Vec<&'static str>,
     Vec<String>,
+    Vec<(String, String)>,
     Vec<RefusalFields>,
     bool,
     String,
@@ -156,6 +157,7 @@ fn fields(route: Route) -> RouteFields {
         route.devices.clone().into(),
         route.paths.iter().map(|path| path.name()).collect(),
         route.links.iter().map(ToString::to_string).collect(),
+        route.nics.iter().cloned().map(Into::into).collect(),
         refused
             .map(|it| (it.path.name(), it.verdict.to_string(), it.cause, it.evidence.clone()))
             .collect(),

@@ -130,6 +130,25 @@ impl Reporter {
         }
     }
 
+    /// A path has lost one of its connections, and has others.
+    pub(crate) fn weakened(&mut self, [own, peer]: [usize; 2], path: Path, fault: &Fault) {
+        let line = format!(
+            "rank {own} lost one of its `{path}` connections to rank {peer}: {}",
+            fault.evidence
+        );
+        self.spoken.retain(|it| it.topic != "rail" || it.at.elapsed() < LINK_NEWS);
+        if own > peer
+            || !self.warn_once(
+                "rail",
+                format_args!(
+                    "{line}. Nothing is lost: the others take its traffic until it is back."
+                ),
+            )
+        {
+            self.say(Level::Info, format_args!("{line}"));
+        }
+    }
+
     pub(crate) fn link_up(&self, [own, peer]: [usize; 2], address: IpAddr) {
         self.say(
             Level::Info,

@@ -29,6 +29,9 @@ pub struct Route {
     pub paths: Vec<Path>,
     /// The peer's address on each `tcp` link that is up. Empty if the pair does not use `tcp`.
     pub links: Vec<IpAddr>,
+    /// This rank's RDMA port and the peer's, such as `mlx5_0:1`, for each connection of `rdma` or
+    /// `gpudirect` that is up.
+    pub nics: Vec<[String; 2]>,
     /// The paths that are not in use.
     pub refused: Vec<Refusal>,
     /// A better path has its hardware at both ends and is not excluded, yet it failed.
@@ -57,6 +60,7 @@ impl Route {
         devices: Devices,
         ranking: &Ranking,
         links: Vec<IpAddr>,
+        nics: Vec<[String; 2]>,
     ) -> Self {
         let refused = ranking.refused().iter().map(|(path, fault)| Refusal {
             path: *path,
@@ -71,6 +75,7 @@ impl Route {
             devices: devices.map(|uuid| uuid.map(uuid_name)),
             paths: ranking.proved().to_vec(),
             links,
+            nics,
             refused: refused.collect(),
             degraded: ranking.degradations().next().is_some(),
         }
@@ -158,6 +163,9 @@ impl fmt::Display for Route {
         write!(f, ": {}", if names.is_empty() { "no path".into() } else { names.join(", ") })?;
         for (at, link) in self.links.iter().enumerate() {
             write!(f, "{} {link}", if at == 0 { " to" } else { " and" })?;
+        }
+        for (at, [own, peer]) in self.nics.iter().enumerate() {
+            write!(f, "{} {own} to {peer}", if at == 0 { ", by" } else { " and" })?;
         }
         self.refused.iter().try_for_each(|refusal| write!(f, "; {refusal}"))
     }

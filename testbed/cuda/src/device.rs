@@ -85,8 +85,16 @@ pub fn get_uuid(out: Out<[u8; 16]>, device: c_int) -> Result {
 
 pub fn get_name(name: Out<u8>, room: c_int, device: c_int) -> Result {
     gpu_of(device)?;
+    set_text(name, room, NAME)
+}
+
+pub fn get_bus_id(id: Out<u8>, room: c_int, device: c_int) -> Result {
+    set_text(id, room, format!("00FF:{:02X}:00.0", 0xA0 + gpu_of(device)?).as_bytes())
+}
+
+fn set_text(out: Out<u8>, room: c_int, text: &[u8]) -> Result {
     ensure(room > 0, INVALID_VALUE)?;
-    name.set_all(&[&NAME[..NAME.len().min(room as usize - 1)], &[0]].concat())
+    out.set_all(&[&text[..text.len().min(room as usize - 1)], &[0]].concat())
 }
 
 pub fn can_access_peer(can: Out<c_int>, device: c_int, peer: c_int) -> Result {

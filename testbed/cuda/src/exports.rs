@@ -7,7 +7,7 @@ use std::ffi::{c_int, c_uint};
 use crate::abi::{Access, Code, Handle, In, Out, Properties, Result};
 use crate::ipc::IpcHandle;
 use crate::{
-    capture, context, copy, device, event, flag, graph, ipc, kernel, memory, module, pointer,
+    capture, context, copy, device, dma, event, flag, graph, ipc, kernel, memory, module, pointer,
     script, stream, vmm,
 };
 
@@ -36,6 +36,7 @@ exports! {
     cuDeviceGet(device: Out<c_int>, ordinal: c_int) => device::get;
     cuDeviceGetUuid_v2(uuid: Out<[u8; 16]>, device: c_int) => device::get_uuid;
     cuDeviceGetName(name: Out<u8>, room: c_int, device: c_int) => device::get_name;
+    cuDeviceGetPCIBusId(id: Out<u8>, room: c_int, device: c_int) => device::get_bus_id;
     cuDeviceCanAccessPeer(can: Out<c_int>, device: c_int, peer: c_int) => device::can_access_peer;
 
     cuDevicePrimaryCtxRetain(context: Out<Handle>, device: c_int) => context::retain_primary;
@@ -73,6 +74,7 @@ exports! {
     cuMemUnmap(address: u64, len: usize) => vmm::unmap;
     cuMemSetAccess(address: u64, len: usize, access: In<Access>, count: usize) => vmm::set_access;
 
+    cuMemGetHandleForAddressRange(file: Out<c_int>, address: u64, len: usize, kind: c_uint, flags: u64) => dma::export;
     cuIpcGetMemHandle(handle: Out<IpcHandle>, address: u64) => ipc::export;
     cuIpcOpenMemHandle_v2(address: Out<u64>, handle: IpcHandle, flags: c_uint) => ipc::open;
     cuIpcCloseMemHandle(address: u64) => ipc::close;

@@ -10,6 +10,7 @@ mod context;
 mod copy;
 mod counters;
 mod device;
+mod dma;
 mod event;
 mod exports;
 mod flag;

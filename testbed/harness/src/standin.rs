@@ -54,7 +54,10 @@ fn read_built() -> Vec<u8> {
 fn install(library: &[u8]) -> PathBuf {
     let mut hasher = DefaultHasher::new();
     library.hash(&mut hasher);
-    let dir = binaries_dir().join(format!("standin-{:016x}", hasher.finish()));
+    // The RDMA guest cannot write to the host's folders.
+    let writable = rustix::fs::access(binaries_dir(), rustix::fs::Access::WRITE_OK).is_ok();
+    let parent = if writable { binaries_dir() } else { std::env::temp_dir() };
+    let dir = parent.join(format!("standin-{:016x}", hasher.finish()));
     let path = dir.join(&*LOADED_AS.to_string_lossy());
     if !path.exists() {
         write_atomically(&dir, &path, library)

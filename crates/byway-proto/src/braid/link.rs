@@ -8,11 +8,21 @@ use super::log::{Log, MAX_PIECES};
 use super::segment::{HEAD_LEN, Head};
 use super::{Cut, Pipe};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    Plain,
+    /// An express link on which nothing has come, so that the peer may not be reading it yet.
+    Unheard,
+    /// An express link that takes all the traffic.
+    Favoured,
+}
+
 pub(super) struct Link<P> {
     pub number: u32,
     pub pipe: P,
     /// Sending has failed. The link is cut once all that had arrived is read.
     pub broken: Option<Cut>,
+    pub standing: Standing,
 
     head_out: Head,
     head_sent: usize,
@@ -39,11 +49,12 @@ pub(super) struct Link<P> {
 }
 
 impl<P: Pipe> Link<P> {
-    pub(super) fn new(number: u32, pipe: P, read_ahead: usize) -> Self {
+    pub(super) fn new(number: u32, pipe: P, standing: Standing, read_ahead: usize) -> Self {
         Self {
             number,
             pipe,
             broken: None,
+            standing,
             head_out: Head::default(),
             head_sent: HEAD_LEN,
             outgoing: 0..0,
@@ -69,6 +80,12 @@ impl<P: Pipe> Link<P> {
     #[inline]
     pub(super) fn is_free(&self) -> bool {
         !self.is_sending() && self.broken.is_none()
+    }
+
+    /// Whether it may be given bytes of the stream.
+    #[inline]
+    pub(super) fn is_in_service(&self) -> bool {
+        self.broken.is_none() && self.standing != Standing::Unheard
     }
 
     /// The bytes of its segment that the pipe has not taken.

@@ -4,6 +4,9 @@
 //! received. What a link had carried unacknowledged when it was cut goes again on another, and the
 //! receiver drops what it already has. So every byte arrives once and in order, for as long as some
 //! link comes back.
+//!
+//! One link may be *express*: far quicker than the others, and read without a system call. It takes
+//! all the traffic while it lasts, and the plain links tell of the peer's end.
 
 mod link;
 mod log;
@@ -18,7 +21,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
-use link::Link;
+use link::{Link, Standing};
 use log::Log;
 pub use meter::{Meter, Reading};
 use spill::Spill;
@@ -116,6 +119,8 @@ pub struct Braid<P, L> {
     asked: u64,
     /// The link for small segments.
     quickest: usize,
+    /// That is an express link, and is for all segments.
+    is_express: bool,
     /// Something may be waiting to be sent.
     restless: bool,
 
@@ -150,6 +155,7 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
             orphans: VecDeque::new(),
             asked: 0,
             quickest: 0,
+            is_express: false,
             restless: false,
             received: 0,
             told: 0,
@@ -164,8 +170,23 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
 
     /// Adds a link. Both ends know it by `number`, which no other link has had.
     pub fn attach(&mut self, number: u32, pipe: P) {
-        self.links.push(Link::new(number, pipe, self.limits.read_ahead));
+        self.links.push(Link::new(number, pipe, Standing::Plain, self.limits.read_ahead));
         self.spread_the_news();
+    }
+
+    /// Likewise adds an express link, in place of the last.
+    pub fn attach_express(&mut self, number: u32, pipe: P) {
+        if let Some(at) = self.links.iter().position(|link| link.standing != Standing::Plain) {
+            self.cut(at, Cut::Reported);
+        }
+        self.links.push(Link::new(number, pipe, Standing::Unheard, self.limits.read_ahead));
+        self.spread_the_news();
+    }
+
+    /// Whether an express link has the traffic.
+    #[inline]
+    pub fn is_express(&self) -> bool {
+        self.is_express
     }
 
     /// A link that has ended. It should be closed so that the peer cannot take it for a farewell.
@@ -208,7 +229,10 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
         }
         self.mourned.push_back(link.number);
         self.cuts.push((link.pipe, link.broken.unwrap_or(cut)));
-        (self.quickest, self.latest) = (0, 0);
+        let favoured = self.links.iter().position(|link| link.standing == Standing::Favoured);
+        let plain = self.links.iter().position(|link| link.standing == Standing::Plain);
+        (self.quickest, self.latest) = (favoured.or(plain).unwrap_or(0), 0);
+        self.is_express = favoured.is_some();
         self.spread_the_news();
     }
 

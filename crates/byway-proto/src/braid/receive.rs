@@ -1,11 +1,14 @@
 //! Putting the links' segments back in order.
 
+use super::link::Standing;
 use super::segment::{Head, Kind};
 use super::{Braid, Cut, Pipe};
 use crate::Malformed;
 
 /// The link that last had bytes is read this many times for each look at the others.
 const GLANCES: u8 = 4;
+/// And an express link this many, since a look costs far more than a read of it.
+const EXPRESS_GLANCES: u8 = 255;
 
 /// What stops a link from being read.
 enum Halt {
@@ -61,7 +64,8 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
     #[inline]
     pub fn is_over(&self) -> bool {
         self.last.is_some_and(|last| {
-            last <= self.received || (self.links.is_empty() && !self.has_unread())
+            let is_cut_off = self.links.iter().all(|link| link.standing != Standing::Plain);
+            last <= self.received || (is_cut_off && !self.has_unread())
         })
     }
 
@@ -76,7 +80,8 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
         let everywhere = self.glances == 0;
         for at in (first..count).chain(0..first) {
             let link = &self.links[at];
-            if at == first || everywhere || link.has_unread() || !link.incoming.is_empty() {
+            let is_likely = link.standing != Standing::Plain || (at == first && !self.is_express);
+            if is_likely || everywhere || link.has_unread() || !link.incoming.is_empty() {
                 match self.read_link(at, into) {
                     Ok(0) => {}
                     Ok(got) => {
@@ -87,7 +92,8 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
                 }
             }
         }
-        self.glances = self.glances.checked_sub(1).unwrap_or(GLANCES - 1);
+        let glances = if self.is_express { EXPRESS_GLANCES } else { GLANCES };
+        self.glances = self.glances.checked_sub(1).unwrap_or(glances - 1);
         // With nothing else to do, what is early is put aside. A link is so never held up by a
         // slower one, and a replay can be reached behind later segments.
         for at in 0..count {
@@ -146,6 +152,10 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
     #[inline]
     fn on_head(&mut self, at: usize, head: Head) -> Result<(), Halt> {
         let kind = head.kind()?;
+        if self.links[at].standing == Standing::Unheard {
+            self.links[at].standing = Standing::Favoured;
+            (self.quickest, self.is_express) = (at, true);
+        }
         if head.received() > self.assigned {
             return Err(Malformed("it acknowledged bytes that were never sent").into());
         } else if head.received() > self.log.start {

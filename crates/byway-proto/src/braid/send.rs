@@ -166,10 +166,10 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
     #[inline]
     fn pick(&mut self, len: usize) -> Option<usize> {
         let at = match self.links.len() {
-            2.. if len > self.limits.small => self.pick_soonest(len)?,
+            2.. if len > self.limits.small && !self.is_express => self.pick_soonest(len)?,
             _ => self.quickest,
         };
-        self.links.get(at)?.is_free().then_some(at)
+        self.links.get(at).filter(|link| link.is_in_service())?.is_free().then_some(at)
     }
 
     /// The link on which the segment would arrive first. A free but slow link is no help: the
@@ -178,8 +178,7 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
         self.links.iter().find(|link| link.is_free())?;
         let now = self.watch.ticks;
         let mut best = (f64::INFINITY, None);
-        for (at, link) in
-            self.links.iter_mut().enumerate().filter(|(_, link)| link.broken.is_none())
+        for (at, link) in self.links.iter_mut().enumerate().filter(|(_, link)| link.is_in_service())
         {
             let gauge = link.pipe.gauge();
             let seconds = seconds_for(link.unsent() + len, &gauge);

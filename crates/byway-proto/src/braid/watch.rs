@@ -2,6 +2,7 @@
 //!
 //! Time is counted in ticks, so a rank that was itself stopped holds nothing against its links.
 
+use super::link::Standing;
 use super::send::seconds_for;
 use super::{Braid, Cut, Pipe};
 
@@ -84,6 +85,11 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
             let seconds = seconds_for(self.limits.small, &super::Gauge { queued: 0, ..gauge });
             let seconds =
                 seconds * if at == self.quickest { 0.5 } else { 1.0 } + f64::from(link.uneasy);
+            let seconds = match link.standing {
+                Standing::Plain => seconds,
+                Standing::Unheard => f64::MAX,
+                Standing::Favoured => -1.0,
+            };
             if seconds < quickest.0 {
                 quickest = (seconds, at);
             }

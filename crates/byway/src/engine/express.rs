@@ -141,7 +141,7 @@ impl Engine {
             Wanted { context: USER, tag, patient: self.waiters.neighbours.allow_spinning() };
         let (tag, len) = link.outlet.wire.catch(&wanted, region.bytes_mut()).found()?;
         let path = link.shown;
-        peer.tally[link.wire as usize].received += len as u64;
+        peer.tally[link.carrier as usize].received += len as u64;
         // A peer that overdraws here is caught by its next message that has to be held.
         let _ = link.credits.admit(len);
         self.return_credit(source, USER, len);

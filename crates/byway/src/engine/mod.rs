@@ -15,6 +15,7 @@ mod pace;
 mod peer;
 mod pool;
 mod progress;
+mod rails;
 mod receiving;
 mod revival;
 mod routes;
@@ -39,6 +40,7 @@ pub(crate) use peer::Joined;
 pub(crate) use sending::Sent;
 
 use crate::paths::Copiers;
+use crate::paths::rdma::Nic;
 use crate::poller::Poller;
 use crate::report::Reporter;
 use delivery::Delivery;
@@ -83,6 +85,8 @@ pub(crate) struct Engine {
     contexts: Vec<&'static Context>,
     /// Counts polls, to space out the rarer work.
     turn: u32,
+    /// The RDMA devices whose events signal under this rank's own number.
+    nics: Vec<Arc<Nic>>,
     next_look: Instant,
     next_tick: Instant,
     next_tending: Instant,
@@ -124,6 +128,7 @@ impl Engine {
             copiers: Copiers::default(),
             contexts: Vec::new(),
             turn: 0,
+            nics: Vec::new(),
             next_look: now,
             next_tick: now,
             next_tending: now,

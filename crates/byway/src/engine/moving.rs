@@ -10,6 +10,7 @@ use super::fence::Then;
 use super::op::{Body, Message, Offer, Place, State};
 use super::{Engine, MessageId, Verdict};
 use crate::error::Error;
+use crate::paths::rdma::is_window;
 use crate::paths::{Event, Job, Origin, Scope, Side, decode};
 use crate::report::printable_fault;
 
@@ -60,9 +61,16 @@ impl Engine {
                 part.piece.address(),
                 part.avoid,
             );
-            let path = match proving
-                .map_or_else(|| self.choose(rank, sites, avoid), |path| Ok(Some(path)))
-            {
+            // A copy that this thread enqueued might wait for the stream that waits for it.
+            let avoid = if is_window(region) {
+                avoid.with(Path::CudaIpc).with(Path::Staged)
+            } else {
+                avoid
+            };
+            let path = match proving.map_or_else(
+                || self.choose(rank, sites, region.len(), avoid),
+                |path| Ok(Some(path)),
+            ) {
                 Ok(Some(path)) => path,
                 Ok(None) => {
                     self.messages[id].offer().listed = true;
@@ -134,6 +142,7 @@ impl Engine {
                 self.peers[rank].link().moving -= 1;
                 self.advance(rank, id);
             }
+            Event::Weakened(path, loss) => self.on_loss(rank, path, loss),
             Event::Failed { path, side, ticket, scope, fault } => {
                 let fault = fault.on_rank(self.rank);
                 match side {
@@ -266,7 +275,8 @@ impl Engine {
         link.forget_offer(offer);
         let offer = offer.id;
         let largest = message.parts.iter().max_by_key(|part| part.piece.size());
-        let path = largest.and_then(|part| part.landed).unwrap_or(link.wire);
+        let landed = largest.and_then(|part| part.landed);
+        let path = landed.filter(|&path| path != link.wire).unwrap_or(link.carrier);
         link.outlet.send(Header::new(Kind::Done).with_id(offer).with_path(path), &[]);
         let (status, place) = (message.status(link.shown.and(Some(path))), message.place);
         self.messages.remove(id);

@@ -17,6 +17,7 @@ use super::routes::PairRoute;
 use super::{CONTROL, Engine, GroupId, Interest, MessageId, OpId, Order};
 use crate::counters::{Counters, Tally};
 use crate::error::{Error, ErrorKind, Result};
+use crate::paths::rdma::Bulk;
 use crate::paths::shm::Segments;
 use crate::paths::{Event, Janitor, Mover, Outlet, Post, Wire, local};
 use crate::poller::Watch;
@@ -66,6 +67,10 @@ pub(super) struct Link {
     pub eager_limit: usize,
     /// The wire's path. A rank's link to itself uses the place of `shm`.
     pub wire: Path,
+    /// The path that is carrying the frames: the wire's, or `rdma` while they take its lane.
+    pub carrier: Path,
+    /// What the wire last said of its lane.
+    pub lane: Option<bool>,
     /// What a status says of a message that came over the wire.
     pub shown: Option<Path>,
     pub is_socket: bool,
@@ -178,6 +183,8 @@ impl Engine {
             offers_held: Offers::default(),
             eager_limit: wire.eager_limit(false),
             wire: path,
+            carrier: path,
+            lane: None,
             shown: (rank != self.rank).then_some(path),
             is_socket: wire.is_socket(),
             readable: true,
@@ -280,6 +287,8 @@ impl Engine {
                 Watch { poller: self.poller.clone(), rank }.remove(descriptor);
             }
             self.sockets -= usize::from(std::mem::take(&mut link.is_socket));
+            link.lane = None;
+            link.bulks().for_each(Bulk::close);
             // Movers that are being fenced may still post. Nobody will read it.
             link.outlet = Outlet::new(Box::new(local::Loopback::default()));
         }

@@ -5,9 +5,11 @@ use std::time::{Duration, Instant};
 use byway_proto::braid::TICK;
 use byway_proto::liveness::VIGIL_TICK;
 use byway_proto::path::PathSet;
+use byway_proto::route::Sites;
 
 use super::Engine;
 use crate::error::Error;
+use crate::paths::rdma::Bulk;
 use crate::paths::{Activity, Hangup};
 use crate::poller::Signalled;
 
@@ -72,7 +74,9 @@ impl Engine {
         let peer = &self.peers[rank];
         let Some(link) = &peer.link else { return Activity::Idle };
         let mut activity = Activity::Idle;
-        if peer.gone.is_none() && (hopeful || link.readable || !link.is_socket) {
+        if peer.gone.is_none()
+            && (hopeful || link.readable || !link.is_socket || link.lane.is_some())
+        {
             match self.read_frames(rank) {
                 Ok(false) => {}
                 Ok(true) => activity = Activity::Moved,
@@ -81,12 +85,13 @@ impl Engine {
                     activity = Activity::Moved;
                 }
             }
-            if self.peers[rank]
-                .link
-                .as_mut()
-                .is_some_and(|link| link.is_socket && link.outlet.wire.push())
-            {
-                activity = Activity::Moved;
+            if let Some(link) = self.peers[rank].link.as_mut().filter(|link| link.is_socket) {
+                if link.outlet.wire.push() {
+                    activity = Activity::Moved;
+                }
+                if link.lane.is_some() && link.lane != link.outlet.wire.lane() {
+                    self.on_lane_change(rank);
+                }
             }
         }
         let peer = &self.peers[rank];
@@ -134,9 +139,16 @@ impl Engine {
 
     pub(super) fn on_signals(&mut self, signalled: &Signalled) {
         for &rank in signalled {
-            if let Some(link) = &mut self.peers[rank as usize].link {
+            if rank as usize == self.rank {
+                self.read_nic_news();
+            } else if let Some(link) = &mut self.peers[rank as usize].link {
                 link.readable = true;
                 link.outlet.wire.signalled();
+                // A thread that sleeps must get the signal too, since it has to ask for the next.
+                if !self.nics.is_empty() && !self.waiters.sleeping {
+                    link.outlet.wire.silence();
+                    link.bulks().for_each(Bulk::silence);
+                }
             }
         }
     }
@@ -150,11 +162,14 @@ impl Engine {
         self.look();
         if now >= self.next_tick {
             self.next_tick = now + TICK;
-            for &rank in &self.linked {
+            for at in 0..self.linked.len() {
+                let rank = self.linked[at];
                 let link = self.peers[rank].link();
                 if link.is_socket && link.outlet.wire.needs_ticks() {
                     link.outlet.wire.tick();
                     link.readable = true;
+                    // Small messages have a use for `rdma` too.
+                    self.revive_if_due(rank, Sites::HOST);
                 }
             }
         }
@@ -182,10 +197,13 @@ impl Engine {
     /// Takes a last step and arms every wire. Returns how long it is safe to sleep for a signal,
     /// or `None` if there is work now. Either way [`disarm`](Self::disarm) must follow.
     pub(super) fn arm(&mut self) -> Option<Duration> {
+        for &rank in self.linked.iter().filter(|_| !self.nics.is_empty()) {
+            self.peers[rank].link().bulks().for_each(Bulk::arm);
+        }
         let mut patience = match self.poll_all() {
             Activity::Moved => return None,
             Activity::Waiting => NAP,
-            Activity::Idle => Duration::MAX,
+            Activity::Idle | Activity::Expecting => Duration::MAX,
         };
         self.waiters.ticking = false;
         for &rank in &self.linked {

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use byway_causes::Cause;
 use byway_proto::frame::{Header, Kind};
 use byway_proto::liveness::Backoff;
 use byway_proto::path::{Path, PathSet};
@@ -17,7 +18,12 @@ pub(super) fn may_pass(fault: &Fault) -> bool {
     !matches!(fault.verdict, Verdict::TimedOut | Verdict::Corrupted)
 }
 
-/// The dead paths of one route. They are tried only when a message could have used them.
+/// Whether a path that failed its first proof needs only a cable or a switch to be mended.
+pub(super) fn may_come_up(fault: &Fault) -> bool {
+    matches!(fault.cause, Some(Cause::RdmaPortDown | Cause::RdmaPathUnreachable))
+}
+
+/// The paths of one route that are dead, or lack a connection. They are tried only when a message could have used them.
 #[derive(Default)]
 pub(super) struct Revival {
     dead: PathSet,
@@ -25,6 +31,7 @@ pub(super) struct Revival {
     waits: Backoff,
     /// Counts the attempts. Both ranks may begin the same one.
     attempt: u32,
+    is_running: bool,
 }
 
 impl Revival {
@@ -33,14 +40,29 @@ impl Revival {
         self.due = Some(Instant::now() + FIRST_WAIT + self.waits.next(FIRST_WAIT, LONGEST_WAIT));
     }
 
+    /// A port has come up, so the waits begin anew.
+    pub(super) fn hasten(&mut self) {
+        self.waits = Backoff::default();
+        self.due = self.due.map(|due| due.min(Instant::now() + FIRST_WAIT));
+    }
+
     /// The attempt to begin, if it is time for one.
     #[inline]
-    pub(super) fn next(&self) -> Option<u32> {
-        self.due.filter(|&due| Instant::now() >= due).map(|_| self.attempt.saturating_add(1))
+    fn next(&self) -> Option<u32> {
+        self.due
+            .filter(|&due| !self.is_running && Instant::now() >= due)
+            .map(|_| self.attempt.saturating_add(1))
     }
 }
 
 impl Engine {
+    #[inline]
+    pub(super) fn revive_if_due(&mut self, rank: usize, sites: Sites) {
+        if let Some(attempt) = self.peers[rank].revival(sites).and_then(|revival| revival.next()) {
+            self.ask_for_revival(rank, sites, attempt);
+        }
+    }
+
     /// Has both ranks make an attempt, unless they have begun it.
     #[cold]
     pub(super) fn ask_for_revival(&mut self, rank: usize, sites: Sites, attempt: u32) {
@@ -48,7 +70,7 @@ impl Engine {
         let Some(revival) = peer.revival(sites).filter(|revival| revival.attempt < attempt) else {
             return;
         };
-        (revival.attempt, revival.due) = (attempt, None);
+        (revival.attempt, revival.due, revival.is_running) = (attempt, None, true);
         let paths = revival.dead;
         let frame = Header::new(Kind::Prove).with_value(sites.pack()).with_round(attempt);
         peer.link().outlet.send(frame, &[]);
@@ -67,11 +89,17 @@ impl Engine {
         let mut proved = outcomes.iter().filter(|(_, outcome)| outcome.is_ok()).peekable();
         let changed = proved.peek().is_some();
         proved.for_each(|(path, _)| peer.restore(sites, *path));
+        let mut is_short = |path| peer.link.as_mut().is_some_and(|link| link.is_short(sites, path));
+        let again: Vec<_> = outcomes
+            .iter()
+            .map(|(path, outcome)| {
+                (*path, outcome.as_ref().map_or_else(may_pass, |_| is_short(*path)))
+            })
+            .collect();
         let Some(revival) = peer.revival(sites) else { return };
-        for (path, outcome) in outcomes {
-            if !outcome.as_ref().is_err_and(may_pass) {
-                revival.dead = revival.dead.without(*path);
-            }
+        revival.is_running = false;
+        for (path, again) in again {
+            revival.dead = if again { revival.dead.with(path) } else { revival.dead.without(path) };
         }
         if let Some(path) = revival.dead.iter().next() {
             revival.bury(path);

@@ -7,7 +7,7 @@ use byway_proto::route::{Fault, Ranking, Site, Sites};
 use byway_sys::cuda::Context;
 
 use super::peer::Peer;
-use super::revival::{Revival, may_pass};
+use super::revival::{Revival, may_come_up, may_pass};
 use super::{Engine, Interest, Order};
 use crate::error::{Error, ErrorKind, Result};
 use crate::paths::decode;
@@ -47,6 +47,15 @@ impl Peer {
         self.routes.iter_mut().find(|route| route.sites == sites).map(|route| &mut route.revival)
     }
 
+    pub(super) fn revivals(&mut self) -> impl Iterator<Item = &mut Revival> {
+        self.routes.iter_mut().map(|route| &mut route.revival)
+    }
+
+    pub(super) fn uses(&self, sites: Sites, path: Path) -> bool {
+        let ranking = self.route(sites).and_then(|route| route.ranking.as_ref());
+        ranking.is_some_and(|ranking| ranking.proved().contains(&path))
+    }
+
     /// Puts a dead path back on its route.
     pub(super) fn restore(&mut self, sites: Sites, path: Path) {
         if let Some(ranking) = &mut self.entry(sites).ranking {
@@ -66,6 +75,7 @@ impl Engine {
         &mut self,
         rank: usize,
         sites: Sites,
+        len: usize,
         avoid: PathSet,
     ) -> Result<Option<Path>> {
         let peer = &mut self.peers[rank];
@@ -75,16 +85,14 @@ impl Engine {
                 Error::new(ErrorKind::Gpu, format!("rank {rank} cannot copy to itself"))
             });
         }
-        if let Some(attempt) = peer.route(sites).and_then(|route| route.revival.next()) {
-            self.ask_for_revival(rank, sites, attempt);
-        }
+        self.revive_if_due(rank, sites);
         let peer = &self.peers[rank];
         let Some(ranking) = peer.route(sites).and_then(|route| route.ranking.as_ref()) else {
             self.ask_for_proof(rank, sites);
             return Ok(None);
         };
         match ranking
-            .choose(avoid)
+            .choose_for(len, avoid)
             .filter(|_| !peer.strict || ranking.degradations().next().is_none())
         {
             Some(path) => Ok(Some(path)),
@@ -153,6 +161,9 @@ impl Engine {
                 route.revival.bury(path);
             }
             ranking.retire(path, fault);
+        }
+        for (path, _) in ranking.refused().iter().filter(|(_, fault)| may_come_up(fault)) {
+            route.revival.bury(*path);
         }
         route.ranking = Some(ranking);
         self.on_route_change(rank, sites);
@@ -238,7 +249,16 @@ impl Engine {
     pub(crate) fn route(&self, rank: usize, sites: Sites) -> Option<Route> {
         let (peer, route) = (&self.peers[rank], self.peers[rank].route(sites)?);
         let links = peer.link.as_ref().map(|link| link.outlet.wire.links()).unwrap_or_default();
-        Some(Route::new([self.rank, rank], sites, route.devices, route.ranking.as_ref()?, links))
+        let movers = peer.link.iter().flat_map(|link| link.movers.iter().flatten());
+        let nics = movers.flat_map(|mover| mover.nics(sites)).collect();
+        Some(Route::new(
+            [self.rank, rank],
+            sites,
+            route.devices,
+            route.ranking.as_ref()?,
+            links,
+            nics,
+        ))
     }
 
     /// Every route that has been proved, by peer, each peer's host route first.

@@ -42,7 +42,7 @@ impl Engine {
             && link.outlet.try_send(Header::message(Kind::Eager, context, tag), bytes, in_one_piece)
         {
             link.credits.spend(bytes.len());
-            peer.tally[link.wire as usize].sent += bytes.len() as u64;
+            peer.tally[link.carrier as usize].sent += bytes.len() as u64;
             return Sent::By(link.shown);
         }
         Sent::No

@@ -10,6 +10,7 @@ mod kit;
 pub(crate) mod local;
 mod mover;
 mod outlet;
+pub(crate) mod rdma;
 pub(crate) mod shm;
 mod staged;
 pub(crate) mod tcp;
@@ -24,7 +25,9 @@ pub(crate) use kit::janitor::{Deferred, Janitor, Risk};
 pub(crate) use kit::parking::{Parking, are_streams_parked, enqueuing};
 pub(crate) use kit::socket::SocketWire;
 pub(crate) use kit::{os_fault, unix_peer};
-pub(crate) use mover::{Activity, Event, Hold, Job, Mover, Origin, Post, Scope, Side, decode};
+pub(crate) use mover::{
+    Activity, Event, Hold, Job, Loss, Mover, Origin, Post, Scope, Side, decode,
+};
 pub(crate) use outlet::Outlet;
 pub(crate) use wire::{Hangup, Soon, Streamed, Wanted, Wire};
 
@@ -46,5 +49,10 @@ pub(crate) struct Pair {
 pub(crate) type OpenMover = fn(&Pair) -> Result<Box<dyn Mover>, Fault>;
 
 /// Every path that is a mover.
-pub(crate) const MOVERS: [(Path, OpenMover); 3] =
-    [(Path::Cma, cma::open), (Path::CudaIpc, cuda_ipc::open), (Path::Staged, staged::open)];
+pub(crate) const MOVERS: [(Path, OpenMover); 5] = [
+    (Path::Cma, cma::open),
+    (Path::Rdma, rdma::open),
+    (Path::CudaIpc, cuda_ipc::open),
+    (Path::GpuDirect, rdma::open),
+    (Path::Staged, staged::open),
+];

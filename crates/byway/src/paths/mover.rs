@@ -5,11 +5,12 @@ use std::collections::VecDeque;
 use byway_proto::Malformed;
 use byway_proto::frame::{Header, Kind, Ticket};
 use byway_proto::path::Path;
-use byway_proto::route::{Fault, Site};
+use byway_proto::route::{Fault, Site, Sites};
 use byway_sys::cuda::Context;
 use serde::{Deserialize, Serialize};
 
 use super::Outlet;
+use super::rdma::Bulk;
 use crate::region::Region;
 
 /// One half of a move.
@@ -57,6 +58,17 @@ pub(crate) enum Scope {
 pub(crate) enum Event {
     Landed { path: Path, ticket: Ticket, origin: Origin },
     Failed { path: Path, side: Side, ticket: Ticket, scope: Scope, fault: Fault },
+    Weakened(Path, Loss),
+}
+
+/// The loss of one of the connections that a path has on a route.
+pub(crate) struct Loss {
+    pub sites: Sites,
+    /// It was the last.
+    pub is_total: bool,
+    /// The peer saw the fault.
+    pub by_peer: bool,
+    pub fault: Fault,
 }
 
 /// What a poll found, in rising order of urgency.
@@ -64,6 +76,8 @@ pub(crate) enum Event {
 pub(crate) enum Activity {
     /// Nothing will happen until a frame arrives.
     Idle,
+    /// Something is under way that the mover's descriptors will signal.
+    Expecting,
     /// Something is under way that only another poll will notice.
     Waiting,
     /// Something got done.
@@ -144,6 +158,16 @@ pub(crate) trait Mover: Send {
 
     /// Releases what is no longer needed.
     fn tend(&mut self, _post: &mut Post) {}
+
+    /// The mover, if it runs over RDMA rails.
+    fn as_bulk(&mut self) -> Option<&mut Bulk> {
+        None
+    }
+
+    /// This rank's port and the peer's, for each rail of a route.
+    fn nics(&self, _sites: Sites) -> Vec<[String; 2]> {
+        Vec::new()
+    }
 }
 
 /// A mover's way to reach its other half and the engine.
@@ -178,6 +202,10 @@ impl Post<'_> {
     /// The whole part is in the receiver's buffer, and nothing more will touch it.
     pub(crate) fn landed(&mut self, ticket: Ticket, origin: Origin) {
         self.events.push_back(Event::Landed { path: self.path, ticket, origin });
+    }
+
+    pub(crate) fn weakened(&mut self, loss: Loss) {
+        self.events.push_back(Event::Weakened(self.path, loss));
     }
 
     /// This rank's `side` cannot go on.

@@ -9,6 +9,7 @@ use byway_proto::frame::{Header, Ticket};
 use zerocopy::IntoBytes;
 
 use super::mover::{Job, Mover, Origin, Post, Side};
+use super::rdma::Lane;
 use super::tcp::Connection;
 use crate::region::Region;
 
@@ -195,6 +196,17 @@ pub(crate) trait Wire: Send {
     fn attach(&mut self, _connection: Connection) -> Result<(), byway_sys::os::Error> {
         Err(byway_sys::os::Error { call: "attaching a link", errno: rustix::io::Errno::NOTSUP })
     }
+
+    /// Takes a lane as its express link. Both ranks know it by `number`.
+    fn attach_lane(&mut self, _lane: Box<Lane>, _number: u32) {}
+
+    /// `None` without a lane, and otherwise whether the frames are taking it yet.
+    fn lane(&self) -> Option<bool> {
+        None
+    }
+
+    /// Takes the lane's signal, after which it must be armed again.
+    fn silence(&mut self) {}
 
     /// Grows whenever the peer has read or written some of the stream.
     fn crossed(&self) -> u64 {

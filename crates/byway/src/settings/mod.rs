@@ -4,6 +4,7 @@ mod environment;
 mod interfaces;
 mod launcher;
 mod membership;
+mod nics;
 #[cfg(test)]
 mod tests;
 mod unique_id;
@@ -19,6 +20,7 @@ use environment::{Environment, invalid};
 pub(crate) use interfaces::Interfaces;
 pub(crate) use launcher::launched;
 pub(crate) use membership::{MAX_SIZE, Membership, Place};
+pub(crate) use nics::NicChoice;
 pub(crate) use unique_id::Invitation;
 pub use unique_id::UniqueId;
 
@@ -77,6 +79,7 @@ pub(crate) struct Settings {
     pub paths: PathSet,
     pub strict: bool,
     pub interfaces: Interfaces,
+    pub nics: NicChoice,
     /// Where the `tcp` path may listen. `None` lets the kernel choose.
     pub ports: Option<RangeInclusive<u16>>,
     pub timeout: Duration,
@@ -108,6 +111,7 @@ impl Settings {
             paths: paths.unwrap_or(PathSet::ALL),
             strict: strict.unwrap_or(false),
             interfaces: interfaces.unwrap_or_default(),
+            nics: NicChoice::read(env),
             ports: env.setting(&options.ports, "BYWAY_PORTS", parse_ports)?,
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
             log: log.unwrap_or_default(),

@@ -13,6 +13,7 @@ use super::Doors;
 use super::connect::keys::Key;
 use crate::engine::{GroupId, Member, Orders, Roll};
 use crate::error::{Error, ErrorKind, Result};
+use crate::paths::rdma::Nics;
 use crate::paths::{self, Janitor, Nonce};
 use crate::poller::Bell;
 use crate::report::printable_fault;
@@ -81,6 +82,7 @@ pub(crate) struct Roster {
     pub(super) key: Key,
     /// This host's addresses that the settings leave out.
     pub(super) shunned: Vec<IpAddr>,
+    pub(super) nics: Nics,
     pub(super) orders: Arc<Orders>,
     /// This process is a helper, which exists to risk the GPU proof.
     pub(super) is_helper: bool,
@@ -116,6 +118,7 @@ impl Roster {
             cards,
             key: doors.key,
             shunned: doors.shunned.clone(),
+            nics: Nics::new(doors.nics.clone()),
             orders,
             is_helper: doors.is_helper,
             closing: Bell::new()?,

@@ -16,7 +16,7 @@ use super::card::{self, Address, Card};
 use super::connect::keys::{self, Key};
 use crate::paths::{Nonce, os_fault};
 use crate::poller::Bell;
-use crate::settings::Settings;
+use crate::settings::{NicChoice, Settings};
 
 const BACKLOG: i32 = 4096;
 /// The most addresses that a rank advertises.
@@ -29,6 +29,7 @@ pub(crate) struct Doors {
     /// The private half of the key on the card.
     pub(super) key: Key,
     pub(super) shunned: Vec<IpAddr>,
+    pub(super) nics: NicChoice,
     card: Card,
     /// Peers read this through the kernel, at the address on the card.
     _nonce: Box<[u8; 16]>,
@@ -67,7 +68,16 @@ impl Doors {
                 addresses
             });
         }
-        Ok(Self { unix, tcp, is_helper: false, key, shunned, card, _nonce: nonce })
+        Ok(Self {
+            unix,
+            tcp,
+            is_helper: false,
+            key,
+            shunned,
+            nics: settings.nics.clone(),
+            card,
+            _nonce: nonce,
+        })
     }
 
     /// What to publish at the rendezvous.

@@ -7,6 +7,7 @@ use byway_proto::path::{Memory, PATHS, Path, facts};
 use byway_proto::route::{Fault, Ranking, Site, Sites, Verdict};
 use byway_sys::cuda::Context;
 
+use super::rails::{self, Load};
 use super::slowness::weigh;
 use super::specimen::Specimen;
 use super::trial::{Outcome, Trial};
@@ -44,7 +45,9 @@ pub(super) fn prove(
                 ranking.record(path, outcome.clone().map(drop));
                 let Ok(time) = outcome else { continue };
                 // Within one GPU nothing can crawl, and a timing shows only how busy others keep it.
-                let suspect = better.take().filter(|(suspect, ..)| proof.crosses(*suspect));
+                let suspect = better
+                    .take()
+                    .filter(|&(suspect, ..)| suspect == Path::GpuDirect || proof.crosses(suspect));
                 if let Some((suspect, its_time, mut its_specimens)) = suspect {
                     weigh(&mut ranking, (suspect, its_time), (path, time), |timed| {
                         let _risk = proof.crosses(timed).then(Risk::take);
@@ -113,12 +116,25 @@ impl<'a> Proof<'a> {
 
     /// Whether a path copies straight from one GPU to another, which is what can hang.
     fn crosses(&self, path: Path) -> bool {
-        !facts(path).floor && self.devices[0] != self.devices[1]
+        path == Path::CudaIpc && self.devices[0] != self.devices[1]
+    }
+
+    fn prove_by_nic(&mut self) -> Result<(Outcome, Specimens)> {
+        let (context, janitor) = (self.context, &self.trial.roster.janitor);
+        let mut specimens = || {
+            Ok([Specimen::new(context, LARGE, janitor)?, Specimen::new(context, LARGE, janitor)?])
+        };
+        let load = Load { specimens: &mut specimens, large: LARGE };
+        let outcome = rails::prove(&mut self.trial, Path::GpuDirect, context, load)?;
+        Ok((outcome.clone(), outcome.and_then(|_| specimens())))
     }
 
     fn prove(&mut self, path: Path) -> Result<(Outcome, Specimens)> {
         let refused = |fault: Fault| Ok((Err(fault.clone()), Err(fault)));
         let (roster, peer, direct) = (self.trial.roster, self.trial.peer, !facts(path).floor);
+        if path == Path::GpuDirect {
+            return self.prove_by_nic();
+        }
         let absent = match self.devices {
             _ if !direct => None,
             [Some(_), Some(_)] => roster.apart(peer),

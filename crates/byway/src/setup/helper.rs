@@ -87,7 +87,12 @@ pub(super) fn prove(trial: &Trial, uuid: [u8; 16]) -> Result<Result<(), Fault>> 
         version: env!("CARGO_PKG_VERSION").into(),
         rank: usize::from(roster.rank > peer),
         uuid,
-        paths: roster.own().paths.without(Path::Staged),
+        paths: roster
+            .own()
+            .paths
+            .without(Path::Staged)
+            .without(Path::Rdma)
+            .without(Path::GpuDirect),
     };
     let own: Option<Vec<u8>> = channel
         .as_mut()
@@ -154,6 +159,7 @@ fn join(channel: &mut Channel) -> Option<(World, [u8; 16])> {
         paths: brief.paths,
         strict: false,
         interfaces: Default::default(),
+        nics: Default::default(),
         ports: None,
         timeout: VERDICT,
         log: Level::Off,

@@ -7,6 +7,7 @@ use byway_sys::os::{Descriptor, Process};
 
 use super::channel::Stop;
 use super::connect::Sockets;
+use super::rails::{self, Load};
 use super::slowness::weigh;
 use super::specimen::Specimen;
 use super::talks::Talks;
@@ -117,7 +118,11 @@ fn refuse(
     let why = why
         .unwrap_or_else(|| Fault::new(Verdict::NotTestable, "it needs `shm` or `tcp` beside it"));
     for path in host_movers() {
-        ranking.record(path, Err(roster.excluded(peer, path).unwrap_or(why.clone())));
+        let why = match path {
+            Path::Rdma => Fault::new(Verdict::Absent, "it needs `tcp` beside it"),
+            _ => why.clone(),
+        };
+        ranking.record(path, Err(roster.excluded(peer, path).unwrap_or(why)));
     }
     let mut engine = shared.lock();
     engine.set_route(peer, Sites::HOST, ranking);
@@ -165,7 +170,11 @@ fn join(
 fn prove_movers(mut trial: Trial, wire_path: Path, mut ranking: Ranking) -> Result<()> {
     let (shared, peer) = (trial.shared, trial.peer);
     for path in host_movers() {
-        if let Err(fault) = trial.admit(path)? {
+        // A proof is too short to show that RDMA spares the CPU, so it is never weighed.
+        if path == Path::Rdma {
+            ranking.record(path, prove_rdma(&mut trial)?.map(drop));
+            continue;
+        } else if let Err(fault) = trial.admit(path)? {
             ranking.record(path, Err(fault));
             continue;
         }
@@ -201,7 +210,15 @@ pub(super) fn prove_again(
     mut trial: Trial,
     paths: impl Iterator<Item = Path>,
 ) -> Result<Vec<(Path, Outcome)>> {
-    paths.map(|path| Ok((path, trial.prove(path, &mut specimens(), LARGE)?))).collect()
+    let prove = |path| match path {
+        Path::Rdma => Ok((path, prove_rdma(&mut trial)?)),
+        _ => Ok((path, trial.prove(path, &mut specimens(), LARGE)?)),
+    };
+    paths.map(prove).collect()
+}
+
+fn prove_rdma(trial: &mut Trial) -> Result<Outcome> {
+    rails::prove(trial, Path::Rdma, None, Load { specimens: &mut specimens, large: LARGE })
 }
 
 fn specimens() -> Result<[Specimen; 2], Fault> {

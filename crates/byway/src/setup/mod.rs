@@ -11,6 +11,8 @@ mod doors;
 mod gpu_route;
 mod helper;
 mod host_route;
+mod lane;
+mod rails;
 mod revival;
 mod slowness;
 pub(crate) mod specimen;

@@ -31,27 +31,34 @@ pub(super) struct Trial<'a> {
     pub roster: &'a Roster,
     pub shared: &'a Shared,
     pub peer: usize,
-    deadline: Duration,
+    pub sites: Sites,
     /// The tag of the conversation. Each transfer takes a later one.
     tag: u64,
     transfers: u64,
+    /// 0 for a route's first proof.
+    pub attempt: u32,
 }
 
 impl<'a> Trial<'a> {
     pub(super) fn new(roster: &'a Roster, shared: &'a Shared, peer: usize, sites: Sites) -> Self {
-        let deadline = if sites == Sites::HOST { HOST_DEADLINE } else { GPU_DEADLINE };
         let tag = if roster.rank < peer { sites } else { sites.flipped() }.pack() << 32;
-        Self { roster, shared, peer, deadline, tag, transfers: 0 }
+        Self { roster, shared, peer, sites, tag, transfers: 0, attempt: 0 }
     }
 
     /// A later conversation about the same route.
     pub(super) fn repeated(self, attempt: u32) -> Self {
-        Self { tag: self.tag | u64::from(attempt as u16) << 16, ..self }
+        Self { tag: self.tag | u64::from(attempt as u16) << 16, attempt, ..self }
     }
 
     fn transfer(&self, tag: u64, region: Region, proving: Option<Path>) -> Transfer {
         let key = Key { context: CONTROL, source: Some(self.peer as u32), tag: Some(tag) };
         Transfer { group: GroupId::WORLD, key, parts: Parts::from_buf([region]), proving }
+    }
+
+    /// A NIC's failure may have to be noticed, and its bytes sent again, within a transfer.
+    fn deadline(&self, path: Path) -> Duration {
+        let by_nic = path == Path::GpuDirect || self.shared.peek().has_lane(self.peer);
+        if self.sites == Sites::HOST || by_nic { HOST_DEADLINE } else { GPU_DEADLINE }
     }
 
     /// Tells the peer a value, and waits for the peer's.
@@ -74,6 +81,14 @@ impl<'a> Trial<'a> {
     ) -> Result<Result<[T; 2], Fault>> {
         let theirs = self.swap(&own)?;
         Ok(self.roster.merge(self.peer, own, theirs))
+    }
+
+    /// Whether the peer has said the next thing, without taking it.
+    pub(super) fn has_spoken(&self) -> Result<bool> {
+        let mut engine = self.shared.lock();
+        self.shared.step(&mut engine);
+        let Transfer { group, key, .. } = self.transfer(self.tag, Region::EMPTY, None);
+        Ok(engine.probe(group, &key, false)?.is_some())
     }
 
     /// Whether both ranks allow a path and have a mover for it.
@@ -121,26 +136,24 @@ impl<'a> Trial<'a> {
             return Ok(seeds.map(|_| Duration::ZERO));
         };
         self.transfers += 1;
-        let (tag, began) = (self.tag + self.transfers, Instant::now());
+        let (tag, deadline, began) =
+            (self.tag + self.transfers, self.deadline(path), Instant::now());
         // SAFETY: the specimens are left alone until both operations have ended, and are leaked
         // if either ends without its buffer being safe.
         let regions = unsafe { [from.lend(len), into.lend(len)] };
         let mut engine = self.shared.lock();
         let receive = engine.post_receive(self.transfer(tag, regions[1], Some(path)));
         let send = engine.post_send(self.transfer(tag, regions[0], Some(path)), &[]);
-        let received = self.shared.finish(engine, receive, self.deadline);
-        let sent = self.shared.finish(
-            self.shared.lock(),
-            send,
-            self.deadline.saturating_sub(began.elapsed()),
-        );
+        let received = self.shared.finish(engine, receive, deadline);
+        let sent =
+            self.shared.finish(self.shared.lock(), send, deadline.saturating_sub(began.elapsed()));
         let took = began.elapsed();
 
         let errors = [received.err(), sent.err()];
         let own = match errors
             .iter()
             .flatten()
-            .map(|error| self.fault_in(error, len))
+            .map(|error| self.fault_in(error, len, deadline))
             .reduce(Fault::more_telling)
         {
             None => into.check(*expected, len).map(|()| took).map_err(|fault| self.here(fault)),
@@ -155,12 +168,12 @@ impl<'a> Trial<'a> {
         Ok(self.agree(own)?.map(|[own, theirs]| own.max(theirs)))
     }
 
-    fn fault_in(&self, error: &Error, len: usize) -> Fault {
+    fn fault_in(&self, error: &Error, len: usize, deadline: Duration) -> Fault {
         match (error.fault(), error.kind()) {
             (Some(fault), _) => fault.clone(),
             (None, ErrorKind::Timeout | ErrorKind::BufferLost) => self.here(Fault::new(
                 Verdict::TimedOut,
-                format!("a transfer of {len} bytes did not finish in {:?}", self.deadline),
+                format!("a transfer of {len} bytes did not finish in {deadline:?}"),
             )),
             // The receiver rejected it, and has the better account.
             (None, _) => Fault::new(Verdict::TimedOut, error.to_string()),

@@ -17,6 +17,7 @@ use super::parley::Parley;
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu;
 use crate::paths::os_fault;
+use crate::paths::rdma::Window;
 
 /// Tells this process from others, whose pids may be the same in another namespace.
 static PROCESS: LazyLock<u64> = LazyLock::new(|| {
@@ -40,6 +41,8 @@ pub(super) struct Card {
 struct Offer {
     shares_memory: bool,
     staged: bool,
+    /// `gpudirect` is the best path to every other rank.
+    by_nic: bool,
     /// Its address and handle, if `cuda-ipc` leads to every other rank.
     window: Option<(u64, [[u8; 32]; 2])>,
 }
@@ -52,11 +55,17 @@ pub(super) enum Medium {
     Pinned,
     /// Each rank has pinned copies of its own, and of the page.
     Apart,
+    /// Likewise, but its copies of the windows are on its GPU, where a NIC reaches them.
+    Remote,
 }
 
 impl Medium {
     pub(super) fn path(self) -> Path {
-        if self == Self::Gpu { Path::CudaIpc } else { Path::Staged }
+        match self {
+            Self::Gpu => Path::CudaIpc,
+            Self::Remote => Path::GpuDirect,
+            Self::Pinned | Self::Apart => Path::Staged,
+        }
     }
 }
 
@@ -67,7 +76,7 @@ pub(super) struct Wish {
     pub page_len: usize,
     /// On a GPU, and in host memory.
     pub window_lens: [usize; 2],
-    /// Only one rank on each GPU runs kernels on the others' windows, and `Apart` will not do.
+    /// Only one rank on each GPU runs kernels on the others' windows, and only memory that all share will do.
     pub direct: bool,
 }
 
@@ -82,6 +91,8 @@ pub(super) struct Circle {
     pub window_len: usize,
     /// All the windows, unless they are on GPUs.
     pub pinned: Option<Page>,
+    /// All the windows, if they are `Remote`.
+    pub remote: Option<Arc<Window>>,
     _kept: Vec<Box<dyn Send + Sync>>,
 }
 
@@ -148,6 +159,10 @@ impl Circle {
             return Ok(Some(circle));
         } else if wish.direct {
             return Ok(None);
+        } else if offers.iter().all(|offer| offer.by_nic)
+            && let Some(circle) = setup.for_nics()?
+        {
+            return Ok(Some(circle));
         } else if !staged {
             let peer = setup.parley.rank_at(1 - setup.parley.own);
             let text = format!(
@@ -209,6 +224,7 @@ impl Setup<'_> {
         let offer = Offer {
             shares_memory: maps || routes.iter().all(|[host, _]| host.contains(&Path::Shm)),
             staged: routes.iter().all(|[_, gpu]| gpu.contains(&Path::Staged)),
+            by_nic: routes.iter().all(|[_, gpu]| gpu.first() == Some(&Path::GpuDirect)),
             window: window.as_ref().and_then(export),
         };
         Ok((offer, window))
@@ -237,8 +253,9 @@ impl Setup<'_> {
             medium,
             page: Page::pin(self.core.context, whole, 0..self.page_len())?,
             windows: vec![0; self.cards.len()],
-            window_len: self.wish.window_lens[usize::from(medium != Medium::Gpu)],
+            window_len: self.wish.window_lens[usize::from(medium.path() == Path::Staged)],
             pinned: None,
+            remote: None,
             _kept: Vec::new(),
         })
     }
@@ -297,6 +314,25 @@ impl Setup<'_> {
         used.enumerate().for_each(|(index, at)| circle.windows[at] = pinned.address(index * len));
         circle.pinned = Some(pinned);
         Ok(circle)
+    }
+
+    /// `None` unless both ranks of a pair can register their windows.
+    fn for_nics(&self) -> Result<Option<Circle>> {
+        let (Core { context, janitor, shared, .. }, len) = (self.core, self.wish.window_lens[0]);
+        let (rank, sites) =
+            (self.parley.rank_at(1 - self.parley.own), self.sites(1 - self.parley.own));
+        let mut circle = None;
+        if let Some(window) =
+            context.alloc(2 * len).ok().and_then(|it| Window::new(janitor.adopt(it)))
+            && shared.lock().hold_window(rank, sites, &window)?
+            && let Ok(page) = Mapping::private(self.page_len())
+            && let Ok(made) = self.circle(&page, Medium::Remote)
+        {
+            let windows = vec![window.address(), window.address() + len as u64];
+            circle = Some(janitor.adopt(Circle { windows, remote: Some(window), ..made }));
+        }
+        let all_made = !self.parley.swap(circle.is_some())?.contains(&false);
+        Ok(circle.filter(|_| all_made).map(|circle| circle.keep()))
     }
 
     /// Takes `cuda-ipc` off the route to a rank, which warns of it.

@@ -62,9 +62,9 @@ impl Pair {
         [true, false].into_iter().flat_map(|sends| (0..SLOTS).map(move |slot| (sends, slot)))
     }
 
-    /// Whether the steward carries its chunks, as messages of the host.
+    /// Whether the steward carries its chunks, as messages.
     pub(super) fn is_relayed(&self) -> bool {
-        self.circle.medium == Medium::Apart
+        matches!(self.circle.medium, Medium::Apart | Medium::Remote)
     }
 
     pub(super) fn crowds(&self) -> bool {

@@ -1,5 +1,6 @@
-//! Carries the chunks of a pair that shares no memory, as messages of the host. Each slot is on its
-//! own, with its own tag. So a failover happens below the pinned slots, and no stream sees it.
+//! Carries the chunks of a pair that shares no memory, as messages. Each slot is on its own, with
+//! its own tag. So a failover happens below the slots, and no stream sees it. Slots on a GPU have
+//! only `gpudirect` below them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,6 +8,7 @@ use std::time::Duration;
 use byway_proto::stream::SLOTS;
 
 use super::Core;
+use super::circle::Circle;
 use super::pair::{CHUNK_LEN, EMPTY, FULL, HEADER_LEN, Pair};
 use crate::collectives::digest;
 use crate::engine::{Engine, OpId};
@@ -28,8 +30,7 @@ impl Relay {
     /// Returns whether anything happened.
     pub(super) fn turn(&mut self, core: &Core, engine: &mut Engine) -> bool {
         let (pair, mut moved) = (&*self.pair, false);
-        let (page, windows) =
-            (&pair.circle.page, pair.circle.pinned.as_ref().expect("it is apart"));
+        let Circle { page, pinned, remote, .. } = &pair.circle;
         for ((sends, slot), transfer) in Pair::slots().zip(&mut self.transfers) {
             let control = pair.control(sends, slot);
             let handed = control + if sends { FULL } else { EMPTY };
@@ -40,7 +41,13 @@ impl Relay {
                 let start = (pair.receiver(sends) * SLOTS + slot) * pair.ring.slot;
                 // SAFETY: the stream has handed the slot over, and gets it back only below. The pair
                 // outlives the transfer, which `stop` ends.
-                let parts = unsafe { [page.lend(control, HEADER_LEN), windows.lend(start, len)] };
+                let parts = unsafe {
+                    let chunk = match remote {
+                        Some(windows) => windows.lend(start, len),
+                        None => pinned.as_ref().expect("it is apart").lend(start, len),
+                    };
+                    [page.lend(control, HEADER_LEN), chunk]
+                };
                 let tag =
                     digest([u64::from_be_bytes(*b"relayed!"), pair.purpose as u64, slot as u64]);
                 let posted = core.transfer(pair.member, sends, tag, parts.into_iter().collect());

@@ -41,7 +41,10 @@ impl Engine {
 
     /// The paths of a route to a connected rank, or `None` until it has been proved.
     pub(crate) fn proved_paths(&mut self, rank: usize, sites: Sites) -> Option<Result<Vec<Path>>> {
-        match self.check_present(rank).and_then(|()| self.choose(rank, sites, PathSet::default())) {
+        match self
+            .check_present(rank)
+            .and_then(|()| self.choose(rank, sites, usize::MAX, PathSet::default()))
+        {
             Ok(chosen) => chosen.and_then(|_| self.route(rank, sites)).map(|route| Ok(route.paths)),
             Err(error) => Some(Err(error)),
         }

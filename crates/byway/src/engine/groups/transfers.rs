@@ -158,7 +158,7 @@ impl Engine {
         link.outlet.wire.pass();
         // A peer that overdraws here is caught by its next message that has to be held.
         let _ = link.credits.admit(len);
-        let path = link.wire;
+        let path = link.carrier;
         self.peers[rank].tally[path as usize].received += len as u64;
         self.return_credit(rank, scope.id.context(Space::Collectives), len);
     }

@@ -3,6 +3,7 @@
 //! The wire outlives its links. It reports each one that ends, and is given the new ones.
 
 mod pipe;
+mod strand;
 
 use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
@@ -11,10 +12,15 @@ use byway_proto::braid::{Braid, Cut, Limits};
 use byway_proto::frame::{HEADER_LEN, MAX_EAGER};
 use byway_sys::os::{self, Descriptor};
 
+use super::rdma::Lane;
 use super::{Hangup, Wire};
 use crate::poller::Watch;
 use crate::region::Region;
 use pipe::Socket;
+use strand::Strand;
+
+/// Sets the numbers of lanes apart from those of connections.
+const LANE: u32 = 1 << 31;
 
 /// A proved connection, with the number by which both ranks know it.
 pub(crate) struct Connection {
@@ -33,29 +39,34 @@ impl AsRef<[u8]> for Loan {
 }
 
 struct Tcp<F> {
-    braid: Braid<Socket, Loan>,
+    braid: Braid<Strand, Loan>,
+    lanes: u8,
     watch: Watch,
     report: F,
 }
 
 /// A wire with no link yet. `report` is told the number of each link that ends, and how it did.
 pub(crate) fn open(watch: Watch, report: impl Fn(u32, Cut) + Send + 'static) -> Box<dyn Wire> {
-    Box::new(Tcp { braid: Braid::new(Limits::default()), watch, report })
+    Box::new(Tcp { braid: Braid::new(Limits::default()), lanes: 0, watch, report })
 }
 
 impl<F: Fn(u32, Cut)> Tcp<F> {
     /// Rates matter only where there is a choice of links.
     #[inline]
     fn measure(&mut self) {
-        if self.braid.links().nth(1).is_some() {
-            self.braid.pipes().for_each(|(socket, _)| socket.measure());
+        if self.braid.links().nth(1).is_some() && !self.braid.is_express() {
+            self.braid.pipes().for_each(|(strand, _)| strand.measure());
         }
     }
 
     #[inline]
     fn report_cuts(&mut self) {
-        while let Some((socket, cut)) = self.braid.take_cut() {
-            (self.report)(socket.abort(), cut);
+        while let Some((strand, cut)) = self.braid.take_cut() {
+            match strand {
+                Strand::Socket(socket) => (self.report)(socket.abort(), cut),
+                // Its rail has the fault, or is about to hear of it from the peer.
+                Strand::Lane(_) => self.lanes -= 1,
+            }
         }
     }
 }
@@ -109,8 +120,9 @@ impl<F: Fn(u32, Cut) + Send> Wire for Tcp<F> {
 
     fn arm(&mut self, _blocked: bool) -> bool {
         self.measure();
-        self.braid.pipes().for_each(|(socket, blocked)| socket.watch_room(blocked));
-        !self.braid.has_unread() && !self.braid.is_over()
+        let armed =
+            self.braid.pipes().fold(true, |all, (strand, blocked)| all & strand.arm(blocked));
+        armed && !self.braid.has_unread() && !self.braid.is_over()
     }
 
     fn is_delivered(&self) -> bool {
@@ -136,9 +148,25 @@ impl<F: Fn(u32, Cut) + Send> Wire for Tcp<F> {
     }
 
     fn attach(&mut self, connection: Connection) -> Result<(), os::Error> {
-        self.braid.attach(connection.number, Socket::new(connection, self.watch.clone())?);
+        let number = connection.number;
+        self.braid.attach(number, Strand::Socket(Socket::new(connection, self.watch.clone())?));
         self.braid.push();
         Ok(())
+    }
+
+    fn attach_lane(&mut self, lane: Box<Lane>, number: u32) {
+        self.braid.attach_express(LANE | number, Strand::Lane(lane));
+        self.lanes += 1;
+        self.report_cuts();
+        self.braid.push();
+    }
+
+    fn lane(&self) -> Option<bool> {
+        (self.lanes > 0).then_some(self.braid.is_express())
+    }
+
+    fn silence(&mut self) {
+        self.braid.pipes().for_each(|(strand, _)| strand.silence());
     }
 
     fn crossed(&self) -> u64 {
@@ -150,11 +178,11 @@ impl<F: Fn(u32, Cut) + Send> Wire for Tcp<F> {
     }
 
     fn is_cut_off(&self) -> bool {
-        self.braid.links().next().is_none()
+        self.braid.links().all(|strand| strand.address().is_none())
     }
 
     fn links(&self) -> Vec<IpAddr> {
-        self.braid.links().map(Socket::address).collect()
+        self.braid.links().filter_map(Strand::address).collect()
     }
 }
 

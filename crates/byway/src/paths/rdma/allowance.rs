@@ -1,0 +1,103 @@
+//! Bounds the bytes that this process has registered, since the kernel and the GPU bound them too.
+//!
+//! Senders and receivers have separate allowances. A sender holds its share only while the NIC works,
+//! so ranks never wait for each other's in a circle.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use byway_sys::cuda::Context;
+use rustix::thread::{CapabilitySet, capabilities};
+
+use super::topology;
+use crate::paths::Side;
+
+/// Less is not worth registering, unless it ends a part. It is also the size of a GPU's page.
+pub(super) const LEAST: usize = 64 << 10;
+/// The most host bytes for one side, whatever the limit.
+const MOST: usize = 1 << 30;
+
+pub(super) struct Allowance {
+    free: AtomicUsize,
+}
+
+/// Some of an allowance, until it is dropped.
+pub(super) struct Share {
+    of: &'static Allowance,
+    len: usize,
+}
+
+/// The limit that binds this process, after raising it as far as it may.
+pub(super) fn locked_memory_limit() -> Option<u64> {
+    static LIMIT: LazyLock<Option<u64>> = LazyLock::new(byway_sys::os::raise_locked_memory_limit);
+    *LIMIT
+}
+
+impl Allowance {
+    fn new(len: usize) -> Self {
+        Self { free: AtomicUsize::new((len / LEAST).max(1) * LEAST) }
+    }
+
+    /// A quarter of the limit on locked memory. The other half is for lanes and queues.
+    pub(super) fn of_host(side: Side) -> &'static Self {
+        static BOTH: LazyLock<[Allowance; 2]> = LazyLock::new(|| {
+            let exempt = capabilities(None)
+                .is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
+            let limit = locked_memory_limit().filter(|_| !exempt);
+            [(); 2].map(|()| {
+                Allowance::new(limit.map_or(MOST, |limit| MOST.min((limit / 4) as usize)))
+            })
+        });
+        &BOTH[side as usize]
+    }
+
+    /// An eighth of the aperture for each side, and a quarter for the windows of streams.
+    pub(super) fn of_gpu(gpu: &Context, side: Option<Side>) -> &'static Self {
+        static GPUS: Mutex<BTreeMap<usize, &[Allowance; 3]>> = Mutex::new(BTreeMap::new());
+        let mut gpus = GPUS.lock().unwrap_or_else(PoisonError::into_inner);
+        let all = *gpus.entry(gpu.ordinal()).or_insert_with(|| {
+            let aperture = topology::aperture(topology::directory(gpu).as_deref());
+            Box::leak(Box::new([8, 8, 4].map(|share| Self::new(aperture / share))))
+        });
+        &all[side.map_or(2, |side| side as usize)]
+    }
+
+    /// As much of `len` as is free, if any is.
+    pub(super) fn take(&'static self, len: usize) -> Option<Share> {
+        let len = len.next_multiple_of(LEAST);
+        let less = |free: usize| (free > 0).then(|| free.saturating_sub(len));
+        let free = self.free.fetch_update(Relaxed, Relaxed, less).ok()?;
+        Some(Share { of: self, len: len.min(free) })
+    }
+}
+
+impl Share {
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.of.free.fetch_add(self.len, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shares_never_exceed_the_whole_and_come_back() {
+        let whole: &Allowance = Box::leak(Box::new(Allowance::new(5 * LEAST + 1)));
+        let shares = [1, 3 * LEAST, 3 * LEAST, 1].map(|len| whole.take(len));
+        assert_eq!(
+            shares.each_ref().map(|it| it.as_ref().map(|it| it.len() / LEAST)),
+            [Some(1), Some(3), Some(1), None]
+        );
+        drop(shares);
+        assert_eq!(whole.take(usize::MAX / 2).unwrap().len(), 5 * LEAST);
+    }
+}

@@ -1,0 +1,414 @@
+//! Moves parts over a pair's rails, in pieces, and goes on over the others when one is lost.
+//!
+//! A rail's end is its fence: once its queue is gone, neither NIC can touch what it had been given.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use byway_proto::Malformed;
+use byway_proto::frame::Ticket;
+use byway_proto::route::{Fault, Sites, Verdict};
+use serde::{Deserialize, Serialize};
+
+use super::Rail;
+use super::allowance::LEAST;
+use super::pinning::Refusal;
+use super::rail::{Grant, MAX_GRANTS};
+use crate::paths::{Activity, Hold, Job, Loss, Mover, Origin, Post, Scope, Side, decode};
+use crate::report::printable_fault;
+
+/// The longest piece. The next is registered while one is on its way.
+const PIECE: usize = 4 << 20;
+/// A part is not split among rails into pieces shorter than this.
+const STRIPE: usize = 256 << 10;
+/// How long a part waits for others to end their registrations, before it takes another path.
+const HUNGER: Duration = Duration::from_secs(2);
+/// How long a rail may hold the buffer of a stopped move.
+const GRACE: Duration = Duration::from_secs(3);
+/// How many tendings running a NIC may complete nothing: 30 s, not counting a time that the rank was stopped.
+const STALL: u32 = 120;
+
+/// What a rank says of one rail, which it names by its own view of the route, and by number.
+#[derive(Serialize, Deserialize)]
+struct Note(u64, u32, Word);
+
+#[derive(Serialize, Deserialize)]
+enum Word {
+    Grant(Grant),
+    /// It has given the rail up.
+    Lost(Fault),
+}
+
+struct Incoming {
+    job: Job,
+    /// What has yet to be granted, and how many bytes have yet to land.
+    due: VecDeque<Range<usize>>,
+    missing: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Bulk {
+    rails: Vec<Rail>,
+    /// For each route, the most proved rails that it has had at once, and why it last lost one.
+    routes: Vec<(Sites, usize, Option<Fault>)>,
+    incoming: VecDeque<Incoming>,
+    outgoing: Vec<Job>,
+    /// By `Side`: since when nothing could be registered.
+    hungry: [Option<Instant>; 2],
+    /// The moves that were stopped while a rail held their buffers, and when.
+    stopped: Vec<(Side, u64, Instant)>,
+}
+
+fn sites_of(job: &Job) -> Sites {
+    Sites { own: job.region.site(), peer: job.peer_site }
+}
+
+impl Bulk {
+    /// Takes a rail that is connected, and is to be proved.
+    pub(crate) fn add(&mut self, rail: Rail) {
+        self.rails.push(rail);
+    }
+
+    pub(crate) fn rail(&mut self, sites: Sites, id: u32) -> Option<&mut Rail> {
+        self.rails.iter_mut().find(|rail| (rail.sites, rail.id) == (sites, id))
+    }
+
+    /// Puts a rail to use.
+    pub(crate) fn admit(&mut self, sites: Sites, id: u32) {
+        let Some(rail) = self.rail(sites, id) else { return };
+        rail.is_proved = true;
+        let most = self.routes.extract_if(.., |route| route.0 == sites).map(|route| route.1).max();
+        self.routes.push((sites, self.rails(sites).count().max(most.unwrap_or(0)), None));
+    }
+
+    /// The proved rails of a route.
+    pub(crate) fn rails(&self, sites: Sites) -> impl Iterator<Item = &Rail> {
+        self.rails.iter().filter(move |rail| {
+            rail.sites == sites && rail.is_proved && rail.tie().fault().is_none()
+        })
+    }
+
+    pub(crate) fn all_rails(&self) -> &[Rail] {
+        &self.rails
+    }
+
+    /// Whether a route has had more rails than it has.
+    pub(crate) fn is_short(&self, sites: Sites) -> bool {
+        self.routes.iter().any(|&(of, most, _)| of == sites && self.rails(sites).count() < most)
+    }
+
+    /// Ends every rail, since the peer is gone.
+    pub(crate) fn close(&mut self) {
+        *self = Self::default();
+    }
+
+    /// Asks for a signal at the next completion. A poll must follow.
+    pub(crate) fn arm(&mut self) {
+        for line in self.rails.iter_mut().filter(|rail| rail.is_busy()).flat_map(Rail::lines) {
+            if let Err(fault) = line.arm() {
+                line.tie.sever(fault);
+            }
+        }
+    }
+
+    pub(crate) fn silence(&mut self) {
+        self.rails.iter_mut().flat_map(Rail::lines).for_each(|line| line.silence());
+    }
+
+    /// Ends a rail. What had been granted on it is due again.
+    #[cold]
+    fn lose(&mut self, at: usize, fault: Fault, by_peer: bool, post: &mut Post) {
+        let rail = self.rails.remove(at);
+        let fault = rail.tie().sever(fault);
+        for open in &rail.open {
+            if let Some(incoming) = self.incoming.iter_mut().find(|it| it.job.ticket == open.ticket)
+            {
+                incoming.due.push_back(open.offset..open.offset + open.pinned.region.len());
+            }
+        }
+        if !by_peer {
+            post.note(
+                Side::Sender,
+                Ticket::default(),
+                &Note(rail.sites.pack(), rail.id, Word::Lost(fault.clone())),
+            );
+        }
+        let (sites, was_proved) = (rail.sites, rail.is_proved);
+        drop(rail);
+        match self.routes.iter_mut().find(|route| route.0 == sites) {
+            Some(route) => route.2 = Some(fault.clone()),
+            None => self.routes.push((sites, 0, Some(fault.clone()))),
+        }
+        if was_proved {
+            post.weakened(Loss {
+                sites,
+                is_total: self.rails(sites).next().is_none(),
+                by_peer,
+                fault,
+            });
+        }
+    }
+
+    /// What to do about a piece that could not be registered: `None` to try again later, and
+    /// otherwise why its part cannot move.
+    fn judge(&mut self, at: usize, side: Side, job: &Job, refusal: Refusal) -> Option<Fault> {
+        let is_hopeless =
+            self.hungry[side as usize].get_or_insert_with(Instant::now).elapsed() > HUNGER;
+        let fault = match refusal {
+            Refusal::Failed(fault) => fault,
+            Refusal::Starved if is_hopeless && !job.proof => Fault::new(
+                Verdict::NotTestable,
+                "other transfers hold all the memory that may be registered",
+            ),
+            Refusal::Full(fault) if is_hopeless => {
+                // Every later part would wait as long.
+                self.rails[at].tie().sever(fault)
+            }
+            Refusal::Starved | Refusal::Full(_) => return None,
+        };
+        self.hungry[side as usize] = None;
+        Some(fault)
+    }
+
+    /// Writes or declines what has been granted on a rail, as far as there is room.
+    fn serve(&mut self, at: usize, post: &mut Post) -> Result<Activity, Fault> {
+        let Some((ticket, offset, len)) = self.rails[at].next_order() else {
+            return Ok(Activity::Idle);
+        };
+        let Some(job) = self.outgoing.iter().find(|job| job.ticket == ticket).copied() else {
+            return self.rails[at].decline().map(|()| Activity::Moved);
+        };
+        match self.rails[at].pin(job.region.part(offset, len), Side::Sender) {
+            Ok(pinned) => {
+                self.hungry[Side::Sender as usize] = None;
+                self.rails[at].write(pinned)?;
+            }
+            // This rail's own completions will make room.
+            Err(Refusal::Starved | Refusal::Full(_)) if self.rails[at].is_working() => {
+                return Ok(Activity::Idle);
+            }
+            Err(refusal) => {
+                let Some(fault) = self.judge(at, Side::Sender, &job, refusal) else {
+                    return Ok(Activity::Waiting);
+                };
+                self.outgoing.retain(|job| job.ticket != ticket);
+                post.failed(Side::Sender, ticket, (Scope::Buffer, fault));
+            }
+        }
+        Ok(Activity::Moved)
+    }
+
+    /// The rails that a part may take. A proof is for the rail that needs one.
+    fn rails_for<'a>(&'a self, job: &Job) -> impl Iterator<Item = (usize, &'a Rail)> + use<'a> {
+        let sites = sites_of(job);
+        let of_route = self.rails.iter().enumerate().filter(move |(_, rail)| rail.sites == sites);
+        let on_trial = job.proof && of_route.clone().any(|(_, rail)| !rail.is_proved);
+        of_route.filter(move |(_, rail)| rail.is_proved != on_trial)
+    }
+
+    /// Grants the next piece of the first part that has room on a rail.
+    fn grant(&mut self, post: &mut Post) -> Activity {
+        for index in 0..self.incoming.len() {
+            let Incoming { job, ref due, .. } = self.incoming[index];
+            let Some(range) = due.front().cloned() else { continue };
+            let Some(stripe) = job.region.len().checked_div(self.rails_for(&job).count()) else {
+                let lost = self
+                    .routes
+                    .iter()
+                    .find(|route| route.0 == sites_of(&job))
+                    .and_then(|route| route.2.clone());
+                let fault = lost.unwrap_or_else(|| Fault::new(Verdict::Failed, "no rail is left"));
+                if !job.proof {
+                    post.weakened(Loss {
+                        sites: sites_of(&job),
+                        is_total: true,
+                        by_peer: false,
+                        fault: fault.clone(),
+                    });
+                }
+                return self.fail(index, fault, post);
+            };
+            let loads = self.rails_for(&job).filter_map(|(at, rail)| Some((rail.load()?, at)));
+            let Some((load, at)) = loads.min() else { continue };
+            let len = range.len().min((stripe + 1).next_multiple_of(LEAST).clamp(STRIPE, PIECE));
+            let rail = &mut self.rails[at];
+            let pinned = match rail.pin(job.region.part(range.start, len), Side::Receiver) {
+                Ok(pinned) => pinned,
+                Err(Refusal::Starved | Refusal::Full(_)) if load > 0 => continue,
+                Err(refusal) => {
+                    let fault = self.judge(at, Side::Receiver, &job, refusal);
+                    return fault.map_or(Activity::Waiting, |fault| self.fail(index, fault, post));
+                }
+            };
+            self.hungry[Side::Receiver as usize] = None;
+            let due = &mut self.incoming[index].due;
+            due[0].start += pinned.region.len();
+            due.pop_front_if(|range| range.start == range.end);
+            match rail.grant(job.ticket, range.start, pinned) {
+                Ok(grant) => post.note(
+                    Side::Sender,
+                    job.ticket,
+                    &Note(rail.sites.pack(), rail.id, Word::Grant(grant)),
+                ),
+                Err(fault) => self.lose(at, fault, false, post),
+            }
+            return Activity::Moved;
+        }
+        Activity::Idle
+    }
+
+    fn fail(&mut self, index: usize, fault: Fault, post: &mut Post) -> Activity {
+        if let Some(Incoming { job, .. }) = self.incoming.remove(index) {
+            post.failed(Side::Receiver, job.ticket, (Scope::Buffer, fault));
+        }
+        Activity::Moved
+    }
+
+    fn turn(&mut self, at: usize, post: &mut Post) -> Result<Activity, Fault> {
+        let incoming = &mut self.incoming;
+        let reaped = self.rails[at].reap(|open, written| {
+            // A piece is declined only after its sender has said why, or has been told to stop.
+            let Some(index) =
+                incoming.iter().position(|it| written && it.job.ticket == open.ticket)
+            else {
+                return;
+            };
+            incoming[index].missing -= open.pinned.region.len();
+            if incoming[index].missing == 0 {
+                incoming.remove(index);
+                post.landed(open.ticket, Origin::Handed);
+            }
+        })?;
+        let served = self.serve(at, post)?;
+        Ok(if reaped { Activity::Moved } else { served })
+    }
+
+    /// Gives up the rails that have held a stopped move's buffer for too long.
+    fn enforce_stops(&mut self) {
+        let rails = &self.rails;
+        self.stopped.retain(|&(side, message, since)| {
+            let mut holders = rails.iter().filter(|rail| rail.holds(side, message)).peekable();
+            if since.elapsed() <= GRACE {
+                return holders.peek().is_some();
+            }
+            for rail in holders {
+                let evidence = format!(
+                    "{} still held the buffer of a transfer {GRACE:?} after it was stopped",
+                    rail.tie().ends[0].name()
+                );
+                rail.tie().sever(Fault::new(Verdict::Failed, evidence));
+            }
+            false
+        });
+    }
+}
+
+impl Mover for Bulk {
+    fn receive(&mut self, job: Job, post: &mut Post) {
+        post.start(&job, &job.proof);
+        let missing = job.region.len();
+        self.incoming.push_back(Incoming {
+            job,
+            due: std::iter::once(0..missing).collect(),
+            missing,
+        });
+    }
+
+    fn send(&mut self, job: Job, note: &[u8], _post: &mut Post) -> Result<(), Malformed> {
+        self.outgoing.retain(|known| known.ticket != job.ticket);
+        self.stopped
+            .retain(|&(side, message, _)| (side, message) != (Side::Sender, job.ticket.message));
+        self.outgoing.push(Job { proof: decode(note)?, ..job });
+        Ok(())
+    }
+
+    fn note(
+        &mut self,
+        _side: Side,
+        ticket: Ticket,
+        note: &[u8],
+        post: &mut Post,
+    ) -> Result<(), Malformed> {
+        let Note(sites, id, word) = decode(note)?;
+        let name = (Sites::unpack(sites).flipped(), id);
+        // If the rail is lost, the peer is being told so.
+        let Some(at) = self.rails.iter().position(|rail| (rail.sites, rail.id) == name) else {
+            return Ok(());
+        };
+        match word {
+            Word::Lost(fault) => self.lose(at, printable_fault(fault), true, post),
+            Word::Grant(grant) => {
+                let job = self.outgoing.iter().find(|job| job.ticket == ticket);
+                let room = job.map_or(usize::MAX, |job| job.region.len());
+                let is_inside = grant.offset.checked_add(grant.len).is_some_and(|end| end <= room);
+                if grant.len == 0 || !is_inside || job.is_some_and(|job| sites_of(job) != name.0) {
+                    return Err(Malformed("it asked for bytes outside a part"));
+                } else if self.rails[at].orders.len() >= MAX_GRANTS {
+                    return Err(Malformed("it granted too many pieces"));
+                }
+                self.rails[at].orders.push_back((ticket, grant));
+            }
+        }
+        Ok(())
+    }
+
+    fn poll(&mut self, post: &mut Post) -> Activity {
+        let mut activity = Activity::Idle;
+        for at in (0..self.rails.len()).rev() {
+            activity = activity.max(self.turn(at, post).unwrap_or_else(|fault| {
+                self.lose(at, fault, false, post);
+                Activity::Moved
+            }));
+        }
+        self.enforce_stops();
+        activity = activity.max(self.grant(post));
+        if activity == Activity::Idle {
+            self.hungry = [None; 2];
+        }
+        activity.max(if self.needs_tending() { Activity::Expecting } else { Activity::Idle })
+    }
+
+    fn stop(&mut self, side: Side, message: u64, _post: &mut Post) {
+        match side {
+            Side::Sender => self.outgoing.retain(|job| job.ticket.message != message),
+            Side::Receiver => self.incoming.retain(|it| it.job.ticket.message != message),
+        }
+        if self.holds(side, message, false) == Hold::Host {
+            self.stopped.push((side, message, Instant::now()));
+        }
+    }
+
+    /// However the buffer is held, ending the rail ends that.
+    fn holds(&mut self, side: Side, message: u64, _peer_gone: bool) -> Hold {
+        if self.rails.iter().any(|rail| rail.holds(side, message)) {
+            Hold::Host
+        } else {
+            Hold::Nothing
+        }
+    }
+
+    fn needs_tending(&self) -> bool {
+        self.rails.iter().any(Rail::is_busy)
+    }
+
+    fn tend(&mut self, _post: &mut Post) {
+        for rail in &mut self.rails {
+            let is_stalled = rail.is_working() && rail.stalled.0 == rail.progress;
+            rail.stalled = (rail.progress, if is_stalled { rail.stalled.1 + 1 } else { 0 });
+            if rail.stalled.1 > STALL {
+                let evidence =
+                    format!("{} completed no request in 30 s", rail.tie().ends[0].name());
+                rail.tie().sever(Fault::new(Verdict::Failed, evidence));
+            }
+        }
+    }
+
+    fn as_bulk(&mut self) -> Option<&mut Bulk> {
+        Some(self)
+    }
+
+    fn nics(&self, sites: Sites) -> Vec<[String; 2]> {
+        self.rails(sites).map(|rail| rail.tie().ends.each_ref().map(|end| end.name())).collect()
+    }
+}

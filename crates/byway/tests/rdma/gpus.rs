@@ -1,0 +1,189 @@
+//! `gpudirect` and `staged` over `rdma`, with the stand-in driver's memory behind the wrapper.
+
+use std::time::Duration;
+
+use byway::{Element, ErrorKind, Group, Memory, Path, Reduction, Verdict, World};
+use byway_harness::cuda::{self as user, Stream};
+use byway_harness::{Isolation, Job, Outcome, Rank, full, wait_until};
+
+use crate::conformance::Setup;
+use crate::guest::*;
+use crate::support::tensor::Place::{Gpu, Host};
+use crate::support::tensor::Tensor;
+use crate::support::*;
+use crate::wrapper::{self, wrapped};
+
+/// What a way to register GPU memory does.
+const REFUSED: usize = 0;
+const WORKS: usize = 1;
+const LEADS_NOWHERE: usize = 2;
+
+/// Each rank has a GPU of its own, which the other's cannot reach, and mounts of its own.
+fn job() -> Job {
+    let job = wrapped(apart(standin_job(2, "gpus=2"), 2)).isolate(Isolation::OwnDevShm);
+    job.rank_env(0, "CUDA_VISIBLE_DEVICES", "0").rank_env(1, "CUDA_VISIBLE_DEVICES", "1")
+}
+
+fn join_with(dmabuf: usize, peermem: usize) -> World {
+    wrapper::set("dmabuf", dmabuf);
+    wrapper::set("peermem", peermem);
+    join()
+}
+
+/// Gives the GPUs a folder in sysfs with only a `resource` file, of one BAR or none.
+fn describe_gpus(bar: usize) {
+    let line = if bar == 0 { String::new() } else { format!("0x100000000 {:#x} 0x14220c", (1 << 32) + bar - 1) };
+    shell(&format!("cd /sys/bus/pci; mount -t tmpfs none devices
+        for gpu in devices/00ff:a0:00.0 devices/00ff:a1:00.0; do mkdir $gpu; echo '{line}' >$gpu/resource; done"));
+}
+
+#[track_caller]
+fn assert_gpus_take(world: &World, path: Path) {
+    let peer = 1 - world.rank();
+    assert_eq!(exchange(world, peer, Gpu(0), LARGE), [path; 2], "{}", route(world, peer, Memory::Gpu));
+}
+
+fn is_staged_over_rdma(ways: [usize; 2], verdict: Verdict, cause: &str, evidence: &str) -> Outcome {
+    job().run(|rank| {
+        let world = join_with(ways[0], ways[1]);
+        assert_gpus_take(&world, Path::Staged);
+        let route = route(&world, 1 - rank.index(), Memory::Gpu);
+        assert_degraded(&route, Path::GpuDirect, Some(cause), evidence);
+        assert_eq!(refusal(&route, Path::GpuDirect).verdict, verdict);
+        let before = wrapper::get("sent");
+        assert_gpus_take(&world, Path::Staged);
+        assert!(wrapper::get("sent") - before >= LARGE);
+        assert_eq!(wrapper::get("gpu"), 0);
+    })
+}
+
+#[test]
+fn registration_is_refused() {
+    let outcome = is_staged_over_rdma([REFUSED; 2], Verdict::Failed, "peermem-missing", "ibv_reg_dmabuf_mr");
+    assert_one_warning(&outcome, "by `staged`, not `gpudirect`");
+}
+
+#[test]
+fn registration_is_accepted_and_nothing_arrives() {
+    let outcome = is_staged_over_rdma([LEADS_NOWHERE; 2], Verdict::Corrupted, "gdr-blocked-by-acs", "arrived changed");
+    assert_one_warning(&outcome, "gdr-blocked-by-acs");
+}
+
+#[test]
+fn dma_buf_comes_first_and_needs_no_file_in_sysfs() {
+    let outcome = job().run(|rank| {
+        describe_gpus(0);
+        let (world, peer) = (join_with(WORKS, WORKS), 1 - rank.index());
+        assert_gpus_take(&world, Path::GpuDirect);
+        assert_eq!(exchange(&world, peer, [Host, Gpu(0)][rank.index()], AMPLE), [Path::GpuDirect; 2]);
+        assert_eq!(exchange(&world, peer, Gpu(0), 8), [Path::Staged; 2]);
+        assert!(wrapper::get("by dmabuf") > 0);
+        assert_eq!(["by peermem", "gpu", "exposed"].map(wrapper::get), [0; 3]);
+    });
+    assert_no_warning(&outcome);
+}
+
+#[test]
+fn peer_memory_stands_in_for_a_dma_buf_that_is_refused_or_leads_nowhere() {
+    let outcome = job().run(|rank| {
+        assert_gpus_take(&join_with([REFUSED, LEADS_NOWHERE][rank.index()], WORKS), Path::GpuDirect);
+        assert!(wrapper::get("by peermem") > 0);
+    });
+    assert_no_warning(&outcome);
+}
+
+/// Rank 0 can read the aperture's size, and rank 1 finds it out by trying.
+#[test]
+fn a_small_aperture_is_enough() {
+    let outcome = job().run(|rank| {
+        describe_gpus([2 * MIB, 0][rank.index()]);
+        wrapper::set("aperture", 2 * MIB);
+        assert_gpus_take(&join_with(WORKS, REFUSED), Path::GpuDirect);
+        assert_eq!(wrapper::get("aperture refusals") > 0, rank.index() == 1);
+        assert!(rank.index() == 1 || wrapper::get("gpu peak") <= MIB / 2);
+    });
+    assert_no_warning(&outcome);
+}
+
+#[test]
+fn a_full_aperture_leaves_staged() {
+    let outcome = job().run(|rank| {
+        wrapper::set("aperture", 1);
+        let world = join_with(WORKS, WORKS);
+        assert_gpus_take(&world, Path::Staged);
+        assert_degraded(&route(&world, 1 - rank.index(), Memory::Gpu), Path::GpuDirect, Some("bar1-too-small"), "GPU memory");
+    });
+    assert_one_warning(&outcome, "bar1-too-small");
+}
+
+#[test]
+fn gpudirect_conforms() {
+    const SETUP: Setup = Setup { paths: "gpudirect", places: [Gpu(0); 2], path: Path::GpuDirect, wire: Path::Rdma };
+    if !full() {
+        return byway_harness::skip("it is slow, so it is left to scripts/test --full");
+    }
+    let job = job().env("BYWAY_PATHS", SETUP.paths).deadline(Duration::from_secs(1500));
+    assert_no_warning(&job.run(|rank| SETUP.run_cases(&join_with(WORKS, WORKS), rank)));
+}
+
+/// An all-reduce on a stream, with `meanwhile` after it has been enqueued. Returns whether it was right.
+fn sum_on_stream(group: &Group, rank: &Rank, count: u32, meanwhile: impl FnOnce()) -> byway::Result<()> {
+    let bytes = |factor: u32| (0..count).flat_map(|at| (at * factor).to_ne_bytes()).collect::<Vec<_>>();
+    let (stream, tensor) = (Stream::non_blocking(), Tensor::blank(Gpu(0), 4 * count as usize));
+    stream.upload(tensor.address(), &bytes(1 + rank.index() as u32));
+    // SAFETY: the stream and the tensor outlive the operation, for which the download waits.
+    unsafe { group.on_stream(stream.handle()) }.all_reduce(tensor.raw().of(Element::U32), Reduction::Sum)?;
+    meanwhile();
+    let result = stream.download(tensor.address(), tensor.len());
+    assert_eq!(result == bytes(3), group.check().is_ok());
+    group.check()
+}
+
+#[test]
+fn streams_use_it_and_fail_cleanly_when_its_last_link_is_lost() {
+    let _mend = Cut::Down.mended_afterwards(1);
+    job().run(|rank| {
+        user::enter(0);
+        let world = join_with(WORKS, WORKS);
+        let group = world.split(Some(0), 0).unwrap().unwrap();
+        for count in [1, 300_001, 3 << 20] {
+            sum_on_stream(&group, rank, count, || ()).unwrap();
+        }
+        assert!(counted(&world, Path::GpuDirect)[0] > 0);
+        assert_eq!(counted(&world, Path::Staged)[0], 0);
+        rank.barrier();
+        let goal = bytes_sent(0) + MIB;
+        let cut = || {
+            if rank.index() == 0 {
+                wait_until("the link to carry it", || bytes_sent(0) > goal);
+                Cut::Down.strike(1);
+            }
+        };
+        let error = sum_on_stream(&group, rank, 12 << 20, cut).unwrap_err();
+        assert!(matches!(error.kind(), ErrorKind::NoPath | ErrorKind::Aborted), "{error}");
+        assert_mentions(&error, "`gpudirect` died");
+        assert_gpus_take(&world, Path::Staged);
+        sum_on_stream(&world, rank, 300_001, || ()).unwrap();
+    });
+}
+
+#[test]
+fn a_message_outlives_its_link() {
+    let _mend = Cut::Drop.mended_afterwards(1);
+    job().run(|rank| {
+        let world = join_with(WORKS, WORKS);
+        assert_gpus_take(&world, Path::GpuDirect);
+        rank.barrier();
+        if rank.index() == 0 {
+            Cut::Drop.strike(1);
+        }
+        rank.barrier();
+        assert_gpus_take(&world, Path::Staged);
+        assert_degraded(&route(&world, 1 - rank.index(), Memory::Gpu), Path::GpuDirect, Some("rdma-path-unreachable"), "rxe");
+        rank.barrier();
+        if rank.index() == 0 {
+            Cut::Drop.mend(1);
+        }
+        wait_until("gpudirect to be back", || exchange(&world, 1 - rank.index(), Gpu(0), AMPLE) == [Path::GpuDirect; 2]);
+    });
+}
