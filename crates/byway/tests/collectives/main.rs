@@ -4,6 +4,7 @@
 mod support;
 
 mod arithmetic;
+mod every_shape;
 mod faults;
 mod groups;
 mod shapes;

@@ -40,9 +40,10 @@ fn cut_a_transfer(cut: Cut, cause: &str) {
         let (out, into) = (Tensor::filled(Host, 5, 48 * MIB), Tensor::blank(Host, 48 * MIB));
         let paths = under_a_cut(rank, cut, || {
             let mut send = world.isend(out.raw(), peer, 1);
-            let mut small: Vec<_> = (0..100_u8).map(|number| world.isend(vec![number], peer, 2)).collect();
+            let mut small: Vec<_> =
+                (0..100_u8).map(|number| world.isend(vec![number], peer, 2)).collect();
             let received = world.recv(&mut into.raw(), peer, 1).unwrap();
-            small.iter_mut().for_each(|it| drop(it.wait().unwrap()));
+            small.iter_mut().for_each(|it| assert_eq!(it.wait().unwrap().len, 1));
             [send.wait().unwrap().path, received.path]
         });
         into.check(5);
@@ -118,7 +119,8 @@ fn a_link_drops_every_packet_in_an_all_reduce() {
 #[test]
 fn two_links_share_the_load_and_stand_in_for_each_other() {
     let _mend = [Cut::Down.mended_afterwards(1), Cut::Drop.mended_afterwards(3)];
-    let job = pair().rank_env(0, "NCCL_IB_HCA", "rxe0,rxe2").rank_env(1, "NCCL_IB_HCA", "^rxe0,rxe2");
+    let job =
+        pair().rank_env(0, "NCCL_IB_HCA", "rxe0,rxe2").rank_env(1, "NCCL_IB_HCA", "^rxe0,rxe2");
     let outcome = job.run(|rank| {
         let (world, peer) = (join(), 1 - rank.index());
         assert_moves_by(&world, Path::Rdma);
@@ -127,12 +129,16 @@ fn two_links_share_the_load_and_stand_in_for_each_other() {
         exchange(&world, peer, Host, 2 * MIB);
         assert!(bytes_sent(0) > before[0] + MIB / 2 && bytes_sent(2) > before[1] + MIB / 2);
         let ports = || {
-            let mut ports: Vec<_> = host_route(&world).nics.into_iter().map(|[_, peer]| peer).collect();
+            let mut ports: Vec<_> =
+                host_route(&world).nics.into_iter().map(|[_, peer]| peer).collect();
             ports.sort();
             ports
         };
         Traffic::new(&world, peer, Host).run(rank, |traffic| {
-            for (cut, end, other) in [(Cut::Down, 1, "rxe3:1"), (Cut::Drop, 3, "rxe1:1")].into_iter().filter(|_| rank.index() == 0) {
+            for (cut, end, other) in [(Cut::Down, 1, "rxe3:1"), (Cut::Drop, 3, "rxe1:1")]
+                .into_iter()
+                .filter(|_| rank.index() == 0)
+            {
                 cut.strike(end);
                 wait_until("the rail to be given up", || ports() == [other]);
                 traffic.flow();

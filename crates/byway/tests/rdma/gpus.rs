@@ -32,7 +32,11 @@ fn join_with(dmabuf: usize, peermem: usize) -> World {
 
 /// Gives the GPUs a folder in sysfs with only a `resource` file, of one BAR or none.
 fn describe_gpus(bar: usize) {
-    let line = if bar == 0 { String::new() } else { format!("0x100000000 {:#x} 0x14220c", (1 << 32) + bar - 1) };
+    let line = if bar == 0 {
+        String::new()
+    } else {
+        format!("0x100000000 {:#x} 0x14220c", (1 << 32) + bar - 1)
+    };
     shell(&format!("cd /sys/bus/pci; mount -t tmpfs none devices
         for gpu in devices/00ff:a0:00.0 devices/00ff:a1:00.0; do mkdir $gpu; echo '{line}' >$gpu/resource; done"));
 }
@@ -40,7 +44,12 @@ fn describe_gpus(bar: usize) {
 #[track_caller]
 fn assert_gpus_take(world: &World, path: Path) {
     let peer = 1 - world.rank();
-    assert_eq!(exchange(world, peer, Gpu(0), LARGE), [path; 2], "{}", route(world, peer, Memory::Gpu));
+    assert_eq!(
+        exchange(world, peer, Gpu(0), LARGE),
+        [path; 2],
+        "{}",
+        route(world, peer, Memory::Gpu)
+    );
 }
 
 fn is_staged_over_rdma(ways: [usize; 2], verdict: Verdict, cause: &str, evidence: &str) -> Outcome {
@@ -59,13 +68,19 @@ fn is_staged_over_rdma(ways: [usize; 2], verdict: Verdict, cause: &str, evidence
 
 #[test]
 fn registration_is_refused() {
-    let outcome = is_staged_over_rdma([REFUSED; 2], Verdict::Failed, "peermem-missing", "ibv_reg_dmabuf_mr");
+    let outcome =
+        is_staged_over_rdma([REFUSED; 2], Verdict::Failed, "peermem-missing", "ibv_reg_dmabuf_mr");
     assert_one_warning(&outcome, "by `staged`, not `gpudirect`");
 }
 
 #[test]
 fn registration_is_accepted_and_nothing_arrives() {
-    let outcome = is_staged_over_rdma([LEADS_NOWHERE; 2], Verdict::Corrupted, "gdr-blocked-by-acs", "arrived changed");
+    let outcome = is_staged_over_rdma(
+        [LEADS_NOWHERE; 2],
+        Verdict::Corrupted,
+        "gdr-blocked-by-acs",
+        "arrived changed",
+    );
     assert_one_warning(&outcome, "gdr-blocked-by-acs");
 }
 
@@ -75,7 +90,10 @@ fn dma_buf_comes_first_and_needs_no_file_in_sysfs() {
         describe_gpus(0);
         let (world, peer) = (join_with(WORKS, WORKS), 1 - rank.index());
         assert_gpus_take(&world, Path::GpuDirect);
-        assert_eq!(exchange(&world, peer, [Host, Gpu(0)][rank.index()], AMPLE), [Path::GpuDirect; 2]);
+        assert_eq!(
+            exchange(&world, peer, [Host, Gpu(0)][rank.index()], AMPLE),
+            [Path::GpuDirect; 2]
+        );
         assert_eq!(exchange(&world, peer, Gpu(0), 8), [Path::Staged; 2]);
         assert!(wrapper::get("by dmabuf") > 0);
         assert_eq!(["by peermem", "gpu", "exposed"].map(wrapper::get), [0; 3]);
@@ -86,7 +104,10 @@ fn dma_buf_comes_first_and_needs_no_file_in_sysfs() {
 #[test]
 fn peer_memory_stands_in_for_a_dma_buf_that_is_refused_or_leads_nowhere() {
     let outcome = job().run(|rank| {
-        assert_gpus_take(&join_with([REFUSED, LEADS_NOWHERE][rank.index()], WORKS), Path::GpuDirect);
+        assert_gpus_take(
+            &join_with([REFUSED, LEADS_NOWHERE][rank.index()], WORKS),
+            Path::GpuDirect,
+        );
         assert!(wrapper::get("by peermem") > 0);
     });
     assert_no_warning(&outcome);
@@ -111,14 +132,20 @@ fn a_full_aperture_leaves_staged() {
         wrapper::set("aperture", 1);
         let world = join_with(WORKS, WORKS);
         assert_gpus_take(&world, Path::Staged);
-        assert_degraded(&route(&world, 1 - rank.index(), Memory::Gpu), Path::GpuDirect, Some("bar1-too-small"), "GPU memory");
+        assert_degraded(
+            &route(&world, 1 - rank.index(), Memory::Gpu),
+            Path::GpuDirect,
+            Some("bar1-too-small"),
+            "GPU memory",
+        );
     });
     assert_one_warning(&outcome, "bar1-too-small");
 }
 
 #[test]
 fn gpudirect_conforms() {
-    const SETUP: Setup = Setup { paths: "gpudirect", places: [Gpu(0); 2], path: Path::GpuDirect, wire: Path::Rdma };
+    const SETUP: Setup =
+        Setup { paths: "gpudirect", places: [Gpu(0); 2], path: Path::GpuDirect, wire: Path::Rdma };
     if !full() {
         return byway_harness::skip("it is slow, so it is left to scripts/test --full");
     }
@@ -127,12 +154,19 @@ fn gpudirect_conforms() {
 }
 
 /// An all-reduce on a stream, with `meanwhile` after it has been enqueued. Returns whether it was right.
-fn sum_on_stream(group: &Group, rank: &Rank, count: u32, meanwhile: impl FnOnce()) -> byway::Result<()> {
-    let bytes = |factor: u32| (0..count).flat_map(|at| (at * factor).to_ne_bytes()).collect::<Vec<_>>();
+fn sum_on_stream(
+    group: &Group,
+    rank: &Rank,
+    count: u32,
+    meanwhile: impl FnOnce(),
+) -> byway::Result<()> {
+    let bytes =
+        |factor: u32| (0..count).flat_map(|at| (at * factor).to_ne_bytes()).collect::<Vec<_>>();
     let (stream, tensor) = (Stream::non_blocking(), Tensor::blank(Gpu(0), 4 * count as usize));
     stream.upload(tensor.address(), &bytes(1 + rank.index() as u32));
     // SAFETY: the stream and the tensor outlive the operation, for which the download waits.
-    unsafe { group.on_stream(stream.handle()) }.all_reduce(tensor.raw().of(Element::U32), Reduction::Sum)?;
+    unsafe { group.on_stream(stream.handle()) }
+        .all_reduce(tensor.raw().of(Element::U32), Reduction::Sum)?;
     meanwhile();
     let result = stream.download(tensor.address(), tensor.len());
     assert_eq!(result == bytes(3), group.check().is_ok());
@@ -179,11 +213,18 @@ fn a_message_outlives_its_link() {
         }
         rank.barrier();
         assert_gpus_take(&world, Path::Staged);
-        assert_degraded(&route(&world, 1 - rank.index(), Memory::Gpu), Path::GpuDirect, Some("rdma-path-unreachable"), "rxe");
+        assert_degraded(
+            &route(&world, 1 - rank.index(), Memory::Gpu),
+            Path::GpuDirect,
+            Some("rdma-path-unreachable"),
+            "rxe",
+        );
         rank.barrier();
         if rank.index() == 0 {
             Cut::Drop.mend(1);
         }
-        wait_until("gpudirect to be back", || exchange(&world, 1 - rank.index(), Gpu(0), AMPLE) == [Path::GpuDirect; 2]);
+        wait_until("gpudirect to be back", || {
+            exchange(&world, 1 - rank.index(), Gpu(0), AMPLE) == [Path::GpuDirect; 2]
+        });
     });
 }

@@ -16,7 +16,9 @@ pub const AMPLE: usize = MIB + 3;
 /// by loopback, and so outlives the links.
 pub fn apart(job: Job, size: usize) -> Job {
     let job = job.env("BYWAY_PATHS", "rdma,gpudirect,staged").env("BYWAY_INTERFACES", "lo");
-    (0..size).fold(job.env("BYWAY_TIMEOUT", "120"), |job, rank| job.rank_env(rank, "NCCL_IB_HCA", format!("rxe{}", rank % 2)))
+    (0..size).fold(job.env("BYWAY_TIMEOUT", "120"), |job, rank| {
+        job.rank_env(rank, "NCCL_IB_HCA", format!("rxe{}", rank % 2))
+    })
 }
 
 pub fn pair() -> Job {
@@ -26,7 +28,11 @@ pub fn pair() -> Job {
 #[track_caller]
 pub fn shell(command: &str) {
     let mut shell = Command::new("sh");
-    let status = shell.args(["-ec", command]).env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").env_remove("LD_PRELOAD").status();
+    let status = shell
+        .args(["-ec", command])
+        .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
+        .env_remove("LD_PRELOAD")
+        .status();
     assert!(status.unwrap().success(), "{command}");
 }
 
@@ -50,14 +56,23 @@ impl Cut {
     pub fn strike(self, end: usize) {
         shell(&match self {
             Self::Down => format!("ip link set veth{end} down"),
-            Self::Drop => format!("for end in {} {end}; do tc qdisc add dev veth$end root netem loss 100%; done", end - 1),
+            Self::Drop => format!(
+                "for end in {} {end}; do tc qdisc add dev veth$end root netem loss 100%; done",
+                end - 1
+            ),
         });
     }
 
     fn cure(self, end: usize) -> String {
         match self {
-            Self::Down => format!("ip link set veth{end} up; until rdma link show rxe{}/1 | grep -q ACTIVE; do sleep 0.1; done", end - 1),
-            Self::Drop => format!("for end in {} {end}; do tc qdisc del dev veth$end root 2>&- || :; done", end - 1),
+            Self::Down => format!(
+                "ip link set veth{end} up; until rdma link show rxe{}/1 | grep -q ACTIVE; do sleep 0.1; done",
+                end - 1
+            ),
+            Self::Drop => format!(
+                "for end in {} {end}; do tc qdisc del dev veth$end root 2>&- || :; done",
+                end - 1
+            ),
         }
     }
 
@@ -92,12 +107,18 @@ pub fn host_route(world: &World) -> Route {
 #[track_caller]
 pub fn assert_moves_by(world: &World, path: Path) {
     for len in [AMPLE, 8] {
-        assert_eq!(exchange(world, 1 - world.rank(), Place::Host, len), [path; 2], "{}", host_route(world));
+        assert_eq!(
+            exchange(world, 1 - world.rank(), Place::Host, len),
+            [path; 2],
+            "{}",
+            host_route(world)
+        );
     }
 }
 
 /// The bytes sent by a path to all peers, and its failovers.
 pub fn counted(world: &World, path: Path) -> [u64; 2] {
     let counters = world.counters().into_iter().filter(|it| it.path == path);
-    counters.fold([0; 2], |[bytes, failovers], it| [bytes + it.bytes_sent, failovers + it.failovers])
+    counters
+        .fold([0; 2], |[bytes, failovers], it| [bytes + it.bytes_sent, failovers + it.failovers])
 }

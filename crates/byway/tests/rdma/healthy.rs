@@ -14,7 +14,8 @@ use crate::wrapper::{self, wrapped};
 
 #[test]
 fn it_conforms() {
-    const SETUP: Setup = Setup { paths: "rdma", places: [Host; 2], path: Path::Rdma, wire: Path::Rdma };
+    const SETUP: Setup =
+        Setup { paths: "rdma", places: [Host; 2], path: Path::Rdma, wire: Path::Rdma };
     let job = pair().deadline(Duration::from_secs(1500));
     assert_no_warning(&job.run(|rank| SETUP.run_cases(&join(), rank)));
 }
@@ -24,7 +25,9 @@ fn every_collective_is_right() {
     let outcome = apart(Job::new(3), 3).run(|_| {
         let world = join();
         for count in if full() { &[0, 1, 1001, 70_001][..] } else { &[1, 30_001] } {
-            [false, true].map(|uneven| crate::every_shape::check_all(&world, *count, uneven));
+            [false, true]
+                .into_iter()
+                .for_each(|uneven| crate::every_shape::check_all(&world, *count, uneven));
         }
         assert!(counted(&world, Path::Rdma)[0] > 0);
         assert_eq!(counted(&world, Path::Tcp), [0; 2]);
@@ -36,10 +39,18 @@ fn every_collective_is_right() {
 fn the_benchmark_runs_over_it() {
     for operation in ["ping-pong", "all-reduce"] {
         let mut bench = Command::new(byway_harness::program().unwrap());
-        let output = bench.args(["bench", operation, "--sizes", "8,256K", "--json"]).env("BYWAY_PATHS", "rdma").output().unwrap();
+        let output = bench
+            .args(["bench", operation, "--sizes", "8,256K", "--json"])
+            .env("BYWAY_PATHS", "rdma")
+            .output()
+            .unwrap();
         let json = String::from_utf8(output.stdout).unwrap().replace([' ', '\n'], "");
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        assert_eq!([r#""path":"rdma""#, r#""verified":true"#].map(|it| json.matches(it).count()), [2; 2], "{json}");
+        assert_eq!(
+            [r#""path":"rdma""#, r#""verified":true"#].map(|it| json.matches(it).count()),
+            [2; 2],
+            "{json}"
+        );
     }
 }
 
@@ -65,7 +76,11 @@ fn a_large_message_takes_no_copy_and_one_round_trip() {
         let fewest = sends.min().unwrap();
         assert!(wrapper::get("sent") - before[0] < 16 * KIB);
         if rank.index() == 0 {
-            assert_eq!((fewest, wrapper::get("written") - before[1]), (1, 5 * LEN), "only the offer is sent");
+            assert_eq!(
+                (fewest, wrapper::get("written") - before[1]),
+                (1, 5 * LEN),
+                "only the offer is sent"
+            );
             let ends = [0, 1].map(|other| rank.fetch::<usize>(other, "address"));
             assert_eq!(["written from", "written to"].map(wrapper::get), ends);
         }
@@ -120,7 +135,9 @@ fn a_fork_harms_no_transfer() {
                 let open = byway_harness::usage::descriptors();
                 assert!(!open.iter().any(|name| name.contains("infiniband")), "{open:?}");
             });
-            requests.iter_mut().for_each(|it| assert_eq!(it.wait().unwrap().path, Some(Path::Rdma)));
+            requests
+                .iter_mut()
+                .for_each(|it| assert_eq!(it.wait().unwrap().path, Some(Path::Rdma)));
             child.join();
             into.check(7);
             assert_moves_by(&world, Path::Rdma);
@@ -133,7 +150,10 @@ fn a_fork_harms_no_transfer() {
 #[test]
 fn a_stopped_sender_never_writes_into_a_buffer_that_was_handed_back() {
     wrapped(pair()).run(|rank| {
-        let world = World::builder().timeout(Duration::from_secs(if rank.index() == 0 { 120 } else { 8 })).build().unwrap();
+        let world = World::builder()
+            .timeout(Duration::from_secs(if rank.index() == 0 { 120 } else { 8 }))
+            .build()
+            .unwrap();
         assert_moves_by(&world, Path::Rdma);
         if rank.index() == 0 {
             let tensor = Tensor::filled(Host, 3, AMPLE);

@@ -52,7 +52,12 @@ fn active_ports_that_cannot_reach_each_other_are_taken_up_later() {
 
 #[test]
 fn a_gid_index_with_no_address() {
-    falls_back(pair().env("NCCL_IB_GID_INDEX", "7"), |_| {}, "roce-gid-index", "is 7, where rxe0:1 has no address");
+    falls_back(
+        pair().env("NCCL_IB_GID_INDEX", "7"),
+        |_| {},
+        "roce-gid-index",
+        "is 7, where rxe0:1 has no address",
+    );
 }
 
 #[test]
@@ -63,7 +68,9 @@ fn a_gid_index_of_another_kind_than_the_peers() {
 
 #[test]
 fn the_right_gid_index_is_used() {
-    assert_no_warning(&pair().env("NCCL_IB_GID_INDEX", "1").run(|_| assert_moves_by(&join(), Path::Rdma)));
+    assert_no_warning(
+        &pair().env("NCCL_IB_GID_INDEX", "1").run(|_| assert_moves_by(&join(), Path::Rdma)),
+    );
 }
 
 fn limit_locked_memory(rank: &Rank, bytes: usize) {
@@ -74,7 +81,12 @@ fn limit_locked_memory(rank: &Rank, bytes: usize) {
 
 #[test]
 fn locked_memory_of_64_kib() {
-    falls_back(pair(), |rank| limit_locked_memory(rank, 64 * KIB), "memlock-limit", "limited to 64 KiB");
+    falls_back(
+        pair(),
+        |rank| limit_locked_memory(rank, 64 * KIB),
+        "memlock-limit",
+        "limited to 64 KiB",
+    );
 }
 
 #[test]

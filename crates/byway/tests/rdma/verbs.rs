@@ -13,12 +13,32 @@ use crate::wrapper::{self, wrapped};
 
 /// The calls that `rdma` cannot do without,
 const NEEDED: [&str; 16] = [
-    "ibv_get_device_list", "ibv_open_device", "ibv_query_device", "ibv_alloc_pd", "ibv_query_port", "ibv_query_gid",
-    "ibv_create_comp_channel", "ibv_create_cq", "ibv_create_qp", "ibv_modify_qp", "ibv_reg_mr", "ibv_post_recv",
-    "ibv_post_send", "ibv_poll_cq", "ibv_req_notify_cq", "ibv_get_cq_event",
+    "ibv_get_device_list",
+    "ibv_open_device",
+    "ibv_query_device",
+    "ibv_alloc_pd",
+    "ibv_query_port",
+    "ibv_query_gid",
+    "ibv_create_comp_channel",
+    "ibv_create_cq",
+    "ibv_create_qp",
+    "ibv_modify_qp",
+    "ibv_reg_mr",
+    "ibv_post_recv",
+    "ibv_post_send",
+    "ibv_poll_cq",
+    "ibv_req_notify_cq",
+    "ibv_get_cq_event",
 ];
 /// and those whose failure costs nothing.
-const HARMLESS: [&str; 6] = ["ibv_dereg_mr", "ibv_destroy_qp", "ibv_destroy_cq", "ibv_destroy_comp_channel", "ibv_dealloc_pd", "ibv_close_device"];
+const HARMLESS: [&str; 6] = [
+    "ibv_dereg_mr",
+    "ibv_destroy_qp",
+    "ibv_destroy_cq",
+    "ibv_destroy_comp_channel",
+    "ibv_dealloc_pd",
+    "ibv_close_device",
+];
 
 /// Runs `body` in a world of its own, which must leave nothing behind.
 #[track_caller]
@@ -28,7 +48,12 @@ fn in_a_world(rank: &Rank, body: impl FnOnce(&World)) {
     body(&world);
     rank.barrier();
     drop(world);
-    assert_eq!((wrapper::get("live"), usage::descriptors().len()), (0, before), "{:?}", usage::descriptors());
+    assert_eq!(
+        (wrapper::get("live"), usage::descriptors().len()),
+        (0, before),
+        "{:?}",
+        usage::descriptors()
+    );
 }
 
 /// Moves checked messages, with pauses in which the ranks sleep, until `rdma` is lost.
@@ -61,7 +86,8 @@ fn a_failing_call_costs_only_rdma_and_leaks_nothing() {
                 in_a_world(rank, |world| {
                     if call == "ibv_reg_mr" && after > 4 {
                         // It is now a matter of each buffer.
-                        return (0..4).for_each(|_| drop(exchange(world, 1 - rank.index(), Host, AMPLE)));
+                        return (0..4)
+                            .for_each(|_| _ = exchange(world, 1 - rank.index(), Host, AMPLE));
                     }
                     lose_rdma(world);
                     assert_degraded(&host_route(world), Path::Rdma, None, call);
@@ -98,7 +124,12 @@ fn a_device_whose_events_cannot_be_read_counts_as_removed() {
                 Cut::Down.strike(1);
             }
             lose_rdma(world);
-            assert_degraded(&host_route(world), Path::Rdma, Some("rdma-port-down"), "failed or was removed");
+            assert_degraded(
+                &host_route(world),
+                Path::Rdma,
+                Some("rdma-port-down"),
+                "failed or was removed",
+            );
         });
     });
 }
@@ -120,7 +151,12 @@ fn a_device_without_reliable_connections_loses_only_rdma() {
         wrapper::fail("ibv_create_qp", 0, EOPNOTSUPP);
         in_a_world(rank, |world| {
             assert_moves_by(world, Path::Tcp);
-            assert_degraded(&host_route(world), Path::Rdma, Some("verbs-feature-missing"), "ibv_create_qp");
+            assert_degraded(
+                &host_route(world),
+                Path::Rdma,
+                Some("verbs-feature-missing"),
+                "ibv_create_qp",
+            );
         });
     });
     assert_one_warning(&outcome, "verbs-feature-missing");

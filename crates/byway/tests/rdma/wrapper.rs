@@ -15,7 +15,8 @@ fn number(name: &str) -> &'static AtomicI64 {
     // SAFETY: the wrapper defines the function with this type, and its numbers last for ever.
     unsafe {
         let find = libc::dlsym(libc::RTLD_DEFAULT, c"testbed_verbs_number".as_ptr());
-        let find: Option<extern "C" fn(*const c_char) -> &'static AtomicI64> = std::mem::transmute(find);
+        let find: Option<extern "C" fn(*const c_char) -> &'static AtomicI64> =
+            std::mem::transmute(find);
         find.expect("the wrapper is preloaded")(name.as_ptr())
     }
 }

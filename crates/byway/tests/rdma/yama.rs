@@ -15,7 +15,12 @@ fn with_scope(scope: u8, path: Path) -> Outcome {
         std::fs::write(SCOPE, scope.to_string()).unwrap();
         become_nobody(rank);
         let world = join();
-        assert_eq!(exchange(&world, 1 - rank.index(), Host, LARGE), [path; 2], "{}", host_route(&world));
+        assert_eq!(
+            exchange(&world, 1 - rank.index(), Host, LARGE),
+            [path; 2],
+            "{}",
+            host_route(&world)
+        );
         if path != Path::Cma {
             assert_degraded(&host_route(&world), Path::Cma, Some("ptrace-denied"), "process_vm_");
         }
