@@ -57,10 +57,11 @@ void *real_dlsym(void *from, const char *name) {
 
 void *real(const char *name) { return real_dlsym(library, name); }
 
+static int fail(int code) { return errno = code; }
+
 // Counts a call. Gives its error number if it is to fail, and sets errno to that.
 #define FAILURE(name) \
-    (++NUMBER(#name) > NUMBER(#name " after") && NUMBER(#name " errno") \
-         ? (NUMBER("failures")++, errno = NUMBER(#name " errno")) : 0)
+    (++NUMBER(#name) > NUMBER(#name " after") && NUMBER(#name " errno") ? fail(NUMBER(#name " errno")) : 0)
 
 #define MAKE(name, ...) ({ \
     void *made = FAILURE(name) ? NULL : REAL(name)(__VA_ARGS__); \
