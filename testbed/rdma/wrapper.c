@@ -11,7 +11,7 @@
 #undef ibv_reg_mr
 #undef ibv_query_port
 
-enum { MAX_NUMBERS = 256, MAX_REGIONS = 1024 };
+enum { MAX_NUMBERS = 256, MAX_REGIONS = 1024, SEGMENT_HEAD = 24 };
 
 static struct {
     char name[64];
@@ -93,7 +93,7 @@ static int post_send(struct ibv_qp *pair, struct ibv_send_wr *request, struct ib
         NUMBER("written to") = request->wr.rdma.remote_addr;
     } else if (request->opcode != IBV_WR_RDMA_READ) {
         NUMBER("sent") += len;
-        NUMBER("sends") += len > 0;
+        NUMBER("frames") += len > SEGMENT_HEAD;
     }
     touch_gpu(pair->pd, request);
     return provider.post_send(pair, request, bad);

@@ -131,10 +131,13 @@ impl Fault {
         Self { evidence: format!("{} on rank {rank}", self.evidence), ..self }
     }
 
-    /// The more telling of two ranks' faults, `first` if they are alike. A timeout is often just
-    /// the echo of the other rank's failure.
+    /// The more telling of two ranks' faults, `first` if they are alike. A timeout or a silence is
+    /// often just the echo of the other rank's failure.
     pub fn more_telling(first: Self, second: Self) -> Self {
-        let weight = |f: &Self| (f.verdict != Verdict::TimedOut, f.cause.is_some());
+        let is_echo = |f: &Self| {
+            f.verdict == Verdict::TimedOut || f.cause == Some(Cause::RdmaPathUnreachable)
+        };
+        let weight = |f: &Self| (!is_echo(f), f.cause.is_some());
         if weight(&second) > weight(&first) { second } else { first }
     }
 }

@@ -80,8 +80,13 @@ pub(super) fn prove(
     if path == Path::Rdma {
         works.add_lane()?;
     }
-    let lost = || Fault::new(Verdict::Failed, "its connections broke as soon as they were proved");
-    Ok(if works.live()?.is_empty() { Err(works.fault.unwrap_or_else(lost)) } else { Ok(time) })
+    if !works.live()?.is_empty() {
+        return Ok(Ok(time));
+    }
+    let broken = works.with_bulk(|bulk| bulk.last_fault(works.trial.sites))?;
+    let own = works.fault.take().or(broken.map(|fault| works.trial.here(fault)));
+    let fault = works.trial.agree(own.map_or(Ok(()), Err))?.err();
+    Ok(Err(fault.unwrap_or_else(|| Fault::new(Verdict::Failed, "no pair of ports is free"))))
 }
 
 impl Works<'_, '_> {
@@ -215,9 +220,7 @@ impl Works<'_, '_> {
             && outcome.as_ref().is_err_and(|fault| fault.verdict == Verdict::Corrupted)
         {
             // A dma-buf can be taken and lead nowhere on a machine where peer memory works.
-            self.with_bulk(|bulk| {
-                bulk.rail(sites, id).into_iter().for_each(|rail| rail.by_dmabuf = false)
-            })?;
+            self.with_bulk(|bulk| bulk.rail(sites, id).into_iter().for_each(Rail::shun_dmabuf))?;
             let second = self.trial.prove(self.path, &mut (load.specimens)(), load.large)?;
             outcome = second.or(outcome);
         }

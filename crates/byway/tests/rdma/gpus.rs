@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use byway::{Element, ErrorKind, Group, Memory, Path, Reduction, Verdict, World};
 use byway_harness::cuda::{self as user, Stream};
-use byway_harness::{Isolation, Job, Outcome, Rank, full, wait_until};
+use byway_harness::{Isolation, Job, Outcome, Rank, wait_until};
 
 use crate::conformance::Setup;
 use crate::guest::*;
@@ -113,17 +113,25 @@ fn peer_memory_stands_in_for_a_dma_buf_that_is_refused_or_leads_nowhere() {
     assert_no_warning(&outcome);
 }
 
-/// Rank 0 can read the aperture's size, and rank 1 finds it out by trying.
-#[test]
-fn a_small_aperture_is_enough() {
-    let outcome = job().run(|rank| {
-        describe_gpus([2 * MIB, 0][rank.index()]);
+fn has_a_small_aperture(is_known: bool) {
+    let outcome = job().run(|_| {
+        describe_gpus(if is_known { 2 * MIB } else { 0 });
         wrapper::set("aperture", 2 * MIB);
         assert_gpus_take(&join_with(WORKS, REFUSED), Path::GpuDirect);
-        assert_eq!(wrapper::get("aperture refusals") > 0, rank.index() == 1);
-        assert!(rank.index() == 1 || wrapper::get("gpu peak") <= MIB / 2);
+        assert_eq!(wrapper::get("aperture refusals") == 0, is_known);
+        assert!(!is_known || wrapper::get("gpu peak") <= MIB / 2);
     });
     assert_no_warning(&outcome);
+}
+
+#[test]
+fn a_small_aperture_is_shared_out() {
+    has_a_small_aperture(true);
+}
+
+#[test]
+fn a_small_aperture_is_found_by_trying() {
+    has_a_small_aperture(false);
 }
 
 #[test]
@@ -143,12 +151,9 @@ fn a_full_aperture_leaves_staged() {
 }
 
 #[test]
-fn gpudirect_conforms() {
+fn gpudirect_conforms_at_length() {
     const SETUP: Setup =
         Setup { paths: "gpudirect", places: [Gpu(0); 2], path: Path::GpuDirect, wire: Path::Rdma };
-    if !full() {
-        return byway_harness::skip("it is slow, so it is left to scripts/test --full");
-    }
     let job = job().env("BYWAY_PATHS", SETUP.paths).deadline(Duration::from_secs(1500));
     assert_no_warning(&job.run(|rank| SETUP.run_cases(&join_with(WORKS, WORKS), rank)));
 }

@@ -63,15 +63,15 @@ fn a_large_message_takes_no_copy_and_one_round_trip() {
         rank.publish("address", tensor.address());
         wrapper::set("exposed peak", 0);
         let before = ["sent", "written"].map(wrapper::get);
-        // An acknowledgement or a question may fall into any one transfer.
+        // A question whether the peer lives may fall into any one transfer.
         let sends = (0..5).map(|_| {
             rank.barrier();
-            let before = wrapper::get("sends");
+            let before = wrapper::get("frames");
             match rank.index() {
                 0 => world.send(&tensor.raw(), 1, 0).unwrap(),
                 _ => world.recv(&mut tensor.raw(), 0, 0).unwrap(),
             };
-            wrapper::get("sends") - before
+            wrapper::get("frames") - before
         });
         let fewest = sends.min().unwrap();
         assert!(wrapper::get("sent") - before[0] < 16 * KIB);

@@ -4,23 +4,25 @@
 //! so ranks never wait for each other's in a circle.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use byway_sys::cuda::Context;
 use rustix::thread::{CapabilitySet, capabilities};
 
 use super::topology;
 use crate::paths::Side;
+use crate::region::Region;
 
 /// Less is not worth registering, unless it ends a part. It is also the size of a GPU's page.
 pub(super) const LEAST: usize = 64 << 10;
 /// The most host bytes for one side, whatever the limit.
 const MOST: usize = 1 << 30;
 
-pub(super) struct Allowance {
-    free: AtomicUsize,
+pub(super) struct Allowance(Mutex<Account>);
+
+struct Account {
+    limit: usize,
+    used: usize,
 }
 
 /// Some of an allowance, until it is dropped.
@@ -35,13 +37,25 @@ pub(super) fn locked_memory_limit() -> Option<u64> {
     *LIMIT
 }
 
+fn whole_pages(len: usize) -> usize {
+    (len / LEAST).max(1) * LEAST
+}
+
 impl Allowance {
     fn new(len: usize) -> Self {
-        Self { free: AtomicUsize::new((len / LEAST).max(1) * LEAST) }
+        Self(Mutex::new(Account { limit: whole_pages(len), used: 0 }))
+    }
+
+    fn account(&self) -> MutexGuard<'_, Account> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn of(region: Region, side: Side) -> &'static Self {
+        region.gpu().map_or_else(|| Self::of_host(side), |gpu| Self::of_gpu(gpu, Some(side)))
     }
 
     /// A quarter of the limit on locked memory. The other half is for lanes and queues.
-    pub(super) fn of_host(side: Side) -> &'static Self {
+    fn of_host(side: Side) -> &'static Self {
         static BOTH: LazyLock<[Allowance; 2]> = LazyLock::new(|| {
             let exempt = capabilities(None)
                 .is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
@@ -66,10 +80,20 @@ impl Allowance {
 
     /// As much of `len` as is free, if any is.
     pub(super) fn take(&'static self, len: usize) -> Option<Share> {
-        let len = len.next_multiple_of(LEAST);
-        let less = |free: usize| (free > 0).then(|| free.saturating_sub(len));
-        let free = self.free.fetch_update(Relaxed, Relaxed, less).ok()?;
-        Some(Share { of: self, len: len.min(free) })
+        let mut account = self.account();
+        let len = len.next_multiple_of(LEAST).min(account.limit.saturating_sub(account.used));
+        account.used += len;
+        (len > 0).then(|| Share { of: self, len })
+    }
+
+    /// There is less room than was thought, so the limit becomes half of what is in use. Returns
+    /// whether the end of some shares will now leave room for others.
+    pub(super) fn squeeze(&self) -> bool {
+        let mut account = self.account();
+        if account.used > LEAST {
+            account.limit = account.limit.min(whole_pages(account.used / 2));
+        }
+        account.used > LEAST
     }
 }
 
@@ -81,7 +105,7 @@ impl Share {
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.of.free.fetch_add(self.len, Relaxed);
+        self.of.account().used -= self.len;
     }
 }
 

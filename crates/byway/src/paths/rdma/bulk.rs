@@ -12,7 +12,7 @@ use byway_proto::route::{Fault, Sites, Verdict};
 use serde::{Deserialize, Serialize};
 
 use super::Rail;
-use super::allowance::LEAST;
+use super::allowance::{Allowance, LEAST};
 use super::pinning::Refusal;
 use super::rail::{Grant, MAX_GRANTS};
 use crate::paths::{Activity, Hold, Job, Loss, Mover, Origin, Post, Scope, Side, decode};
@@ -93,6 +93,16 @@ impl Bulk {
         &self.rails
     }
 
+    /// Why a route last lost a rail, unless it has gained one since.
+    pub(crate) fn last_fault(&self, sites: Sites) -> Option<Fault> {
+        let broken = self
+            .rails
+            .iter()
+            .filter(|rail| rail.sites == sites)
+            .find_map(|rail| rail.tie().fault());
+        broken.or_else(|| self.routes.iter().find(|route| route.0 == sites)?.2.as_ref()).cloned()
+    }
+
     /// Whether a route has had more rails than it has.
     pub(crate) fn is_short(&self, sites: Sites) -> bool {
         self.routes.iter().any(|&(of, most, _)| of == sites && self.rails(sites).count() < most)
@@ -124,7 +134,7 @@ impl Bulk {
         for open in &rail.open {
             if let Some(incoming) = self.incoming.iter_mut().find(|it| it.job.ticket == open.ticket)
             {
-                incoming.due.push_back(open.offset..open.offset + open.pinned.region.len());
+                incoming.due.push_back(open.range());
             }
         }
         if !by_peer {
@@ -189,7 +199,12 @@ impl Bulk {
                 return Ok(Activity::Idle);
             }
             Err(refusal) => {
+                let is_full = matches!(refusal, Refusal::Full(_));
                 let Some(fault) = self.judge(at, Side::Sender, &job, refusal) else {
+                    // Both ranks' receivers may have taken all the room, and be waiting for the senders.
+                    if is_full && Allowance::of(job.region, Side::Receiver).squeeze() {
+                        return self.rails[at].decline().map(|()| Activity::Moved);
+                    }
                     return Ok(Activity::Waiting);
                 };
                 self.outgoing.retain(|job| job.ticket != ticket);
@@ -213,11 +228,7 @@ impl Bulk {
             let Incoming { job, ref due, .. } = self.incoming[index];
             let Some(range) = due.front().cloned() else { continue };
             let Some(stripe) = job.region.len().checked_div(self.rails_for(&job).count()) else {
-                let lost = self
-                    .routes
-                    .iter()
-                    .find(|route| route.0 == sites_of(&job))
-                    .and_then(|route| route.2.clone());
+                let lost = self.last_fault(sites_of(&job));
                 let fault = lost.unwrap_or_else(|| Fault::new(Verdict::Failed, "no rail is left"));
                 if !job.proof {
                     post.weakened(Loss {
@@ -268,12 +279,12 @@ impl Bulk {
     fn turn(&mut self, at: usize, post: &mut Post) -> Result<Activity, Fault> {
         let incoming = &mut self.incoming;
         let reaped = self.rails[at].reap(|open, written| {
-            // A piece is declined only after its sender has said why, or has been told to stop.
-            let Some(index) =
-                incoming.iter().position(|it| written && it.job.ticket == open.ticket)
-            else {
+            let Some(index) = incoming.iter().position(|it| it.job.ticket == open.ticket) else {
                 return;
             };
+            if !written {
+                return incoming[index].due.push_front(open.range());
+            }
             incoming[index].missing -= open.pinned.region.len();
             if incoming[index].missing == 0 {
                 incoming.remove(index);
@@ -363,7 +374,7 @@ impl Mover for Bulk {
         }
         self.enforce_stops();
         activity = activity.max(self.grant(post));
-        if activity == Activity::Idle {
+        if self.incoming.is_empty() && self.outgoing.is_empty() {
             self.hungry = [None; 2];
         }
         activity.max(if self.needs_tending() { Activity::Expecting } else { Activity::Idle })

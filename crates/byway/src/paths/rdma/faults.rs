@@ -7,6 +7,7 @@ use byway_sys::os;
 use byway_sys::verbs::Completion;
 use rustix::io::Errno;
 
+use super::Tie;
 use super::allowance::locked_memory_limit;
 use crate::paths::os_fault;
 
@@ -35,10 +36,17 @@ pub(super) fn of_call(device: &str, error: os::Error) -> Fault {
 }
 
 /// A failed request between two ports.
-pub(super) fn of_completion([own, peer]: &[Endpoint; 2], completion: &Completion) -> Fault {
+pub(super) fn of_completion(tie: &Tie, completion: &Completion) -> Fault {
+    let [own, peer] = &tie.ends;
+    // The completion may come before the port's event.
+    let is_down = tie.nic.device.port(own.port).is_ok_and(|port| !port.is_active);
+    let cause = completion.is_unanswered().then_some(Cause::RdmaPathUnreachable);
     let evidence = format!("from {} to {}, {completion}", own.name(), peer.name());
-    Fault::new(Verdict::Failed, evidence)
-        .because(completion.is_unanswered().then_some(Cause::RdmaPathUnreachable))
+    Fault::new(Verdict::Failed, evidence).because(if is_down {
+        Some(Cause::RdmaPortDown)
+    } else {
+        cause
+    })
 }
 
 /// Two ports that have never reached each other may have been given the wrong addresses.

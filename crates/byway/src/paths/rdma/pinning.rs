@@ -1,12 +1,13 @@
 //! Registers a piece of a user's buffer for as long as it moves. Only byway's own windows stay registered.
 
+use std::cell::Cell;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use byway_causes::Cause;
 use byway_proto::route::{Fault, Verdict};
 use byway_sys::cuda::{self, GpuMemory};
-use byway_sys::os::Descriptor;
+use byway_sys::os::{self, Descriptor};
 use byway_sys::verbs::{Access, Registration, Span};
 use rustix::io::Errno;
 
@@ -33,8 +34,16 @@ pub(super) enum Refusal {
     Failed(Fault),
 }
 
-/// A window's registration with a device, and whether dma-buf was to be tried for it.
-type Standing = (Arc<Nic>, bool, Arc<Registration>);
+/// How a rail registers GPU memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Way {
+    Either,
+    Dmabuf,
+    PeerMemory,
+}
+
+/// A window's registration with a device.
+type Standing = (Arc<Nic>, Way, Arc<Registration>);
 type Dmabuf = cuda::Result<(Descriptor, u64)>;
 
 /// GPU memory through which streams send and receive. Moving it takes no call of the CUDA driver,
@@ -102,17 +111,17 @@ impl Window {
     pub(super) fn register(
         &self,
         tie: &Tie,
-        by_dmabuf: bool,
+        way: &Cell<Way>,
     ) -> Result<Arc<Registration>, Refusal> {
         let mut all = locked(&self.registrations);
         if let Some((.., found)) =
-            all.iter().find(|(nic, how, _)| Arc::ptr_eq(nic, &tie.nic) && *how == by_dmabuf)
+            all.iter().find(|(nic, how, _)| Arc::ptr_eq(nic, &tie.nic) && *how == way.get())
         {
             return Ok(found.clone());
         }
-        let dmabuf = by_dmabuf.then_some(&self.dmabuf);
-        let made = Arc::new(register_gpu(tie, self.region(), Access::MirroredSink, dmabuf)?);
-        all.push((tie.nic.clone(), by_dmabuf, made.clone()));
+        let dmabuf = (way.get() != Way::PeerMemory).then_some(&self.dmabuf);
+        let made = Arc::new(register_gpu(tie, self.region(), Access::MirroredSink, dmabuf, way)?);
+        all.push((tie.nic.clone(), way.get(), made.clone()));
         Ok(made)
     }
 }
@@ -126,36 +135,38 @@ fn register_host(tie: &Tie, region: Region, access: Access) -> Result<Registrati
     })
 }
 
-/// By dma-buf if one is given and taken, and otherwise as peer memory.
+/// By dma-buf if one is given. The first way that works is kept, since the proof vouches only for that.
 fn register_gpu(
     tie: &Tie,
     region: Region,
     access: Access,
     dmabuf: Option<&Dmabuf>,
+    way: &Cell<Way>,
 ) -> Result<Registration, Refusal> {
     let (device, address, len) = (&tie.nic.device, region.address(), region.len());
-    let (mut evidence, mut full) = (String::new(), false);
-    match dmabuf {
-        Some(Ok((file, offset))) => {
+    let failure = |error: os::Error| (error.to_string(), error.errno == Errno::NOMEM);
+    let by_dmabuf = dmabuf.map(|dmabuf| match dmabuf {
+        Ok((file, offset)) => {
             // SAFETY: as in `register_host`.
-            match unsafe { device.register_dmabuf((file.as_fd(), *offset), address, len, access) } {
-                Ok(registration) => return Ok(registration),
-                Err(error) => {
-                    (evidence, full) = (format!("{error}, and "), error.errno == Errno::NOMEM)
-                }
-            }
+            unsafe { device.register_dmabuf((file.as_fd(), *offset), address, len, access) }
+                .map_err(failure)
         }
-        Some(Err(error)) => {
-            (evidence, full) = (format!("{error}, and "), error.code == gpu::OUT_OF_MEMORY)
-        }
-        None => {}
-    }
+        Err(error) => Err((error.to_string(), error.code == gpu::OUT_OF_MEMORY)),
+    });
     // SAFETY: likewise.
-    unsafe { device.register(address, len, access) }.map_err(|error| {
-        let evidence =
-            format!("{evidence}{error} for {len} bytes of GPU memory on {}", tie.ends[0].name());
+    let as_peer_memory = || unsafe { device.register(address, len, access) }.map_err(failure);
+    let (made, taken) = match by_dmabuf {
+        None => (as_peer_memory(), Way::PeerMemory),
+        Some(Err((first, false))) if way.get() == Way::Either => (
+            as_peer_memory().map_err(|(second, full)| (format!("{first}, and {second}"), full)),
+            Way::PeerMemory,
+        ),
+        Some(made) => (made, Way::Dmabuf),
+    };
+    made.inspect(|_| way.set(taken)).map_err(|(errors, full)| {
+        let evidence = format!("{errors} for {len} bytes of GPU memory on {}", tie.ends[0].name());
         let fault = Fault::new(Verdict::Failed, evidence);
-        match full || error.errno == Errno::NOMEM {
+        match full {
             true => Refusal::Full(fault.because(Cause::Bar1TooSmall)),
             false => Refusal::Failed(fault.because(Cause::PeermemMissing)),
         }
@@ -168,14 +179,13 @@ impl Pinned {
         tie: &Tie,
         region: Region,
         side: Side,
-        by_dmabuf: bool,
+        way: &Cell<Way>,
     ) -> Result<Self, Refusal> {
         if let Some(window) = window_of(region) {
-            let registration = window.register(tie, by_dmabuf)?;
+            let registration = window.register(tie, way)?;
             return Ok(Self { registration, region, _share: None, _window: Some(window) });
         }
         let allowance = match region.gpu() {
-            None => Allowance::of_host(side),
             // The driver moves managed pages about behind a NIC's back.
             Some(gpu)
                 if gpu::allocation_at(gpu.driver(), region.address())
@@ -186,10 +196,12 @@ impl Pinned {
                     "it is managed memory",
                 )));
             }
-            Some(gpu) => Allowance::of_gpu(gpu, Some(side)),
+            _ => Allowance::of(region, side),
         };
         let access = match (side, region.gpu()) {
-            (Side::Sender, _) => Access::Source,
+            (Side::Sender, None) => Access::Source,
+            // Asked only to read, some kernels pin the empty host pages behind a GPU's addresses.
+            (Side::Sender, Some(_)) => Access::Local,
             (Side::Receiver, None) => Access::Sink,
             (Side::Receiver, Some(_)) => Access::MirroredSink,
         };
@@ -200,8 +212,9 @@ impl Pinned {
             let made = match region.gpu() {
                 None => register_host(tie, region, access),
                 Some(gpu) => {
-                    let dmabuf = by_dmabuf.then(|| gpu.dmabuf(region.address(), region.len()));
-                    register_gpu(tie, region, access, dmabuf.as_ref())
+                    let dmabuf = (way.get() != Way::PeerMemory)
+                        .then(|| gpu.dmabuf(region.address(), region.len()));
+                    register_gpu(tie, region, access, dmabuf.as_ref(), way)
                 }
             };
             match made {

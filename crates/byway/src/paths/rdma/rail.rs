@@ -2,9 +2,11 @@
 //!
 //! A receiver *grants* a piece: it registers it, posts a receive, and tells the sender where it is.
 //! The sender answers the grants in order, each with writes of which the last fills that receive, or
-//! with an empty send if the move has been stopped.
+//! with an empty send if it cannot.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use byway_proto::frame::Ticket;
@@ -14,7 +16,7 @@ use byway_sys::verbs::{Access, Done, Registration, Role, Target, Work};
 use serde::{Deserialize, Serialize};
 
 use super::Tie;
-use super::pinning::{Pinned, Refusal, Window};
+use super::pinning::{Pinned, Refusal, Way, Window};
 use super::tie::{DEPTH, Line};
 use crate::paths::{Side, os_fault};
 use crate::region::Region;
@@ -39,7 +41,7 @@ pub(super) struct Grant {
 /// A piece that has been granted.
 pub(super) struct Open {
     pub ticket: Ticket,
-    pub offset: usize,
+    offset: usize,
     pub pinned: Pinned,
     number: u32,
 }
@@ -61,8 +63,7 @@ pub(crate) struct Rail {
     pub sites: Sites,
     /// Until then it carries only proofs.
     pub is_proved: bool,
-    /// GPU memory is to be offered to the NIC as a dma-buf first.
-    pub by_dmabuf: bool,
+    way: Cell<Way>,
     /// Oldest first. The first `mirrored` have been written, and are being read back.
     pub(super) open: VecDeque<Open>,
     mirrored: usize,
@@ -76,6 +77,13 @@ pub(crate) struct Rail {
     pub(super) progress: u64,
     /// What that was when it was last looked at, and how often since it has been the same.
     pub(super) stalled: (u64, u32),
+}
+
+impl Open {
+    /// Within its part.
+    pub(super) fn range(&self) -> Range<usize> {
+        self.offset..self.offset + self.pinned.region.len()
+    }
 }
 
 impl Mirror {
@@ -107,7 +115,7 @@ impl Rail {
             id,
             sites,
             is_proved: false,
-            by_dmabuf: true,
+            way: Cell::new(Way::Either),
             open: VecDeque::new(),
             mirrored: 0,
             granted: 0,
@@ -154,7 +162,12 @@ impl Rail {
 
     /// Registers a window before any stream depends on that.
     pub(crate) fn hold(&self, window: &Window) -> bool {
-        window.register(self.tie(), self.by_dmabuf).is_ok()
+        window.register(self.tie(), &self.way).is_ok()
+    }
+
+    /// Has it register GPU memory as peer memory from now on.
+    pub(crate) fn shun_dmabuf(&mut self) {
+        self.way.set(Way::PeerMemory);
     }
 
     /// The bytes that have been granted and have not landed, if there is room for more.
@@ -167,7 +180,7 @@ impl Rail {
         let longest =
             self.tie().ends.iter().fold(u32::MAX, |len, end| len.min(end.max_message)).max(1);
         let len = if side == Side::Sender { longest as usize } else { usize::MAX };
-        Pinned::new(self.tie(), region.part(0, len), side, self.by_dmabuf)
+        Pinned::new(self.tie(), region.part(0, len), side, &self.way)
     }
 
     /// The piece is open from now on, even if this fails.
@@ -203,7 +216,7 @@ impl Rail {
         self.line.check(unsafe { self.line.post(Some(0), work) })
     }
 
-    /// Says that no more will be written for the first order.
+    /// Says that no more will be written for the first order. A receiver that still wants it grants it again.
     pub(super) fn decline(&mut self) -> Result<(), Fault> {
         self.written = 0;
         self.orders.pop_front().map_or(Ok(()), |(_, grant)| self.send_number(grant.number))

@@ -89,7 +89,7 @@ impl Line {
                 each(
                     completion
                         .done()
-                        .ok_or_else(|| faults::of_completion(&self.tie.ends, completion))?,
+                        .ok_or_else(|| faults::of_completion(&self.tie, completion))?,
                 )?;
             }
             any |= !completions.is_empty();
