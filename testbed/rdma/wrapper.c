@@ -68,12 +68,19 @@ static int fail(int code) { return errno = code; }
     NUMBER("live") += made != NULL; \
     made; })
 
-// A destruction that is said to fail happens all the same, so that a leak is the program's alone.
+// A destruction that fails leaves its object as it was. Only the first try does, so that a leak is
+// the program's alone.
+static _Thread_local void *spared;
+#define SPARE(name, it) \
+    if (FAILURE(name) && spared != it) return spared = it, errno; \
+    spared = NULL
+
 #define DESTROYER(name, type) \
     static int wrap_##name(struct type *it) { \
+        SPARE(name, it); \
         int result = REAL(name)(it); \
         NUMBER("live") -= result == 0; \
-        return FAILURE(name) ?: result; \
+        return result; \
     }
 
 DESTROYER(ibv_close_device, ibv_context)
@@ -191,12 +198,13 @@ static struct ibv_mr *wrap_ibv_reg_dmabuf_mr(struct ibv_pd *domain, uint64_t off
 }
 
 static int wrap_ibv_dereg_mr(struct ibv_mr *region) {
+    SPARE(ibv_dereg_mr, region);
     swap_exposed(region, NULL);
     void *shadow = forget_gpu(region);
     int result = REAL(ibv_dereg_mr)(region);
     free(shadow);
     NUMBER("live") -= result == 0;
-    return FAILURE(ibv_dereg_mr) ?: result;
+    return result;
 }
 
 static struct ibv_comp_channel *wrap_ibv_create_comp_channel(struct ibv_context *context) {

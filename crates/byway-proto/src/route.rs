@@ -125,9 +125,12 @@ impl Fault {
         Self { cause: cause.into(), ..self }
     }
 
-    /// Says which rank saw it.
+    /// Says which rank saw it, unless that has been said.
     #[must_use]
     pub fn on_rank(self, rank: usize) -> Self {
+        if self.evidence.trim_end_matches(|c: char| c.is_ascii_digit()).ends_with(" on rank ") {
+            return self;
+        }
         Self { evidence: format!("{} on rank {rank}", self.evidence), ..self }
     }
 
@@ -291,6 +294,14 @@ mod tests {
         assert!(slow(1900, 900));
         assert!(!slow(1800, 900));
         assert!(!slow(400, 40));
+    }
+
+    #[test]
+    fn a_fault_that_is_passed_on_keeps_its_rank() {
+        assert_eq!(
+            Fault::new(Verdict::Failed, "error 5").on_rank(12).on_rank(0).evidence,
+            "error 5 on rank 12"
+        );
     }
 
     #[test]

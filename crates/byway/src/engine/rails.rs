@@ -95,7 +95,7 @@ impl Engine {
 
     #[cold]
     pub(super) fn on_loss(&mut self, rank: usize, path: Path, loss: Loss) {
-        let fault = loss.fault.on_rank(if loss.by_peer { rank } else { self.rank });
+        let fault = loss.fault;
         let peer = &mut self.peers[rank];
         if loss.is_total {
             self.retire(rank, loss.sites, path, fault, true);

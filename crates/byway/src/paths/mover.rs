@@ -66,8 +66,6 @@ pub(crate) struct Loss {
     pub sites: Sites,
     /// It was the last.
     pub is_total: bool,
-    /// The peer saw the fault.
-    pub by_peer: bool,
     pub fault: Fault,
 }
 

@@ -16,7 +16,6 @@ use super::specimen::Specimen;
 use super::trial::{Outcome, Trial};
 use crate::error::Result;
 use crate::paths::rdma::{self, Bulk, Port, Rail, Tie};
-use crate::report::printable_fault;
 
 /// A NIC has had an answer, or given up, well within this time.
 pub(super) const ANSWER: Duration = Duration::from_secs(4);
@@ -65,7 +64,12 @@ pub(super) fn prove(
                     live.iter().all(|(_, tie)| (0..2).all(|end| tie.ends[end].name() != ends[end]))
                 };
                 let tie = |[own, peer]: Joint| {
-                    Tie::new(&ports[own], &theirs[peer], works.trial.shared.watch(works.trial.peer))
+                    Tie::new(
+                        &ports[own],
+                        &theirs[peer],
+                        works.trial.roster.rank,
+                        works.trial.shared.watch(works.trial.peer),
+                    )
                 };
                 let ties: Vec<_> = joints.into_iter().filter(is_free).map(tie).collect();
                 for rail in works.connect(&ties)? {
@@ -84,7 +88,7 @@ pub(super) fn prove(
         return Ok(Ok(time));
     }
     let broken = works.with_bulk(|bulk| bulk.last_fault(works.trial.sites))?;
-    let own = works.fault.take().or(broken.map(|fault| works.trial.here(fault)));
+    let own = works.fault.take().or(broken);
     let fault = works.trial.agree(own.map_or(Ok(()), Err))?.err();
     Ok(Err(fault.unwrap_or_else(|| Fault::new(Verdict::Failed, "no pair of ports is free"))))
 }
@@ -224,8 +228,7 @@ impl Works<'_, '_> {
             let second = self.trial.prove(self.path, &mut (load.specimens)(), load.large)?;
             outcome = second.or(outcome);
         }
-        let broken = tie.fault().map(|fault| self.trial.here(printable_fault(fault.clone())));
-        let sound = self.trial.agree(broken.map_or(Ok(()), Err))?;
+        let sound = self.trial.agree(tie.fault().cloned().map_or(Ok(()), Err))?;
         match outcome.and_then(|time| sound.map(|_| time)) {
             Ok(time) => self.with_bulk(|bulk| bulk.admit(sites, id)).map(|()| Some(time)),
             Err(fault) => {

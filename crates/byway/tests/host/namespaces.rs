@@ -15,7 +15,7 @@ fn a_read_only_dev_shm_costs_nothing() {
         let (world, peer) = (join(), 1 - rank.index());
         assert_eq!(exchange(&world, peer, Host, 8), [Path::Shm; 2]);
         assert_eq!(exchange(&world, peer, Host, LARGE), [Path::Cma; 2]);
-        assert!(route(&world, peer, Memory::Host).refused.is_empty());
+        assert_whole(&route(&world, peer, Memory::Host));
         rank.barrier();
     });
     assert_no_warning(&outcome);

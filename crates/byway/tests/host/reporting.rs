@@ -19,7 +19,7 @@ fn pairs_connect_on_first_use_and_a_proof_needs_no_help() {
             let route = world.prove_host(0).unwrap();
             assert_eq!(route.paths, [Path::Shm, Path::Cma, Path::Tcp], "{route}");
             assert_eq!((route.ranks, &route.devices), ([2, 0], &[None, None]));
-            assert!(route.refused.is_empty() && !route.degraded, "{route}");
+            assert_whole(&route);
             let line = route.to_string();
             assert!(line.contains("cma") && !line.contains('\n'), "{line}");
             assert_eq!(world.routes().len(), 1);

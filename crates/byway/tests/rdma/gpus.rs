@@ -152,8 +152,12 @@ fn a_full_aperture_leaves_staged() {
 
 #[test]
 fn gpudirect_conforms_at_length() {
-    const SETUP: Setup =
-        Setup { paths: "gpudirect", places: [Gpu(0); 2], path: Path::GpuDirect, wire: Path::Rdma };
+    const SETUP: Setup = Setup {
+        paths: "rdma,gpudirect",
+        places: [Gpu(0); 2],
+        path: Path::GpuDirect,
+        wire: Path::Rdma,
+    };
     let job = job().env("BYWAY_PATHS", SETUP.paths).deadline(Duration::from_secs(1500));
     assert_no_warning(&job.run(|rank| SETUP.run_cases(&join_with(WORKS, WORKS), rank)));
 }

@@ -67,7 +67,7 @@ fn one_unexportable_buffer_is_no_degradation() {
             assert_eq!(failed > 0, len == LARGE);
         }
         let route = route(&world, peer, Memory::Gpu);
-        assert!(route.refused.is_empty() && !route.degraded, "{route}");
+        assert_whole(&route);
         rank.barrier();
     });
     assert_no_warning(&outcome);

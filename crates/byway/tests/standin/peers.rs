@@ -71,7 +71,7 @@ fn assert_only_the_other_pairs_are_staged(world: &World) {
         }
         let route = route(world, peer, Memory::Gpu);
         if linked {
-            assert!(route.refused.is_empty() && !route.degraded, "{route}");
+            assert_whole(&route);
         } else {
             assert_degraded(&route, Path::CudaIpc, Some("p2p-refused"), "217");
         }

@@ -8,7 +8,7 @@ pub mod traffic;
 
 use std::fmt::Debug;
 
-use byway::{Error, ErrorKind, Memory, Path, Refusal, Route, World};
+use byway::{Error, ErrorKind, Memory, Path, Refusal, Route, Verdict, World};
 use byway_harness::{Job, Outcome, Rank, standin};
 use byway_sys::cuda::{self, Context};
 use tensor::{Place, Tensor};
@@ -98,6 +98,14 @@ pub fn refusal(route: &Route, path: Path) -> &Refusal {
         Some(refusal) => refusal,
         None => panic!("no refusal of {path} in: {route}"),
     }
+}
+
+/// Asserts that a route within one host has every path but those that need a NIC.
+#[track_caller]
+pub fn assert_whole(route: &Route) {
+    let by_nic = if route.memory == Memory::Host { Path::Rdma } else { Path::GpuDirect };
+    let refused: Vec<_> = route.refused.iter().map(|it| (it.path, it.verdict)).collect();
+    assert_eq!((refused, route.degraded), (vec![(by_nic, Verdict::Absent)], false), "{route}");
 }
 
 /// Asserts that the loss of `path` degrades the route, with this cause and this word in evidence.

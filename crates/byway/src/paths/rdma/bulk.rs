@@ -151,12 +151,7 @@ impl Bulk {
             None => self.routes.push((sites, 0, Some(fault.clone()))),
         }
         if was_proved {
-            post.weakened(Loss {
-                sites,
-                is_total: self.rails(sites).next().is_none(),
-                by_peer,
-                fault,
-            });
+            post.weakened(Loss { sites, is_total: self.rails(sites).next().is_none(), fault });
         }
     }
 
@@ -234,7 +229,6 @@ impl Bulk {
                     post.weakened(Loss {
                         sites: sites_of(&job),
                         is_total: true,
-                        by_peer: false,
                         fault: fault.clone(),
                     });
                 }

@@ -20,6 +20,7 @@ pub(crate) struct Tie {
     pub nic: Arc<Nic>,
     /// This rank's, and the peer's.
     pub ends: [Endpoint; 2],
+    rank: usize,
     watch: Watch,
     fault: OnceLock<Fault>,
 }
@@ -31,9 +32,9 @@ pub(super) struct Line {
 }
 
 impl Tie {
-    pub(crate) fn new(own: &Port, peer: &Endpoint, watch: Watch) -> Arc<Self> {
+    pub(crate) fn new(own: &Port, peer: &Endpoint, rank: usize, watch: Watch) -> Arc<Self> {
         let ends = [own.endpoint.clone(), peer.clone()];
-        Arc::new(Self { nic: own.nic.clone(), ends, watch, fault: OnceLock::new() })
+        Arc::new(Self { nic: own.nic.clone(), ends, rank, watch, fault: OnceLock::new() })
     }
 
     /// Why it is broken, if it is.
@@ -42,9 +43,9 @@ impl Tie {
         self.fault.get()
     }
 
-    /// Returns the first fault that it was given.
+    /// Returns the first fault that it was given, with the rank that saw it.
     pub(crate) fn sever(&self, fault: Fault) -> Fault {
-        self.fault.get_or_init(|| fault).clone()
+        self.fault.get_or_init(|| fault.on_rank(self.rank)).clone()
     }
 
     #[cold]
