@@ -175,3 +175,31 @@ fn a_buffer_of_256_mib_survives_a_copy() {
         pattern::check(1, &contents_at(primary(0), source.address(), source.len()));
     });
 }
+
+#[test]
+fn a_nic_is_told_where_the_gpu_and_its_pages_are() {
+    const NOT_SUPPORTED: i32 = 801;
+    let outcome = on_gpu(1).run(|_| {
+        let gpu = primary(0);
+        let id = gpu.driver().bus_id(0).unwrap();
+        assert_eq!(id.split([':', '.']).map(str::len).collect::<Vec<_>>(), [4, 2, 2, 1], "{id}");
+        assert!(gpu.dmabuf(id.as_ptr() as u64, 1).is_err());
+        for (kind, memory) in [
+            ("small", gpu.alloc(5000)),
+            ("large", gpu.alloc(3 * MIB + 5)),
+            ("VMM", gpu.alloc_vmm(MIB)),
+        ] {
+            let memory = memory.unwrap();
+            let start = memory.address() + 4099;
+            match gpu.dmabuf(start, memory.len() - 4099) {
+                Ok((_, offset)) => assert_eq!(offset, start % rustix::param::page_size() as u64),
+                // Only the open kernel module exports, and VMM memory only if it was made for RDMA.
+                Err(error) if error.code == NOT_SUPPORTED || kind == "VMM" => {
+                    eprintln!("no dma-buf of {kind} memory: {error}")
+                }
+                Err(error) => panic!("{kind}: {error}"),
+            }
+        }
+    });
+    outcome.stderr(0).lines().for_each(byway_harness::report);
+}
