@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 
 mod catalogue;
+pub mod signs;
 
 pub use catalogue::Cause;
 

@@ -1,0 +1,126 @@
+//! The wordings of NCCL, from 2.4 on.
+
+use super::common::{NO_ANSWER, REFUSED, UNREACHABLE, UNREGISTERED, WSL};
+use super::{Sign, follows, harmless, leaves, proves, suggests};
+use crate::Cause::*;
+
+const FAILED: &[&str] = &[
+    "NCCL error|NCCL failure|ncclSystemError|ncclInternalError|ncclUnhandledCudaError|ncclInvalidUsage|unhandled system error|unhandled cuda error|internal error|invalid usage",
+];
+const NO_CONNECTION: &[&str] = &[
+    "NCCL WARN ~ $silence|Connection refused|Software caused connection abort|exceeded retries|exceeded timeouts",
+    "Call to connect returned|connect returned",
+    "socketPollConnect ~ $silence|Connection refused",
+];
+const MIG: &[&str] = &[
+    "VISIBLE_DEVICES + MIG-|set to MIG-",
+    "UUID: MIG-|MIG 1g|MIG 2g|MIG 3g|MIG 4g|MIG devices|MIG mode: Enabled|MIG instance|MIG slice|nvidia.com/mig-|MIG-GPU-",
+];
+const NO_ROOM: &[&str] =
+    &["failed to extend /dev/shm|posix_fallocate failed|Too many open files|out of memory"];
+const GPU_DIRECT: &[&str] = &["GDRDMA|GPU Direct RDMA Enabled"];
+
+#[rustfmt::skip]
+pub(super) const SIGNS: &[Sign] = &[
+    // Shared and pinned memory.
+    proves(ShmTooSmall, "failed to extend /dev/shm|Call to posix_fallocate failed|Call to fallocate failed"),
+    suggests(ShmTooSmall, "Error while creating shared memory segment").unless(&["Cuda failure|Too many open files|$denied|Read-only file system"]),
+    leaves(&[ShmTooSmall, MemlockLimit], "Error while creating shared memory segment|failed to create shared memory file"),
+    proves(CumemHostBroken, "transport/shm.cc ~ Cuda failure + 217|1|801|800|101|999|peer access is not supported|invalid argument|operation not supported"),
+    proves(CumemHostBroken, "Error while attaching to shared memory segment ~ (size 0)").unless(NO_ROOM),
+    proves(CumemHostBroken, "Error while attaching to shared memory segment /dev/shm/nccl- (size").unless(NO_ROOM),
+    suggests(CumemHostBroken, "include/alloc.h ~ Cuda failure + 1|invalid argument|801").with(&["NCCL INFO transport/shm.cc"]),
+    leaves(&[NamespaceIsolation, CumemHostBroken, PeerDied], "Error while attaching to shared memory segment|Call to shm_open failed"),
+    harmless("cuMem host allocations do not appear to be working", "NCCL noticed, and uses /dev/shm instead."),
+
+    // GPUs.
+    proves(GpuOutOfMemory, "Cuda failure 'out of memory'|Cuda failure 2 'out of memory'").unless(&["Failed to CUDA host alloc"]),
+    suggests(GpuOutOfMemory, "Failed to CUDA calloc|Failed to CUDA malloc").unless(&["Cuda failure + !2|out of memory"]),
+    leaves(&[MemlockLimit, CumemHostBroken, WslLimits], "Failed to CUDA host alloc"),
+    proves(P2pRefused, "failed to open CUDA IPC handle + 217|64|60|711"),
+    proves(P2pRefused, "failed to peer with device ~ $no_peer"),
+    proves(P2pRefused, "transport/p2p.cc ~ Cuda failure + 217|$no_peer"),
+    proves(P2pRefused, "P2P is disabled between NVLINK connected GPUs").with(FAILED),
+    leaves(&[NamespaceIsolation, P2pRefused, CudaIpcUnexportable], "failed to open CUDA IPC handle"),
+    leaves(&[NamespaceIsolation, P2pRefused, CudaIpcUnexportable], "transport/p2p.cc ~ Cuda failure + 1|101|201|400|invalid argument|invalid device|invalid resource handle"),
+    proves(CudaIpcUnexportable, "failed to get CUDA IPC handle|NCCL WARN cudaIpcGetMemHandle failed").unless(WSL),
+    proves(DuplicateGpu, "Duplicate GPU detected|Multiple Ranks are using the same GPU").unless(MIG),
+    proves(MigInstance, "Duplicate GPU detected|Multiple Ranks are using the same GPU").with(MIG),
+    suggests(MigInstance, "ncclInvalidUsage|invalid usage").with(MIG),
+    proves(FabricManager, "Failed to bind NVLink SHARP").unless(&["Failed to bind NVLink SHARP ~ CUDA error 2"]).survivable(),
+    proves(GpuOutOfMemory, "Failed to bind NVLink SHARP ~ CUDA error 2"),
+    proves(FabricManager, "transport/nvls.cc ~ Cuda failure + 1|401|invalid argument|the operation cannot be performed"),
+    leaves(&[FabricManager], "transport/nvls.cc ~ Cuda failure"),
+    leaves(&[FabricManager], "is available but not working on this system|is available but not supported on this system"),
+    proves(DriverTooOld, "Cuda failure 35|Cuda failure 36|NCCL WARN CUDA Driver version found is|installed CUDA driver is older than the minimum"),
+    suggests(DriverTooOld, "cudaDriverVersion 11*|cudaDriverVersion 10*").with(&["NCCL version ~ cuda12|cuda13"]).with(&["Cuda failure|unhandled cuda error|ncclUnhandledCudaError"]),
+    suggests(DriverTooOld, "cudaDriverVersion 12*").with(&["NCCL version ~ cuda13"]).with(&["Cuda failure|unhandled cuda error|ncclUnhandledCudaError"]),
+    leaves(&[DriverTooOld, FabricManager], "Cuda failure + 3|initialization error"),
+    leaves(&[WslLimits, DriverTooOld], "Cuda failure + 999|unknown error"),
+    leaves(&[], "NCCL WARN Cuda failure"),
+    proves(NvmlUnavailable, "nvmlInit_v2() failed|nvmlInit() failed|NCCL WARN Failed to open libnvidia-ml.so"),
+    suggests(NvmlUnavailable, "Failed to open libnvidia-ml.so").survivable(),
+    leaves(&[NvmlUnavailable, NamespaceIsolation, MigInstance, WslLimits], "NCCL WARN nvmlDeviceGet"),
+    proves(WslLimits, "Could not find real path of /sys/class/pci_bus").with(WSL),
+    suggests(WslLimits, "Could not find real path of /sys/class/pci_bus").survivable(),
+    harmless("Could not enable P2P|P2P is disabled between connected GPUs", "NCCL noticed, and its fallback is working."),
+
+    // RDMA.
+    proves(RdmaPortDown, "async event|async error event|async fatal event ~ port error"),
+    proves(RoceGidIndex, "failed in ncclIbRoceGetVersionNum").survivable(),
+    suggests(RoceGidIndex, "ibv_modify_qp failed ~ Invalid argument").with(&["NCCL_IB_GID_INDEX|local GID"]).with(&["/RoCE|NCCL_IB_GID_INDEX"]),
+    proves(RoceGidIndex, "ibv_modify_qp failed ~~ local GID ::, remote GID"),
+    suggests(RoceGidIndex, "ibv_modify_qp failed ~~ local GID fe80").with(&["/RoCE"]),
+    suggests(RdmaPathUnreachable, "ibv_modify_qp failed + with 110|with error Connection timed out|with 101|with error Network is unreachable|with 113|with error No route to host").unless(&["ibv_modify_qp failed ~~ local GID fe80"]),
+    leaves(&[RoceGidIndex, RdmaPathUnreachable, VerbsFeatureMissing], "Call to ibv_modify_qp failed"),
+    suggests(RdmaPathUnreachable, "Attempted to connect incompatible devices|device is incompatible with the local"),
+    proves(GdrBlockedByAcs, "Got completion ~ error 4, opcode|status=4 opcode|IBV_WC_LOC_PROT_ERR ~ vendor err 81"),
+    suggests(GdrBlockedByAcs, "Got completion ~ error 4, opcode|status=4 opcode|IBV_WC_LOC_PROT_ERR").with(GPU_DIRECT),
+    leaves(&[GdrBlockedByAcs, PeermemMissing], "Got completion ~ error 4, opcode|status=4 opcode|IBV_WC_LOC_PROT_ERR|error 11, opcode|status=11 opcode|IBV_WC_REM_OP_ERR|error 10, opcode|status=10 opcode|IBV_WC_REM_ACCESS_ERR"),
+    suggests(RoceGidIndex, "Got completion ~ error 12, opcode|status=12 opcode|IBV_WC_RETRY_EXC_ERR ~ localGid fe80"),
+    leaves(NO_ANSWER, "Got completion ~ error 12, opcode|status=12 opcode|IBV_WC_RETRY_EXC_ERR"),
+    follows(&[RdmaPortDown, PeerDied, GdrBlockedByAcs], "Got completion ~ error 5, opcode|status=5 opcode|IBV_WC_WR_FLUSH_ERR"),
+    follows(&[], "NET/IB : Got completion"),
+    leaves(UNREGISTERED, "Call to ibv_reg_mr|Call to ibv_reg_dmabuf_mr ~ Bad address|Invalid argument"),
+    leaves(&[MemlockLimit, PeermemMissing, Bar1TooSmall], "Call to ibv_reg_mr failed|Call to ibv_reg_mr_iova2 failed|Call to ibv_reg_dmabuf_mr failed"),
+    leaves(&[MemlockLimit, VerbsFeatureMissing], "Call to ibv_create_qp failed|Call to ibv_create_cq failed"),
+    suggests(RdmaAccessDenied, "Call to ibv_open_device failed|NET/IB : Unable to open device").survivable(),
+    harmless("Failed to open libibverbs|NET/IB : No device found|Failed to open libmlx5", "It matters only if RDMA was expected, and then as a loss of speed."),
+    harmless("async event ~ client reregistration|GID table change|port active", "The fabric was reconfigured, which jobs survive."),
+
+    // Sockets.
+    proves(InterfaceNotFound, "no socket interface found|NET/Socket : no interface found|No usable listening interface found|NET/IB : No IP interface found|neither AF_INET(2) nor AF_INET6"),
+    proves(InterfaceNotFound, "Socket creation failed + Address family not supported"),
+    suggests(WrongInterface, "No interface found in the same subnet as remote address"),
+    proves(HostnameUnresolvable, "error encountered when getting address info"),
+    proves(WrongInterface, "Connect to + $bridge ~ failed|returned").unless(&["retrying ~~ Init COMPLETE"]),
+    suggests(WrongInterface, "Connect to + 172.17.0|172.18.0 ~ $silence"),
+    suggests(WrongInterface, "Connect to 127.0.0.1 ~ failed|returned").with(&["NCCL_SOCKET_IFNAME set + to lo|by environment to lo"]).with(&["nNodes 2|nNodes 3|nNodes 4|nNodes 8"]),
+    suggests(WrongInterface, "NET/Socket : Using|Bootstrap : Using ~ $virtual").with(NO_CONNECTION),
+    leaves(UNREACHABLE, "socketStartConnect|socketPollConnect|Net : Connect to|NCCL WARN Connect to|SocketPollConnect to|SocketStartConnect ~ $silence|exceeded timeouts").survivable(),
+    leaves(UNREACHABLE, "Call to connect failed|Call to connect returned + $silence").survivable(),
+    leaves(&[Firewall, PeerDied], "Call to recv|Call to send ~ Connection timed out|No route to host"),
+    follows(REFUSED, "socketStartConnect|socketPollConnect|Net : Connect to|NCCL WARN Connect to|Call to connect ~ Connection refused|Software caused connection abort|exceeded retries").unless(&["retrying ~~ Init COMPLETE"]).survivable(),
+    proves(PortInUse, "Call to bind failed + Address already in use").with(&["NCCL_COMM_ID"]),
+    leaves(&[PortInUse, OpenFileLimit], "Call to bind failed + Address already in use"),
+    leaves(&[WrongInterface, CollectiveMismatch], "socketFinalizeAccept ~ wrong type|wrong magic").survivable(),
+    follows(&[PeerDied], "Connection closed by remote peer|remote process exited or there was a network error|remote process exiting prematurely"),
+    follows(&[PeerDied], "Call to recv|Call to send|Call to write ~ $hangup"),
+
+    // The program and its settings.
+    proves(CollectiveMismatch, "message truncated : receiv|collective mismatch error|Mismatched collective detected|Mismatched NCCL version|NCCL version mismatch with remote peer"),
+    proves(CollectiveMismatch, "mismatch in rank count from procs|mismatch in info from procs|ranks has already checked in"),
+    proves(BadConfigOverride, "XML Import Channel|XML Graph has wrong version|XML Topology has wrong version|XML Parse error|XML Parse : Unexpected|XML Parse : expected|XML Parse : unterminated"),
+    proves(BadConfigOverride, "Could not force merge NICs|no algorithm/protocol available|Unrecognized element token|Unrecognized prefix token|Invalid NCCL_COMM_ID"),
+    suggests(BadConfigOverride, "NCCL_GRAPH_FILE set by environment").with(FAILED).unless(NO_CONNECTION),
+    suggests(BadConfigOverride, "NCCL_TOPO_FILE set by environment").with(&["NCCL WARN Could not find|NCCL WARN Attribute|NCCL WARN No path|could not find rank|Failed to find reverse path|NCCL WARN Could not open XML"]).with(FAILED),
+    suggests(BadConfigOverride, "Error: network ~ not found"),
+    suggests(BadConfigOverride, "Failed to initialize any NET plugin").with(&["NCCL_NET set|NCCL_NET=|NCCL_NET_PLUGIN"]),
+    leaves(&[BadConfigOverride, InterfaceNotFound, RdmaAccessDenied], "Failed to initialize any NET plugin"),
+    harmless("No plugin found|Failed to find ncclNetPlugin|Failed to find ncclCollNetPlugin|Could not find: libnccl-|Plugin load returned|Plugin load (libnccl", "Plugins are optional, and NCCL uses its own code."),
+
+    follows(&[], "Failed to execute operation|Socket recv failed while polling|Error encountered progressing operation"),
+    follows(&[], "ncclSystemError|ncclUnhandledCudaError|ncclRemoteError|ncclInternalError|ncclInvalidUsage|ncclInvalidArgument|unhandled system error|unhandled cuda error|NCCL error in|Test NCCL failure"),
+    follows(&[], "NCCL WARN + !Failed to open libibverbs|Failed to open libmlx5|NET/IB|NET/OFI|NET/Plugin|[Service thread] Accept failed|Could not find real path|Could not open XML|P2P is disabled|Could not enable P2P|NCCL_|Ignoring|Could not find a path for pattern|No NVML|Call to ibv_open_device|Call to ibv_set_ece|Call to ibv_query_ece|Failed to find ncclNet|TUNER|PROFILER").survivable(),
+    harmless("please report this issue to the NCCL developers", "NCCL also calls failures of resources and of the network internal."),
+];
