@@ -2,6 +2,7 @@
 
 mod bench;
 mod doctor;
+mod explain;
 mod job;
 mod launch;
 mod placement;
@@ -38,6 +39,8 @@ enum Command {
     Bench(bench::Options),
     /// Prove every path between every pair of ranks
     Doctor(doctor::Options),
+    /// Find the cause of a failure in the log of NCCL, TensorPipe, NVSHMEM, Open MPI, UCX or Gloo
+    Explain(explain::Options),
     /// Start the ranks of a program on this machine
     Run(run::Options),
     /// The library starts this to try a pair of GPUs in a process that it can kill
@@ -62,6 +65,7 @@ pub fn main(arguments: Vec<OsString>, package: Option<&Path>) -> ExitCode {
     {
         Command::Bench(options) => bench::main(&options),
         Command::Doctor(options) => doctor::main(&options),
+        Command::Explain(options) => explain::main(&options),
         Command::Run(options) => run::main(&options, package),
         Command::ProveGpuPair => Ok(byway::serve_gpu_proof()),
     };

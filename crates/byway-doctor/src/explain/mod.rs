@@ -1,0 +1,45 @@
+//! Finds the cause of a failure in the log of another library.
+//!
+//! A log is read in windows of a fixed size, so neither its length nor that of a line matters. Only
+//! its letters and digits are searched, so neither do its line breaks, quotes and spacing.
+
+mod fold;
+mod quote;
+mod scan;
+mod source;
+mod verdict;
+mod wording;
+
+use std::io::{self, Read};
+
+pub use quote::Quote;
+pub use verdict::{Candidate, Explanation, Failure, Remark};
+
+use scan::{Scanner, Sightings};
+use wording::Wordings;
+
+/// Reads the logs of one job.
+pub struct Reader {
+    wordings: Wordings,
+    sightings: Sightings,
+}
+
+impl Default for Reader {
+    fn default() -> Self {
+        let wordings = Wordings::compile();
+        Self { sightings: Sightings::new(&wordings), wordings }
+    }
+}
+
+impl Reader {
+    /// Reads one log, plain or gzip, and says whether it held any letter or digit. What came before
+    /// an error counts.
+    pub fn read(&mut self, name: &str, log: impl Read) -> io::Result<bool> {
+        Scanner::new(&self.wordings, &mut self.sightings, name).scan(source::decode(log)?)
+    }
+
+    /// What the logs say together. `None` if nothing in them looks like the output of a job.
+    pub fn explain(&self) -> Option<Explanation> {
+        verdict::reach(&self.wordings, &self.sightings)
+    }
+}

@@ -1,0 +1,152 @@
+//! One pass over a log, which notes where each wording is first and last.
+
+use std::io::{self, Read};
+use std::ops::Range;
+
+use byway_causes::signs::SUCCESS;
+
+use super::fold::Folder;
+use super::quote::{self, Quote};
+use super::source::Cleaner;
+use super::wording::Wordings;
+
+/// A window is searched for the wordings that begin in its middle. The margins, which it shares
+/// with its neighbours, hold the rest of a wording and of its line.
+const MARGIN: usize = 4 << 10;
+const WINDOW: usize = 256 << 10;
+
+/// What the logs have shown of each wording, by its number.
+pub(super) struct Sightings {
+    pub all: Vec<Option<Sighting>>,
+    /// The bytes read so far, of all logs.
+    read: u64,
+}
+
+#[derive(Clone)]
+pub(super) struct Sighting {
+    /// Where it first begins, in the bytes of all logs.
+    pub place: u64,
+    pub quote: Quote,
+    /// In some log, nothing after it shows the job at work.
+    pub is_final: bool,
+}
+
+impl Sightings {
+    pub(super) fn new(wordings: &Wordings) -> Self {
+        Self { all: vec![None; wordings.all.len()], read: 0 }
+    }
+}
+
+pub(super) struct Scanner<'a> {
+    wordings: &'a Wordings,
+    sightings: &'a mut Sightings,
+    name: &'a str,
+    /// The line on which the window begins.
+    line: u64,
+    /// The number of windows so far.
+    windows: u64,
+    /// The window in which each wording was last seen in this log, and where it ended there.
+    last: Vec<(u64, usize)>,
+    folded: Vec<u8>,
+    /// The pattern of each opening in the window, and where it is.
+    openings: Vec<(usize, Range<usize>)>,
+    has_words: bool,
+}
+
+impl<'a> Scanner<'a> {
+    pub(super) fn new(wordings: &'a Wordings, sightings: &'a mut Sightings, name: &'a str) -> Self {
+        Self {
+            wordings,
+            sightings,
+            name,
+            line: 1,
+            windows: 0,
+            last: vec![(0, 0); wordings.all.len()],
+            folded: vec![0; WINDOW + 2],
+            openings: Vec::new(),
+            has_words: false,
+        }
+    }
+
+    /// Says whether the log held any letter or digit.
+    pub(super) fn scan(mut self, mut log: impl Read) -> io::Result<bool> {
+        let (mut window, mut cleaner) = (vec![0; WINDOW], Cleaner::default());
+        let (mut start, mut len) = (0, 0);
+        let end = loop {
+            match log.read(&mut window[len..]) {
+                Ok(0) => break Ok(()),
+                Ok(more) => len += cleaner.clean(&mut window[len..len + more]),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => break Err(error),
+            }
+            if len > WINDOW - MARGIN {
+                self.search(&window[..len], start..len - MARGIN);
+                let passed = len - 2 * MARGIN;
+                self.line += lines(&window[..passed]);
+                self.sightings.read += passed as u64;
+                window.copy_within(passed..len, 0);
+                (start, len) = (MARGIN, 2 * MARGIN);
+            }
+        };
+        self.search(&window[..len], start..len);
+        self.sightings.read += len as u64;
+
+        let success = self.last[self.wordings.number(SUCCESS)];
+        for (sighting, &last) in self.sightings.all.iter_mut().zip(&self.last) {
+            sighting.iter_mut().for_each(|sighting| sighting.is_final |= last > success);
+        }
+        end.map(|()| self.has_words)
+    }
+
+    fn search(&mut self, window: &[u8], middle: Range<usize>) {
+        self.windows += 1;
+        let (mut folder, mut len) = (Folder::default(), 0);
+        let [from, to, _] = [0..middle.start, middle.clone(), middle.end..window.len()].map(|part| {
+            len += folder.fold(&window[part], &mut self.folded[len..]);
+            len
+        });
+        self.has_words |= len > 0;
+        let (text, wordings) = (&self.folded[..len], self.wordings);
+
+        self.openings.clear();
+        let found = wordings.openings.find_overlapping_iter(text);
+        self.openings.extend(found.filter_map(|found| {
+            let pattern = found.pattern().as_usize();
+            let counts = (from..to).contains(&found.start())
+                && wordings.opened[pattern].0.stands_alone(text, found.start());
+            counts.then(|| (pattern, found.range()))
+        }));
+
+        // From the back, so that a wording which fills the window is matched in it only once.
+        let mut new = Vec::new();
+        for (pattern, opening) in self.openings.iter().rev() {
+            for &number in &wordings.opened[*pattern].1 {
+                if self.last[number].0 != self.windows
+                    && let Some(end) = wordings.all[number].end(text, opening.end)
+                {
+                    self.last[number] = (self.windows, end);
+                    new.extend(self.sightings.all[number].is_none().then_some(number));
+                }
+            }
+        }
+        for number in new {
+            let first = self.openings.iter().find_map(|(pattern, opening)| {
+                wordings.opened[*pattern].1.contains(&number).then_some(())?;
+                Some([opening.start, wordings.all[number].end(text, opening.end)? - 1])
+            });
+            self.sightings.all[number] = first.map(|ends| {
+                let [start, end] = ends.map(|at| Folder::default().origin(window, at));
+                let quote = Quote {
+                    file: self.name.into(),
+                    line: self.line + lines(&window[..start]),
+                    text: quote::cut(window, start..end),
+                };
+                Sighting { place: self.sightings.read + start as u64, quote, is_final: false }
+            });
+        }
+    }
+}
+
+fn lines(text: &[u8]) -> u64 {
+    memchr::memchr_iter(b'\n', text).count() as u64
+}
