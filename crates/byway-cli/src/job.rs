@@ -1,5 +1,6 @@
 //! What `bench` and `doctor` share: becoming a job, and passing reports between its ranks.
 
+use std::ffi::OsString;
 use std::process::{self, ExitCode};
 use std::thread;
 
@@ -25,11 +26,16 @@ pub struct JobOptions {
 impl JobOptions {
     /// Runs this very command line as every rank of a new local job.
     pub fn start_ranks(&self) -> Result<ExitCode> {
+        self.start_ranks_with(&[])
+    }
+
+    /// The same, with these variables added to the environment.
+    pub fn start_ranks_with(&self, variables: &[(&str, OsString)]) -> Result<ExitCode> {
         let size = self.ranks.unwrap_or(launch::DEFAULT_RANKS);
         check_size(size)?;
         let (program, arguments) = crate::command_line()
             .map_err(|error| format!("cannot find this program's own file: {error}"))?;
-        let program = Program { file: &program, arguments: &arguments, variables: &[] };
+        let program = Program { file: &program, arguments: &arguments, variables };
         launch::run(&program, size, Explainer::Rank)
     }
 
@@ -67,12 +73,16 @@ impl JobOptions {
         work: impl FnOnce(&World) -> Result<ExitCode>,
     ) -> Result<ExitCode> {
         let world = builder.build()?;
-        let size = world.size();
+        self.check_against(world.size())?;
+        work(&world).map_err(|error| format!("rank {}: {error}", world.rank()).into())
+    }
+
+    /// Whether a launcher's job of this size will do.
+    pub fn check_against(&self, size: usize) -> Result<()> {
         if let Some(asked) = self.ranks.filter(|&asked| asked != size) {
             return Err(format!("-n is {asked}, but the launcher started {size} ranks").into());
         }
-        check_size(size)?;
-        work(&world).map_err(|error| format!("rank {}: {error}", world.rank()).into())
+        check_size(size)
     }
 }
 

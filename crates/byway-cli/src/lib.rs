@@ -37,7 +37,7 @@ struct Arguments {
 enum Command {
     /// Move, verify and time tensors
     Bench(bench::Options),
-    /// Prove every path between every pair of ranks
+    /// Survey the machines, and prove every path between every pair of ranks and of GPUs
     Doctor(doctor::Options),
     /// Find the cause of a failure in the log of NCCL, TensorPipe, NVSHMEM, Open MPI, UCX or Gloo
     Explain(explain::Options),
@@ -46,14 +46,25 @@ enum Command {
     /// The library starts this to try a pair of GPUs in a process that it can kill
     #[command(hide = true)]
     ProveGpuPair,
+    /// `byway doctor` starts this to use the GPU driver in a process that it can kill
+    #[command(hide = true)]
+    DoctorProbe {
+        #[arg(value_parser = doctor::Probe::parse)]
+        probe: doctor::Probe,
+    },
+}
+
+/// The file and the first arguments that run this program.
+fn own_program() -> io::Result<(OsString, &'static [OsString])> {
+    Ok(match byway::front::program().and_then(<[_]>::split_first) {
+        Some((interpreter, first)) => (interpreter.clone(), first),
+        None => (env::current_exe()?.into(), &[]),
+    })
 }
 
 /// The file and the arguments that run this very command again.
 fn command_line() -> io::Result<(OsString, Vec<OsString>)> {
-    let (program, first) = match byway::front::program().and_then(<[_]>::split_first) {
-        Some((interpreter, first)) => (interpreter.clone(), first),
-        None => (env::current_exe()?.into(), &[][..]),
-    };
+    let (program, first) = own_program()?;
     Ok((program, first.iter().chain(ARGUMENTS.get().into_iter().flatten()).cloned().collect()))
 }
 
@@ -67,6 +78,7 @@ pub fn main(arguments: Vec<OsString>, package: Option<&Path>) -> ExitCode {
         Command::Doctor(options) => doctor::main(&options),
         Command::Explain(options) => explain::main(&options),
         Command::Run(options) => run::main(&options, package),
+        Command::DoctorProbe { probe } => probe.main(),
         Command::ProveGpuPair => Ok(byway::serve_gpu_proof()),
     };
     outcome.unwrap_or_else(|error| {

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use byway_doctor::Fix;
+use byway_doctor::findings::some;
 use serde::Serialize;
 
 /// Changes when a field of the JSON output is removed or changes its meaning.
@@ -40,6 +41,14 @@ pub fn print_lines(lines: &[String]) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         outcome => outcome,
     }
+}
+
+/// Sorted numbers as `0-3, 8`.
+pub fn ranges(numbers: &[usize]) -> String {
+    some(numbers.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    }))
 }
 
 pub fn fix_line(fix: &Fix) -> String {

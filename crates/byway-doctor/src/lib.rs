@@ -3,6 +3,10 @@
 #![forbid(unsafe_code)]
 
 pub mod explain;
+pub mod findings;
 mod fix;
+pub mod pair;
+pub mod remedies;
+pub mod survey;
 
 pub use fix::Fix;

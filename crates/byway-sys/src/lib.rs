@@ -1,5 +1,6 @@
 //! System calls and run-time-loaded drivers as safe owning types.
 
 pub mod cuda;
+pub mod nvml;
 pub mod os;
 pub mod pmix;

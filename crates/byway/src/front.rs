@@ -11,7 +11,7 @@ use crate::engine::OpId;
 use crate::error::Error;
 use crate::group::Group;
 pub use crate::request::front::Claim;
-use crate::settings::{Interfaces, Level};
+use crate::settings::{Interfaces, Level, Membership, launched};
 
 /// Names an operation without borrowing its request, so that one thread can wait for it while
 /// another cancels it. It means something to the groups of its own world only, and once the
@@ -116,6 +116,12 @@ pub fn abort_because(group: &Group, error: Error) {
 pub fn is_enqueued(group: &Group, or_messages: bool) -> bool {
     let streams = group.streams.get().filter(|_| group.shared().is_own());
     streams.is_some_and(|it| it.has_a_collective() || (or_messages && it.is_busy()))
+}
+
+/// The rank and the size that a launcher has given this process, if one has.
+pub fn place_in_job() -> Result<Option<(usize, usize)>, Error> {
+    let member = launched().then(|| Membership::without_place(&Default::default())).transpose()?;
+    Ok(member.map(|member| (member.rank, member.size)))
 }
 
 /// Why this would not do as `BYWAY_INTERFACES`, if it would not.

@@ -9,8 +9,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crate::abi::*;
 use crate::script;
 
-const NAME: &[u8] = b"Stand-in GPU";
-
 /// The gpu of each ordinal.
 static VISIBLE: OnceLock<Vec<usize>> = OnceLock::new();
 static FORKED: AtomicBool = AtomicBool::new(false);
@@ -85,8 +83,21 @@ pub fn get_uuid(out: Out<[u8; 16]>, device: c_int) -> Result {
 
 pub fn get_name(name: Out<u8>, room: c_int, device: c_int) -> Result {
     gpu_of(device)?;
+    set_text(name, room, script::get().name.as_deref().unwrap_or("Stand-in GPU"))
+}
+
+/// The addresses are in a domain that no machine has.
+pub fn get_pci_address(id: Out<u8>, room: c_int, device: c_int) -> Result {
+    set_text(id, room, &format!("ABCD:{:02X}:00.0", gpu_of(device)?))
+}
+
+fn set_text(out: Out<u8>, room: c_int, text: &str) -> Result {
     ensure(room > 0, INVALID_VALUE)?;
-    name.set_all(&[&NAME[..NAME.len().min(room as usize - 1)], &[0]].concat())
+    out.set_all(&[&text.as_bytes()[..text.len().min(room as usize - 1)], &[0]].concat())
+}
+
+pub fn driver_version(version: Out<c_int>) -> Result {
+    version.set(script::get().version.unwrap_or(12000))
 }
 
 pub fn can_access_peer(can: Out<c_int>, device: c_int, peer: c_int) -> Result {

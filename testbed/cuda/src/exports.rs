@@ -32,6 +32,8 @@ macro_rules! exports {
 
 exports! {
     cuInit(flags: c_uint) => device::init;
+    cuDriverGetVersion(version: Out<c_int>) => device::driver_version;
+    cuDeviceGetPCIBusId(id: Out<u8>, room: c_int, device: c_int) => device::get_pci_address;
     cuDeviceGetCount(count: Out<c_int>) => device::count;
     cuDeviceGet(device: Out<c_int>, ordinal: c_int) => device::get;
     cuDeviceGetUuid_v2(uuid: Out<[u8; 16]>, device: c_int) => device::get_uuid;

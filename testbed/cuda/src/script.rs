@@ -15,6 +15,8 @@ pub const MAX_GPUS: usize = 64;
 pub struct Script {
     pub gpus: usize,
     pub memory: usize,
+    pub name: Option<String>,
+    pub version: Option<i32>,
     pub peer_corrupt_above: Option<usize>,
     pub peer_kernel_writes_corrupt_above: Option<usize>,
     pub peer_copies_hang: bool,
@@ -23,6 +25,9 @@ pub struct Script {
     /// `None` when every pair may map each other.
     peers: Option<Vec<(usize, usize)>>,
     failures: Mutex<Vec<Failure>>,
+    /// The functions that abort the process, and those that never return.
+    aborts: Vec<&'static str>,
+    hangs: Vec<&'static str>,
 }
 
 #[derive(Debug)]
@@ -61,6 +66,12 @@ impl Script {
 
     /// Counts a call, and fails it if the script says so.
     pub fn admit(&self, symbol: &str) -> Result {
+        if self.aborts.contains(&symbol) {
+            std::process::abort();
+        }
+        if self.hangs.contains(&symbol) {
+            std::thread::sleep(Duration::MAX);
+        }
         for failure in lock(&self.failures).iter_mut().filter(|failure| failure.symbol == symbol) {
             let call = failure.calls;
             failure.calls += 1;
@@ -91,6 +102,10 @@ impl Script {
         match item.split_once('=')? {
             ("gpus", n) => self.gpus = number(n).filter(|n| *n <= MAX_GPUS)?,
             ("memory", n) => self.memory = number(n)?,
+            ("name", name) => self.name = Some(name.into()),
+            ("version", n) => self.version = Some(number(n)?),
+            ("abort", name) => self.aborts.push(symbol(name)?),
+            ("hang", name) => self.hangs.push(symbol(name)?),
             ("peers", list) => {
                 self.peers = Some(list.split_terminator(',').map(pair).collect::<Option<_>>()?);
             }
@@ -114,20 +129,24 @@ impl Script {
 impl Failure {
     /// `rule` is `CODE`, `CODE:N` or `CODE:after N calls`, and may end with `,M times`.
     fn parse(name: &str, rule: &str) -> Option<Self> {
-        let named = |symbol: &&str| *symbol == name || symbol.strip_suffix("_v2") == Some(name);
         let (rule, times) = match rule.split_once(',') {
             Some((rule, times)) => (rule, number(times.strip_suffix("times")?)?),
             None => (rule, u64::MAX),
         };
         let (code, after) = rule.split_once(':').unwrap_or((rule, "0"));
         Some(Self {
-            symbol: SYMBOLS.iter().copied().find(named)?,
+            symbol: symbol(name)?,
             code: number(code).filter(|code| *code > 0)?,
             after: number(after.trim_start_matches("after").trim_end_matches("calls"))?,
             times,
             calls: 0,
         })
     }
+}
+
+fn symbol(name: &str) -> Option<&'static str> {
+    let named = |symbol: &&str| *symbol == name || symbol.strip_suffix("_v2") == Some(name);
+    SYMBOLS.iter().copied().find(named)
 }
 
 fn number<T: FromStr>(text: &str) -> Option<T> {

@@ -17,7 +17,8 @@ use serde::Serialize;
 
 use crate::job::{recv_report, send_report};
 use crate::{COULD_NOT_RUN, Result, placement, text};
-use buffers::Source;
+pub use buffers::{Buffers, Source};
+pub use options::Allocator;
 use method::Measurement;
 pub use options::Options;
 use options::{Memory, Op};

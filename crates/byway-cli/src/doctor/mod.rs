@@ -1,120 +1,143 @@
-//! `byway doctor`: proves every path between every pair of ranks.
+//! `byway doctor`: surveys the machines, and proves every path between every pair.
+//!
+//! A rank never touches the GPU driver. It has child processes do that, so that a hang or a crash
+//! there is a finding like any other.
 
+mod child;
+mod crew;
+mod examine;
+mod machines;
+mod matrix;
+mod meeting;
+mod probe;
+mod proof;
 mod report;
-mod table;
+mod script;
 
+use std::env;
 use std::process::ExitCode;
-use std::{env, io};
+use std::time::Duration;
 
-use byway::{Memory, World};
-use serde::{Deserialize, Serialize};
+use byway::{Builder, ErrorKind, World};
+use byway_causes::Library;
+use byway_doctor::findings::{Examination, Severity};
+use byway_doctor::remedies::Remedies;
+use byway_doctor::survey::Port;
+use clap::ValueEnum;
 
-use crate::job::{JobOptions, recv_report, send_report};
-use crate::placement::{self, NoGpu};
+pub use probe::Probe;
+
+use crate::job::JobOptions;
 use crate::{Result, text};
-use report::{Pair, Report};
+use report::Report;
 
-const GPU_ORDINAL: u64 = 0;
-const PROOFS_DONE: u64 = 1;
-const SHARE: u64 = 2;
+/// Set in the ranks that this command starts itself, to the `MASTER_PORT` that it had.
+const STARTED_HERE: &str = "DOCTOR_OUTER_MASTER_PORT";
+const PYTORCHS_PORT: u16 = 29500;
 
 #[derive(clap::Args)]
 pub struct Options {
     #[command(flatten)]
     job: JobOptions,
+    /// Print only the settings that let this stock library work here, for `eval`
+    #[arg(long, value_name = "LIBRARY", ignore_case = true)]
+    env: Option<Stock>,
+    /// Examine only this machine, even where a launcher's variables are set
+    #[arg(long)]
+    local: bool,
+    /// The mildest finding that makes the exit status 1
+    #[arg(long, value_name = "SEVERITY", default_value = "error")]
+    fail_on: Threshold,
+    /// How long to wait for another rank, for the driver, or for the proofs of one pair
+    #[arg(long, value_name = "SECONDS", default_value_t = 90)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    timeout: u64,
 }
 
-/// What one rank found out about itself and the ranks above it.
-#[derive(Serialize, Deserialize)]
-struct Share {
-    pairs: Vec<Pair>,
-    /// Why it has no GPU.
-    no_gpu: Option<String>,
+#[derive(Clone, Copy, ValueEnum)]
+enum Stock {
+    Nccl,
+    Tensorpipe,
+    Nvshmem,
+    Openmpi,
+    Ucx,
+    Gloo,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Threshold {
+    Error,
+    Warning,
+}
+
+impl From<Stock> for Library {
+    fn from(stock: Stock) -> Self {
+        match stock {
+            Stock::Nccl => Self::Nccl,
+            Stock::Tensorpipe => Self::TensorPipe,
+            Stock::Nvshmem => Self::Nvshmem,
+            Stock::Openmpi => Self::OpenMpi,
+            Stock::Ucx => Self::Ucx,
+            Stock::Gloo => Self::Gloo,
+        }
+    }
+}
+
+/// A degraded route is what this command reports, so it is neither an error nor a warning.
+fn builder(timeout: Duration) -> Builder {
+    let builder = World::builder().strict(false).timeout(timeout);
+    if env::var_os("BYWAY_LOG").is_none() { builder.log("off") } else { builder }
+}
+
+/// The port that PyTorch would want, unless its launcher holds that for it.
+fn pytorchs_port() -> Option<Port> {
+    let named = env::var(STARTED_HERE).or_else(|_| env::var("MASTER_PORT")).ok();
+    let number = named.and_then(|port| port.parse().ok());
+    let port = Port { number: number.unwrap_or(PYTORCHS_PORT), chosen: number.is_some() };
+    env::var_os("TORCHELASTIC_RUN_ID").is_none().then_some(port)
 }
 
 pub fn main(options: &Options) -> Result<ExitCode> {
-    if !World::launched() {
-        return options.job.start_ranks();
-    }
-    // A degraded route is what this command reports, so it is neither an error nor a warning.
-    let mut builder = World::builder().strict(false);
-    if env::var_os("BYWAY_LOG").is_none() {
-        builder = builder.log("off");
-    }
-    options.job.join(builder, |world| {
-        let (share, reachable) = examine(world)?;
-        if world.rank() != 0 {
-            // Rank 0 reports a rank that it cannot reach.
-            if reachable.contains(&0) {
-                send_report(world, &share, 0, SHARE)?;
-            }
-            return Ok(ExitCode::SUCCESS);
-        }
-        let report = gather(world, share, &reachable)?;
-        if options.job.json {
-            text::print_json(&report)?;
-        } else {
-            table::print(&report, &mut io::stdout().lock())?;
-        }
-        Ok(if report.healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-    })
-}
-
-/// Proves this rank's routes to the higher ranks. Also returns all the ranks that it can reach.
-fn examine(world: &World) -> Result<(Share, Vec<usize>)> {
-    let rank = world.rank();
-    let (mut pairs, mut reachable) = (Vec::new(), Vec::new());
-    for peer in (0..world.size()).filter(|&peer| peer != rank) {
-        let proof = world.prove_host(peer);
-        if proof.is_ok() {
-            reachable.push(peer);
-        }
-        if peer > rank {
-            pairs.push(Pair::of(world, peer, Memory::Host, proof));
-        }
-    }
-
-    let (gpu, no_gpu) = match placement::own_gpu(rank) {
-        Ok(ordinal) => (Some(ordinal), None),
-        Err(NoGpu::Absent(why)) => (None, Some(why)),
-        // The proof fails in the same way, and its refusal names the cause.
-        Err(NoGpu::Broken(why)) => (Some(0), Some(why)),
+    let start_ranks = || {
+        let port = env::var_os("MASTER_PORT").unwrap_or_default();
+        options.job.start_ranks_with(&[(STARTED_HERE, port)])
     };
-    let (lower, higher) = reachable.split_at(reachable.partition_point(|&peer| peer < rank));
-    for &peer in lower {
-        send_report(world, &gpu, peer, GPU_ORDINAL)?;
-    }
-    for &peer in higher {
-        if let (Some(own), Some(theirs)) = (gpu, recv_report(world, peer, GPU_ORDINAL)?) {
-            let proof = world.prove_gpus(peer, own, theirs);
-            pairs.push(Pair::of(world, peer, Memory::Gpu, proof));
+    let launched = env::var_os(STARTED_HERE).is_none();
+    let place = byway::front::place_in_job()?.filter(|&(_, size)| !launched || (size > 1 && !options.local));
+    let Some((rank, size)) = place else { return start_ranks() };
+    options.job.check_against(size)?;
+
+    // The world raises limits and takes ports, so the survey comes first.
+    let timeout = Duration::from_secs(options.timeout);
+    let survey = examine::survey(rank, pytorchs_port().filter(|_| rank == 0), timeout);
+    let examination = match builder(timeout).build() {
+        Ok(world) => examine::together(&world, survey, timeout)
+            .map_err(|error| format!("rank {rank}: {error}"))?,
+        Err(error) if error.kind() == ErrorKind::Setting => return Err(error.into()),
+        Err(error) if rank == 0 => Some(examine::alone(survey, &error)),
+        Err(error) => {
+            text::say(format_args!("rank {rank}: {error}"));
+            return Ok(ExitCode::FAILURE);
         }
-        send_report(world, &(), peer, PROOFS_DONE)?;
+    };
+    match examination {
+        Some(examination) => present(options, &Examination { launched, ..examination }),
+        None => Ok(ExitCode::SUCCESS),
     }
-    // A proof needs both ranks alive.
-    for &peer in lower {
-        recv_report::<()>(world, peer, PROOFS_DONE)?;
-    }
-    Ok((Share { pairs, no_gpu }, reachable))
 }
 
-fn gather(world: &World, own: Share, reachable: &[usize]) -> Result<Report> {
-    let mut shares = vec![(0, own)];
-    for &rank in reachable {
-        shares.push((rank, recv_report(world, rank, SHARE)?));
+fn present(options: &Options, examination: &Examination) -> Result<ExitCode> {
+    let threshold = match options.fail_on {
+        Threshold::Error => Severity::Error,
+        Threshold::Warning => Severity::Warning,
+    };
+    let mut report = Report::new(examination, threshold);
+    let library = options.env.map(Library::from);
+    report.settings = library.map(|it| Remedies::new(it, &report.findings, examination));
+    match (library, &report.settings) {
+        _ if options.job.json => text::print_json(&report)?,
+        (Some(library), Some(remedies)) => script::print(library, remedies)?,
+        _ => text::print_lines(&report.lines())?,
     }
-    let mut notes = Vec::new();
-    let mut without_gpu =
-        shares.iter().filter_map(|(rank, share)| Some((rank, share.no_gpu.as_ref()?)));
-    if let Some((rank, why)) = without_gpu.next() {
-        let (count, size) = (without_gpu.count() + 1, world.size());
-        notes.push(format!("{count} of {size} ranks have no usable GPU. Rank {rank}: {why}"));
-    }
-    if (1..world.size() - 1).any(|rank| !reachable.contains(&rank)) {
-        notes.push(
-            "A rank that rank 0 cannot reach has not reported its pairs with higher ranks.".into(),
-        );
-    }
-    let pairs = shares.into_iter().flat_map(|(_, share)| share.pairs);
-    Ok(Report::new(pairs.collect(), notes))
+    Ok(if report.healthy || library.is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -1,144 +1,99 @@
-//! What `byway doctor` found, in the shape of its JSON.
+//! What `byway doctor` found, in the shape of its JSON and as lines for people.
 
-use byway::{Memory, Route, Verdict, World};
-use byway_causes::{Cause, Library};
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
-/// The cause of a finding that the catalogue has no name for.
-const UNKNOWN: &str = "unknown";
+use byway_doctor::findings::{Examination, Finding, Severity, some};
+use byway_doctor::pair::Pair;
+use byway_doctor::remedies::Remedies;
+use byway_doctor::survey::Survey;
+use serde::Serialize;
+
+use super::{machines, matrix};
+use crate::text::{fix_line, ranges};
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct Report<'a> {
     pub healthy: bool,
-    pub pairs: Vec<Pair>,
+    pub pairs: &'a [Pair],
     pub findings: Vec<Finding>,
     pub notes: Vec<String>,
+    pub surveys: &'a [Survey],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settings: Option<Remedies>,
 }
 
-/// The route between two ranks for one kind of memory.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Pair {
-    pub ranks: [usize; 2],
-    pub memory: String,
-    pub devices: [Option<String>; 2],
-    pub paths: Vec<String>,
-    pub links: Vec<String>,
-    pub refused: Vec<Refusal>,
-    pub degraded: bool,
-    /// Why the proofs could not be made, or left no path.
-    pub error: Option<String>,
-}
+impl<'a> Report<'a> {
+    pub fn new(all: &'a Examination, threshold: Severity) -> Self {
+        let findings = all.findings();
+        let healthy = findings.iter().all(|finding| finding.severity > threshold);
+        Self { healthy, pairs: &all.pairs, findings, notes: notes(all), surveys: &all.surveys, settings: None }
+    }
 
-#[derive(Serialize, Deserialize)]
-pub struct Refusal {
-    pub path: String,
-    pub verdict: String,
-    pub cause: Option<String>,
-    pub evidence: String,
-}
+    /// Much of it came from the machines, so whoever prints it escapes it.
+    pub fn lines(&self) -> Vec<String> {
+        let mut blocks = machines::blocks(self.surveys, self.pairs);
+        blocks.extend(matrix::blocks(self.pairs));
+        blocks.extend(self.findings.iter().map(finding_lines));
+        blocks.push(self.notes.iter().cloned().chain([self.verdict()]).collect());
+        blocks.join(&String::new())
+    }
 
-#[derive(Serialize)]
-pub struct Finding {
-    pub cause: String,
-    pub summary: Option<&'static str>,
-    /// Of the first pair.
-    pub evidence: String,
-    pub pairs: Vec<[usize; 2]>,
-    pub fixes: Vec<Fix>,
-}
-
-#[derive(Serialize)]
-pub struct Fix {
-    pub text: &'static str,
-    pub needs_root: bool,
-}
-
-impl Pair {
-    pub fn of(world: &World, peer: usize, memory: Memory, proof: byway::Result<Route>) -> Self {
-        let error = match proof {
-            Ok(route) => return route.into(),
-            Err(error) => error,
+    fn verdict(&self) -> String {
+        let routes = match self.pairs.iter().filter(|pair| pair.degraded).count() {
+            0 if self.pairs.is_empty() => "No route was tried.".into(),
+            0 => "Every route is healthy.".into(),
+            count => format!("Degraded or unreachable routes: {count} of {}.", self.pairs.len()),
         };
-        let same = |route: &Route| route.ranks[1] == peer && route.memory == memory;
-        let known = world.routes().into_iter().find(same);
-        Self {
-            ranks: [world.rank(), peer],
-            memory: memory.to_string(),
-            paths: Vec::new(),
-            degraded: true,
-            error: Some(error.to_string()),
-            ..known.map(Self::from).unwrap_or_default()
-        }
-    }
-
-    /// The cause and the evidence of each thing that is wrong with the route.
-    fn complaints(&self) -> Vec<(&str, String)> {
-        let harmless = [Verdict::Excluded, Verdict::Absent].map(|verdict| verdict.to_string());
-        let faults =
-            self.refused.iter().filter(|r| self.degraded && !harmless.contains(&r.verdict));
-        let mut complaints: Vec<_> = faults
-            .map(|r| (r.cause.as_deref().unwrap_or(UNKNOWN), format!("{}: {}", r.path, r.evidence)))
-            .collect();
-        if complaints.is_empty() {
-            complaints.extend(self.error.clone().map(|error| (UNKNOWN, error)));
-        }
-        complaints
-    }
-}
-
-impl From<Route> for Pair {
-    fn from(route: Route) -> Self {
-        let refused = route.refused.into_iter().map(|refusal| Refusal {
-            path: refusal.path.to_string(),
-            verdict: refusal.verdict.to_string(),
-            cause: refusal.cause.map(String::from),
-            evidence: refusal.evidence,
-        });
-        Self {
-            ranks: route.ranks,
-            memory: route.memory.to_string(),
-            devices: route.devices,
-            paths: route.paths.iter().map(ToString::to_string).collect(),
-            links: route.links.iter().map(ToString::to_string).collect(),
-            refused: refused.collect(),
-            degraded: route.degraded,
-            error: None,
+        let [errors, warnings, notes] = [Severity::Error, Severity::Warning, Severity::Note]
+            .map(|severity| self.findings.iter().filter(|it| it.severity == severity).count());
+        match self.findings.len() {
+            0 => routes,
+            _ => format!("{routes} Errors: {errors}, warnings: {warnings}, notes: {notes}."),
         }
     }
 }
 
-impl Report {
-    pub fn new(mut pairs: Vec<Pair>, notes: Vec<String>) -> Self {
-        // The sort is stable, and each rank lists its host routes first.
-        pairs.sort_by_key(|pair| pair.ranks);
-        let mut findings: Vec<Finding> = Vec::new();
-        for pair in &pairs {
-            for (cause, evidence) in pair.complaints() {
-                match findings.iter_mut().find(|finding| finding.cause == cause) {
-                    Some(finding) if finding.pairs.last() == Some(&pair.ranks) => {}
-                    Some(finding) => finding.pairs.push(pair.ranks),
-                    None => findings.push(Finding::new(cause, evidence, pair.ranks)),
-                }
-            }
-        }
-        Self { healthy: !pairs.iter().any(|pair| pair.degraded), pairs, findings, notes }
+fn notes(all: &Examination) -> Vec<String> {
+    let (surveys, mut notes) = (&all.surveys, Vec::new());
+    let mut absent = surveys.iter().filter_map(|it| Some((it.rank, it.cuda.absent.as_ref()?)));
+    if let Some((rank, why)) = absent.next() {
+        let (count, size) = (absent.count() + 1, surveys.len());
+        notes.push(format!("{count} of {size} ranks have no GPU. Rank {rank}: {why}"));
     }
+    let named: BTreeSet<_> = all.pairs.iter().flat_map(|pair| pair.ranks).collect();
+    let silent: Vec<_> = named.into_iter().filter(|&rank| surveys.iter().all(|it| it.rank != rank)).collect();
+    if !silent.is_empty() {
+        let ranks = ranges(&silent);
+        notes.push(format!("Rank 0 has no survey of ranks {ranks}, nor their pairs with higher ranks."));
+    }
+    type Trait = fn(&Survey) -> String;
+    let traits: [(_, Trait); 4] = [
+        ("kernel", |it| it.system.kernel.clone()),
+        ("GPU driver", |it| it.cuda.module.clone().unwrap_or("none".into())),
+        ("number of GPUs", |it| it.cuda.gpus.len().to_string()),
+        ("number of RDMA devices", |it| it.rdma.nics.len().to_string()),
+    ];
+    for (what, of) in traits {
+        if let Some(other) = surveys.iter().find(|other| of(other) != of(&surveys[0])) {
+            let [a, b] = [&surveys[0], other].map(|it| format!("{} for rank {} on {}", of(it), it.rank, it.system.name));
+            notes.push(format!("The {what} differs: {a}, {b}."));
+        }
+    }
+    notes
 }
 
-impl Finding {
-    fn new(id: &str, evidence: String, pair: [usize; 2]) -> Self {
-        let cause = Cause::from_id(id);
-        let fixes = cause
-            .into_iter()
-            .flat_map(Cause::fixes)
-            .filter(|fix| fix.library.is_none_or(|library| library == Library::Byway))
-            .map(|fix| Fix { text: fix.text, needs_root: fix.needs_root });
-        Self {
-            cause: id.into(),
-            summary: cause.map(Cause::summary),
-            evidence,
-            pairs: vec![pair],
-            fixes: fixes.collect(),
-        }
+fn finding_lines(finding: &Finding) -> Vec<String> {
+    let severity = format!("{:?}", finding.severity).to_uppercase();
+    let mut lines = vec![format!("{severity} {}", finding.cause)];
+    if !finding.ranks.is_empty() {
+        lines.push(format!("  ranks: {}", ranges(&finding.ranks)));
     }
+    if !finding.pairs.is_empty() {
+        let pairs = finding.pairs.iter().map(|[first, second]| format!("{first}-{second}"));
+        lines.push(format!("  pairs of ranks: {}", some(pairs)));
+    }
+    lines.push(format!("  observed: {}", finding.evidence));
+    lines.push(format!("  suspected: {}", finding.summary.unwrap_or("byway knows no cause for this.")));
+    lines.extend(finding.fixes.iter().map(fix_line));
+    lines
 }

@@ -168,7 +168,7 @@ fn supervise(mut ranks: Ranks, signals: &Signals, explainer: Explainer) -> io::R
     Ok(first_failure.unwrap_or(0))
 }
 
-fn describe(status: ExitStatus) -> String {
+pub fn describe(status: ExitStatus) -> String {
     match status.code() {
         Some(code) => format!("exited with status {code}"),
         None => format!("was killed by {status}").replace("signal:", "signal"),

@@ -22,6 +22,7 @@ mod ipc;
 mod kernel;
 mod memory;
 mod stream;
+mod survey;
 mod table;
 mod vmm;
 

@@ -68,6 +68,8 @@ table! {
     Required fn cuEventQuery(event: CUevent);
     Required fn cuEventDestroy_v2(event: CUevent);
 
+    Optional fn cuDriverGetVersion(version: *mut c_int);
+    Optional fn cuDeviceGetPCIBusId(id: *mut c_char, len: c_int, device: CUdevice);
     Optional fn cuCtxGetId(context: CUcontext, id: *mut c_ulonglong);
     Optional fn cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode);
     Optional fn cuStreamGetId(stream: CUstream, id: *mut c_ulonglong);
