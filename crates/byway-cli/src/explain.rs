@@ -95,7 +95,9 @@ fn lines(explanation: &Explanation, name_files: bool) -> Vec<String> {
             lines.push(format!("  It does not mention {LIBRARIES}, and may be unrelated."));
         }
         if !explanation.shows_work {
-            lines.push("  Nor does it show the job at work. If that hung, run `byway doctor`.".into());
+            lines.push(
+                "  Nor does it show the job at work. If that hung, run `byway doctor`.".into(),
+            );
         }
     }
     for (index, failure) in explanation.failures.iter().enumerate() {
@@ -105,7 +107,10 @@ fn lines(explanation: &Explanation, name_files: bool) -> Vec<String> {
     let herrings = explanation.red_herrings.iter();
     let herrings = herrings.flat_map(|it| [quote(&it.quote), format!("      {}", it.why)]);
     let sections: [(_, Vec<_>); 3] = [
-        ("Other errors, which may be separate:", explanation.unexplained.iter().map(quote).collect()),
+        (
+            "Other errors, which may be separate:",
+            explanation.unexplained.iter().map(quote).collect(),
+        ),
         ("Follow-on errors:", explanation.follow_on.iter().map(quote).collect()),
         ("Red herrings:", herrings.collect()),
     ];
@@ -136,7 +141,8 @@ fn failure_lines(failure: &Failure, quote: impl Fn(&Quote) -> String) -> Vec<Str
         }
     }
     if failure.candidates.is_empty() {
-        let more = "NCCL_DEBUG=INFO, NVSHMEM_DEBUG=INFO, UCX_LOG_LEVEL=info or TP_VERBOSE_LOGGING=1";
+        let more =
+            "NCCL_DEBUG=INFO, NVSHMEM_DEBUG=INFO, UCX_LOG_LEVEL=info or TP_VERBOSE_LOGGING=1";
         lines.push(format!("  next: Run again with {more}, and give every rank's log."));
     }
     lines.extend(failure.fixes.iter().map(text::fix_line));

@@ -79,7 +79,8 @@ impl Remedies {
 /// A note is worth a setting only where that costs no speed.
 fn calls_for_action(finding: &Finding) -> bool {
     use Cause::*;
-    let is_free = [HostnameLoopback, HostnameUnresolvable, WrongInterface, PortInUse].map(Cause::id);
+    let is_free =
+        [HostnameLoopback, HostnameUnresolvable, WrongInterface, PortInUse].map(Cause::id);
     finding.severity != Severity::Note || is_free.contains(&finding.cause)
 }
 
@@ -170,7 +171,9 @@ impl Plan<'_> {
             }
             (Cause::MemlockLimit, library, _)
                 if library != Gloo
-                    && raisable(&|it| it.system.locked_memory.hard.is_none_or(|it| it >= ENOUGH_LOCKED_MEMORY)) =>
+                    && raisable(&|it| {
+                        it.system.locked_memory.hard.is_none_or(|it| it >= ENOUGH_LOCKED_MEMORY)
+                    }) =>
             {
                 vec![Change::RaiseLockedMemory]
             }
@@ -182,15 +185,19 @@ impl Plan<'_> {
                 let names = INTERFACE_SETTINGS.iter().map(|setting| setting.1);
                 // UCX proves its own devices, and a list would take its RDMA ports away.
                 let names = names.filter(|name| self.reads(name) && *name != "UCX_NET_DEVICES");
-                let is_open = |name: &&str| cause == Cause::WrongInterface || self.host.setting(name).is_none();
-                let changes: Vec<_> = names.filter(is_open).map(|name| self.name_interface(name)).collect();
+                let is_open = |name: &&str| {
+                    cause == Cause::WrongInterface || self.host.setting(name).is_none()
+                };
+                let changes: Vec<_> =
+                    names.filter(is_open).map(|name| self.name_interface(name)).collect();
                 return if changes.is_empty() { Cure::NotNeeded } else { Cure::By(changes) };
             }
             (cause, library, _) => {
                 let Some(words) = fixed(cause, library) else { return Cure::NotNeeded };
                 let mut changes: Vec<_> = words.split_whitespace().map(parse).collect();
                 if (cause, library) == (Cause::ShmTooSmall, OpenMpi) {
-                    let names = ["vader", "sm"].map(|btl| format!("OMPI_MCA_btl_{btl}_backing_directory"));
+                    let names =
+                        ["vader", "sm"].map(|btl| format!("OMPI_MCA_btl_{btl}_backing_directory"));
                     changes.extend(names.map(|name| set(&name, &system.temporary)));
                 }
                 changes
@@ -227,7 +234,10 @@ impl Plan<'_> {
     /// Adds a change. A list of things to avoid joins the list that is there, of either kind.
     fn add(&mut self, mut change: Change) {
         if let Change::Set { name, value } = &mut change {
-            let at = self.changes.iter().position(|it| matches!(it, Change::Set { name: other, .. } if other == name));
+            let at = self
+                .changes
+                .iter()
+                .position(|it| matches!(it, Change::Set { name: other, .. } if other == name));
             let earlier = match at.map(|at| self.changes.remove(at)) {
                 Some(Change::Set { value, .. }) => Some(value),
                 _ => self.host.setting(name).map(|setting| setting.value.clone()),
@@ -254,7 +264,8 @@ fn parse(word: &'static str) -> Change {
 /// as `sm`, so it gives way unless it names each outright.
 fn avoid(list: &str, avoided: &str) -> String {
     let items = list.trim_start_matches('^').split(',');
-    let (named, kept): (Vec<_>, Vec<_>) = items.partition(|item| avoided.split(',').any(|it| it == *item));
+    let (named, kept): (Vec<_>, Vec<_>) =
+        items.partition(|item| avoided.split(',').any(|it| it == *item));
     if list.starts_with('^') {
         format!("^{}", [kept, vec![avoided]].concat().join(","))
     } else if named.len() == avoided.split(',').count() && !kept.is_empty() {

@@ -8,7 +8,8 @@ const ABORTED: &[&str] = &[
     "MPI_ERRORS_ARE_FATAL|MPI_INIT failed|unable to reach each other|No network interfaces were found|Unreachable",
 ];
 const CRASHED: &[&str] = &["Segmentation fault|Caught signal 11"];
-const IN_A_COPY: &[&str] = &["memcpy|memmove|opal_convertor_pack|opal_convertor_unpack|ucp_dt_pack|ompi_op_"];
+const IN_A_COPY: &[&str] =
+    &["memcpy|memmove|opal_convertor_pack|opal_convertor_unpack|ucp_dt_pack|ompi_op_"];
 
 #[rustfmt::skip]
 pub(super) const SIGNS: &[Sign] = &[

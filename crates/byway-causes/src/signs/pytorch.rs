@@ -98,4 +98,5 @@ pub(super) const SIGNS: &[Sign] = &[
 ];
 
 /// The kernel was to choose the port, so no one process holds it.
-const ANY_PORT: &[&str] = &["port: 0, useIpv6|failed to bind to [::]:0|failed to bind to 0.0.0.0:0"];
+const ANY_PORT: &[&str] =
+    &["port: 0, useIpv6|failed to bind to [::]:0|failed to bind to 0.0.0.0:0"];

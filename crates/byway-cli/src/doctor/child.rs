@@ -49,7 +49,8 @@ impl Children {
         thread::spawn(move || {
             let lines = output.into_iter().flat_map(|output| BufReader::new(output).split(b'\n'));
             // A driver may print too.
-            let events = lines.map_while(Result::ok).filter_map(|it| serde_json::from_slice(&it).ok());
+            let events =
+                lines.map_while(Result::ok).filter_map(|it| serde_json::from_slice(&it).ok());
             let _ = events.map(Some).chain([None]).try_for_each(|event| post.send((number, event)));
         });
         self.all.push(Watched { process: Some(process), step: Some((Instant::now(), limit)) });
@@ -74,7 +75,8 @@ impl Children {
         loop {
             let living = self.all.iter().enumerate().filter(|(_, it)| it.process.is_some());
             let left = |it: &Watched| {
-                it.step.map_or(Duration::MAX, |(began, limit)| limit.saturating_sub(began.elapsed()))
+                it.step
+                    .map_or(Duration::MAX, |(began, limit)| limit.saturating_sub(began.elapsed()))
             };
             let (first, wait) = living.map(|(at, it)| (at, left(it))).min_by_key(|it| it.1)?;
             match self.events.recv_timeout(wait) {
@@ -105,7 +107,9 @@ impl Watched {
         let began = Instant::now();
         let status = loop {
             match self.process.as_mut().map(Child::try_wait) {
-                Some(Ok(None)) if began.elapsed() < DYING => thread::sleep(Duration::from_millis(2)),
+                Some(Ok(None)) if began.elapsed() < DYING => {
+                    thread::sleep(Duration::from_millis(2))
+                }
                 ended => break ended.and_then(Result::ok).flatten(),
             }
         };

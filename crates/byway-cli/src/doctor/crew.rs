@@ -48,9 +48,14 @@ pub fn posts(hosts: &[Vec<&Survey>]) -> Vec<Post> {
             for (local, survey) in ranks.iter().enumerate() {
                 let gpus = &survey.cuda.gpus;
                 let free = gpus.iter().position(|gpu| !taken.contains(&gpu.uuid));
-                if let Some(ordinal) = free.or(local.checked_rem(gpus.len()).filter(|_| turn == 0)) {
+                if let Some(ordinal) = free.or(local.checked_rem(gpus.len()).filter(|_| turn == 0))
+                {
                     taken.insert(&gpus[ordinal].uuid);
-                    posts.push(Post { rank: survey.rank, ordinal, uuid: gpus[ordinal].uuid.clone() });
+                    posts.push(Post {
+                        rank: survey.rank,
+                        ordinal,
+                        uuid: gpus[ordinal].uuid.clone(),
+                    });
                 }
             }
         }
@@ -69,7 +74,11 @@ struct Crew<'a> {
 }
 
 /// Has this rank's children prove their GPUs against all with higher numbers.
-pub fn prove(meeting: &mut Meeting, posts: &[Post], timeout: Duration) -> Result<(Vec<Pair>, Vec<Incident>)> {
+pub fn prove(
+    meeting: &mut Meeting,
+    posts: &[Post],
+    timeout: Duration,
+) -> Result<(Vec<Pair>, Vec<Incident>)> {
     let children = Children::default();
     let mut crew = Crew { posts, own: vec![], children, timeout, pairs: vec![], incidents: vec![] };
     if posts.len() < 2 {
@@ -123,7 +132,10 @@ impl Crew<'_> {
         match event {
             Ok(Event::Opened(free, total)) if free < ENOUGH_GPU_MEMORY => {
                 let [free, total] = [free, total].map(|bytes| mebibytes(bytes as u64));
-                self.report(Some(Cause::GpuOutOfMemory), format!("G{number} has {free} free of {total}"));
+                self.report(
+                    Some(Cause::GpuOutOfMemory),
+                    format!("G{number} has {free} free of {total}"),
+                );
             }
             Ok(Event::Waiting) => {
                 self.own[child].1 = "waiting for another".into();
@@ -140,7 +152,9 @@ impl Crew<'_> {
             }
             Ok(Event::Finished) => self.children.dismiss(child),
             Ok(_) => {}
-            Err(end) => self.report(None, format!("while {doing}, the process for G{number} {end}")),
+            Err(end) => {
+                self.report(None, format!("while {doing}, the process for G{number} {end}"))
+            }
         }
     }
 
@@ -154,8 +168,13 @@ impl Crew<'_> {
         pair.devices = ends.map(|(post, _)| Some(post.uuid.clone()));
         pair.gpus = Some(ends.map(|(_, number)| number));
         for text in pair.refused.iter_mut().map(|it| &mut it.evidence).chain(&mut pair.error) {
-            *text = text.replace(&format!("ranks {} and {}", gpus[0], gpus[1]), &format!("G{} and G{}", gpus[0], gpus[1]));
-            *text = gpus.iter().fold(text.clone(), |it, n| it.replace(&format!("rank {n}"), &format!("G{n}")));
+            *text = text.replace(
+                &format!("ranks {} and {}", gpus[0], gpus[1]),
+                &format!("G{} and G{}", gpus[0], gpus[1]),
+            );
+            *text = gpus
+                .iter()
+                .fold(text.clone(), |it, n| it.replace(&format!("rank {n}"), &format!("G{n}")));
         }
         self.pairs.push(pair);
     }
@@ -166,7 +185,12 @@ impl Crew<'_> {
         for own in (0..self.posts.len()).filter(|&number| self.posts[number].rank == rank) {
             for peer in own + 1..self.posts.len() {
                 if !known.contains(&[own, peer]) && !known.contains(&[peer, own]) {
-                    self.add(Pair { ranks: [own, peer], memory: "gpu".into(), degraded: true, ..Pair::default() });
+                    self.add(Pair {
+                        ranks: [own, peer],
+                        memory: "gpu".into(),
+                        degraded: true,
+                        ..Pair::default()
+                    });
                 }
             }
         }

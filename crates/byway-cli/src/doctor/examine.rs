@@ -47,15 +47,25 @@ pub fn survey(rank: usize, port: Option<Port>, timeout: Duration) -> Survey {
 pub fn alone(survey: Survey, error: &byway::Error) -> Examination {
     let cause = survey.network.taken_port.filter(|port| port.chosen).map(|_| Cause::PortInUse);
     let incident = Finding::new(Severity::Error, cause, format!("the ranks did not meet: {error}"));
-    Examination { surveys: vec![survey], pairs: Vec::new(), incidents: vec![incident.on([0])], launched: true }
+    Examination {
+        surveys: vec![survey],
+        pairs: Vec::new(),
+        incidents: vec![incident.on([0])],
+        launched: true,
+    }
 }
 
 /// Returns the examination on rank 0.
-pub fn together(world: &World, mut survey: Survey, timeout: Duration) -> Result<Option<Examination>> {
+pub fn together(
+    world: &World,
+    mut survey: Survey,
+    timeout: Duration,
+) -> Result<Option<Examination>> {
     let rank = world.rank();
     let peers = proof::partners(rank, world.size());
     let mut pairs: Vec<_> = peers.map(|peer| proof::of_hosts(world, peer)).collect();
-    let mut reachable: Vec<_> = pairs.iter().filter(|it| it.error.is_none()).map(|it| it.ranks[1]).collect();
+    let mut reachable: Vec<_> =
+        pairs.iter().filter(|it| it.error.is_none()).map(|it| it.ranks[1]).collect();
     reachable.sort_unstable();
     if rank != 0 && !reachable.contains(&0) {
         // Rank 0 reports it, but other ranks' proofs may still need this one.
@@ -81,13 +91,19 @@ pub fn together(world: &World, mut survey: Survey, timeout: Duration) -> Result<
     let Some(shares) = meeting.gather((survey, pairs, incidents))? else { return Ok(None) };
     let mut all = Examination { surveys: vec![], pairs: vec![], incidents: vec![], launched: true };
     for (survey, pairs, incidents) in shares {
-        let finding = |it: Incident| Finding::new(it.severity(), it.cause, it.evidence).on([survey.rank]);
+        let finding =
+            |it: Incident| Finding::new(it.severity(), it.cause, it.evidence).on([survey.rank]);
         all.incidents.extend(incidents.into_iter().map(finding));
         all.pairs.extend(pairs);
         all.surveys.push(survey);
     }
     all.incidents.extend(meeting.lost.into_iter().map(|(rank, why)| {
-        Finding::new(Severity::Error, Cause::PeerDied, format!("no report came from rank {rank}: {why}")).on([rank])
+        Finding::new(
+            Severity::Error,
+            Cause::PeerDied,
+            format!("no report came from rank {rank}: {why}"),
+        )
+        .on([rank])
     }));
     all.pairs.sort_by_key(|pair: &Pair| (pair.ranks, pair.gpus));
     Ok(Some(all))

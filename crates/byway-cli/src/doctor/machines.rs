@@ -14,7 +14,9 @@ const IN_FULL: usize = 2;
 pub fn blocks(surveys: &[Survey], pairs: &[Pair]) -> Vec<Vec<String>> {
     let ends = pairs.iter().filter_map(|pair| Some((pair, pair.gpus?)));
     let gpus: BTreeMap<_, _> = ends
-        .flat_map(|(pair, gpus)| [0, 1].map(|end| (gpus[end], (pair.ranks[end], &pair.devices[end]))))
+        .flat_map(|(pair, gpus)| {
+            [0, 1].map(|end| (gpus[end], (pair.ranks[end], &pair.devices[end])))
+        })
         .collect();
     let hosts = by_host(surveys);
     let (first, rest) = hosts.split_at(hosts.len().min(IN_FULL));
@@ -32,7 +34,8 @@ pub fn blocks(surveys: &[Survey], pairs: &[Pair]) -> Vec<Vec<String>> {
     });
     let in_short = rest.iter().map(|ranks| {
         let numbers: Vec<_> = numbered(ranks).into_iter().map(|it| it.0).collect();
-        let gpus = if numbers.is_empty() { "none".into() } else { format!("G{}", ranges(&numbers)) };
+        let gpus =
+            if numbers.is_empty() { "none".into() } else { format!("G{}", ranges(&numbers)) };
         format!("{}; GPUs: {gpus}; RDMA devices: {}", heading(ranks), ranks[0].rdma.nics.len())
     });
     in_full.chain((!rest.is_empty()).then(|| in_short.collect())).collect()
@@ -57,7 +60,10 @@ fn details(survey: &Survey) -> Vec<String> {
             system.shm.room.map_or("unlimited".into(), |[_, free]| mebibytes(free) + " free"),
         ),
         format!("interfaces: {}", some(interfaces)),
-        format!("its name gives: {}", network.own_address.as_ref().map_or("nothing".into(), ToString::to_string)),
+        format!(
+            "its name gives: {}",
+            network.own_address.as_ref().map_or("nothing".into(), ToString::to_string)
+        ),
     ];
     lines.extend(survey.overrides.iter().map(|setting| format!("setting: {setting}")));
     lines.extend(survey.rdma.ports().map(port_line));
@@ -76,7 +82,8 @@ fn details(survey: &Survey) -> Vec<String> {
 }
 
 fn port_line((nic, port): (&Nic, &NicPort)) -> String {
-    let gids = port.gids.iter().map(|gid| format!("{} is {} ({})", gid.index, gid.address, gid.kind));
+    let gids =
+        port.gids.iter().map(|gid| format!("{} is {} ({})", gid.index, gid.address, gid.kind));
     let NicPort { number, state, link_layer, rate, .. } = port;
     format!("RDMA {}:{number}: {state}, {link_layer}, {rate}; GIDs: {}", nic.name, some(gids))
 }
@@ -87,7 +94,8 @@ fn gpu_line(number: usize, gpu: &Gpu, survey: &Survey) -> String {
         facts.extend(pci.numa_node.map(|node| format!("NUMA node {node}")));
         facts.extend(pci.aperture.map(|size| format!("BAR1 {}", mebibytes(size))));
         let nics = survey.rdma.nics.iter().filter_map(|nic| Some((&nic.name, nic.pci.as_ref()?)));
-        let nearest = nics.max_by_key(|(_, nic)| (pci.common_bridges(nic), nic.numa_node == pci.numa_node));
+        let nearest =
+            nics.max_by_key(|(_, nic)| (pci.common_bridges(nic), nic.numa_node == pci.numa_node));
         facts.extend(nearest.map(|(name, nic)| format!("{name} {}", pci.distance(nic))));
     }
     format!("G{number}, of rank {}: {}", survey.rank, facts.join(", "))

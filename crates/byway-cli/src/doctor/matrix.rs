@@ -10,7 +10,8 @@ const ROOMY: usize = 8;
 const MOST: usize = 128;
 
 pub fn blocks(pairs: &[Pair]) -> Vec<Vec<String>> {
-    let titles = [("host", "Host memory, between ranks", ""), ("gpu", "GPU memory, between GPUs", "G")];
+    let titles =
+        [("host", "Host memory, between ranks", ""), ("gpu", "GPU memory, between GPUs", "G")];
     let block = |(memory, title, prefix): (&str, &str, &str)| {
         let pairs: Vec<_> = pairs.iter().filter(|pair| pair.memory == memory).collect();
         (!pairs.is_empty()).then(|| block(title, prefix, &pairs))
@@ -26,7 +27,8 @@ fn ends(pair: &Pair) -> [usize; 2] {
 fn kind(pair: &Pair) -> String {
     let mut proved = pair.paths.clone();
     proved.sort_unstable();
-    let refused: Vec<_> = pair.refused.iter().map(|it| (&it.path, &it.verdict, &it.cause)).collect();
+    let refused: Vec<_> =
+        pair.refused.iter().map(|it| (&it.path, &it.verdict, &it.cause)).collect();
     format!("{proved:?} {refused:?} {}", pair.degraded)
 }
 
@@ -61,11 +63,15 @@ fn block(title: &str, prefix: &str, pairs: &[&Pair]) -> Vec<String> {
         format!("{label:>6}  {}", spaced.collect::<String>()).trim_end().to_owned()
     };
 
-    let mut lines = vec![format!("{title}{}", if roomy { ", with the best path's GB/s" } else { "" })];
+    let mut lines =
+        vec![format!("{title}{}", if roomy { ", with the best path's GB/s" } else { "" })];
     if roomy {
         lines.push(row(String::new(), &|end| format!("{prefix}{end}")));
     } else if all.len() <= MOST {
-        let starts = all.iter().filter(|&end| end % 8 == 0).map(|end| format!(" {:<8}", format!("{prefix}{end}")));
+        let starts = all
+            .iter()
+            .filter(|&end| end % 8 == 0)
+            .map(|end| format!(" {:<8}", format!("{prefix}{end}")));
         lines.push(format!("{:8}{}", "", starts.collect::<String>().trim_end()));
     }
     for &from in all.iter().filter(|_| all.len() <= MOST) {
@@ -77,7 +83,8 @@ fn block(title: &str, prefix: &str, pairs: &[&Pair]) -> Vec<String> {
             None => if from == to { "." } else { "?" }.into(),
         }));
     }
-    lines.extend(kinds.iter().enumerate().flat_map(|(number, pairs)| legend(number, prefix, pairs)));
+    lines
+        .extend(kinds.iter().enumerate().flat_map(|(number, pairs)| legend(number, prefix, pairs)));
     lines
 }
 
@@ -98,12 +105,18 @@ fn legend(number: usize, prefix: &str, pairs: &[&Pair]) -> Vec<String> {
     let paths = first.paths.iter().map(|path| {
         let speeds = || pairs.iter().filter_map(|pair| speed(pair, Some(path)));
         match [f64::min, f64::max].map(|pick| speeds().reduce(pick).map(figure)) {
-            [Some(least), Some(most)] if least != most => format!("{path} ({least} to {most} GB/s)"),
+            [Some(least), Some(most)] if least != most => {
+                format!("{path} ({least} to {most} GB/s)")
+            }
             [Some(only), _] => format!("{path} ({only} GB/s)"),
             _ => path.clone(),
         }
     });
-    let paths = if first.paths.is_empty() { "no path".into() } else { paths.collect::<Vec<_>>().join(", ") };
+    let paths = if first.paths.is_empty() {
+        "no path".into()
+    } else {
+        paths.collect::<Vec<_>>().join(", ")
+    };
     let count = match (pairs.len(), ends(first)) {
         (1, [a, b]) => format!("{prefix}{a}-{prefix}{b}"),
         (count, _) => format!("{count} pairs"),

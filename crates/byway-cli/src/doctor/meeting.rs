@@ -22,7 +22,12 @@ pub struct Meeting<'a> {
 }
 
 /// Waits for a message for longer than the world's timeout. A peer's death still ends the wait.
-pub fn await_message(world: &World, source: usize, tag: u64, patience: Duration) -> byway::Result<()> {
+pub fn await_message(
+    world: &World,
+    source: usize,
+    tag: u64,
+    patience: Duration,
+) -> byway::Result<()> {
     let began = Instant::now();
     loop {
         match world.probe(source, tag) {

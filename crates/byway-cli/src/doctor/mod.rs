@@ -103,7 +103,8 @@ pub fn main(options: &Options) -> Result<ExitCode> {
         options.job.start_ranks_with(&[(STARTED_HERE, port)])
     };
     let launched = env::var_os(STARTED_HERE).is_none();
-    let place = byway::front::place_in_job()?.filter(|&(_, size)| !launched || (size > 1 && !options.local));
+    let place = byway::front::place_in_job()?
+        .filter(|&(_, size)| !launched || (size > 1 && !options.local));
     let Some((rank, size)) = place else { return start_ranks() };
     options.job.check_against(size)?;
 

@@ -113,13 +113,22 @@ impl Stopwatch<'_> {
     }
 
     /// A route carries a message by one path, so each of the others gets a world of its own.
-    fn time_all(&self, paths: Vec<String>, buffers: Option<Buffers>, on_gpu: bool, timings: &mut Vec<Timing>) -> Result<()> {
+    fn time_all(
+        &self,
+        paths: Vec<String>,
+        buffers: Option<Buffers>,
+        on_gpu: bool,
+        timings: &mut Vec<Timing>,
+    ) -> Result<()> {
         let (theirs, is_ready) = self.swap(&(paths.clone(), buffers.is_some()))?;
         let paths = [paths, theirs].concat();
-        let Some(mut buffers) = buffers.filter(|_| is_ready && !paths.is_empty()) else { return Ok(()) };
+        let Some(mut buffers) = buffers.filter(|_| is_ready && !paths.is_empty()) else {
+            return Ok(());
+        };
         let mut beneath = String::new();
         if on_gpu {
-            beneath.extend(self.world.prove_host(self.peer)?.paths.iter().map(|it| format!(",{it}")));
+            beneath
+                .extend(self.world.prove_host(self.peer)?.paths.iter().map(|it| format!(",{it}")));
         }
         timings.push(ping_pong(self.world, self.peer, &mut buffers)?);
         let usual = self.swap(&timings[0].path)?;
@@ -186,7 +195,8 @@ mod tests {
     #[test]
     fn ranks_that_wait_for_their_partners_all_get_through() {
         for size in 2..10 {
-            let mut queues: Vec<_> = (0..size).map(|rank| partners(rank, size).peekable()).collect();
+            let mut queues: Vec<_> =
+                (0..size).map(|rank| partners(rank, size).peekable()).collect();
             let mut met = 0;
             while let Some([a, b]) = (0..size).find_map(|a| {
                 let b = *queues[a].peek()?;

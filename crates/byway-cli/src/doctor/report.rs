@@ -26,7 +26,14 @@ impl<'a> Report<'a> {
     pub fn new(all: &'a Examination, threshold: Severity) -> Self {
         let findings = all.findings();
         let healthy = findings.iter().all(|finding| finding.severity > threshold);
-        Self { healthy, pairs: &all.pairs, findings, notes: notes(all), surveys: &all.surveys, settings: None }
+        Self {
+            healthy,
+            pairs: &all.pairs,
+            findings,
+            notes: notes(all),
+            surveys: &all.surveys,
+            settings: None,
+        }
     }
 
     /// Much of it came from the machines, so whoever prints it escapes it.
@@ -61,10 +68,13 @@ fn notes(all: &Examination) -> Vec<String> {
         notes.push(format!("{count} of {size} ranks have no GPU. Rank {rank}: {why}"));
     }
     let named: BTreeSet<_> = all.pairs.iter().flat_map(|pair| pair.ranks).collect();
-    let silent: Vec<_> = named.into_iter().filter(|&rank| surveys.iter().all(|it| it.rank != rank)).collect();
+    let silent: Vec<_> =
+        named.into_iter().filter(|&rank| surveys.iter().all(|it| it.rank != rank)).collect();
     if !silent.is_empty() {
         let ranks = ranges(&silent);
-        notes.push(format!("Rank 0 has no survey of ranks {ranks}, nor their pairs with higher ranks."));
+        notes.push(format!(
+            "Rank 0 has no survey of ranks {ranks}, nor their pairs with higher ranks."
+        ));
     }
     type Trait = fn(&Survey) -> String;
     let traits: [(_, Trait); 4] = [
@@ -75,7 +85,8 @@ fn notes(all: &Examination) -> Vec<String> {
     ];
     for (what, of) in traits {
         if let Some(other) = surveys.iter().find(|other| of(other) != of(&surveys[0])) {
-            let [a, b] = [&surveys[0], other].map(|it| format!("{} for rank {} on {}", of(it), it.rank, it.system.name));
+            let [a, b] = [&surveys[0], other]
+                .map(|it| format!("{} for rank {} on {}", of(it), it.rank, it.system.name));
             notes.push(format!("The {what} differs: {a}, {b}."));
         }
     }
@@ -93,7 +104,10 @@ fn finding_lines(finding: &Finding) -> Vec<String> {
         lines.push(format!("  pairs of ranks: {}", some(pairs)));
     }
     lines.push(format!("  observed: {}", finding.evidence));
-    lines.push(format!("  suspected: {}", finding.summary.unwrap_or("byway knows no cause for this.")));
+    lines.push(format!(
+        "  suspected: {}",
+        finding.summary.unwrap_or("byway knows no cause for this.")
+    ));
     lines.extend(finding.fixes.iter().map(fix_line));
     lines
 }

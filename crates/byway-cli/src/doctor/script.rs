@@ -21,18 +21,25 @@ pub fn print(library: Library, remedies: &Remedies) -> io::Result<()> {
     }
     if !remedies.uncured.is_empty() {
         let causes = remedies.uncured.join(", ");
-        text::say(format_args!("no setting gets {name} round: {causes}. `byway doctor` has the fixes"));
+        text::say(format_args!(
+            "no setting gets {name} round: {causes}. `byway doctor` has the fixes"
+        ));
     } else if remedies.cured.is_empty() {
         text::say(format_args!("nothing that was found calls for a setting of {name}"));
     }
-    text::print_lines(&if library == Library::TensorPipe { python(remedies) } else { shell(remedies) })
+    text::print_lines(&if library == Library::TensorPipe {
+        python(remedies)
+    } else {
+        shell(remedies)
+    })
 }
 
 /// The changes that every host needs, and each host with those that only some do.
 fn split(remedies: &Remedies) -> (Vec<&Change>, Vec<(&str, Vec<&Change>)>) {
     let hosts = &remedies.hosts;
     let is_common = |change: &&Change| hosts.iter().all(|host| host.changes.contains(change));
-    let own = hosts.iter().map(|it| (&*it.host, it.changes.iter().filter(|it| !is_common(it)).collect()));
+    let own =
+        hosts.iter().map(|it| (&*it.host, it.changes.iter().filter(|it| !is_common(it)).collect()));
     let own = own.filter(|(_, changes): &(_, Vec<_>)| !changes.is_empty());
     (hosts[0].changes.iter().filter(is_common).collect(), own.collect())
 }
@@ -59,7 +66,9 @@ fn quoted(text: &str) -> String {
     for byte in text.bytes() {
         match byte {
             b'\'' => word += r"'\''",
-            b'*' | b'?' | b'[' | ..=b' ' | 0x7f.. => word += &format!(r#"'"$(printf '\{byte:03o}')"'"#),
+            b'*' | b'?' | b'[' | ..=b' ' | 0x7f.. => {
+                word += &format!(r#"'"$(printf '\{byte:03o}')"'"#)
+            }
             _ => word.push(byte.into()),
         }
     }
@@ -75,7 +84,11 @@ fn literal(text: &str) -> String {
 }
 
 fn python(remedies: &Remedies) -> Vec<String> {
-    let raise = |limit| format!("resource.setrlimit(resource.{limit}, (resource.getrlimit(resource.{limit})[1],) * 2)");
+    let raise = |limit| {
+        format!(
+            "resource.setrlimit(resource.{limit}, (resource.getrlimit(resource.{limit})[1],) * 2)"
+        )
+    };
     let statement = |change: &&Change| match change {
         Change::Set { name, value } => Some(format!("os.environ[\"{name}\"] = {}", literal(value))),
         Change::Unset { name } => Some(format!("os.environ.pop(\"{name}\", None)")),
@@ -93,10 +106,14 @@ fn python(remedies: &Remedies) -> Vec<String> {
         lines.insert(0, "import os, resource".into());
     }
     let lists = [("_transports", TRANSPORTS), ("_channels", CHANNELS)].map(|(option, parts)| {
-        let kept: Vec<_> = parts.iter().filter(|&&name| !common.contains(&&Change::LeaveOut { name })).collect();
+        let kept: Vec<_> =
+            parts.iter().filter(|&&name| !common.contains(&&Change::LeaveOut { name })).collect();
         (kept.len() < parts.len()).then(|| format!("{option}={kept:?}"))
     });
     let options: Vec<_> = lists.into_iter().flatten().collect();
-    lines.push(format!("options = dict({})  # TensorPipeRpcBackendOptions(**options)", options.join(", ")));
+    lines.push(format!(
+        "options = dict({})  # TensorPipeRpcBackendOptions(**options)",
+        options.join(", ")
+    ));
     lines
 }

@@ -101,10 +101,11 @@ impl<'a> Scanner<'a> {
     fn search(&mut self, window: &[u8], middle: Range<usize>) {
         self.windows += 1;
         let (mut folder, mut len) = (Folder::default(), 0);
-        let [from, to, _] = [0..middle.start, middle.clone(), middle.end..window.len()].map(|part| {
-            len += folder.fold(&window[part], &mut self.folded[len..]);
-            len
-        });
+        let [from, to, _] =
+            [0..middle.start, middle.clone(), middle.end..window.len()].map(|part| {
+                len += folder.fold(&window[part], &mut self.folded[len..]);
+                len
+            });
         self.has_words |= len > 0;
         let (text, wordings) = (&self.folded[..len], self.wordings);
 

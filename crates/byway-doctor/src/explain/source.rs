@@ -6,8 +6,12 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
 const GZIP: &[u8] = b"\x1f\x8b";
-const OTHER_ARCHIVES: &[(&[u8], &str)] =
-    &[(b"\x28\xb5\x2f\xfd", "zstd"), (b"\xfd7zX", "xz"), (b"BZh9", "bzip2"), (b"PK\x03\x04", "zip")];
+const OTHER_ARCHIVES: &[(&[u8], &str)] = &[
+    (b"\x28\xb5\x2f\xfd", "zstd"),
+    (b"\xfd7zX", "xz"),
+    (b"BZh9", "bzip2"),
+    (b"PK\x03\x04", "zip"),
+];
 const ESCAPE: u8 = 0x1b;
 
 /// Unpacks gzip and decodes UTF-16. Anything else passes as it is.

@@ -21,9 +21,11 @@ fn unless_another_works(survey: &Survey) -> super::Severity {
 }
 
 fn access(survey: &Survey) -> Option<Finding> {
-    let closed = || survey.rdma.nics.iter().filter_map(|nic| Some((&nic.name, nic.closed.as_ref()?)));
+    let closed =
+        || survey.rdma.nics.iter().filter_map(|nic| Some((&nic.name, nic.closed.as_ref()?)));
     let (_, why) = closed().next()?;
-    let evidence = format!("sysfs lists {}, which cannot be opened: {why}", some(closed().map(|it| it.0)));
+    let evidence =
+        format!("sysfs lists {}, which cannot be opened: {why}", some(closed().map(|it| it.0)));
     Some(Finding::new(unless_another_works(survey), Cause::RdmaAccessDenied, evidence))
 }
 
@@ -42,7 +44,10 @@ fn kind(survey: &Survey) -> Option<Finding> {
 }
 
 fn roce_ports(survey: &Survey) -> impl Iterator<Item = (&Nic, &NicPort)> {
-    survey.rdma.usable().filter(|(nic, port)| port.link_layer == "Ethernet" && nic.odd_kind().is_none())
+    survey
+        .rdma
+        .usable()
+        .filter(|(nic, port)| port.link_layer == "Ethernet" && nic.odd_kind().is_none())
 }
 
 fn no_gid(survey: &Survey) -> Option<Finding> {
@@ -91,7 +96,8 @@ fn gpu_direct(survey: &Survey) -> Vec<Finding> {
         }
         let Some(pci) = pci.as_ref().filter(|_| rdma.peer_memory || dma_buf) else { continue };
         if let Some(size) = pci.aperture.filter(|&size| size <= SMALL_APERTURE) {
-            let evidence = format!("the largest region of the GPU at {gpu} has {}", mebibytes(size));
+            let evidence =
+                format!("the largest region of the GPU at {gpu} has {}", mebibytes(size));
             found.push(Finding::new(Note, Cause::Bar1TooSmall, evidence));
         }
         if pci.translated {

@@ -48,14 +48,19 @@ fn crowding(ranks: &[&Survey]) -> Option<Finding> {
     let gpus: BTreeSet<_> = users.iter().flat_map(|it| &it.cuda.gpus).map(|it| &it.uuid).collect();
     (users.len() > gpus.len()).then(|| {
         let (host, count) = (&ranks[0].system.name, users.len());
-        let evidence = format!("{host} has {count} ranks, and the GPUs that they see number {}", gpus.len());
+        let evidence =
+            format!("{host} has {count} ranks, and the GPUs that they see number {}", gpus.len());
         Finding::new(Warning, Cause::DuplicateGpu, evidence).on(users.iter().map(|it| it.rank))
     })
 }
 
 /// The other hosts' attempts on `host`, with the host that made each.
-fn dials_to<'a>(host: &'a Survey, all: &'a Examination) -> impl Iterator<Item = (&'a Survey, &'a Dial)> {
-    let dials = all.surveys.iter().flat_map(|from| from.network.dials.iter().map(move |it| (from, it)));
+fn dials_to<'a>(
+    host: &'a Survey,
+    all: &'a Examination,
+) -> impl Iterator<Item = (&'a Survey, &'a Dial)> {
+    let dials =
+        all.surveys.iter().flat_map(|from| from.network.dials.iter().map(move |it| (from, it)));
     dials.filter(|(_, dial)| dial.rank == host.rank)
 }
 
@@ -66,7 +71,8 @@ fn describe((from, dial): (&Survey, &Dial), to: &Survey) -> String {
 
 fn firewall(host: &Survey, all: &Examination) -> Option<Finding> {
     let dials: Vec<_> = dials_to(host, all).collect();
-    let gets_in = |from: &Survey| dials.iter().any(|it| it.0.rank == from.rank && it.1.error.is_none());
+    let gets_in =
+        |from: &Survey| dials.iter().any(|it| it.0.rank == from.rank && it.1.error.is_none());
     let real = |(from, dial): &&(&Survey, &Dial)| !from.network.has_address(dial.address.ip());
     let &shut_out = dials.iter().filter(real).find(|(from, _)| !gets_in(from))?;
     let evidence = format!("{}, nor at any other of its addresses", describe(shut_out, host));
@@ -76,10 +82,14 @@ fn firewall(host: &Survey, all: &Examination) -> Option<Finding> {
 /// The interface at which the other hosts reached this one most often.
 fn proved_interface<'a>(host: &'a Survey, all: &Examination) -> Option<&'a Interface> {
     let reached = |interface: &Interface| {
-        let at_it = dials_to(host, all).filter(|it| interface.addresses.contains(&it.1.address.ip()));
+        let at_it =
+            dials_to(host, all).filter(|it| interface.addresses.contains(&it.1.address.ip()));
         at_it.filter(|it| it.1.error.is_none()).count()
     };
-    let best = host.network.outward().min_by_key(|it| (usize::MAX - reached(it), !it.name.starts_with("ib")));
+    let best = host
+        .network
+        .outward()
+        .min_by_key(|it| (usize::MAX - reached(it), !it.name.starts_with("ib")));
     best.filter(|interface| reached(interface) > 0)
 }
 
@@ -107,10 +117,13 @@ fn interfaces(host: &Survey, all: &Examination) -> Option<Finding> {
         }
     };
     let failure = |interface: &Interface| {
-        let at_it = || dials_to(host, all).filter(|it| interface.addresses.contains(&it.1.address.ip()));
+        let at_it =
+            || dials_to(host, all).filter(|it| interface.addresses.contains(&it.1.address.ip()));
         match at_it().next() {
             _ if interface.is_loopback() => Some("it is loopback".into()),
-            first => first.filter(|_| at_it().all(|it| it.1.error.is_some())).map(|it| describe(it, host)),
+            first => first
+                .filter(|_| at_it().all(|it| it.1.error.is_some()))
+                .map(|it| describe(it, host)),
         }
     };
     let chosen = [("NCCL", nccls), ("Gloo", gloos)].into_iter();
@@ -118,17 +131,20 @@ fn interfaces(host: &Survey, all: &Examination) -> Option<Finding> {
     let mut offered = chosen.chain(host.network.outward().map(|it| (Note, "Open MPI", it)));
     offered.find_map(|(severity, library, interface)| {
         let (name, why) = (&interface.name, failure(interface)?);
-        let evidence = format!("{library} would use {name}, but {why}; {} joins the hosts", right.name);
+        let evidence =
+            format!("{library} would use {name}, but {why}; {} joins the hosts", right.name);
         Some(Finding::new(severity, Cause::WrongInterface, evidence).on([host.rank]))
     })
 }
 
 fn disagreement(surveys: &[Survey], name: &str) -> Option<Finding> {
-    let value = |survey: &Survey| survey.setting(name).map_or("unset".into(), |it| it.value.clone());
+    let value =
+        |survey: &Survey| survey.setting(name).map_or("unset".into(), |it| it.value.clone());
     let first = surveys.first()?;
     let unlike = || surveys.iter().filter(|other| value(other) != value(first));
     let other = unlike().next()?;
     let [own, theirs] = [first, other].map(|it| format!("{} on rank {}", value(it), it.rank));
-    let finding = Finding::new(Warning, Cause::CollectiveMismatch, format!("{name} is {own} and {theirs}"));
+    let finding =
+        Finding::new(Warning, Cause::CollectiveMismatch, format!("{name} is {own} and {theirs}"));
     Some(finding.about(name).on(unlike().map(|survey| survey.rank)))
 }

@@ -45,7 +45,8 @@ fn shm(survey: &Survey) -> Option<Finding> {
     let tight = shm.room.filter(|[_, free]| *free < wanted).map(|[size, free]| {
         format!("/dev/shm has {} free of {}", mebibytes(free), mebibytes(size))
     });
-    let failed = shm.trial.as_ref().map(|why| format!("reserving 10 MiB in /dev/shm failed: {why}"));
+    let failed =
+        shm.trial.as_ref().map(|why| format!("reserving 10 MiB in /dev/shm failed: {why}"));
     let facts: Vec<_> = tight.into_iter().chain(failed).collect();
     (!facts.is_empty()).then(|| Finding::new(Warning, Cause::ShmTooSmall, facts.join("; ")))
 }
@@ -77,7 +78,9 @@ fn name(survey: &Survey, spans_hosts: bool) -> Option<Finding> {
             (Cause::HostnameLoopback, format!("the host's name, {name}, resolves to {address}"))
         }
         Ok(_) => return None,
-        Err(why) => (Cause::HostnameUnresolvable, format!("looking up the host's name, {name}: {why}")),
+        Err(why) => {
+            (Cause::HostnameUnresolvable, format!("looking up the host's name, {name}: {why}"))
+        }
     };
     Some(Finding::new(severity, cause, evidence))
 }

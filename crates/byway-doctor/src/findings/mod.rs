@@ -13,8 +13,8 @@ use crate::pair::Pair;
 use crate::survey::Survey;
 
 pub(crate) use hosts::joining_interface;
-pub(crate) use machine::{ENOUGH_LOCKED_MEMORY, enough_open_files};
 pub use machine::mebibytes;
+pub(crate) use machine::{ENOUGH_LOCKED_MEMORY, enough_open_files};
 
 /// How much a finding matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -95,10 +95,12 @@ impl Examination {
     pub fn findings(&self) -> Vec<Finding> {
         let of_pairs = self.pairs.iter().flat_map(|pair| self.of_pair(pair));
         let of_ranks = self.surveys.iter().flat_map(|survey| {
-            let found = [machine::judge(survey, self), fabric::judge(survey), settings::judge(survey)];
+            let found =
+                [machine::judge(survey, self), fabric::judge(survey), settings::judge(survey)];
             found.into_iter().flatten().map(|finding| finding.on([survey.rank]))
         });
-        let mut all: Vec<_> = self.incidents.iter().cloned().chain(of_pairs).chain(of_ranks).collect();
+        let mut all: Vec<_> =
+            self.incidents.iter().cloned().chain(of_pairs).chain(of_ranks).collect();
         all.extend(hosts::judge(self));
         all.sort_by_key(|finding| finding.severity);
 
@@ -139,7 +141,10 @@ impl Examination {
         let mut complaints: Vec<_> = failed
             .map(|refusal| {
                 let cause = refusal.cause.as_deref().and_then(Cause::from_id);
-                (cause, format!("{}: {}{}", refusal.path, refusal.evidence, self.context(pair, cause)))
+                (
+                    cause,
+                    format!("{}: {}{}", refusal.path, refusal.evidence, self.context(pair, cause)),
+                )
             })
             .collect();
         if complaints.is_empty() {
@@ -162,13 +167,17 @@ impl Examination {
         let mut facts = Vec::new();
         if let (Some(Cause::PtraceDenied), Some(survey)) = (cause, self.survey_of(pair.ranks[0])) {
             facts.extend(survey.system.seccomp.then(|| "a seccomp filter is in force".into()));
-            facts.extend(survey.system.ptrace_scope.map(|it| format!("Yama's ptrace_scope is {it}")));
+            facts.extend(
+                survey.system.ptrace_scope.map(|it| format!("Yama's ptrace_scope is {it}")),
+            );
         }
         if let (Some(Cause::P2pRefused | Cause::P2pSilentFailure), Some(a), Some(b)) =
             (cause, card(0), card(1))
         {
             facts.push(format!("the GPUs are joined {}", a.distance(b)));
-            facts.extend((a.translated || b.translated).then(|| "an IOMMU translates for them".into()));
+            facts.extend(
+                (a.translated || b.translated).then(|| "an IOMMU translates for them".into()),
+            );
         }
         facts.iter().map(|fact| format!("; {fact}")).collect()
     }

@@ -20,7 +20,8 @@ pub(crate) const INTERFACE_SETTINGS: [(Library, &str); 6] = [
 
 pub(super) fn judge(survey: &Survey) -> Vec<Finding> {
     let interfaces = INTERFACE_SETTINGS.iter().filter_map(|&(library, name)| {
-        let setting = survey.setting(name).filter(|it| !names_an_interface(survey, library, &it.value))?;
+        let setting =
+            survey.setting(name).filter(|it| !names_an_interface(survey, library, &it.value))?;
         let present = some(survey.network.interfaces.iter().map(|interface| &interface.name));
         let evidence = format!("{setting}, but the interfaces are {present}");
         Some(Finding::new(Warning, Cause::InterfaceNotFound, evidence).about(name))
@@ -37,7 +38,8 @@ pub(super) fn nccl_allows(list: &str, name: &str) -> bool {
     let rest = list.trim_start_matches('^');
     let items = rest.trim_start_matches('=').split(',').filter_map(|item| item.split(':').next());
     let mut items = items.filter(|item| !item.is_empty());
-    let listed = items.any(|item| if rest.starts_with('=') { name == item } else { name.starts_with(item) });
+    let listed =
+        items.any(|item| if rest.starts_with('=') { name == item } else { name.starts_with(item) });
     listed != list.starts_with('^')
 }
 
@@ -53,18 +55,19 @@ fn is_in_subnet(interface: &Interface, subnet: &str) -> Option<bool> {
 fn names_an_interface(survey: &Survey, library: Library, value: &str) -> bool {
     let any = |test: &dyn Fn(&Interface) -> bool| survey.network.interfaces.iter().any(test);
     let is_interface = |item: &str| any(&|interface| interface.name == item);
-    let is_port = |item| survey.rdma.ports().any(|(nic, it)| format!("{}:{}", nic.name, it.number) == item);
+    let is_port =
+        |item| survey.rdma.ports().any(|(nic, it)| format!("{}:{}", nic.name, it.number) == item);
     let mut items = value.split(',');
     value.is_empty()
         || match library {
             Library::Gloo => items.all(is_interface),
             Library::TensorPipe => is_interface(value),
             Library::Ucx => {
-                value.starts_with('^') || items.any(|it| it == "all" || is_interface(it) || is_port(it))
+                value.starts_with('^')
+                    || items.any(|it| it == "all" || is_interface(it) || is_port(it))
             }
-            Library::OpenMpi => {
-                items.any(|item| is_interface(item) || any(&|it| is_in_subnet(it, item) == Some(true)))
-            }
+            Library::OpenMpi => items
+                .any(|item| is_interface(item) || any(&|it| is_in_subnet(it, item) == Some(true))),
             _ => any(&|interface| nccl_allows(value, &interface.name)),
         }
 }

@@ -78,7 +78,9 @@ impl Network {
         for found in if_addrs::get_if_addrs().unwrap_or_default() {
             match interfaces.iter_mut().find(|known| known.name == found.name) {
                 Some(known) => known.addresses.push(found.ip()),
-                None => interfaces.push(Interface { addresses: vec![found.ip()], name: found.name }),
+                None => {
+                    interfaces.push(Interface { addresses: vec![found.ip()], name: found.name })
+                }
             }
         }
         interfaces.retain(|interface| is_up(&interface.name));
@@ -161,7 +163,8 @@ fn own_address(name: &str) -> Result<IpAddr, String> {
 
 /// Binds as a server would. It never listens, so no rank that is dialling the port gets through.
 fn is_taken(port: u16) -> bool {
-    let socket = net::socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None);
+    let socket =
+        net::socket_with(AddressFamily::INET, SocketType::STREAM, SocketFlags::CLOEXEC, None);
     let bound = socket.and_then(|socket| {
         sockopt::set_socket_reuseaddr(&socket, true)?;
         net::bind(&socket, &SocketAddr::from((Ipv4Addr::UNSPECIFIED, port)))

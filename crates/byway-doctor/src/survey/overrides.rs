@@ -46,7 +46,12 @@ pub(super) fn survey() -> Vec<Override> {
         if is_known && is_word && all.iter().all(|earlier| earlier.name != name) {
             let is_read = ["NCCL_GRAPH_FILE", "NCCL_TOPO_FILE"].contains(&name);
             let dangling = is_read && !value.is_empty() && !Path::new(value).is_file();
-            all.push(Override { name: name.into(), value: value.into(), origin: origin.into(), dangling });
+            all.push(Override {
+                name: name.into(),
+                value: value.into(),
+                origin: origin.into(),
+                dangling,
+            });
         }
     };
     for (name, value) in env::vars_os() {

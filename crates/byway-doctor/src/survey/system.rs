@@ -68,12 +68,14 @@ impl System {
         let uname = rustix::system::uname();
         let [name, kernel] =
             [uname.nodename(), uname.release()].map(|text| text.to_string_lossy().into_owned());
-        let namespaces = ["user", "pid", "ipc", "net"].map(|kind| {
-            (format!("{kind} namespace"), link_name(format!("/proc/self/ns/{kind}")))
-        });
+        let namespaces = ["user", "pid", "ipc", "net"]
+            .map(|kind| (format!("{kind} namespace"), link_name(format!("/proc/self/ns/{kind}"))));
         let others = [
             ("user".into(), Some(rustix::process::geteuid().as_raw().to_string())),
-            ("/dev/shm".into(), fs::stat("/dev/shm").ok().map(|it| format!("device {}", it.st_dev))),
+            (
+                "/dev/shm".into(),
+                fs::stat("/dev/shm").ok().map(|it| format!("device {}", it.st_dev)),
+            ),
         ];
         let identity = namespaces.into_iter().chain(others);
         let boot_id = text("/proc/sys/kernel/random/boot_id");
@@ -89,7 +91,8 @@ impl System {
             open_files: Limit::of(Resource::Nofile),
             locked_memory: Limit::of(Resource::Memlock),
             may_lock_all: is_outermost
-                && capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::IPC_LOCK)),
+                && capabilities(None)
+                    .is_ok_and(|it| it.effective.contains(CapabilitySet::IPC_LOCK)),
             shm: Shm::survey(),
             temporary: env::temp_dir().to_string_lossy().into(),
             name,
@@ -128,8 +131,10 @@ impl Shm {
         let limited = fs::statvfs("/dev/shm").ok().filter(|mount| mount.f_blocks > 0);
         let room = limited.map(|it| [it.f_blocks, it.f_bavail].map(|blocks| blocks * it.f_frsize));
         // Only reserving the pages proves anything. The file has no name, so nothing is left behind.
-        let file = fs::open("/dev/shm", OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC, Mode::RUSR);
-        let trial = match file.and_then(|it| fs::fallocate(it, FallocateFlags::empty(), 0, SEGMENT)) {
+        let file =
+            fs::open("/dev/shm", OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC, Mode::RUSR);
+        let trial = match file.and_then(|it| fs::fallocate(it, FallocateFlags::empty(), 0, SEGMENT))
+        {
             // Sandboxes such as gVisor lack these calls, which says nothing of the room.
             Ok(()) | Err(Errno::OPNOTSUPP | Errno::ISDIR | Errno::NOSYS) => None,
             Err(error) => Some(error.to_string()),
