@@ -94,11 +94,7 @@ fn lines(explanation: &Explanation, name_files: bool) -> Vec<String> {
         if explanation.libraries.is_empty() {
             lines.push(format!("  It does not mention {LIBRARIES}, and may be unrelated."));
         }
-        if !explanation.shows_work {
-            lines.push(
-                "  Nor does it show the job at work. If that hung, run `byway doctor`.".into(),
-            );
-        }
+        lines.push("  A job that hangs may print nothing. For that, run `byway doctor`.".into());
     }
     for (index, failure) in explanation.failures.iter().enumerate() {
         lines.extend((index > 0).then(String::new));

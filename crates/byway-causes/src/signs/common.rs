@@ -29,15 +29,19 @@ pub const FAMILIAR: &[(Option<Library>, &str)] = &[
     (Some(Library::Ucx), "UCX|libucs|libuct"),
     (Some(Library::Gloo), "Gloo"),
     (Some(Library::PyTorch), "c10d|torchrun|torch.distributed|torch/multiprocessing|TCPStore|PyTorch|torchelastic"),
-    (None, "rank 0|rank 1|world size|slurmstepd|srun:|MPI test|all_reduce"),
+    (None, "rank 0|rank 1|world size|slurmstepd|srun:|MPI test|all_reduce|CUDA|libibverbs|ibv_"),
 ];
 
 /// Words that show a job doing its work.
-pub const SUCCESS: &str = "Out of bounds values : 0|Avg bus bandwidth|Destroy COMPLETE|Avg Latency|\
+pub const SUCCESS: &str = "Out of bounds values : 0|Avg bus bandwidth|Init COMPLETE|Destroy COMPLETE|Avg Latency|\
     Latency (us)|Bandwidth (MB/s)|Final:|successfully|succeeded|success!|passed|finished|completed|\
-    training complete|run complete|job complete|done|exit code 0|exit status 0|exited with 0|\
-    loss|epoch|iteration|hello|received message|is right|is correct|result|elapsed time|\
+    done|loss|epoch|iteration|hello|received message|is right|is correct|result|elapsed time|\
     nvshmem_finalize|startup complete|all_reduce ok|allreduce ok|verified";
+
+/// Words that show a job to have reached its end, after which ranks may complain as they part.
+pub const FINISHED: &str = "training complete|training finished|finished training|run complete|\
+    job complete|exit code 0|exit status 0|exited with 0|Avg bus bandwidth|run_stop|\
+    successfully finished|finished successfully|completed successfully|all tests passed";
 
 pub(super) const UNREACHABLE: &[Cause] = &[Firewall, WrongInterface];
 pub(super) const REFUSED: &[Cause] = &[PeerDied, WrongInterface, Firewall];
@@ -60,6 +64,7 @@ pub(super) const SIGNS: &[Sign] = &[
     proves(VerbsFeatureMissing, "ibv_create_srq|ibv_create_qp|ibv_create_cq ~ $unsupported").survivable(),
     proves(RdmaAccessDenied, "ibv_open_device|/dev/infiniband/uverbs ~ $denied").survivable(),
     proves(RoceGidIndex, "ibv_modify_qp|ibv_create_ah ~ No such device|No data available|Cannot assign requested address"),
+    suggests(RdmaAccessDenied, "/dev/infiniband/uverbs ~ No such file").survivable(),
     harmless("libibverbs: Warning + couldn't load driver|no userspace device-specific driver|couldn't open config directory", "It matters only if RDMA was expected, and then as a loss of speed."),
 
     proves(DriverTooOld, "CUDA driver version is insufficient|cudaErrorInsufficientDriver|NVIDIA driver on your system is too old|API call is not supported in the installed CUDA driver|cudaErrorCallRequiresNewerDriver"),
@@ -83,9 +88,10 @@ pub(super) const SIGNS: &[Sign] = &[
     suggests(PeerDied, "Signal 9 (SIGKILL)|failed (exitcode: -9|terminated with signal SIGKILL|exited on signal 9|return code = -9|died with <Signals.SIGKILL|EXIT CODE: 9|Killed (signal 9)"),
     suggests(PeerDied, "srun: error ~ Out Of Memory"),
     follows(&[PeerDied], "srun: error ~ Killed|Exited with exit code 137"),
+    follows(STALLED, "DUE TO TIME LIMIT"),
     follows(&[], "srun: error ~ Exited with exit code|Aborted|Segmentation fault|Terminated"),
-    follows(&[], "Traceback (most recent call last)").survivable(),
-    follows(&[], "Segmentation fault|terminate called|Aborted (core dumped)|Fatal Python error|DUE TO TIME LIMIT|BAD TERMINATION OF ONE"),
+    follows(&[], "Traceback (most recent call last)").unless(&[FINISHED, "Exception ignored|Logging error"]),
+    follows(&[], "Segmentation fault|terminate called|Aborted (core dumped)|Fatal Python error|BAD TERMINATION OF ONE"),
 ];
 
 pub(super) const WSL: &[&str] = &["microsoft-standard-WSL|/usr/lib/wsl|/dev/dxg"];

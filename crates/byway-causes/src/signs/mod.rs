@@ -21,7 +21,7 @@ mod ucx;
 
 use crate::{Cause, Library};
 
-pub use common::{FAMILIAR, GROUPS, SUCCESS};
+pub use common::{FAMILIAR, FINISHED, GROUPS, SUCCESS};
 
 /// What a wording says about a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -56,8 +56,8 @@ pub(super) const SIGNS: &[Sign] = &[
     suggests(DriverTooOld, "cudaDriverVersion 11*|cudaDriverVersion 10*").with(&["NCCL version ~ cuda12|cuda13"]).with(&["Cuda failure|unhandled cuda error|ncclUnhandledCudaError"]),
     suggests(DriverTooOld, "cudaDriverVersion 12*").with(&["NCCL version ~ cuda13"]).with(&["Cuda failure|unhandled cuda error|ncclUnhandledCudaError"]),
     leaves(&[DriverTooOld, FabricManager], "Cuda failure + 3|initialization error"),
-    leaves(&[WslLimits, DriverTooOld], "Cuda failure + 999|unknown error"),
-    leaves(&[], "NCCL WARN Cuda failure"),
+    leaves(&[WslLimits, DriverTooOld], "Cuda failure + 999|unknown error|CUDA_ERROR_UNKNOWN"),
+    leaves(&[], "NCCL WARN Cuda failure|Last error: Cuda failure"),
     proves(NvmlUnavailable, "nvmlInit_v2() failed|nvmlInit() failed|NCCL WARN Failed to open libnvidia-ml.so"),
     suggests(NvmlUnavailable, "Failed to open libnvidia-ml.so").survivable(),
     leaves(&[NvmlUnavailable, NamespaceIsolation, MigInstance, WslLimits], "NCCL WARN nvmlDeviceGet"),
@@ -66,7 +66,8 @@ pub(super) const SIGNS: &[Sign] = &[
     harmless("Could not enable P2P|P2P is disabled between connected GPUs", "NCCL noticed, and its fallback is working."),
 
     // RDMA.
-    proves(RdmaPortDown, "async event|async error event|async fatal event ~ port error"),
+    proves(RdmaPortDown, "async event|async error event|async fatal event ~ port error").survivable(),
+    proves(PeermemMissing, "Unable to use GIN: Peermem is not supported"),
     proves(RoceGidIndex, "failed in ncclIbRoceGetVersionNum").survivable(),
     suggests(RoceGidIndex, "ibv_modify_qp failed ~ Invalid argument").with(&["NCCL_IB_GID_INDEX|local GID"]).with(&["/RoCE|NCCL_IB_GID_INDEX"]),
     proves(RoceGidIndex, "ibv_modify_qp failed ~~ local GID ::, remote GID"),
@@ -85,15 +86,17 @@ pub(super) const SIGNS: &[Sign] = &[
     leaves(&[MemlockLimit, PeermemMissing, Bar1TooSmall], "Call to ibv_reg_mr failed|Call to ibv_reg_mr_iova2 failed|Call to ibv_reg_dmabuf_mr failed"),
     leaves(&[MemlockLimit, VerbsFeatureMissing], "Call to ibv_create_qp failed|Call to ibv_create_cq failed"),
     suggests(RdmaAccessDenied, "Call to ibv_open_device failed|NET/IB : Unable to open device").survivable(),
-    harmless("Failed to open libibverbs|NET/IB : No device found|Failed to open libmlx5", "It matters only if RDMA was expected, and then as a loss of speed."),
+    harmless("Failed to open libibverbs|Failed to open libgdrapi|NET/IB : No device found|Failed to open libmlx5", "It matters only if RDMA was expected, and then as a loss of speed."),
     harmless("async event ~ client reregistration|GID table change|port active", "The fabric was reconfigured, which jobs survive."),
 
     // Sockets.
-    proves(InterfaceNotFound, "no socket interface found|NET/Socket : no interface found|No usable listening interface found|NET/IB : No IP interface found|neither AF_INET(2) nor AF_INET6"),
+    proves(InterfaceNotFound, "no socket interface found|NET/Socket : no interface found|NET/IB : No IP interface found|neither AF_INET(2) nor AF_INET6"),
     proves(InterfaceNotFound, "Socket creation failed + Address family not supported"),
+    suggests(InterfaceNotFound, "No usable listening interface found").unless(&["No interface found in the same subnet as remote address"]),
     suggests(WrongInterface, "No interface found in the same subnet as remote address"),
     proves(HostnameUnresolvable, "error encountered when getting address info"),
-    proves(WrongInterface, "Connect to + $bridge ~ failed|returned").unless(&["retrying ~~ Init COMPLETE"]),
+    proves(WrongInterface, "Connect to + $bridge ~ $silence").unless(&["retrying ~~ Init COMPLETE"]),
+    suggests(WrongInterface, "Connect to + $bridge ~ failed|returned").unless(&["retrying ~~ Init COMPLETE"]),
     suggests(WrongInterface, "Connect to + 172.17.0|172.18.0 ~ $silence"),
     suggests(WrongInterface, "Connect to 127.0.0.1 ~ failed|returned").with(&["NCCL_SOCKET_IFNAME set + to lo|by environment to lo"]).with(&["nNodes 2|nNodes 3|nNodes 4|nNodes 8"]),
     suggests(WrongInterface, "NET/Socket : Using|Bootstrap : Using ~ $virtual").with(NO_CONNECTION),
@@ -108,7 +111,8 @@ pub(super) const SIGNS: &[Sign] = &[
     follows(&[PeerDied], "Call to recv|Call to send|Call to write ~ $hangup"),
 
     // The program and its settings.
-    proves(CollectiveMismatch, "message truncated : receiv|collective mismatch error|Mismatched collective detected|Mismatched NCCL version|NCCL version mismatch with remote peer"),
+    proves(CollectiveMismatch, "message truncated : receiving|collective mismatch error|Mismatched collective detected|Mismatched NCCL version|NCCL version mismatch with remote peer"),
+    suggests(CollectiveMismatch, "Message truncated : received"),
     proves(CollectiveMismatch, "mismatch in rank count from procs|mismatch in info from procs|ranks has already checked in"),
     proves(BadConfigOverride, "XML Import Channel|XML Graph has wrong version|XML Topology has wrong version|XML Parse error|XML Parse : Unexpected|XML Parse : expected|XML Parse : unterminated"),
     proves(BadConfigOverride, "Could not force merge NICs|no algorithm/protocol available|Unrecognized element token|Unrecognized prefix token|Invalid NCCL_COMM_ID"),
@@ -119,8 +123,10 @@ pub(super) const SIGNS: &[Sign] = &[
     leaves(&[BadConfigOverride, InterfaceNotFound, RdmaAccessDenied], "Failed to initialize any NET plugin"),
     harmless("No plugin found|Failed to find ncclNetPlugin|Failed to find ncclCollNetPlugin|Could not find: libnccl-|Plugin load returned|Plugin load (libnccl", "Plugins are optional, and NCCL uses its own code."),
 
-    follows(&[], "Failed to execute operation|Socket recv failed while polling|Error encountered progressing operation"),
-    follows(&[], "ncclSystemError|ncclUnhandledCudaError|ncclRemoteError|ncclInternalError|ncclInvalidUsage|ncclInvalidArgument|unhandled system error|unhandled cuda error|NCCL error in|Test NCCL failure"),
-    follows(&[], "NCCL WARN + !Failed to open libibverbs|Failed to open libmlx5|NET/IB|NET/OFI|NET/Plugin|[Service thread] Accept failed|Could not find real path|Could not open XML|P2P is disabled|Could not enable P2P|NCCL_|Ignoring|Could not find a path for pattern|No NVML|Call to ibv_open_device|Call to ibv_set_ece|Call to ibv_query_ece|Failed to find ncclNet|TUNER|PROFILER").survivable(),
+    // The peer that closes is then often the rank's own proxy thread.
+    follows(&[ShmTooSmall, GpuOutOfMemory, MemlockLimit, OpenFileLimit, PeerDied], "Failed to execute operation|Socket recv failed while polling|Error encountered progressing operation"),
+    follows(&[], "NCCL INFO group.cc ~ [Async thread]").unless(&["Abort COMPLETE"]),
+    follows(&[], "ncclSystemError|ncclUnhandledCudaError|ncclRemoteError|ncclInternalError|ncclInvalidUsage|ncclInvalidArgument|unhandled system error|unhandled cuda error|NCCL error in|NCCL Error 1|NCCL Error 2|NCCL Error 3|NCCL Error 5|Test NCCL failure"),
+    follows(&[], "NCCL WARN + !Failed to open libibverbs|Failed to open libmlx5|NET/IB|NET/OFI|NET/Plugin|[Service thread] Accept failed|Could not find real path|Could not open XML|P2P is disabled|Could not enable P2P|NCCL_|Ignoring|Could not find a path for pattern|No NVML|Call to ibv_open_device|Call to ibv_set_ece|Call to ibv_query_ece|Failed to open libnvidia|Failed to find ncclNet|TUNER|PROFILER").survivable(),
     harmless("please report this issue to the NCCL developers", "NCCL also calls failures of resources and of the network internal."),
 ];

@@ -35,7 +35,7 @@ pub(super) const SIGNS: &[Sign] = &[
     proves(GpuOutOfMemory, "status: 2 cuMemCreate failed|status: 2 cuMemAlloc failed"),
     leaves(&[FabricManager], "cuMulticastBindMem|cuMulticastCreate|Subscribing multicast group|Creating multicast group ~ failed"),
     follows(&[TransportNotBuilt, PeermemMissing, RdmaAccessDenied, P2pRefused], "is not accessible, exiting|building transport map failed|Unable to initialize any transports"),
-    follows(&[], "nvshmem initialization failed|nvshmem setup connections failed|connect EPS failed|nvshmem common init failed|aborting due to error in nvshmem"),
+    follows(&[], "nvshmem initialization failed|nvshmem setup connections failed|connect EPS failed|transport create connect failed|NVSHMEM API called before NVSHMEM init|nvshmem detect topo failed|nvshmem common init failed|aborting due to error in nvshmem"),
     follows(&[], "mutex destroy failed"),
     harmless("nvshmem get cucontext failed", "NVSHMEM starts again once the program has chosen a GPU.").with(&["failed, continuing"]),
 ];

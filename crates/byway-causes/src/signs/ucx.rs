@@ -13,6 +13,7 @@ const NO_CUDA: &[&str] = &["transport 'cuda|transports 'cuda|transport 'gdr_copy
 #[rustfmt::skip]
 pub(super) const SIGNS: &[Sign] = &[
     proves(ShmTooSmall, "Not enough memory to write"),
+    leaves(&[ShmTooSmall], "shmget(size ~~ please check shared memory limits|No space left on device").survivable(),
     proves(OpenFileLimit, "maximal number of files that could be opened"),
     proves(MemlockLimit, "Please set max locked memory").with(GAVE_UP),
     suggests(MemlockLimit, "Please set max locked memory").survivable(),

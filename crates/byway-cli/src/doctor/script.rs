@@ -17,12 +17,12 @@ const CHANNELS: &[&str] =
 pub fn print(library: Library, remedies: &Remedies) -> io::Result<()> {
     let name = library.name();
     if !remedies.cured.is_empty() {
-        text::say(format_args!("these settings get {name} round: {}", remedies.cured.join(", ")));
+        text::say(format_args!("these settings for {name} answer: {}", remedies.cured.join(", ")));
     }
     if !remedies.uncured.is_empty() {
         let causes = remedies.uncured.join(", ");
         text::say(format_args!(
-            "no setting gets {name} round: {causes}. `byway doctor` has the fixes"
+            "no setting of {name} answers: {causes}. `byway doctor` has the fixes"
         ));
     } else if remedies.cured.is_empty() {
         text::say(format_args!("nothing that was found calls for a setting of {name}"));

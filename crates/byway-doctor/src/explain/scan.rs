@@ -14,6 +14,8 @@ use super::wording::Wordings;
 /// with its neighbours, hold the rest of a wording and of its line.
 const MARGIN: usize = 4 << 10;
 const WINDOW: usize = 256 << 10;
+/// More letters and digits than a dying job's last words have.
+const LAST_WORDS: u64 = 3000;
 
 /// What the logs have shown of each wording, by its number.
 pub(super) struct Sightings {
@@ -27,8 +29,12 @@ pub(super) struct Sighting {
     /// Where it first begins, in the bytes of all logs.
     pub place: u64,
     pub quote: Quote,
+    /// Where the quote is.
+    pub quoted: Range<u64>,
     /// In some log, nothing after it shows the job at work.
     pub is_final: bool,
+    /// In some log, little of any kind comes after it.
+    pub is_near_end: bool,
 }
 
 impl Sightings {
@@ -43,14 +49,13 @@ pub(super) struct Scanner<'a> {
     name: &'a str,
     /// The line on which the window begins.
     line: u64,
-    /// The number of windows so far.
-    windows: u64,
-    /// The window in which each wording was last seen in this log, and where it ended there.
-    last: Vec<(u64, usize)>,
+    /// The folded bytes of this log before the window's middle.
+    passed: u64,
+    /// Where among those each wording last began, counted from 1.
+    last: Vec<u64>,
     folded: Vec<u8>,
     /// The pattern of each opening in the window, and where it is.
     openings: Vec<(usize, Range<usize>)>,
-    has_words: bool,
 }
 
 impl<'a> Scanner<'a> {
@@ -60,11 +65,10 @@ impl<'a> Scanner<'a> {
             sightings,
             name,
             line: 1,
-            windows: 0,
-            last: vec![(0, 0); wordings.all.len()],
+            passed: 0,
+            last: vec![0; wordings.all.len()],
             folded: vec![0; WINDOW + 2],
             openings: Vec::new(),
-            has_words: false,
         }
     }
 
@@ -93,20 +97,21 @@ impl<'a> Scanner<'a> {
 
         let success = self.last[self.wordings.number(SUCCESS)];
         for (sighting, &last) in self.sightings.all.iter_mut().zip(&self.last) {
-            sighting.iter_mut().for_each(|sighting| sighting.is_final |= last > success);
+            if let Some(sighting) = sighting.as_mut().filter(|_| last > success) {
+                sighting.is_final = true;
+                sighting.is_near_end |= self.passed - last < LAST_WORDS;
+            }
         }
-        end.map(|()| self.has_words)
+        end.map(|()| self.passed > 0)
     }
 
     fn search(&mut self, window: &[u8], middle: Range<usize>) {
-        self.windows += 1;
         let (mut folder, mut len) = (Folder::default(), 0);
         let [from, to, _] =
             [0..middle.start, middle.clone(), middle.end..window.len()].map(|part| {
                 len += folder.fold(&window[part], &mut self.folded[len..]);
                 len
             });
-        self.has_words |= len > 0;
         let (text, wordings) = (&self.folded[..len], self.wordings);
 
         self.openings.clear();
@@ -122,14 +127,15 @@ impl<'a> Scanner<'a> {
         let mut new = Vec::new();
         for (pattern, opening) in self.openings.iter().rev() {
             for &number in &wordings.opened[*pattern].1 {
-                if self.last[number].0 != self.windows
-                    && let Some(end) = wordings.all[number].end(text, opening.end)
+                if self.last[number] <= self.passed
+                    && wordings.all[number].end(text, opening.end).is_some()
                 {
-                    self.last[number] = (self.windows, end);
+                    self.last[number] = self.passed + (opening.start - from) as u64 + 1;
                     new.extend(self.sightings.all[number].is_none().then_some(number));
                 }
             }
         }
+        self.passed += (to - from) as u64;
         for number in new {
             let first = self.openings.iter().find_map(|(pattern, opening)| {
                 wordings.opened[*pattern].1.contains(&number).then_some(())?;
@@ -137,12 +143,11 @@ impl<'a> Scanner<'a> {
             });
             self.sightings.all[number] = first.map(|ends| {
                 let [start, end] = ends.map(|at| Folder::default().origin(window, at));
-                let quote = Quote {
-                    file: self.name.into(),
-                    line: self.line + lines(&window[..start]),
-                    text: quote::cut(window, start..end),
-                };
-                Sighting { place: self.sightings.read + start as u64, quote, is_final: false }
+                let (text, span) = quote::cut(window, start..end);
+                let line = self.line + lines(&window[..start]);
+                let [place, from, to] = [start, span.start, span.end].map(|at| self.sightings.read + at as u64);
+                let quote = Quote { file: self.name.into(), line, text };
+                Sighting { place, quote, quoted: from..to, is_final: false, is_near_end: false }
             });
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use byway_causes::signs::{self, FAMILIAR, Meaning, SUCCESS, Sign};
+use byway_causes::signs::{self, FAMILIAR, FINISHED, Meaning, SUCCESS, Sign};
 use byway_causes::{Cause, Library};
 use serde::Serialize;
 
@@ -26,8 +26,6 @@ pub struct Explanation {
     pub unexplained: Vec<Quote>,
     /// Lines that look like a cause and are none.
     pub red_herrings: Vec<Remark>,
-    /// Whether anything shows the job at work. A hang leaves no failure in a log.
-    pub shows_work: bool,
 }
 
 /// One thing that went wrong.
@@ -112,7 +110,8 @@ pub(super) fn reach(wordings: &Wordings, sightings: &Sightings) -> Option<Explan
     seen.sort_by_key(|seen| seen.sighting.place);
 
     let familiar: Vec<_> = FAMILIAR.iter().filter(|known| sighting(known.1).is_some()).collect();
-    let shows_work = sighting(SUCCESS).is_some();
+    let finished = sighting(FINISHED).is_some();
+    let shows_work = finished || sighting(SUCCESS).is_some();
     let is_specific = |seen: &Seen| seen.library.is_some() || seen.names().is_some();
     if familiar.is_empty() && !shows_work && !seen.iter().any(is_specific) {
         return None;
@@ -121,7 +120,7 @@ pub(super) fn reach(wordings: &Wordings, sightings: &Sightings) -> Option<Explan
     let libraries: BTreeSet<_> =
         mentioned.chain(seen.iter().map(|seen| seen.library)).flatten().collect();
 
-    excuse_what_was_survived(&mut seen);
+    excuse_what_was_survived(&mut seen, finished);
     let mut failures: Vec<_> =
         causes(&seen).into_iter().map(|cause| known(cause, &seen, &libraries)).collect();
     if failures.is_empty() {
@@ -130,7 +129,6 @@ pub(super) fn reach(wordings: &Wordings, sightings: &Sightings) -> Option<Explan
     let mut explanation = Explanation {
         libraries: libraries.into_iter().map(Library::name).collect(),
         failures,
-        shows_work,
         ..Explanation::default()
     };
     explanation.sort_the_rest(&seen);
@@ -149,9 +147,13 @@ fn look_for<'a>(
 }
 
 /// Where every error is one that jobs survive, and this job went on, none is a failure.
-fn excuse_what_was_survived(seen: &mut [Seen]) {
+fn excuse_what_was_survived(seen: &mut [Seen], finished: bool) {
+    let went_on = |seen: &Seen| match seen.is_proof() {
+        true => !seen.sighting.is_final,
+        false => finished || !seen.sighting.is_near_end,
+    };
     let mut errors = seen.iter().filter(|seen| !seen.is_harmless());
-    if errors.all(|seen| seen.sign.survivable && !seen.sighting.is_final) {
+    if errors.all(|seen| seen.sign.survivable && went_on(seen)) {
         for seen in seen.iter_mut().filter(|seen| !seen.is_harmless()) {
             seen.meaning = Meaning::Harmless(SURVIVED);
         }
@@ -211,19 +213,20 @@ fn candidate(cause: Cause) -> Candidate {
     Candidate { cause: cause.id(), summary: cause.summary(), test: cause.test() }
 }
 
-/// Whether two quotes show the same thing. Those of one long line may differ.
-fn overlap(a: &Quote, b: &Quote) -> bool {
-    let clipped = |quote: &Quote| quote.text.starts_with("...") || quote.text.ends_with("...");
-    let (short, long) = if a.text.len() < b.text.len() { (a, b) } else { (b, a) };
-    long.text.contains(&short.text)
-        || ((&a.file, a.line) == (&b.file, b.line) && !(clipped(a) && clipped(b)))
+fn is_among(sighting: &Sighting, shown: &[&Sighting]) -> bool {
+    let is_repeat = |earlier: &Sighting| earlier.quote.text == sighting.quote.text;
+    shown.iter().any(|earlier| earlier.quoted.contains(&sighting.place) || is_repeat(earlier))
 }
 
-fn quotes<'a>(signs: impl Iterator<Item = &'a Seen<'a>>) -> Vec<Quote> {
-    let mut kept: Vec<&Sighting> = Vec::new();
-    for sighting in signs.flat_map(|seen| [seen.sighting].into_iter().chain(seen.support.clone())) {
-        if !kept.iter().any(|earlier| overlap(&earlier.quote, &sighting.quote)) {
-            kept.push(sighting);
+/// The lines of `signs`, and those that met their conditions unless they are mere consequences.
+fn evidence<'a>(signs: impl Iterator<Item = &'a Seen<'a>>, all: &[Seen]) -> Vec<Quote> {
+    let follows = all.iter().filter(|seen| matches!(seen.meaning, Meaning::Follows(_)));
+    let follows: Vec<_> = follows.map(|seen| seen.sighting).collect();
+    let mut kept = Vec::new();
+    for seen in signs {
+        let support = seen.support.iter().filter(|sighting| !is_among(sighting, &follows));
+        for &sighting in [&seen.sighting].into_iter().chain(support) {
+            kept.extend((!is_among(sighting, &kept)).then_some(sighting));
         }
     }
     kept.into_iter().map(|sighting| sighting.quote.clone()).collect()
@@ -234,15 +237,21 @@ fn known(cause: Cause, seen: &[Seen], libraries: &BTreeSet<Library>) -> Failure 
     let fitting = seen.iter().filter(|seen| {
         seen.leaves_open().contains(&cause) && (seen.is_open_failure() || naming.is_empty())
     });
+    // A log may mention a library in passing. Those that sit above others may hold the cure.
+    let printers: Vec<_> = naming.iter().filter_map(|seen| seen.library).collect();
+    let is_above = |library| [Library::PyTorch, Library::TensorPipe, Library::OpenMpi].contains(&library);
     let wanted = |library| match libraries.is_empty() {
         true => library != Library::Byway,
-        false => libraries.contains(&library),
+        false => {
+            libraries.contains(&library)
+                && (printers.iter().all(|&it| it == Library::PyTorch) || printers.contains(&library) || is_above(library))
+        }
     };
     Failure {
         cause: cause.id(),
         summary: Some(cause.summary()),
         proved: naming.iter().any(|seen| seen.is_proof()),
-        evidence: quotes(naming.iter().copied().chain(fitting)),
+        evidence: evidence(naming.iter().copied().chain(fitting), seen),
         candidates: vec![candidate(cause)],
         fixes: Fix::all(cause, wanted),
     }
@@ -260,7 +269,7 @@ fn undecided(seen: &[Seen]) -> Option<Failure> {
         cause: "unknown",
         summary: None,
         proved: false,
-        evidence: quotes(seen.iter().filter(|seen| best(seen))),
+        evidence: evidence(seen.iter().filter(|seen| best(seen)), seen),
         candidates: causes.into_iter().map(candidate).collect(),
         fixes: Vec::new(),
     })
@@ -269,16 +278,19 @@ fn undecided(seen: &[Seen]) -> Option<Failure> {
 impl Explanation {
     /// Gives each line that is no evidence its place, the most telling first.
     fn sort_the_rest(&mut self, seen: &[Seen]) {
-        let mut shown: Vec<_> =
-            self.failures.iter().flat_map(|failure| failure.evidence.clone()).collect();
+        let is_evidence = |seen: &&Seen| {
+            self.failures.iter().any(|failure| failure.evidence.contains(&seen.sighting.quote))
+        };
+        let mut shown: Vec<_> = seen.iter().filter(is_evidence).map(|seen| seen.sighting).collect();
         let mut order: Vec<_> = seen.iter().collect();
         order.sort_by_key(|seen| (matches!(seen.meaning, Meaning::Follows(_)), seen.is_harmless()));
         for seen in order {
-            let quote = seen.sighting.quote.clone();
-            if shown.iter().any(|earlier| overlap(earlier, &quote)) {
+            // A red herring may stand in the very line that shows the cause.
+            if is_among(seen.sighting, &shown) && !matches!(seen.sign.meaning, Meaning::Harmless(_)) {
                 continue;
             }
-            shown.push(quote.clone());
+            shown.push(seen.sighting);
+            let quote = seen.sighting.quote.clone();
             match seen.meaning {
                 Meaning::Harmless(why) => self.red_herrings.push(Remark { quote, why }),
                 Meaning::Follows(_) | Meaning::Suggests(Cause::PeerDied) => {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
-use byway_causes::signs::{self, FAMILIAR, GROUPS, SUCCESS};
+use byway_causes::signs::{self, FAMILIAR, FINISHED, GROUPS, SUCCESS};
 
 use super::fold::{BETWEEN_NUMBERS, fold};
 
@@ -47,7 +47,7 @@ impl Wordings {
         });
         let (mut all, mut numbers) = (Vec::new(), HashMap::new());
         let mut opened: HashMap<Phrase, Vec<usize>> = HashMap::new();
-        for text in of_signs.chain(FAMILIAR.iter().map(|familiar| familiar.1)).chain([SUCCESS]) {
+        for text in of_signs.chain(FAMILIAR.iter().map(|familiar| familiar.1)).chain([SUCCESS, FINISHED]) {
             numbers.entry(text).or_insert_with(|| {
                 let mut steps = steps(text);
                 for phrase in steps.remove(0).phrases {
