@@ -17,6 +17,6 @@ int main(int argc, char **argv) {
     for (int i = 0; i < COUNT; i++) sum += received[i];
     MPI_Finalize();
     if (sum != COUNT) return 1;
-    puts("sum is right");
+    printf("rank %d of %d: sum is right\n", rank, size);
     return 0;
 }

@@ -1,7 +1,11 @@
-"""A rank of a stock PyTorch job: `torch_rank.py gloo|nccl|rpc [MISTAKE]`. Prints `sum is right`."""
+"""A rank of a stock PyTorch job: `torch_rank.py gloo|nccl [MISTAKE]` or `rpc [OPTIONS_FILE]`.
+
+It prints `sum is right`.
+"""
 
 import os
 import resource
+import runpy
 import signal
 import sys
 import time
@@ -14,8 +18,9 @@ from torch.distributed import rpc
 PATIENCE = timedelta(seconds=float(os.environ.get("TESTBED_PATIENCE", "120")))
 
 
-def call(rank: int, size: int) -> float:
-    options = rpc.TensorPipeRpcBackendOptions(rpc_timeout=PATIENCE.total_seconds())
+def call(rank: int, size: int, options_file: str) -> float:
+    chosen = runpy.run_path(options_file)["options"] if options_file else {}
+    options = rpc.TensorPipeRpcBackendOptions(rpc_timeout=PATIENCE.total_seconds(), **chosen)
     rpc.init_rpc(str(rank), rank=rank, world_size=size, rpc_backend_options=options)
     total = rpc.rpc_sync(str((rank + 1) % size), torch.sum, args=(torch.ones(size),))
     rpc.shutdown()
@@ -47,11 +52,11 @@ def reduce(backend: str, rank: int, mistake: str) -> float:
     return total
 
 
-def main(backend: str, mistake: str = "") -> None:
+def main(backend: str, detail: str = "") -> None:
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    total = call(rank, size) if backend == "rpc" else reduce(backend, rank, mistake)
+    total = call(rank, size, detail) if backend == "rpc" else reduce(backend, rank, detail)
     assert total == size
-    print("sum is right")
+    print(f"rank {rank} of {size}: sum is right")
 
 
 if __name__ == "__main__":

@@ -22,14 +22,17 @@ pub const GROUPS: &[(&str, &str)] = &[
 /// Words by which a log is known to come from a library, or from some parallel job.
 #[rustfmt::skip]
 pub const FAMILIAR: &[(Option<Library>, &str)] = &[
-    (Some(Library::Nccl), "NCCL"),
+    (Some(Library::Nccl), "NCCL + INFO|WARN|version|error|failure|DEBUG|test|backend|communicator|timeout|operation|SOCKET|IB"),
+    (Some(Library::Nccl), "ProcessGroupNCCL|libnccl|Avg bus bandwidth|backend nccl|ncclComm"),
     (Some(Library::Nvshmem), "NVSHMEM"),
     (Some(Library::TensorPipe), "TensorPipe|init_rpc"),
-    (Some(Library::OpenMpi), "Open MPI|mpirun|mpiexec|prterun|orterun|btl_|pml_ucx|mca_base|MPI_Init|mpi4py"),
-    (Some(Library::Ucx), "UCX|libucs|libuct"),
-    (Some(Library::Gloo), "Gloo"),
-    (Some(Library::PyTorch), "c10d|torchrun|torch.distributed|torch/multiprocessing|TCPStore|PyTorch|torchelastic"),
-    (None, "rank 0|rank 1|world size|slurmstepd|srun:|MPI test|all_reduce|CUDA|libibverbs|ibv_"),
+    (Some(Library::OpenMpi), "Open MPI|mpirun|mpiexec|prterun|orterun|btl_tcp|btl_openib|btl_vader|btl_sm|pml_ucx|mca_base|MPI_Init|mpi4py"),
+    (Some(Library::Ucx), "UCX + ERROR|WARN|INFO|DIAG|DEBUG|TLS|NET|version"),
+    (Some(Library::Ucx), "libucs|libuct|libucp|ucx_perftest|ucx_info|pml_ucx"),
+    (Some(Library::Gloo), "[Gloo] Rank|gloo/transport|ProcessGroupGloo|backend gloo|gloo backend|GLOO_SOCKET|Gloo connect|libgloo"),
+    (Some(Library::PyTorch), "[c10d]|distributed/c10d|distributed_c10d|torchrun|torch.distributed|torch/multiprocessing|TCPStore|PyTorch|torchelastic"),
+    (None, "rank 0 of|rank 1 of|[rank0]|local rank|world size|slurmstepd|srun: error|srun: job|MPI test|all_reduce|CUDA error|cuda:0|libcuda|libibverbs|ibv_reg|OSU MPI|train_loss|:::MLLOG"),
+    (None, "epoch|step|iteration ~ loss"),
 ];
 
 /// Words that show a job doing its work.

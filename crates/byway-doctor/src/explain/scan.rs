@@ -145,7 +145,8 @@ impl<'a> Scanner<'a> {
                 let [start, end] = ends.map(|at| Folder::default().origin(window, at));
                 let (text, span) = quote::cut(window, start..end);
                 let line = self.line + lines(&window[..start]);
-                let [place, from, to] = [start, span.start, span.end].map(|at| self.sightings.read + at as u64);
+                let [place, from, to] =
+                    [start, span.start, span.end].map(|at| self.sightings.read + at as u64);
                 let quote = Quote { file: self.name.into(), line, text };
                 Sighting { place, quote, quoted: from..to, is_final: false, is_near_end: false }
             });

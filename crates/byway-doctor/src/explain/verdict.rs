@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use byway_causes::signs::{self, FAMILIAR, FINISHED, Meaning, SUCCESS, Sign};
+use byway_causes::signs::{self, FAMILIAR, FINISHED, Meaning, Sign};
 use byway_causes::{Cause, Library};
 use serde::Serialize;
 
@@ -111,9 +111,8 @@ pub(super) fn reach(wordings: &Wordings, sightings: &Sightings) -> Option<Explan
 
     let familiar: Vec<_> = FAMILIAR.iter().filter(|known| sighting(known.1).is_some()).collect();
     let finished = sighting(FINISHED).is_some();
-    let shows_work = finished || sighting(SUCCESS).is_some();
     let is_specific = |seen: &Seen| seen.library.is_some() || seen.names().is_some();
-    if familiar.is_empty() && !shows_work && !seen.iter().any(is_specific) {
+    if familiar.is_empty() && !finished && !seen.iter().any(is_specific) {
         return None;
     }
     let mentioned = familiar.iter().map(|known| known.0);
@@ -239,12 +238,15 @@ fn known(cause: Cause, seen: &[Seen], libraries: &BTreeSet<Library>) -> Failure 
     });
     // A log may mention a library in passing. Those that sit above others may hold the cure.
     let printers: Vec<_> = naming.iter().filter_map(|seen| seen.library).collect();
-    let is_above = |library| [Library::PyTorch, Library::TensorPipe, Library::OpenMpi].contains(&library);
+    let is_above =
+        |library| [Library::PyTorch, Library::TensorPipe, Library::OpenMpi].contains(&library);
     let wanted = |library| match libraries.is_empty() {
         true => library != Library::Byway,
         false => {
             libraries.contains(&library)
-                && (printers.iter().all(|&it| it == Library::PyTorch) || printers.contains(&library) || is_above(library))
+                && (printers.iter().all(|&it| it == Library::PyTorch)
+                    || printers.contains(&library)
+                    || is_above(library))
         }
     };
     Failure {
@@ -286,7 +288,8 @@ impl Explanation {
         order.sort_by_key(|seen| (matches!(seen.meaning, Meaning::Follows(_)), seen.is_harmless()));
         for seen in order {
             // A red herring may stand in the very line that shows the cause.
-            if is_among(seen.sighting, &shown) && !matches!(seen.sign.meaning, Meaning::Harmless(_)) {
+            if is_among(seen.sighting, &shown) && !matches!(seen.sign.meaning, Meaning::Harmless(_))
+            {
                 continue;
             }
             shown.push(seen.sighting);

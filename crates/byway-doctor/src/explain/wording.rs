@@ -47,7 +47,9 @@ impl Wordings {
         });
         let (mut all, mut numbers) = (Vec::new(), HashMap::new());
         let mut opened: HashMap<Phrase, Vec<usize>> = HashMap::new();
-        for text in of_signs.chain(FAMILIAR.iter().map(|familiar| familiar.1)).chain([SUCCESS, FINISHED]) {
+        for text in
+            of_signs.chain(FAMILIAR.iter().map(|familiar| familiar.1)).chain([SUCCESS, FINISHED])
+        {
             numbers.entry(text).or_insert_with(|| {
                 let mut steps = steps(text);
                 for phrase in steps.remove(0).phrases {
