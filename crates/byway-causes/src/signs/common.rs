@@ -28,7 +28,7 @@ pub const FAMILIAR: &[(Option<Library>, &str)] = &[
     (Some(Library::TensorPipe), "TensorPipe|init_rpc"),
     (Some(Library::OpenMpi), "Open MPI|mpirun|mpiexec|prterun|orterun|btl_tcp|btl_openib|btl_vader|btl_sm|pml_ucx|mca_base|MPI_Init|mpi4py"),
     (Some(Library::Ucx), "UCX + ERROR|WARN|INFO|DIAG|DEBUG|TLS|NET|version"),
-    (Some(Library::Ucx), "libucs|libuct|libucp|ucx_perftest|ucx_info|pml_ucx"),
+    (Some(Library::Ucx), "libucs|libuct|libucp|ucx_perftest|Data layout: (automatic)|ucx_info|pml_ucx"),
     (Some(Library::Gloo), "[Gloo] Rank|gloo/transport|ProcessGroupGloo|backend gloo|gloo backend|GLOO_SOCKET|Gloo connect|libgloo"),
     (Some(Library::PyTorch), "[c10d]|distributed/c10d|distributed_c10d|torchrun|torch.distributed|torch/multiprocessing|TCPStore|PyTorch|torchelastic"),
     (None, "rank 0 of|rank 1 of|[rank0]|local rank|world size|slurmstepd|srun: error|srun: job|MPI test|all_reduce|CUDA error|cuda:0|libcuda|libibverbs|ibv_reg|OSU MPI|train_loss|:::MLLOG"),

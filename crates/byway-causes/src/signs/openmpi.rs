@@ -7,6 +7,7 @@ use crate::Cause::*;
 const ABORTED: &[&str] = &[
     "MPI_ERRORS_ARE_FATAL|MPI_INIT failed|unable to reach each other|No network interfaces were found|Unreachable",
 ];
+const NO_SOCKET: &str = "ORTE_ERROR_LOG: Out of resource ~ oob_tcp_listener";
 const CRASHED: &[&str] = &["Segmentation fault|Caught signal 11"];
 const IN_A_COPY: &[&str] =
     &["memcpy|memmove|opal_convertor_pack|opal_convertor_unpack|ucp_dt_pack|ompi_op_"];
@@ -42,7 +43,9 @@ pub(super) const SIGNS: &[Sign] = &[
     harmless("usually caused by a firewall", "Open MPI says so of every connection that fails."),
     proves(InterfaceNotFound, "invalid value was given for btl_tcp_if_|invalid value was given for oob_tcp_if_|Unknown interface name|Did not find interface matching this subnet").with(ABORTED),
     suggests(InterfaceNotFound, "invalid value was given for btl_tcp_if_").survivable(),
-    proves(InterfaceNotFound, "No network interfaces were found for out-of-band|None of the TCP networks specified to be included"),
+    proves(InterfaceNotFound, "No network interfaces were found for out-of-band|None of the TCP networks specified to be included").unless(&[NO_SOCKET, "Too many open files"]),
+    suggests(OpenFileLimit, NO_SOCKET),
+    suggests(NamespaceIsolation, "not available due to different user namespaces").survivable(),
     leaves(&[InterfaceNotFound, BadConfigOverride, WrongInterface, TransportNotBuilt], "MPI processes are unable to reach each other"),
     leaves(&[PortInUse, OpenFileLimit], "bind() failed ~ Address already in use|no port available in the range"),
     follows(NEVER_MET, "was unable to reliably start one or more daemons|does not know how to route a message|has lost communication with a remote daemon"),

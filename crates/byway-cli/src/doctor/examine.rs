@@ -68,7 +68,7 @@ pub fn together(
         pairs.iter().filter(|it| it.error.is_none()).map(|it| it.ranks[1]).collect();
     reachable.sort_unstable();
     if rank != 0 && !reachable.contains(&0) {
-        // Rank 0 reports it, but other ranks' proofs may still need this one.
+        // Rank 0 reports it.
         return Ok(None);
     }
     pairs.retain(|pair| pair.ranks[1] > rank);

@@ -13,7 +13,8 @@ pub fn blocks(pairs: &[Pair]) -> Vec<Vec<String>> {
     let titles =
         [("host", "Host memory, between ranks", ""), ("gpu", "GPU memory, between GPUs", "G")];
     let block = |(memory, title, prefix): (&str, &str, &str)| {
-        let pairs: Vec<_> = pairs.iter().filter(|pair| pair.memory == memory).collect();
+        let mut pairs: Vec<_> = pairs.iter().filter(|pair| pair.memory == memory).collect();
+        pairs.sort_by_key(|pair| (pair.degraded, ends(pair)));
         (!pairs.is_empty()).then(|| block(title, prefix, &pairs))
     };
     titles.into_iter().filter_map(block).collect()

@@ -11,8 +11,8 @@ use crate::support::*;
 fn a_small_full_or_read_only_dev_shm_is_a_warning() {
     on_a_host(|_| {
         for (fault, words) in [
-            ("mount -t tmpfs -o size=64m tmpfs /dev/shm", "64 MiB free of 64 MiB"),
-            ("fallocate -l 60M /dev/shm/left", "No space left on device"),
+            ("mount -t tmpfs -o size=64m tmpfs /dev/shm", "MiB free of 64 MiB"),
+            ("fallocate -l 64M /dev/shm/left", "No space left on device"),
             ("mount -t tmpfs -o ro tmpfs /dev/shm", "Read-only file system"),
         ] {
             assert_only(

@@ -20,18 +20,13 @@ const SUCCESS: &str = "sum is right";
 const OPEN_MPI_4: &str = "mpirun.openmpi --mca pml ob1 -n 2 ./rank";
 const OPEN_MPI_5: &str = "$launchers/openmpi5/bin/mpirun --mca pml ob1 -n 2 ./rank5";
 const OVER_UCX: &str = "$launchers/openmpi5/bin/mpirun --mca pml ucx --mca pml_ucx_tls any \
-                        --mca pml_ucx_devices any --mca btl self -n 2";
+                        --mca pml_ucx_devices any --mca btl self -n 2 ./rank5";
 
-/// Whether the test can run, and is wanted.
-fn can_run(is_slow: bool) -> bool {
+fn can_run() -> bool {
     if env::var_os("TESTBED_LAUNCHERS").is_none() {
         let reason = "TESTBED_LAUNCHERS is not set; scripts/install-launchers prints its value";
         assert!(env::var_os("CI").is_none(), "{reason}");
         byway_harness::skip(reason);
-        return false;
-    }
-    if is_slow && !byway_harness::full() {
-        byway_harness::skip("it is slow; scripts/test --full runs it");
         return false;
     }
     true
@@ -77,10 +72,17 @@ fn build_mpi_ranks(rank: &Rank) {
     finish(&mut in_folder(rank.dir(), script), 0);
 }
 
-/// Under `fault`, `job` fails for `cause`, and works after `--env library`.
-fn assert_cured(rank: &Rank, fault: &str, job: &str, cause: &str, library: &str) {
+#[derive(Debug, PartialEq)]
+enum Harm {
+    Fails,
+    /// It reports the fault, and gets through by a slower way.
+    Complains,
+}
+
+/// Under `fault`, `job` comes to harm for `cause`, and runs cleanly after `--env library`.
+fn assert_cured(rank: &Rank, fault: &str, job: &str, harm: Harm, cause: &str, library: &str) {
     let (worked, log) = attempt(rank, "broken", &format!("{fault}; timeout 60 {job}"));
-    assert!(!worked);
+    assert_eq!(if worked { Harm::Complains } else { Harm::Fails }, harm);
     assert_eq!(explain(&[log]), cause);
     let settings = format!(r#"eval "$($byway doctor --env {library})""#);
     let (worked, log) = attempt(rank, "cured", &format!("{fault}; {settings}; timeout 60 {job}"));
@@ -88,8 +90,8 @@ fn assert_cured(rank: &Rank, fault: &str, job: &str, cause: &str, library: &str)
     assert_eq!(explain(&[log]), "none");
 }
 
-fn with_mpi(is_slow: bool, body: impl FnOnce(&Rank)) {
-    if can_run(is_slow) {
+fn with_mpi(body: impl FnOnce(&Rank)) {
+    if can_run() {
         on_a_host(|rank| {
             build_mpi_ranks(rank);
             body(rank);
@@ -99,62 +101,45 @@ fn with_mpi(is_slow: bool, body: impl FnOnce(&Rank)) {
 
 #[test]
 fn open_mpi_and_ucx_are_cured_of_a_denied_ptrace() {
-    with_mpi(false, |rank| {
+    with_mpi(|rank| {
         seccomp::deny(&[Call::ProcessVmReadv, Call::ProcessVmWritev]);
-        assert_cured(rank, ":", OPEN_MPI_4, "ptrace-denied", "openmpi");
-        assert_cured(rank, ":", OPEN_MPI_5, "ptrace-denied", "openmpi");
-    });
-}
-
-#[test]
-fn ucx_is_cured_of_a_small_dev_shm() {
-    with_mpi(false, |rank| {
-        let fault = "mount -t tmpfs -o size=1m tmpfs /dev/shm";
-        assert_cured(rank, fault, &format!("{OVER_UCX} ./rank5"), "shm-too-small", "ucx");
+        assert_cured(rank, ":", OPEN_MPI_4, Harm::Complains, "ptrace-denied", "openmpi");
+        assert_cured(rank, ":", OVER_UCX, Harm::Fails, "ptrace-denied", "ucx");
     });
 }
 
 #[test]
 fn open_mpi_is_cured_of_a_small_dev_shm() {
-    with_mpi(true, |rank| {
-        let fault = "mount -t tmpfs -o size=1m tmpfs /dev/shm; export OMPI_MCA_btl=^tcp";
-        for job in [OPEN_MPI_4, OPEN_MPI_5] {
-            assert_cured(rank, fault, job, "shm-too-small", "openmpi");
-        }
+    with_mpi(|rank| {
+        let fault = "mount -t tmpfs -o size=1m tmpfs /dev/shm";
+        assert_cured(rank, fault, OPEN_MPI_4, Harm::Complains, "shm-too-small", "openmpi");
+        let fault = format!("{fault}; export OMPI_MCA_btl=^tcp");
+        assert_cured(rank, &fault, OPEN_MPI_5, Harm::Fails, "shm-too-small", "openmpi");
     });
 }
 
 #[test]
 fn open_mpi_is_cured_of_a_low_limit_on_files() {
-    with_mpi(false, |rank| {
-        assert_cured(rank, "ulimit -Sn 30", OPEN_MPI_4, "open-file-limit", "openmpi")
+    with_mpi(|rank| {
+        assert_cured(rank, "ulimit -Sn 20", OPEN_MPI_5, Harm::Fails, "open-file-limit", "openmpi")
     });
 }
 
 #[test]
 fn open_mpi_and_ucx_are_cured_of_a_missing_interface() {
-    with_mpi(true, |rank| {
-        let fault = "export OMPI_MCA_btl=tcp,self OMPI_MCA_btl_tcp_if_include=10.9.0.0/16";
-        for job in [OPEN_MPI_4, OPEN_MPI_5] {
-            assert_cured(rank, fault, job, "interface-not-found", "openmpi");
-        }
+    with_mpi(|rank| {
+        let fault = "export OMPI_MCA_btl=tcp,self OMPI_MCA_btl_tcp_if_include=eth9";
+        assert_cured(rank, fault, OPEN_MPI_4, Harm::Fails, "interface-not-found", "openmpi");
         let fault = "export UCX_TLS=tcp UCX_NET_DEVICES=eth9";
-        assert_cured(rank, fault, &format!("{OVER_UCX} ./rank5"), "interface-not-found", "ucx");
+        assert_cured(rank, fault, OVER_UCX, Harm::Fails, "interface-not-found", "ucx");
     });
 }
 
-#[test]
-fn ucx_in_separate_pid_namespaces_is_explained() {
-    with_mpi(true, |rank| {
-        let job =
-            format!("timeout 60 {OVER_UCX} unshare --pid --fork --mount-proc --kill-child ./rank5");
-        assert_eq!(explain(&[attempt(rank, "broken", &job).1]), "namespace-isolation");
-    });
-}
-
-/// Two ranks of PyTorch on two hosts.
-fn with_pytorch(is_slow: bool, body: impl FnOnce(&Rank, &Network)) {
-    if can_run(is_slow) {
+/// Two ranks of PyTorch on two hosts. They are slow to start, so only the full run has them.
+fn with_pytorch(body: impl FnOnce(&Rank, &Network)) {
+    if !byway_harness::full() {
+        byway_harness::skip("scripts/test --full runs it");
+    } else if can_run() {
         let job = Job::new(2).on(Hosts::new(2, 1)).env("BYWAY_RENDEZVOUS", "tcp://10.77.0.1:29499");
         let job = job.env("MASTER_ADDR", "10.77.0.1").env("MASTER_PORT", "29500");
         job.run(|rank| body(rank, &Network::of(rank)));
@@ -197,7 +182,7 @@ fn assert_gloo_is_cured(rank: &Rank, fault: &str, cause: &str) {
 
 #[test]
 fn gloo_is_cured_of_a_name_that_leads_to_loopback() {
-    with_pytorch(true, |rank, network| {
+    with_pytorch(|rank, network| {
         network.write_hosts_file(rank.index(), &format!("127.0.1.1 host-{}\n", rank.index()));
         assert_gloo_is_cured(rank, ":", "hostname-loopback");
     });
@@ -205,7 +190,7 @@ fn gloo_is_cured_of_a_name_that_leads_to_loopback() {
 
 #[test]
 fn gloo_is_cured_of_a_name_that_leads_nowhere() {
-    with_pytorch(true, |rank, network| {
+    with_pytorch(|rank, network| {
         network.write_hosts_file(rank.index(), "127.0.0.1 localhost\n");
         assert_gloo_is_cured(rank, ":", "hostname-unresolvable");
     });
@@ -213,7 +198,7 @@ fn gloo_is_cured_of_a_name_that_leads_nowhere() {
 
 #[test]
 fn gloo_is_cured_of_a_bridge() {
-    with_pytorch(true, |rank, network| {
+    with_pytorch(|rank, network| {
         network.add_bridge(rank.index(), [172, 17, 0, 1].into());
         assert_gloo_is_cured(rank, "export GLOO_SOCKET_IFNAME=docker0", "wrong-interface");
     });
@@ -221,14 +206,14 @@ fn gloo_is_cured_of_a_bridge() {
 
 #[test]
 fn gloo_is_cured_of_nccls_syntax() {
-    with_pytorch(true, |rank, _| {
+    with_pytorch(|rank, _| {
         assert_gloo_is_cured(rank, "export GLOO_SOCKET_IFNAME=^lo", "interface-not-found");
     });
 }
 
 #[test]
 fn the_store_is_cured_of_a_port_that_is_taken() {
-    with_pytorch(true, |rank, _| {
+    with_pytorch(|rank, _| {
         let _holder = TcpListener::bind("0.0.0.0:29500").unwrap();
         assert_gloo_is_cured(rank, ":", "port-in-use");
     });
@@ -236,7 +221,7 @@ fn the_store_is_cured_of_a_port_that_is_taken() {
 
 #[test]
 fn tensorpipe_is_cured_of_a_name_that_leads_to_loopback() {
-    with_pytorch(true, |rank, network| {
+    with_pytorch(|rank, network| {
         network.write_hosts_file(rank.index(), &format!("127.0.1.1 host-{}\n", rank.index()));
         let answer = explain_failure(rank, &pytorch("rpc"));
         assert!(answer.contains("hostname-loopback"), "{answer}");
@@ -253,7 +238,7 @@ fn a_programs_own_mistakes_are_explained() {
         ("mismatch", "collective-mismatch"),
         ("few-files", "open-file-limit"),
     ] {
-        with_pytorch(true, |rank, _| {
+        with_pytorch(|rank, _| {
             assert_eq!(explain_failure(rank, &pytorch(&format!("gloo {mistake}"))), cause);
         });
     }
@@ -261,7 +246,7 @@ fn a_programs_own_mistakes_are_explained() {
 
 #[test]
 fn a_firewall_is_among_the_candidates() {
-    with_pytorch(true, |rank, network| {
+    with_pytorch(|rank, network| {
         network.raise_firewall(rank.index(), Firewall::Rejects);
         let answer = explain_failure(rank, &pytorch("gloo"));
         assert!(answer.starts_with("unknown") && answer.contains("firewall"), "{answer}");

@@ -46,7 +46,7 @@ fn shm(survey: &Survey) -> Option<Finding> {
         format!("/dev/shm has {} free of {}", mebibytes(free), mebibytes(size))
     });
     let failed =
-        shm.trial.as_ref().map(|why| format!("reserving 10 MiB in /dev/shm failed: {why}"));
+        shm.trial.as_ref().map(|why| format!("reserving a few pages in /dev/shm failed: {why}"));
     let facts: Vec<_> = tight.into_iter().chain(failed).collect();
     (!facts.is_empty()).then(|| Finding::new(Warning, Cause::ShmTooSmall, facts.join("; ")))
 }

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::files::{exists, link_name, text};
 
-/// About what NCCL takes for one connection.
-const SEGMENT: u64 = 10 << 20;
+/// All ranks of a host try at once, and must not fill what they measure.
+const SEGMENT: u64 = 16 << 10;
 
 /// A machine's identity, and the bounds on a process in it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -59,7 +59,7 @@ pub struct Limit {
 pub struct Shm {
     /// The size and the free bytes, unless the mount has no limit.
     pub room: Option<[u64; 2]>,
-    /// Why 10 MiB could not be reserved in it.
+    /// Why a few pages could not be reserved in it.
     pub trial: Option<String>,
 }
 
