@@ -30,7 +30,7 @@ pub const FAMILIAR: &[(Option<Library>, &str)] = &[
     (Some(Library::Ucx), "UCX + ERROR|WARN|INFO|DIAG|DEBUG|TLS|NET|version"),
     (Some(Library::Ucx), "libucs|libuct|libucp|ucx_perftest|Data layout: (automatic)|ucx_info|pml_ucx"),
     (Some(Library::Gloo), "[Gloo] Rank|gloo/transport|ProcessGroupGloo|backend gloo|gloo backend|GLOO_SOCKET|Gloo connect|libgloo"),
-    (Some(Library::PyTorch), "[c10d]|distributed/c10d|distributed_c10d|torchrun|torch.distributed|torch/multiprocessing|TCPStore|PyTorch|torchelastic"),
+    (Some(Library::PyTorch), "[c10d]|The client socket|The server socket|distributed/c10d|distributed_c10d|torchrun|torch.distributed|torch/multiprocessing|TCPStore|PyTorch|torchelastic"),
     (None, "rank 0 of|rank 1 of|[rank0]|local rank|world size|slurmstepd|srun: error|srun: job|MPI test|all_reduce|CUDA error|cuda:0|libcuda|libibverbs|ibv_reg|OSU MPI|train_loss|:::MLLOG"),
     (None, "epoch|step|iteration ~ loss"),
 ];
@@ -94,6 +94,7 @@ pub(super) const SIGNS: &[Sign] = &[
     follows(STALLED, "DUE TO TIME LIMIT"),
     follows(&[], "srun: error ~ Exited with exit code|Aborted|Segmentation fault|Terminated"),
     follows(&[], "Traceback (most recent call last)").unless(&[FINISHED, "Exception ignored|Logging error"]),
+    follows(&[], "RuntimeError:|Exception raised from|CUDA error:|Assertion failed|Assertion failure").survivable(),
     follows(&[], "Segmentation fault|terminate called|Aborted (core dumped)|Fatal Python error|BAD TERMINATION OF ONE"),
 ];
 

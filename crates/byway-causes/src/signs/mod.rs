@@ -22,6 +22,7 @@ mod ucx;
 use crate::{Cause, Library};
 
 pub use common::{FAMILIAR, FINISHED, GROUPS, SUCCESS};
+pub use pytorch::{TIMED_OUT, TIMED_OUT_IN_ANOTHER};
 
 /// What a wording says about a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

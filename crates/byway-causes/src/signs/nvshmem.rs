@@ -37,5 +37,6 @@ pub(super) const SIGNS: &[Sign] = &[
     follows(&[TransportNotBuilt, PeermemMissing, RdmaAccessDenied, P2pRefused], "is not accessible, exiting|building transport map failed|Unable to initialize any transports"),
     follows(&[], "nvshmem initialization failed|nvshmem setup connections failed|connect EPS failed|transport create connect failed|NVSHMEM API called before NVSHMEM init|nvshmem detect topo failed|nvshmem common init failed|aborting due to error in nvshmem"),
     follows(&[], "mutex destroy failed"),
+    follows(&[], "non-zero status: + !5").with(&["nvshmem"]).survivable(),
     harmless("nvshmem get cucontext failed", "NVSHMEM starts again once the program has chosen a GPU.").with(&["failed, continuing"]),
 ];

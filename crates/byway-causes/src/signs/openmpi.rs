@@ -26,6 +26,7 @@ pub(super) const SIGNS: &[Sign] = &[
     proves(CudaIpcUnexportable, "cuIpcGetMemHandle failed"),
     proves(P2pRefused, "cuIpcOpenMemHandle return value + 217"),
     proves(GpuOutOfMemory, "cuIpcOpenMemHandle return value + 2"),
+    suggests(NamespaceIsolation, "cuIpcOpenMemHandle return value + 1|101|201"),
     leaves(&[P2pRefused, NamespaceIsolation], "call to cuIpcOpenMemHandle failed"),
     harmless("reboot of the node will clear", "A reboot does not change what can be exported."),
     harmless("OpenMPI found, but it is not built with CUDA support", "It comes from PyTorch's build, and concerns only its MPI backend."),
@@ -56,4 +57,5 @@ pub(super) const SIGNS: &[Sign] = &[
     follows(&[PeerDied], "peer process has unexpectedly disconnected|exiting improperly|without calling finalize"),
     follows(&[PeerDied], "mca_btl_tcp_frag_recv|mca_btl_tcp_frag_send|recv_blocking ~ $hangup"),
     follows(&[], "MPI_ERRORS_ARE_FATAL|MPI_ABORT was invoked|MPI_INIT failed|Primary job terminated normally|exited with non-zero status|exited on signal|Process received signal"),
+    follows(&[], "ORTE_ERROR_LOG|PRTE ERROR|An error occurred in MPI_|ORTE has lost communication").survivable(),
 ];

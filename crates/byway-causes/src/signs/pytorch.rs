@@ -4,6 +4,11 @@ use super::common::{NEVER_MET, REFUSED, STALLED, UNREACHABLE};
 use super::{Sign, follows, harmless, leaves, proves, suggests};
 use crate::Cause::*;
 
+/// The watchdog's line, up to the collective's number.
+pub const TIMED_OUT: &str = "operation timeout: WorkNCCL(SeqNum";
+/// Nothing prints this. It stands for a [`TIMED_OUT`] with an earlier one's number and another operation.
+pub const TIMED_OUT_IN_ANOTHER: &str = "watchdog lines that contradict each other";
+
 const FELL_BACK: &[&str] = &["Unable to resolve hostname to a (local) address"];
 const NO_MESH: &[&str] = &[
     "connectFullMesh failed",
@@ -36,11 +41,12 @@ pub(super) const GLOO: &[Sign] = &[
     leaves(&[PortInUse, OpenFileLimit], "gloo/transport/tcp ~ Address already in use"),
     follows(NEVER_MET, "Wait timeout for key(s)"),
     proves(CollectiveMismatch, "op.preamble.length <= op.nbytes|Received data size doesn't match|distributed collective mismatch"),
+    suggests(CollectiveMismatch, "sizeof(impl_) == bytes.size()"),
     follows(&[PeerDied], "Connection closed by peer|Socket unexpectedly closed|typically caused by a remote worker"),
     follows(&[PeerDied], "Read error|writev ~ $hangup"),
     leaves(&[Firewall, PeerDied], "Read error|writev ~ Connection timed out"),
     follows(&[CollectiveMismatch, PeerDied, Firewall], "ms for recv operation to complete|ms for send operation to complete|failed to pass monitoredBarrier"),
-    follows(&[], "gloo::EnforceNotMet|gloo::IoException|Application timeout caused pair closure"),
+    follows(&[], "gloo::EnforceNotMet|enforce fail at|gloo::IoException|Application timeout caused pair closure"),
 ];
 
 #[rustfmt::skip]
@@ -61,9 +67,10 @@ pub(super) const TENSORPIPE: &[Sign] = &[
     leaves(UNREACHABLE, "EHOSTUNREACH|ETIMEDOUT: connection timed out|ENETUNREACH"),
     proves(ShmTooSmall, "Couldn't allocate ringbuffer ~ No space left"),
     leaves(&[NamespaceIsolation], "Couldn't access ringbuffer|Could not find a viable transport"),
-    follows(&[PeerDied], "eof (this error originated|EOF: end of file|ECONNRESET: connection reset|pipe closed (this error originated").unless(&["expected to happen during shutdown"]).survivable(),
+    follows(&[PeerDied], "eof (this error originated|EOF: end of file|ECONNRESET: connection reset|pipe closed (this error originated|Broken pipe (this error originated|reset by peer (this error originated").unless(&["expected to happen during shutdown"]).survivable(),
     follows(&[PeerDied, Firewall, CollectiveMismatch], "RPC ran for more than set timeout"),
     follows(&[], "RPC is already initialized"),
+    follows(&[], "RPC agent for ~ encountered error when").unless(&["expected to happen during shutdown"]).survivable(),
 ];
 
 #[rustfmt::skip]
@@ -83,10 +90,12 @@ pub(super) const SIGNS: &[Sign] = &[
     follows(&[PeerDied], "Failed to recv, got 0 bytes|Connection was likely closed|TCPStore server has shut down too early").survivable(),
     follows(&[PeerDied], "DistNetworkError|RuntimeError|got error + $hangup"),
     follows(&[], "recvValue failed|sendBytes failed").survivable(),
+    follows(NEVER_MET, "TCP client failed to connect/validate").survivable(),
     harmless("client socket cannot be initialized|server socket cannot be initialized ~ Address family not supported", "The store goes on over IPv4."),
     harmless("hostname of the client socket cannot be retrieved", "The name is wanted only for messages."),
 
     proves(CollectiveMismatch, "Detected mismatch between collectives|Collectives differ in the following|DDP expects same model across all ranks|appears not to match sizes of the same param"),
+    suggests(CollectiveMismatch, TIMED_OUT_IN_ANOTHER).with(&[TIMED_OUT]),
     follows(STALLED, "Watchdog caught collective operation timeout|milliseconds before timing out|Exception (either an error or timeout) detected by watchdog|watchdog got stuck|Timeout at NCCL work"),
     proves(CudaIpcUnexportable, "expandable_segments ~ cannot be shared between processes|does not support the pidfd"),
     proves(CudaIpcUnexportable, "does not yet support getIpcHandle|does not yet support shareIpcHandle"),

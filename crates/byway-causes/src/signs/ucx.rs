@@ -23,7 +23,7 @@ pub(super) const SIGNS: &[Sign] = &[
     suggests(NamespaceIsolation, "failed to connect to remote FIFO"),
     follows(&[PeerDied, NamespaceIsolation], "process_vm_readv|process_vm_writev ~~ No such process"),
     proves(PtraceDenied, "process_vm_readv(pid|process_vm_writev(pid ~~ Operation not permitted"),
-    leaves(&[TransportNotBuilt], "process_vm_readv|process_vm_writev ~ Bad address"),
+    suggests(TransportNotBuilt, "process_vm_readv|process_vm_writev ~ Bad address"),
     leaves(UNREGISTERED, "ibv_reg_mr(address|ibv_exp_reg_mr(address|ibv_reg_dmabuf_mr(address ~ Bad address"),
     proves(PeermemMissing, "Couldn't enable GPUDirect RDMA"),
     leaves(&[PeermemMissing, Bar1TooSmall, MemlockLimit], "failed to register address").survivable(),

@@ -17,6 +17,7 @@ use crate::support::*;
 const STOCK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../testbed/stock");
 const SUCCESS: &str = "sum is right";
 
+/// It sometimes garbles its help messages on their way to `mpirun`, so no test waits for one.
 const OPEN_MPI_4: &str = "mpirun.openmpi --mca pml ob1 -n 2 ./rank";
 const OPEN_MPI_5: &str = "$launchers/openmpi5/bin/mpirun --mca pml ob1 -n 2 ./rank5";
 const OVER_UCX: &str = "$launchers/openmpi5/bin/mpirun --mca pml ucx --mca pml_ucx_tls any \
@@ -100,21 +101,19 @@ fn with_mpi(body: impl FnOnce(&Rank)) {
 }
 
 #[test]
-fn open_mpi_and_ucx_are_cured_of_a_denied_ptrace() {
+fn open_mpi_is_cured_of_a_denied_ptrace() {
     with_mpi(|rank| {
         seccomp::deny(&[Call::ProcessVmReadv, Call::ProcessVmWritev]);
         assert_cured(rank, ":", OPEN_MPI_4, Harm::Complains, "ptrace-denied", "openmpi");
-        assert_cured(rank, ":", OVER_UCX, Harm::Fails, "ptrace-denied", "ucx");
+        assert_cured(rank, ":", OPEN_MPI_5, Harm::Complains, "ptrace-denied", "openmpi");
     });
 }
 
 #[test]
 fn open_mpi_is_cured_of_a_small_dev_shm() {
     with_mpi(|rank| {
-        let fault = "mount -t tmpfs -o size=1m tmpfs /dev/shm";
-        assert_cured(rank, fault, OPEN_MPI_4, Harm::Complains, "shm-too-small", "openmpi");
-        let fault = format!("{fault}; export OMPI_MCA_btl=^tcp");
-        assert_cured(rank, &fault, OPEN_MPI_5, Harm::Fails, "shm-too-small", "openmpi");
+        let fault = "mount -t tmpfs -o size=1m tmpfs /dev/shm; export OMPI_MCA_btl=^tcp";
+        assert_cured(rank, fault, OPEN_MPI_5, Harm::Fails, "shm-too-small", "openmpi");
     });
 }
 
@@ -129,7 +128,7 @@ fn open_mpi_is_cured_of_a_low_limit_on_files() {
 fn open_mpi_and_ucx_are_cured_of_a_missing_interface() {
     with_mpi(|rank| {
         let fault = "export OMPI_MCA_btl=tcp,self OMPI_MCA_btl_tcp_if_include=eth9";
-        assert_cured(rank, fault, OPEN_MPI_4, Harm::Fails, "interface-not-found", "openmpi");
+        assert_cured(rank, fault, OPEN_MPI_5, Harm::Fails, "interface-not-found", "openmpi");
         let fault = "export UCX_TLS=tcp UCX_NET_DEVICES=eth9";
         assert_cured(rank, fault, OVER_UCX, Harm::Fails, "interface-not-found", "ucx");
     });

@@ -7,6 +7,7 @@ mod fold;
 mod quote;
 mod scan;
 mod source;
+mod timeouts;
 mod verdict;
 mod wording;
 

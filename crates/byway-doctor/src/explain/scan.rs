@@ -3,11 +3,12 @@
 use std::io::{self, Read};
 use std::ops::Range;
 
-use byway_causes::signs::SUCCESS;
+use byway_causes::signs::{SUCCESS, TIMED_OUT, TIMED_OUT_IN_ANOTHER};
 
 use super::fold::Folder;
 use super::quote::{self, Quote};
 use super::source::Cleaner;
+use super::timeouts::Timeouts;
 use super::wording::Wordings;
 
 /// A window is searched for the wordings that begin in its middle. The margins, which it shares
@@ -22,6 +23,7 @@ pub(super) struct Sightings {
     pub all: Vec<Option<Sighting>>,
     /// The bytes read so far, of all logs.
     read: u64,
+    timeouts: Timeouts,
 }
 
 #[derive(Clone)]
@@ -39,7 +41,7 @@ pub(super) struct Sighting {
 
 impl Sightings {
     pub(super) fn new(wordings: &Wordings) -> Self {
-        Self { all: vec![None; wordings.all.len()], read: 0 }
+        Self { all: vec![None; wordings.all.len()], read: 0, timeouts: Timeouts::default() }
     }
 }
 
@@ -135,22 +137,39 @@ impl<'a> Scanner<'a> {
                 }
             }
         }
+        let passed_before = self.passed;
         self.passed += (to - from) as u64;
-        for number in new {
-            let first = self.openings.iter().find_map(|(pattern, opening)| {
+        let matches = |number: usize| {
+            self.openings.iter().filter_map(move |(pattern, opening)| {
                 wordings.opened[*pattern].1.contains(&number).then_some(())?;
-                Some([opening.start, wordings.all[number].end(text, opening.end)? - 1])
-            });
-            self.sightings.all[number] = first.map(|ends| {
-                let [start, end] = ends.map(|at| Folder::default().origin(window, at));
-                let (text, span) = quote::cut(window, start..end);
-                let line = self.line + lines(&window[..start]);
-                let [place, from, to] =
-                    [start, span.start, span.end].map(|at| self.sightings.read + at as u64);
-                let quote = Quote { file: self.name.into(), line, text };
-                Sighting { place, quote, quoted: from..to, is_final: false, is_near_end: false }
-            });
+                Some(opening.start..wordings.all[number].end(text, opening.end)?)
+            })
+        };
+        let mut firsts: Vec<_> = new.into_iter().map(|it| (it, matches(it).next())).collect();
+        let [timed_out, contradiction] =
+            [TIMED_OUT, TIMED_OUT_IN_ANOTHER].map(|it| wordings.number(it));
+        if self.sightings.all[contradiction].is_none() && self.last[timed_out] > passed_before {
+            let timeouts = &mut self.sightings.timeouts;
+            firsts.push((
+                contradiction,
+                matches(timed_out).find(|it| timeouts.contradict(&text[it.end..])),
+            ));
         }
+        for (number, words) in firsts {
+            self.sightings.all[number] = words.map(|words| self.sighting(window, words));
+        }
+    }
+
+    /// `words` are in the folded window.
+    fn sighting(&self, window: &[u8], words: Range<usize>) -> Sighting {
+        let [start, end] =
+            [words.start, words.end - 1].map(|at| Folder::default().origin(window, at));
+        let (text, span) = quote::cut(window, start..end);
+        let quote =
+            Quote { file: self.name.into(), line: self.line + lines(&window[..start]), text };
+        let [place, from, to] =
+            [start, span.start, span.end].map(|at| self.sightings.read + at as u64);
+        Sighting { place, quote, quoted: from..to, is_final: false, is_near_end: false }
     }
 }
 
