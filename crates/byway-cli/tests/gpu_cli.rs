@@ -79,6 +79,7 @@ fn doctor_proves_both_gpu_paths() {
     let pairs = finish(&mut byway_on_one_gpu("doctor --json"), 0).list("pairs");
     assert_eq!(columns(&pairs, &["memory", "refused"]), json!([["host", []], ["gpu", []]]));
     assert_eq!(pairs[1]["paths"].as_array().unwrap().len(), 2);
+    assert_eq!(pairs[1]["timings"].as_array().unwrap().len(), 2);
     assert!(pairs[1]["devices"][0].as_str().unwrap().starts_with("GPU-"));
     assert_eq!(pairs[1]["devices"][0], pairs[1]["devices"][1]);
 }

@@ -203,6 +203,6 @@ fn bad_arguments_are_refused() {
 #[test]
 fn the_help_lists_the_commands_for_users_only() {
     let help = finish(&mut byway("--help"), 0).stdout;
-    assert!(["bench", "doctor", "run"].iter().all(|name| help.contains(name)));
-    assert!(!help.contains("prove-gpu-pair"));
+    assert!(["bench", "doctor", "explain", "run"].iter().all(|name| help.contains(name)));
+    assert!(!help.contains("prove-gpu-pair") && !help.contains("doctor-probe"));
 }

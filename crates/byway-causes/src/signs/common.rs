@@ -38,7 +38,7 @@ pub const FAMILIAR: &[(Option<Library>, &str)] = &[
 /// Words that show a job doing its work.
 pub const SUCCESS: &str = "Out of bounds values : 0|Avg bus bandwidth|Init COMPLETE|Destroy COMPLETE|Avg Latency|\
     Latency (us)|Bandwidth (MB/s)|Final:|successfully|succeeded|success!|passed|finished|completed|\
-    done|loss|epoch|iteration|hello|received message|is right|is correct|result|elapsed time|\
+    done|loss|epoch|iteration|hello|received message|is right|is correct|result is|result ok|elapsed time|\
     nvshmem_finalize|startup complete|all_reduce ok|allreduce ok|verified";
 
 /// Words that show a job to have reached its end, after which ranks may complain as they part.

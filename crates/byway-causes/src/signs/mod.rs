@@ -52,6 +52,8 @@ pub struct Sign {
     pub unless: &'static [&'static str],
     /// Jobs also print it and go on, so it is harmless in a log that shows only success.
     pub survivable: bool,
+    /// It costs its own library only speed, so it does not explain the failure of another.
+    pub minor: bool,
 }
 
 /// Every sign, with the library that prints it if there is just one.
@@ -71,7 +73,7 @@ pub fn all() -> impl Iterator<Item = (Option<Library>, &'static Sign)> {
 
 impl Sign {
     const fn new(meaning: Meaning, wording: &'static str) -> Self {
-        Self { wording, meaning, with: [&[]; 2], unless: &[], survivable: false }
+        Self { wording, meaning, with: [&[]; 2], unless: &[], survivable: false, minor: false }
     }
 
     const fn with(self, any: &'static [&'static str]) -> Self {
@@ -80,6 +82,10 @@ impl Sign {
 
     const fn unless(self, any: &'static [&'static str]) -> Self {
         Self { unless: any, ..self }
+    }
+
+    const fn minor(self) -> Self {
+        Self { minor: true, ..self }
     }
 
     const fn survivable(self) -> Self {

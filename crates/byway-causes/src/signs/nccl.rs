@@ -127,7 +127,7 @@ pub(super) const SIGNS: &[Sign] = &[
     // The peer that closes is then often the rank's own proxy thread.
     follows(&[ShmTooSmall, GpuOutOfMemory, MemlockLimit, OpenFileLimit, PeerDied], "Failed to execute operation|Socket recv failed while polling|Error encountered progressing operation"),
     follows(&[], "NCCL INFO group.cc ~ [Async thread]").unless(&["Abort COMPLETE"]),
-    follows(&[], "ncclSystemError|ncclUnhandledCudaError|ncclRemoteError|ncclInternalError|ncclInvalidUsage|ncclInvalidArgument|unhandled system error|unhandled cuda error|NCCL error in|NCCL error: invalid|NCCL error: internal|NCCL Error 1|NCCL Error 2|NCCL Error 3|NCCL Error 5|Test NCCL failure"),
+    follows(&[], "ncclSystemError|ncclUnhandledCudaError|ncclRemoteError|ncclInternalError|ncclInvalidUsage|ncclInvalidArgument|unhandled system error|unhandled cuda error|NCCL error in|Failed, NCCL error|NCCL error: invalid|NCCL error: internal|NCCL Error 1|NCCL Error 2|NCCL Error 3|NCCL Error 5|Test NCCL failure"),
     follows(&[], "NCCL WARN + !Failed to open libibverbs|Failed to open libmlx5|NET/IB|NET/OFI|NET/Plugin|[Service thread] Accept failed|Could not find real path|Could not open XML|P2P is disabled|Could not enable P2P|NCCL_|Ignoring|Could not find a path for pattern|No NVML|Call to ibv_open_device|Call to ibv_set_ece|Call to ibv_query_ece|Failed to open libnvidia|Failed to find ncclNet|TUNER|PROFILER").survivable(),
     harmless("please report this issue to the NCCL developers", "NCCL also calls failures of resources and of the network internal."),
 ];

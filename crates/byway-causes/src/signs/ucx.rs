@@ -48,7 +48,7 @@ pub(super) const SIGNS: &[Sign] = &[
     leaves(&[BadConfigOverride, TransportNotBuilt, NamespaceIsolation, WrongInterface], "no active messages transport to|no usable transports/devices|no remote registered memory access transport"),
     follows(&[PeerDied], "Connection reset by remote peer"),
     follows(&[PeerDied, Firewall, RdmaPortDown], "Endpoint timeout"),
-    follows(&[], "Failed to allocate memory pool|Failed to create UCP worker|Destination is unreachable|Caught signal"),
+    follows(&[], "Failed to allocate memory pool|Failed to create UCP worker|Destination is unreachable|Caught signal|backtrace (tid|ib_mlx5_log.c"),
     follows(&[], "ucp_ep_create ~ failed"),
     follows(&[], "UCX ERROR").survivable(),
     harmless("unused env variable|unused environment variable", "UCX only does not know the name."),

@@ -18,7 +18,7 @@ const SURVIVED: &str = "The job went on after it.";
 pub struct Explanation {
     /// The libraries that the logs mention.
     pub libraries: Vec<&'static str>,
-    /// In the order of the logs. Empty for a healthy run.
+    /// In the order of the logs, but those that only cost speed last. Empty for a healthy run.
     pub failures: Vec<Failure>,
     /// Errors that are only consequences.
     pub follow_on: Vec<Quote>,
@@ -67,6 +67,7 @@ pub struct Remark {
 }
 
 /// A sign that is in the logs, with all its conditions.
+#[derive(Clone)]
 struct Seen<'a> {
     sign: &'static Sign,
     library: Option<Library>,
@@ -95,6 +96,13 @@ impl Seen<'_> {
         }
     }
 
+    /// Whether it is minor, and another library has failed.
+    fn is_beside_the_point(&self, all: &[Self]) -> bool {
+        let is_foreign = |other: &Self| other.library.is_some() && other.library != self.library;
+        let is_fatal = |other: &Self| !other.sign.survivable && !other.is_harmless();
+        self.sign.minor && all.iter().any(|other| is_foreign(other) && is_fatal(other))
+    }
+
     fn is_proof(&self) -> bool {
         matches!(self.meaning, Meaning::Proves(_))
     }
@@ -120,10 +128,17 @@ pub(super) fn reach(wordings: &Wordings, sightings: &Sightings) -> Option<Explan
         mentioned.chain(seen.iter().map(|seen| seen.library)).flatten().collect();
 
     excuse_what_was_survived(&mut seen, finished);
-    let mut failures: Vec<_> =
-        causes(&seen).into_iter().map(|cause| known(cause, &seen, &libraries)).collect();
-    if failures.is_empty() {
-        failures.extend(undecided(&seen));
+    let failures_of = |seen: &[Seen]| match causes(seen) {
+        causes if causes.is_empty() => undecided(seen).into_iter().collect(),
+        causes => {
+            causes.into_iter().map(|cause| known(cause, seen, &libraries)).collect::<Vec<_>>()
+        }
+    };
+    let (aside, main): (Vec<_>, Vec<_>) =
+        seen.iter().cloned().partition(|it| it.is_beside_the_point(&seen));
+    let mut failures = failures_of(&main);
+    for failure in failures_of(&aside) {
+        failures.extend(failures.iter().all(|it| it.cause != failure.cause).then_some(failure));
     }
     let mut explanation = Explanation {
         libraries: libraries.into_iter().map(Library::name).collect(),
