@@ -1,78 +1,58 @@
 //! Reduces text to what survives a mailer, a forum and a terminal.
 //!
-//! Letters and digits stay. A letter is a capital if and only if it begins a word, and a dot stands
-//! between two numbers: `Cuda failure 217, at 10:05` becomes `CudaFailure217At10.05`.
+//! Letters and digits stay. A letter is a capital if and only if it begins a word, and a gap after
+//! a number leaves a dot: `Cuda failure 217, at 10:05` becomes `CudaFailure217.At10.05`.
 
-pub(super) const BETWEEN_NUMBERS: u8 = b'.';
+use std::ops::Range;
 
-const GAP: u8 = 0;
-const LETTER: u8 = 1;
-const DIGIT: u8 = 2;
+pub(super) const AFTER_NUMBER: u8 = b'.';
 
-/// For each byte, its class and its lower case.
-static CLASSES: [(u8, u8); 256] = {
-    let mut classes = [(GAP, 0); 256];
-    let mut byte = 0u8;
-    while byte < 128 {
-        if byte.is_ascii_alphanumeric() {
-            let class = if byte.is_ascii_digit() { DIGIT } else { LETTER };
-            classes[byte as usize] = (class, byte.to_ascii_lowercase());
-        }
-        byte += 1;
-    }
-    classes
-};
+/// Text is folded in pieces of this size, which an index of one byte spans.
+const PIECE: usize = 256;
 
-/// Folds a text that comes in pieces.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Folder {
-    /// The class of the last byte.
-    last: u8,
-    /// Whether the last byte that was kept is a digit.
-    in_numbers: bool,
+/// What becomes of `byte`, or 0. It has no branches, so the compiler does many bytes at once.
+#[inline(always)]
+fn image(before: u8, byte: u8) -> u8 {
+    let mask = |is: bool| u8::from(is).wrapping_neg();
+    let letter = |byte: u8| mask((byte | 0x20).wrapping_sub(b'a') < 26);
+    let digit = |byte: u8| mask(byte.wrapping_sub(b'0') < 10);
+    let cased = (byte & !0x20) | (letter(before) & 0x20);
+    let gap = !(letter(byte) | digit(byte));
+    (letter(byte) & cased) | (digit(byte) & byte) | (gap & digit(before) & AFTER_NUMBER)
 }
 
-impl Folder {
-    /// Writes the folded `piece` to `out`, which is two bytes longer at least, and returns its length.
-    ///
-    /// Text gives a branch predictor nothing to learn, so this writes always and advances by 0 or 1.
-    pub(super) fn fold(&mut self, piece: &[u8], out: &mut [u8]) -> usize {
-        let (Self { mut last, mut in_numbers }, mut len) = (*self, 0);
-        for &byte in piece {
-            let (class, lower) = CLASSES[usize::from(byte)];
-            out[len] = BETWEEN_NUMBERS;
-            len += usize::from((class == DIGIT) & (last == GAP) & in_numbers);
-            out[len] = lower ^ (u8::from((class == LETTER) & (last != LETTER)) << 5);
-            len += usize::from(class != GAP);
-            in_numbers = (class == DIGIT) | ((class == GAP) & in_numbers);
-            last = class;
-        }
-        *self = Self { last, in_numbers };
-        len
+/// Appends the folded `text[part]` to `out`.
+pub(super) fn fold_into(text: &[u8], part: Range<usize>, out: &mut Vec<u8>) {
+    if part.start == 0 {
+        out.extend(text[part.clone()].first().map(|&it| image(0, it)).filter(|&it| it != 0));
     }
+    let (mut images, mut kept) = ([0; PIECE], [0; PIECE]);
+    for start in (part.start.max(1)..part.end).step_by(PIECE) {
+        let end = part.end.min(start + PIECE);
+        let pairs = text[start - 1..end - 1].iter().zip(&text[start..end]);
+        for (out, (&before, &byte)) in images.iter_mut().zip(pairs) {
+            *out = image(before, byte);
+        }
+        // Text gives a branch predictor nothing to learn, so this writes always and moves on by 0 or 1.
+        let mut len = 0;
+        for &image in &images[..end - start] {
+            kept[len % PIECE] = image;
+            len += usize::from(image != 0);
+        }
+        out.extend_from_slice(&kept[..len]);
+    }
+}
 
-    /// Where in `text` the byte is that became byte `at` of the folded text.
-    pub(super) fn origin(mut self, text: &[u8], at: usize) -> usize {
-        const STRIDE: usize = 512;
-        let (mut out, mut offset, mut len) = ([0; STRIDE + 2], 0, 0);
-        for stride in [STRIDE, 1] {
-            for piece in text[offset..].chunks(stride) {
-                let mut further = self;
-                let added = further.fold(piece, &mut out);
-                if len + added > at {
-                    break;
-                }
-                (self, offset, len) = (further, offset + piece.len(), len + added);
-            }
-        }
-        offset
-    }
+/// Where in `text` the byte is that became byte `at` of the folded text.
+pub(super) fn origin(text: &[u8], at: usize) -> usize {
+    let befores = [0].iter().chain(text);
+    let mut kept = befores.zip(text).enumerate().filter(|(_, it)| image(*it.0, *it.1) != 0);
+    kept.nth(at).map_or(text.len(), |(offset, _)| offset)
 }
 
 pub(super) fn fold(text: &str) -> Vec<u8> {
-    let mut out = vec![0; text.len() + 2];
-    let len = Folder::default().fold(text.as_bytes(), &mut out);
-    out.truncate(len);
+    let mut out = Vec::new();
+    fold_into(text.as_bytes(), 0..text.len(), &mut out);
     out
 }
 
@@ -83,8 +63,9 @@ mod tests {
     #[test]
     fn words_and_numbers_keep_their_bounds() {
         let text = "“CUDA fail\nure” 217, at 10:05x";
-        assert_eq!(fold(text), b"CudaFailUre217At10.05X");
-        let origin = |at| &text[Folder::default().origin(text.as_bytes(), at)..];
-        assert_eq!([origin(0), origin(11), origin(19)], [&text[3..], "217, at 10:05x", "05x"]);
+        assert_eq!(fold(text), b"CudaFailUre217.At10.05X");
+        let origin = |at| &text[origin(text.as_bytes(), at)..];
+        assert_eq!([origin(0), origin(11), origin(20)], [&text[3..], "217, at 10:05x", "05x"]);
+        assert_eq!(fold(&text.repeat(40)), fold(text).repeat(40));
     }
 }

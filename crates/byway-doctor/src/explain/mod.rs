@@ -4,6 +4,7 @@
 //! its letters and digits are searched, so neither do its line breaks, quotes and spacing.
 
 mod fold;
+mod openings;
 mod quote;
 mod scan;
 mod source;

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use byway_causes::signs::{SUCCESS, TIMED_OUT, TIMED_OUT_IN_ANOTHER};
 
-use super::fold::Folder;
+use super::fold;
 use super::quote::{self, Quote};
 use super::source::Cleaner;
 use super::timeouts::Timeouts;
@@ -69,7 +69,7 @@ impl<'a> Scanner<'a> {
             line: 1,
             passed: 0,
             last: vec![0; wordings.all.len()],
-            folded: vec![0; WINDOW + 2],
+            folded: Vec::new(),
             openings: Vec::new(),
         }
     }
@@ -108,22 +108,22 @@ impl<'a> Scanner<'a> {
     }
 
     fn search(&mut self, window: &[u8], middle: Range<usize>) {
-        let (mut folder, mut len) = (Folder::default(), 0);
-        let [from, to, _] =
-            [0..middle.start, middle.clone(), middle.end..window.len()].map(|part| {
-                len += folder.fold(&window[part], &mut self.folded[len..]);
-                len
-            });
-        let (text, wordings) = (&self.folded[..len], self.wordings);
+        self.folded.clear();
+        let parts = [0..middle.start, middle.clone(), middle.end..window.len()];
+        let [from, to, _] = parts.map(|part| {
+            fold::fold_into(window, part, &mut self.folded);
+            self.folded.len()
+        });
+        let (text, wordings) = (&self.folded[..], self.wordings);
 
         self.openings.clear();
-        let found = wordings.openings.find_overlapping_iter(text);
-        self.openings.extend(found.filter_map(|found| {
-            let pattern = found.pattern().as_usize();
-            let counts = (from..to).contains(&found.start())
-                && wordings.opened[pattern].0.stands_alone(text, found.start());
-            counts.then(|| (pattern, found.range()))
-        }));
+        wordings.openings.find(text, |pattern, place| {
+            if (from..to).contains(&place.start)
+                && wordings.opened[pattern].0.stands_alone(text, place.start)
+            {
+                self.openings.push((pattern, place));
+            }
+        });
 
         // From the back, so that a wording which fills the window is matched in it only once.
         let mut new = Vec::new();
@@ -162,8 +162,7 @@ impl<'a> Scanner<'a> {
 
     /// `words` are in the folded window.
     fn sighting(&self, window: &[u8], words: Range<usize>) -> Sighting {
-        let [start, end] =
-            [words.start, words.end - 1].map(|at| Folder::default().origin(window, at));
+        let [start, end] = [words.start, words.end - 1].map(|at| fold::origin(window, at));
         let (text, span) = quote::cut(window, start..end);
         let quote =
             Quote { file: self.name.into(), line: self.line + lines(&window[..start]), text };

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use super::fold::AFTER_NUMBER;
+
 /// More than a job has groups.
 const MAX_REMEMBERED: usize = 1024;
 /// Ranks rightly differ in these.
@@ -17,6 +19,7 @@ impl Timeouts {
     /// Notes the folded text that follows `SeqNum=`, and says whether an earlier one contradicts it.
     pub(super) fn contradict(&mut self, text: &[u8]) -> bool {
         let text = String::from_utf8_lossy(&text[..text.len().min(DESCRIPTION)]).to_lowercase();
+        let text = text.replace(char::from(AFTER_NUMBER), "");
         let Some((number, operation)) = parse(&text) else { return false };
         if let Some(earlier) = self.0.get(number) {
             return *earlier != operation;

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use byway_causes::signs::{self, FAMILIAR, FINISHED, GROUPS, SUCCESS};
 
-use super::fold::{BETWEEN_NUMBERS, fold};
+use super::fold::{AFTER_NUMBER, fold};
+use super::openings::Openings;
 
 /// A shorter phrase turns up by chance across words, so it must begin one.
 const SHORT: usize = 9;
@@ -13,7 +13,7 @@ const SHORT: usize = 9;
 /// Every distinct wording, and an automaton that finds the first step of any.
 pub(super) struct Wordings {
     pub all: Vec<Wording>,
-    pub openings: AhoCorasick,
+    pub openings: Openings,
     /// For each of the automaton's patterns, the wordings that open with it.
     pub opened: Vec<(Phrase, Vec<usize>)>,
     numbers: HashMap<&'static str, usize>,
@@ -61,11 +61,7 @@ impl Wordings {
         }
         let mut opened: Vec<_> = opened.into_iter().collect();
         opened.sort_by(|a, b| a.0.text.cmp(&b.0.text));
-        let openings = AhoCorasick::builder()
-            .ascii_case_insensitive(true)
-            .kind(Some(AhoCorasickKind::DFA))
-            .build(opened.iter().map(|(phrase, _)| &phrase.text))
-            .expect("the catalogue is far below the automaton's limits");
+        let openings = Openings::new(opened.iter().map(|(phrase, _)| &phrase.text[..]));
         Self { all, openings, opened, numbers }
     }
 
@@ -105,7 +101,8 @@ impl Step {
             group.map_or(phrase, |group| group.1).split('|')
         });
         let compile = |phrase: &str| Phrase {
-            text: fold(phrase).to_ascii_lowercase(),
+            text: fold(phrase.trim_end_matches(|it: char| !it.is_alphanumeric()))
+                .to_ascii_lowercase(),
             open: phrase.ends_with('*'),
         };
         let phrases: Vec<_> = phrases.map(compile).collect();
@@ -143,7 +140,7 @@ impl Wording {
 
 fn follow(steps: &[Step], text: &[u8], at: usize) -> Option<usize> {
     let Some((step, later)) = steps.split_first() else { return Some(at) };
-    let from = at + usize::from(text.get(at) == Some(&BETWEEN_NUMBERS));
+    let from = at + usize::from(text.get(at) == Some(&AFTER_NUMBER));
     let starts = from..text.len().min(from + step.reach + 1);
     // Away from the step before, a phrase begins a word, which spares most comparisons.
     let possible = |&start: &usize| {
