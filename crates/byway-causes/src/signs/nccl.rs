@@ -8,9 +8,8 @@ const FAILED: &[&str] = &[
     "NCCL error|NCCL failure|ncclSystemError|ncclInternalError|ncclUnhandledCudaError|ncclInvalidUsage|unhandled system error|unhandled cuda error|internal error|invalid usage",
 ];
 const NO_CONNECTION: &[&str] = &[
-    "NCCL WARN ~ $silence|Connection refused|Software caused connection abort|exceeded retries|exceeded timeouts",
-    "Call to connect returned|connect returned",
-    "socketPollConnect ~ $silence|Connection refused",
+    "socketStartConnect|socketPollConnect|Connect to|Call to connect ~ $silence|Connection refused|Software caused connection abort|exceeded retries|exceeded timeouts",
+    "connect returned",
 ];
 const MIG: &[&str] = &[
     "VISIBLE_DEVICES + MIG-|set to MIG-",

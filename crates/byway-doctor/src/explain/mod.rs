@@ -10,15 +10,20 @@ mod scan;
 mod source;
 mod timeouts;
 mod verdict;
+mod window;
 mod wording;
 
 use std::io::{self, Read};
+use std::sync::mpsc;
+use std::{panic, thread};
 
 pub use quote::Quote;
 pub use verdict::{Candidate, Explanation, Failure, Remark};
 
 use scan::{Scanner, Sightings};
 use wording::Wordings;
+
+const QUEUED_WINDOWS: usize = 4;
 
 /// Reads the logs of one job.
 pub struct Reader {
@@ -37,7 +42,15 @@ impl Reader {
     /// Reads one log, plain or gzip, and says whether it held any letter or digit. What came before
     /// an error counts.
     pub fn read(&mut self, name: &str, log: impl Read) -> io::Result<bool> {
-        Scanner::new(&self.wordings, &mut self.sightings, name).scan(source::decode(log)?)
+        let (log, (send, windows)) = (source::decode(log)?, mpsc::sync_channel(QUEUED_WINDOWS));
+        let scanner = Scanner::new(&self.wordings, &mut self.sightings, name);
+        // Reading and folding take about as long as searching.
+        thread::scope(|scope| {
+            let searching = thread::Builder::new().spawn_scoped(scope, || scanner.scan(windows))?;
+            let read = window::cut(log, move |window| drop(send.send(window)));
+            let has_words = searching.join().unwrap_or_else(|why| panic::resume_unwind(why));
+            read.map(|()| has_words)
+        })
     }
 
     /// What the logs say together. `None` if nothing in them looks like the output of a job.

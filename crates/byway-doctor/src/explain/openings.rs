@@ -7,7 +7,7 @@ use aho_corasick::automaton::{Automaton, StateID};
 use aho_corasick::dfa::DFA;
 
 /// Each step of an automaton waits for the memory that the last one chose. Walking this many parts
-/// of a text in turn fills that wait, and takes a third of the time.
+/// of a text in turn fills that wait.
 const LANES: usize = 4;
 
 pub(super) struct Openings(DFA);

@@ -1,20 +1,15 @@
 //! One pass over a log, which notes where each wording is first and last.
 
-use std::io::{self, Read};
 use std::ops::Range;
 
 use byway_causes::signs::{SUCCESS, TIMED_OUT, TIMED_OUT_IN_ANOTHER};
 
 use super::fold;
 use super::quote::{self, Quote};
-use super::source::Cleaner;
 use super::timeouts::Timeouts;
+use super::window::Window;
 use super::wording::Wordings;
 
-/// A window is searched for the wordings that begin in its middle. The margins, which it shares
-/// with its neighbours, hold the rest of a wording and of its line.
-const MARGIN: usize = 4 << 10;
-const WINDOW: usize = 256 << 10;
 /// More letters and digits than a dying job's last words have.
 const LAST_WORDS: u64 = 3000;
 
@@ -55,7 +50,6 @@ pub(super) struct Scanner<'a> {
     passed: u64,
     /// Where among those each wording last began, counted from 1.
     last: Vec<u64>,
-    folded: Vec<u8>,
     /// The pattern of each opening in the window, and where it is.
     openings: Vec<(usize, Range<usize>)>,
 }
@@ -69,34 +63,17 @@ impl<'a> Scanner<'a> {
             line: 1,
             passed: 0,
             last: vec![0; wordings.all.len()],
-            folded: Vec::new(),
             openings: Vec::new(),
         }
     }
 
     /// Says whether the log held any letter or digit.
-    pub(super) fn scan(mut self, mut log: impl Read) -> io::Result<bool> {
-        let (mut window, mut cleaner) = (vec![0; WINDOW], Cleaner::default());
-        let (mut start, mut len) = (0, 0);
-        let end = loop {
-            match log.read(&mut window[len..]) {
-                Ok(0) => break Ok(()),
-                Ok(more) => len += cleaner.clean(&mut window[len..len + more]),
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => break Err(error),
-            }
-            if len > WINDOW - MARGIN {
-                self.search(&window[..len], start..len - MARGIN);
-                let passed = len - 2 * MARGIN;
-                self.line += lines(&window[..passed]);
-                self.sightings.read += passed as u64;
-                window.copy_within(passed..len, 0);
-                (start, len) = (MARGIN, 2 * MARGIN);
-            }
-        };
-        self.search(&window[..len], start..len);
-        self.sightings.read += len as u64;
-
+    pub(super) fn scan(mut self, windows: impl IntoIterator<Item = Window>) -> bool {
+        for window in windows {
+            self.search(&window);
+            self.line += lines(&window.text[..window.advance]);
+            self.sightings.read += window.advance as u64;
+        }
         let success = self.last[self.wordings.number(SUCCESS)];
         for (sighting, &last) in self.sightings.all.iter_mut().zip(&self.last) {
             if let Some(sighting) = sighting.as_mut().filter(|_| last > success) {
@@ -104,18 +81,12 @@ impl<'a> Scanner<'a> {
                 sighting.is_near_end |= self.passed - last < LAST_WORDS;
             }
         }
-        end.map(|()| self.passed > 0)
+        self.passed > 0
     }
 
-    fn search(&mut self, window: &[u8], middle: Range<usize>) {
-        self.folded.clear();
-        let parts = [0..middle.start, middle.clone(), middle.end..window.len()];
-        let [from, to, _] = parts.map(|part| {
-            fold::fold_into(window, part, &mut self.folded);
-            self.folded.len()
-        });
-        let (text, wordings) = (&self.folded[..], self.wordings);
-
+    fn search(&mut self, window: &Window) {
+        let (text, wordings) = (&window.folded[..], self.wordings);
+        let Range { start: from, end: to } = window.middle;
         self.openings.clear();
         wordings.openings.find(text, |pattern, place| {
             if (from..to).contains(&place.start)
@@ -156,7 +127,7 @@ impl<'a> Scanner<'a> {
             ));
         }
         for (number, words) in firsts {
-            self.sightings.all[number] = words.map(|words| self.sighting(window, words));
+            self.sightings.all[number] = words.map(|words| self.sighting(&window.text, words));
         }
     }
 

@@ -27,8 +27,8 @@ struct Step {
     reach: usize,
     negated: bool,
     phrases: Vec<Phrase>,
-    /// A bit for each byte that begins a phrase, by its low six bits in lower case.
-    initials: u64,
+    /// For the first byte of a phrase and for the second, a bit for each that it may be.
+    initials: [u64; 2],
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -106,7 +106,9 @@ impl Step {
             open: phrase.ends_with('*'),
         };
         let phrases: Vec<_> = phrases.map(compile).collect();
-        let initials = phrases.iter().fold(0, |bits, phrase| bits | bit(phrase.text[0]));
+        let initials = [0, 1].map(|at| {
+            phrases.iter().fold(0, |bits, it| bits | it.text.get(at).map_or(!0, |&byte| bit(byte)))
+        });
         Self { reach, negated: list.starts_with('!'), phrases, initials }
     }
 }
@@ -144,8 +146,11 @@ fn follow(steps: &[Step], text: &[u8], at: usize) -> Option<usize> {
     let starts = from..text.len().min(from + step.reach + 1);
     // Away from the step before, a phrase begins a word, which spares most comparisons.
     let possible = |&start: &usize| {
-        let byte = text[start];
-        (step.initials & bit(byte) != 0) & ((start == from) | !byte.is_ascii_lowercase())
+        let (byte, next) = (text[start], text.get(start + 1).copied().unwrap_or_default());
+        let [firsts, seconds] = step.initials;
+        (firsts & bit(byte) != 0)
+            & (seconds & bit(next) != 0)
+            & ((start == from) | !byte.is_ascii_lowercase())
     };
     for start in starts.filter(possible) {
         for phrase in step.phrases.iter().filter(|phrase| phrase.is_at(text, start)) {
