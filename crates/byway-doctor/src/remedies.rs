@@ -177,6 +177,17 @@ impl Plan<'_> {
             {
                 vec![Change::RaiseLockedMemory]
             }
+            // Only Open MPI tries every interface.
+            (Cause::WrongInterface, library, _)
+                if finding.severity == Severity::Note && library != OpenMpi =>
+            {
+                return Cure::NotNeeded;
+            }
+            (Cause::VerbsFeatureMissing | Cause::RoceGidIndex, Nccl | Ucx | OpenMpi, _)
+                if finding.pairs.is_empty() =>
+            {
+                return self.avoid_devices(cause);
+            }
             (Cause::PortInUse, Nccl | Gloo | TensorPipe, _) => {
                 self.port.map(|port| set("MASTER_PORT", port)).into_iter().collect()
             }
@@ -204,6 +215,27 @@ impl Plan<'_> {
             }
         };
         if changes.is_empty() { Cure::Impossible } else { Cure::By(changes) }
+    }
+
+    /// Leaves out the devices that cannot work, and RDMA itself only if that is all of them.
+    fn avoid_devices(&self, cause: Cause) -> Cure {
+        let (unfit, fit): (Vec<_>, Vec<_>) = self.host.rdma.usable().partition(|(nic, port)| {
+            let lacks_gid = port.link_layer == "Ethernet" && port.best_gid().is_none();
+            lacks_gid || (nic.odd_kind().is_some() && !nic.is_omni_path())
+        });
+        let names: Vec<_> =
+            unfit.iter().map(|(nic, port)| format!("{}:{}", nic.name, port.number)).collect();
+        match (unfit.len(), fit.len(), self.library) {
+            (0, ..) => Cure::NotNeeded,
+            (_, 1.., Library::Nccl) if self.host.setting("NCCL_IB_HCA").is_none() => {
+                Cure::By(vec![set("NCCL_IB_HCA", format!("^={}", names.join(",")))])
+            }
+            // The user has chosen the devices, or UCX will.
+            (_, 1.., _) => Cure::NotNeeded,
+            _ => Cure::By(
+                fixed(cause, self.library).unwrap_or_default().split(' ').map(parse).collect(),
+            ),
+        }
     }
 
     fn name_interface(&self, variable: &str) -> Change {
@@ -242,6 +274,8 @@ impl Plan<'_> {
                 Some(Change::Set { value, .. }) => Some(value),
                 _ => self.host.setting(name).map(|setting| setting.value.clone()),
             };
+            // NCCL's list of devices is always given whole.
+            let earlier = earlier.filter(|_| name != "NCCL_IB_HCA");
             if let (Some(avoided), Some(earlier)) = (value.strip_prefix('^'), earlier) {
                 *value = avoid(&earlier, avoided);
             }

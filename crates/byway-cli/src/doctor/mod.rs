@@ -48,7 +48,7 @@ pub struct Options {
     /// The mildest finding that makes the exit status 1
     #[arg(long, value_name = "SEVERITY", default_value = "error")]
     fail_on: Threshold,
-    /// How long to wait for another rank, for the driver, or for the proofs of one pair
+    /// How long to wait for the driver, or for the proofs of one pair. Ranks get twice as long to meet
     #[arg(long, value_name = "SECONDS", default_value_t = 90)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=86_400))]
     timeout: u64,
@@ -111,7 +111,8 @@ pub fn main(options: &Options) -> Result<ExitCode> {
     // The world raises limits and takes ports, so the survey comes first.
     let timeout = Duration::from_secs(options.timeout);
     let survey = examine::survey(rank, pytorchs_port().filter(|_| rank == 0), timeout);
-    let examination = match builder(timeout).build() {
+    // Another rank may spend all of the timeout on a driver that hangs, and then still arrive.
+    let examination = match builder(2 * timeout).build() {
         Ok(world) => examine::together(&world, survey, timeout)
             .map_err(|error| format!("rank {rank}: {error}"))?,
         Err(error) if error.kind() == ErrorKind::Setting => return Err(error.into()),

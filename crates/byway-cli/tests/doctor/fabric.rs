@@ -92,6 +92,11 @@ fn little_locked_memory_matters_only_beside_a_device() {
 fn the_settings_are_no_more_drastic_than_the_fault() {
     on_a_host(|_| {
         for (script, setting) in [
+            ("rm $port/gids/3; $byway doctor --env nccl", "export NCCL_IB_DISABLE='1';"),
+            (
+                "cp -a $port $device/ports/2; rm $port/gids/3; $byway doctor --env nccl",
+                "export NCCL_IB_HCA='^=mlx5_0:1';",
+            ),
             ("NCCL_IB_GID_INDEX=0 $byway doctor --env nccl", "export NCCL_IB_GID_INDEX='3';"),
             ("rm $gpu/resource1; $byway doctor --env tensorpipe", r#""cuda_ipc", "cuda_basic"]"#),
             (

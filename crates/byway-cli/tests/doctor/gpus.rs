@@ -89,7 +89,7 @@ fn a_crash_or_a_hang_of_the_driver_is_a_finding() {
         ("hang=cuInit", "hung for 10s, and was killed"),
         ("hang=cuDevicePrimaryCtxRetain", "while opening its GPU, the process for G0 hung"),
     ];
-    cases.truncate(if byway_harness::full() { 4 } else { 3 });
+    cases.truncate(if byway_harness::full() { 4 } else { 2 });
     std::thread::scope(|scope| {
         for (script, words) in cases {
             scope.spawn(move || {

@@ -53,6 +53,10 @@ fn a_firewall_is_a_warning_on_one_side_and_an_error_on_both() {
                 "host-0 cannot connect to host-1 at 10.77.0.2",
             );
         }
+        // byway takes 30 s to give up on a host.
+        if !byway_harness::full() {
+            return;
+        }
         if let Some(output) = after(rank, |it| it.raise_firewall(0, Firewall::Rejects), script, 1) {
             assert_only(&output, "error firewall", "tcp: ");
         }

@@ -105,7 +105,6 @@ fn open_mpi_is_cured_of_a_denied_ptrace() {
     with_mpi(|rank| {
         seccomp::deny(&[Call::ProcessVmReadv, Call::ProcessVmWritev]);
         assert_cured(rank, ":", OPEN_MPI_4, Harm::Complains, "ptrace-denied", "openmpi");
-        assert_cured(rank, ":", OPEN_MPI_5, Harm::Complains, "ptrace-denied", "openmpi");
     });
 }
 

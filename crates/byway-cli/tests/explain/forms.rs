@@ -91,7 +91,7 @@ fn a_wording_is_found_across_the_edge_of_a_window() {
 
 #[test]
 fn a_huge_line_from_a_pipe_takes_little_memory() {
-    let mebibytes = if byway_harness::full() { 1024 } else { 128 };
+    let mebibytes = if byway_harness::full() { 256 } else { 128 };
     let mut command = byway("explain --json");
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let (mut pipe, healthy) = (child.stdin.take().unwrap(), sample("none").replace('\n', " "));

@@ -32,6 +32,7 @@ impl Openings {
             before.iter().copied().fold(start, step)
         });
         let mut ends: [Vec<(StateID, usize)>; LANES] = Default::default();
+        #[allow(clippy::needless_range_loop, reason = "it indexes every part")]
         for at in 0..len {
             for (lane, state) in states.iter_mut().enumerate() {
                 *state = step(*state, parts[lane][at]);

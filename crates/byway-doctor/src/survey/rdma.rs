@@ -124,11 +124,17 @@ impl Nic {
         }
     }
 
+    pub(crate) fn is_omni_path(&self) -> bool {
+        self.driver.as_deref() == Some("hfi1")
+    }
+
     /// What it is, if it is not the InfiniBand or RoCE device that libraries assume.
     pub(crate) fn odd_kind(&self) -> Option<&'static str> {
         match (self.driver.as_deref(), self.node_type.as_str()) {
             (Some("efa"), _) => Some("EFA, which has neither shared receive queues nor RC"),
-            (Some("hfi1"), _) => Some("Omni-Path, which refuses TensorPipe's shared receive queue"),
+            _ if self.is_omni_path() => {
+                Some("Omni-Path, which refuses TensorPipe's shared receive queue")
+            }
             (_, "RNIC") => Some("iWARP, which needs the RDMA connection manager"),
             _ => None,
         }
