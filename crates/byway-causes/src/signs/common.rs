@@ -94,7 +94,7 @@ pub(super) const SIGNS: &[Sign] = &[
     follows(STALLED, "DUE TO TIME LIMIT"),
     follows(&[], "srun: error ~ Exited with exit code|Aborted|Segmentation fault|Terminated"),
     follows(&[], "Traceback (most recent call last)").unless(&[FINISHED, "Exception ignored|Logging error"]),
-    follows(&[], "RuntimeError:|Exception raised from|CUDA error:|Assertion failed|Assertion failure").survivable(),
+    follows(&[], "RuntimeError:|Exception raised from|Assertion failed|Assertion failure").survivable(),
     follows(&[], "Segmentation fault|terminate called|Aborted (core dumped)|Fatal Python error|BAD TERMINATION OF ONE"),
 ];
 
