@@ -51,7 +51,7 @@ impl Children {
             // A driver may print too.
             let events =
                 lines.map_while(Result::ok).filter_map(|it| serde_json::from_slice(&it).ok());
-            let _ = events.map(Some).chain([None]).try_for_each(|event| post.send((number, event)));
+            events.map(Some).chain([None]).all(|event| post.send((number, event)).is_ok())
         });
         self.all.push(Watched { process: Some(process), step: Some((Instant::now(), limit)) });
         Ok(())

@@ -43,11 +43,16 @@ impl Reader {
     /// an error counts.
     pub fn read(&mut self, name: &str, log: impl Read) -> io::Result<bool> {
         let (log, (send, windows)) = (source::decode(log)?, mpsc::sync_channel(QUEUED_WINDOWS));
+        let (used, spares) = mpsc::channel();
         let scanner = Scanner::new(&self.wordings, &mut self.sightings, name);
         // Reading and folding take about as long as searching.
         thread::scope(|scope| {
-            let searching = thread::Builder::new().spawn_scoped(scope, || scanner.scan(windows))?;
-            let read = window::cut(log, move |window| drop(send.send(window)));
+            let searching =
+                thread::Builder::new().spawn_scoped(scope, || scanner.scan(windows, used))?;
+            let read = window::cut(log, move |window| {
+                let _ = send.send(window);
+                spares.try_recv().unwrap_or_default()
+            });
             let has_words = searching.join().unwrap_or_else(|why| panic::resume_unwind(why));
             read.map(|()| has_words)
         })

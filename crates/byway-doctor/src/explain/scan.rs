@@ -1,6 +1,7 @@
 //! One pass over a log, which notes where each wording is first and last.
 
 use std::ops::Range;
+use std::sync::mpsc::{Receiver, Sender};
 
 use byway_causes::signs::{SUCCESS, TIMED_OUT, TIMED_OUT_IN_ANOTHER};
 
@@ -68,11 +69,12 @@ impl<'a> Scanner<'a> {
     }
 
     /// Says whether the log held any letter or digit.
-    pub(super) fn scan(mut self, windows: impl IntoIterator<Item = Window>) -> bool {
+    pub(super) fn scan(mut self, windows: Receiver<Window>, used: Sender<Window>) -> bool {
         for window in windows {
             self.search(&window);
             self.line += lines(&window.text[..window.advance]);
             self.sightings.read += window.advance as u64;
+            let _ = used.send(window);
         }
         let success = self.last[self.wordings.number(SUCCESS)];
         for (sighting, &last) in self.sightings.all.iter_mut().zip(&self.last) {

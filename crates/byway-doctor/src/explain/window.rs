@@ -11,6 +11,7 @@ use super::source::Cleaner;
 const MARGIN: usize = 4 << 10;
 const SIZE: usize = 256 << 10;
 
+#[derive(Default)]
 pub(super) struct Window {
     pub text: Vec<u8>,
     /// How many of its bytes lie before the next window.
@@ -21,19 +22,22 @@ pub(super) struct Window {
 }
 
 impl Window {
-    fn new(text: Vec<u8>, middle: Range<usize>, advance: usize) -> Self {
-        let mut folded = Vec::with_capacity(text.len());
+    fn holding(mut self, text: &[u8], middle: Range<usize>, advance: usize) -> Self {
+        text.clone_into(&mut self.text);
+        self.folded.clear();
         let parts = [0..middle.start, middle.clone(), middle.end..text.len()];
         let [from, to, _] = parts.map(|part| {
-            fold_into(&text, part, &mut folded);
-            folded.len()
+            fold_into(text, part, &mut self.folded);
+            self.folded.len()
         });
-        Self { text, advance, folded, middle: from..to }
+        Self { advance, middle: from..to, ..self }
     }
 }
 
-/// Gives `take` each window of `log`, up to an error if there is one.
-pub(super) fn cut(mut log: impl Read, mut take: impl FnMut(Window)) -> io::Result<()> {
+/// Gives `swap` each window of `log`, up to an error if there is one, and fills what it returns
+/// next. Fresh memory for each would cost more than reading.
+pub(super) fn cut(mut log: impl Read, mut swap: impl FnMut(Window) -> Window) -> io::Result<()> {
+    let mut spare = Window::default();
     let (mut text, mut cleaner) = (vec![0; SIZE], Cleaner::default());
     let (mut start, mut len) = (0, 0);
     let end = loop {
@@ -45,12 +49,11 @@ pub(super) fn cut(mut log: impl Read, mut take: impl FnMut(Window)) -> io::Resul
         }
         if len > SIZE - MARGIN {
             let advance = len - 2 * MARGIN;
-            take(Window::new(text[..len].to_vec(), start..len - MARGIN, advance));
+            spare = swap(spare.holding(&text[..len], start..len - MARGIN, advance));
             text.copy_within(advance..len, 0);
             (start, len) = (MARGIN, 2 * MARGIN);
         }
     };
-    text.truncate(len);
-    take(Window::new(text, start..len, len));
+    swap(spare.holding(&text[..len], start..len, len));
     end
 }
