@@ -79,7 +79,7 @@ mod tests {
     fn a_sequence_may_be_split_anywhere() {
         let log = b"a\x1b[1;31mb\0c\x1b(B\x1b[\nd\0\x1b\0[\x000\0m\0e";
         for split in 0..log.len() {
-            let (mut cleaner, mut text) = (Cleaner::default(), Vec::new());
+            let (mut cleaner, mut text) = (Cleaner::default(), Vec::<u8>::new());
             for piece in [&log[..split], &log[split..]] {
                 let mut piece = piece.to_vec();
                 let len = cleaner.clean(&mut piece);
