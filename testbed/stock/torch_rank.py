@@ -10,6 +10,7 @@ import signal
 import sys
 import time
 from datetime import timedelta
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -33,7 +34,7 @@ def reduce(backend: str, rank: int, mistake: str) -> float:
     dist.init_process_group(backend, timeout=PATIENCE)
     hoard = []
     if mistake == "few-files":
-        limit = len(os.listdir("/proc/self/fd")) + 4
+        limit = len(list(Path("/proc/self/fd").iterdir())) + 4
         resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
         hoard = [dist.new_group() for _ in range(8)]
     if mistake == "full-gpu":
