@@ -4,3 +4,4 @@ pub mod cuda;
 pub mod nvml;
 pub mod os;
 pub mod pmix;
+pub mod verbs;

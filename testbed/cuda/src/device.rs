@@ -83,17 +83,16 @@ pub fn get_uuid(out: Out<[u8; 16]>, device: c_int) -> Result {
 
 pub fn get_name(name: Out<u8>, room: c_int, device: c_int) -> Result {
     gpu_of(device)?;
-    set_text(name, room, script::get().name.as_deref().unwrap_or("Stand-in GPU"))
+    set_text(name, room, script::get().name.as_deref().unwrap_or("Stand-in GPU").as_bytes())
 }
 
-/// The addresses are in a domain that no machine has.
-pub fn get_pci_address(id: Out<u8>, room: c_int, device: c_int) -> Result {
-    set_text(id, room, &format!("ABCD:{:02X}:00.0", gpu_of(device)?))
+pub fn get_bus_id(id: Out<u8>, room: c_int, device: c_int) -> Result {
+    set_text(id, room, format!("00FF:{:02X}:00.0", 0xA0 + gpu_of(device)?).as_bytes())
 }
 
-fn set_text(out: Out<u8>, room: c_int, text: &str) -> Result {
+fn set_text(out: Out<u8>, room: c_int, text: &[u8]) -> Result {
     ensure(room > 0, INVALID_VALUE)?;
-    out.set_all(&[&text.as_bytes()[..text.len().min(room as usize - 1)], &[0]].concat())
+    out.set_all(&[&text[..text.len().min(room as usize - 1)], &[0]].concat())
 }
 
 pub fn driver_version(version: Out<c_int>) -> Result {

@@ -7,7 +7,7 @@ use std::ffi::{c_int, c_uint};
 use crate::abi::{Access, Code, Handle, In, Out, Properties, Result};
 use crate::ipc::IpcHandle;
 use crate::{
-    capture, context, copy, device, event, flag, graph, ipc, kernel, memory, module, pointer,
+    capture, context, copy, device, dma, event, flag, graph, ipc, kernel, memory, module, pointer,
     script, stream, vmm,
 };
 
@@ -33,11 +33,11 @@ macro_rules! exports {
 exports! {
     cuInit(flags: c_uint) => device::init;
     cuDriverGetVersion(version: Out<c_int>) => device::driver_version;
-    cuDeviceGetPCIBusId(id: Out<u8>, room: c_int, device: c_int) => device::get_pci_address;
     cuDeviceGetCount(count: Out<c_int>) => device::count;
     cuDeviceGet(device: Out<c_int>, ordinal: c_int) => device::get;
     cuDeviceGetUuid_v2(uuid: Out<[u8; 16]>, device: c_int) => device::get_uuid;
     cuDeviceGetName(name: Out<u8>, room: c_int, device: c_int) => device::get_name;
+    cuDeviceGetPCIBusId(id: Out<u8>, room: c_int, device: c_int) => device::get_bus_id;
     cuDeviceCanAccessPeer(can: Out<c_int>, device: c_int, peer: c_int) => device::can_access_peer;
 
     cuDevicePrimaryCtxRetain(context: Out<Handle>, device: c_int) => context::retain_primary;
@@ -75,6 +75,7 @@ exports! {
     cuMemUnmap(address: u64, len: usize) => vmm::unmap;
     cuMemSetAccess(address: u64, len: usize, access: In<Access>, count: usize) => vmm::set_access;
 
+    cuMemGetHandleForAddressRange(file: Out<c_int>, address: u64, len: usize, kind: c_uint, flags: u64) => dma::export;
     cuIpcGetMemHandle(handle: Out<IpcHandle>, address: u64) => ipc::export;
     cuIpcOpenMemHandle_v2(address: Out<u64>, handle: IpcHandle, flags: c_uint) => ipc::open;
     cuIpcCloseMemHandle(address: u64) => ipc::close;

@@ -90,7 +90,7 @@ impl Cuda {
         let gpu = |ordinal| {
             let hex = format!("{:032x}", u128::from_be_bytes(driver.uuid(ordinal)?));
             let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|range| &hex[range]);
-            let address = driver.pci_address(ordinal).ok();
+            let address = driver.bus_id(ordinal).ok();
             let device = address.as_ref().map(|it| Path::new("/sys/bus/pci/devices").join(it));
             Ok(Gpu {
                 uuid: format!("GPU-{}", groups.join("-")),

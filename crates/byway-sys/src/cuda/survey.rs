@@ -1,6 +1,6 @@
 //! What only a survey of the machine asks of the driver. None of it creates a context.
 
-use std::ffi::{CStr, c_int, c_uint};
+use std::ffi::{c_int, c_uint};
 
 use super::abi::*;
 use super::driver::Driver;
@@ -17,15 +17,6 @@ impl Driver {
         // SAFETY: `version` is valid for the write.
         unsafe { self.table.cuDriverGetVersion(&mut version) }?;
         Ok(version as u32)
-    }
-
-    /// The GPU's PCI address, as sysfs spells it.
-    pub fn pci_address(&self, ordinal: usize) -> Result<String> {
-        let (device, mut id) = (self.device(ordinal)?, [0_u8; 32]);
-        let room = id.len() as c_int - 1;
-        // SAFETY: `id` has more than `room` bytes.
-        unsafe { self.table.cuDeviceGetPCIBusId(id.as_mut_ptr().cast(), room, device) }?;
-        Ok(CStr::from_bytes_until_nul(&id).unwrap_or_default().to_string_lossy().to_lowercase())
     }
 
     /// Makes shareable host memory on a NUMA node by the virtual memory calls, and frees it.
