@@ -9,8 +9,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crate::abi::*;
 use crate::script;
 
-const NAME: &[u8] = b"Stand-in GPU";
-
 /// The gpu of each ordinal.
 static VISIBLE: OnceLock<Vec<usize>> = OnceLock::new();
 static FORKED: AtomicBool = AtomicBool::new(false);
@@ -85,7 +83,7 @@ pub fn get_uuid(out: Out<[u8; 16]>, device: c_int) -> Result {
 
 pub fn get_name(name: Out<u8>, room: c_int, device: c_int) -> Result {
     gpu_of(device)?;
-    set_text(name, room, NAME)
+    set_text(name, room, script::get().name.as_deref().unwrap_or("Stand-in GPU").as_bytes())
 }
 
 pub fn get_bus_id(id: Out<u8>, room: c_int, device: c_int) -> Result {
@@ -95,6 +93,10 @@ pub fn get_bus_id(id: Out<u8>, room: c_int, device: c_int) -> Result {
 fn set_text(out: Out<u8>, room: c_int, text: &[u8]) -> Result {
     ensure(room > 0, INVALID_VALUE)?;
     out.set_all(&[&text[..text.len().min(room as usize - 1)], &[0]].concat())
+}
+
+pub fn driver_version(version: Out<c_int>) -> Result {
+    version.set(script::get().version.unwrap_or(12000))
 }
 
 pub fn can_access_peer(can: Out<c_int>, device: c_int, peer: c_int) -> Result {

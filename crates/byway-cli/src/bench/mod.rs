@@ -17,8 +17,9 @@ use serde::Serialize;
 
 use crate::job::{recv_report, send_report};
 use crate::{COULD_NOT_RUN, Result, placement, text};
-use buffers::Source;
+pub use buffers::{Buffers, Source};
 use method::Measurement;
+pub use options::Allocator;
 pub use options::Options;
 use options::{Memory, Op};
 use pair::Pair;

@@ -1,0 +1,65 @@
+//! Finds the cause of a failure in the log of another library.
+//!
+//! A log is read in windows of a fixed size, so neither its length nor that of a line matters. Only
+//! its letters and digits are searched, so neither do its line breaks, quotes and spacing.
+
+mod fold;
+mod openings;
+mod quote;
+mod scan;
+mod source;
+mod timeouts;
+mod verdict;
+mod window;
+mod wording;
+
+use std::io::{self, Read};
+use std::sync::mpsc;
+use std::{panic, thread};
+
+pub use quote::Quote;
+pub use verdict::{Candidate, Explanation, Failure, Remark};
+
+use scan::{Scanner, Sightings};
+use wording::Wordings;
+
+const QUEUED_WINDOWS: usize = 4;
+
+/// Reads the logs of one job.
+pub struct Reader {
+    wordings: Wordings,
+    sightings: Sightings,
+}
+
+impl Default for Reader {
+    fn default() -> Self {
+        let wordings = Wordings::compile();
+        Self { sightings: Sightings::new(&wordings), wordings }
+    }
+}
+
+impl Reader {
+    /// Reads one log, plain or gzip, and says whether it held any letter or digit. What came before
+    /// an error counts.
+    pub fn read(&mut self, name: &str, log: impl Read) -> io::Result<bool> {
+        let (log, (send, windows)) = (source::decode(log)?, mpsc::sync_channel(QUEUED_WINDOWS));
+        let (used, spares) = mpsc::channel();
+        let scanner = Scanner::new(&self.wordings, &mut self.sightings, name);
+        // Reading and folding take about as long as searching.
+        thread::scope(|scope| {
+            let searching =
+                thread::Builder::new().spawn_scoped(scope, || scanner.scan(windows, used))?;
+            let read = window::cut(log, move |window| {
+                let _ = send.send(window);
+                spares.try_recv().unwrap_or_default()
+            });
+            let has_words = searching.join().unwrap_or_else(|why| panic::resume_unwind(why));
+            read.map(|()| has_words)
+        })
+    }
+
+    /// What the logs say together. `None` if nothing in them looks like the output of a job.
+    pub fn explain(&self) -> Option<Explanation> {
+        verdict::reach(&self.wordings, &self.sightings)
+    }
+}
