@@ -40,6 +40,8 @@ enum Command {
     Doctor(doctor::Options),
     /// Start the ranks of a program on this machine
     Run(run::Options),
+    /// Print where byway's libnccl.so.2 is, for LD_PRELOAD
+    NcclPath,
     /// The library starts this to try a pair of GPUs in a process that it can kill
     #[command(hide = true)]
     ProveGpuPair,
@@ -63,6 +65,7 @@ pub fn main(arguments: Vec<OsString>, package: Option<&Path>) -> ExitCode {
         Command::Bench(options) => bench::main(&options),
         Command::Doctor(options) => doctor::main(&options),
         Command::Run(options) => run::main(&options, package),
+        Command::NcclPath => replace::print_nccl_path(package),
         Command::ProveGpuPair => Ok(byway::serve_gpu_proof()),
     };
     outcome.unwrap_or_else(|error| {

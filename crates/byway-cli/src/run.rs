@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
+use clap::ValueEnum;
+
 use crate::Result;
 use crate::launch::{self, Explainer, Program};
 use crate::replace::{Library, Replacement};
@@ -13,9 +15,9 @@ pub struct Options {
     /// How many ranks to start [default: 2, or with --replace the program once, as no rank]
     #[arg(short = 'n', long, value_parser = launch::parse_ranks)]
     ranks: Option<usize>,
-    /// Have the program use byway in this library's place
-    #[arg(long, value_name = "LIBRARY")]
-    replace: Option<Library>,
+    /// Have the program use byway in the place of these libraries
+    #[arg(long, value_name = "LIBRARY", value_delimiter = ',')]
+    replace: Vec<Library>,
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -23,15 +25,15 @@ pub struct Options {
 
 pub fn main(options: &Options, package: Option<&Path>) -> Result<ExitCode> {
     let (file, arguments) = options.command.split_first().ok_or("no program given")?;
-    let replacement = options.replace.map(|it| Replacement::prepare(it, package)).transpose()?;
-    let variables = replacement.as_ref().map_or(&[][..], |it| &it.variables);
+    let libraries = Library::value_variants().iter().filter(|it| options.replace.contains(it));
+    let replacements = libraries.map(|&it| Replacement::prepare(it, package));
+    let replacements = replacements.collect::<Result<Vec<_>>>()?;
+    let variables = &Vec::from_iter(replacements.iter().flat_map(|it| it.variables.clone()));
     let program = Program { file, arguments, variables };
     let status = match options.ranks {
-        None if replacement.is_some() => launch::run_once(&program),
+        None if !replacements.is_empty() => launch::run_once(&program),
         ranks => launch::run(&program, ranks.unwrap_or(launch::DEFAULT_RANKS), Explainer::Launcher),
     }?;
-    if let Some(replacement) = replacement {
-        replacement.warn_if_unused();
-    }
+    replacements.into_iter().for_each(Replacement::warn_if_unused);
     Ok(status)
 }

@@ -5,13 +5,15 @@ use std::fmt;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use byway_sys::cuda::Context;
 use slotmap::{Key, KeyData};
 
+pub use crate::collectives::Multiplier;
 use crate::engine::OpId;
 use crate::error::Error;
 use crate::group::Group;
 pub use crate::request::front::Claim;
-use crate::settings::{Interfaces, Level};
+use crate::settings::{Interfaces, Level, MAX_TIMEOUT};
 
 /// Names an operation without borrowing its request, so that one thread can wait for it while
 /// another cancels it. It means something to the groups of its own world only, and once the
@@ -90,6 +92,12 @@ pub fn timeout(group: &Group) -> Duration {
     group.timeout()
 }
 
+/// Lets the operations of a group, and of those made from it, wait for ever. It must come before any
+/// call on a GPU.
+pub fn lift_timeout(group: &mut Group) {
+    group.timeout = MAX_TIMEOUT;
+}
+
 /// How a member has gone without closing its world, if one has. Only ranks that this one has dealt
 /// with are watched, unless `watch_all`.
 pub fn death_in(group: &Group, watch_all: bool) -> Option<Error> {
@@ -118,10 +126,36 @@ pub fn is_enqueued(group: &Group, or_messages: bool) -> bool {
     streams.is_some_and(|it| it.has_a_collective() || (or_messages && it.is_busy()))
 }
 
+/// Binds a group to a context, and does what its first collective on a stream would wait for. It is a
+/// collective.
+pub fn open_streams(group: &Group, context: &'static Context) -> Result<(), Error> {
+    group.open_streams(context)
+}
+
+/// After that, does what the first messages on streams with these ranks would wait for.
+pub fn connect(group: &Group, ranks: &[usize]) -> Result<(), Error> {
+    ranks.iter().try_for_each(|&rank| group.check_rank(rank))?;
+    group.streams.get().map_or(Ok(()), |streams| streams.connect(ranks.iter().copied()))
+}
+
+/// Whether a message on a stream with this rank, or for `None` a collective with even counts, is known
+/// to have nothing to set up, and so to be enqueued without the other ranks.
+pub fn is_set_up(group: &Group, rank: Option<usize>) -> bool {
+    group.streams.get().is_some_and(|streams| match rank {
+        Some(rank) => rank < group.size() && streams.is_connected(rank),
+        None => group.size() == 1 || streams.has_board(),
+    })
+}
+
 /// Why this would not do as `BYWAY_INTERFACES`, if it would not.
 pub fn check_interfaces(list: &str) -> Option<String> {
     Interfaces::parse(list).err()
 }
+
+/// What `byway run --replace nccl` tells the library: the abstract socket that is to hear of its use,
+pub const NCCL_REPORTS: &str = "_BYWAY_NCCL_REPORTS";
+/// and the command that runs the program, with a word on each line.
+pub const NCCL_PROGRAM: &str = "_BYWAY_NCCL_PROGRAM";
 
 static PROGRAM: OnceLock<Vec<OsString>> = OnceLock::new();
 

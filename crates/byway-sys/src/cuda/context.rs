@@ -66,6 +66,11 @@ impl Context {
         WEDGED.load(Ordering::Relaxed)
     }
 
+    /// Runs `work` with this context current, so that the default streams are its own.
+    pub fn while_current<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
+        self.make_current(|_| Ok(work()))
+    }
+
     /// Runs `calls` with this context current, and without spoiling a graph that is being captured.
     pub(super) fn enter<T>(&self, calls: impl FnOnce(&Table) -> Result<T>) -> Result<T> {
         let mut mode = CU_STREAM_CAPTURE_MODE_RELAXED;

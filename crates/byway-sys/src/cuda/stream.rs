@@ -39,6 +39,14 @@ impl Context {
         ManuallyDrop::new(Stream { context: self, handle: Handle(handle) })
     }
 
+    /// A program's own event, which is left to it.
+    ///
+    /// # Safety
+    /// `handle` is a `CUevent` of this context that outlives the result.
+    pub unsafe fn borrow_event(&'static self, handle: usize) -> ManuallyDrop<Event> {
+        ManuallyDrop::new(Event { context: self, handle: Handle(handle) })
+    }
+
     /// Creates an event without timing. It counts as done until it is recorded.
     pub fn event(&'static self) -> Result<Event> {
         let mut handle = CUevent::default();

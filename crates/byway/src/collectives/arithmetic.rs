@@ -8,6 +8,7 @@ use half::{bf16, f16};
 use multiversion::multiversion;
 use zerocopy::IntoBytes;
 
+use super::minifloat::{E4m3, E5m2};
 use super::{Element, Reduction};
 use crate::region::Region;
 
@@ -134,6 +135,8 @@ floats!(f32 f64);
 stored!(bool, 1, u8, |[byte]: [u8; 1]| u8::from(byte != 0), |wide| [wide]);
 stored!(bf16, 2, f32, |bytes| bf16::from_ne_bytes(bytes).to_f32(), |wide| bf16::from_f32(wide)
     .to_ne_bytes());
+stored!(E4m3, 1, f32, |[byte]: [u8; 1]| E4m3::widen(byte), |wide| [E4m3::narrow(wide)]);
+stored!(E5m2, 1, f32, |[byte]: [u8; 1]| E5m2::widen(byte), |wide| [E5m2::narrow(wide)]);
 
 // Only whole slices are converted with the CPU's instructions for it.
 impl Stored for f16 {
@@ -231,6 +234,8 @@ pub(crate) fn reduce(
         Element::Bf16 => reduce_as::<bf16>,
         Element::F32 => reduce_as::<f32>,
         Element::F64 => reduce_as::<f64>,
+        Element::F8E4m3 => reduce_as::<E4m3>,
+        Element::F8E5m2 => reduce_as::<E5m2>,
     };
     reduce(reduction, operands, finish, into)
 }

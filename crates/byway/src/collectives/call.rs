@@ -3,7 +3,7 @@
 use byway_proto::collective::{Blocks, Operation, Task};
 
 use super::signature::Counts;
-use super::{Collective, Element, Form, Reduction, Signature, digest};
+use super::{Collective, Element, Form, Multiplier, Reduction, Signature, digest};
 use crate::error::{Error, ErrorKind, Result};
 use crate::region::Region;
 
@@ -23,6 +23,8 @@ pub(crate) struct Call {
     pub output: Region,
     /// On a stream, a kernel of this rank's own must be there to spoil the output after a failure.
     pub guarded: bool,
+    /// Only on a stream.
+    pub multiplier: Option<Multiplier>,
 }
 
 #[cold]
@@ -155,7 +157,17 @@ impl Call {
             in_place: swaps,
             scales,
         };
-        Ok(Self { signature, task, reduction, input, output, guarded: false })
+        Ok(Self { signature, task, reduction, input, output, guarded: false, multiplier: None })
+    }
+
+    /// Makes a sum a pre-multiplied one.
+    pub(crate) fn multiply_by(&mut self, multiplier: Multiplier) -> Result<()> {
+        if self.reduction != Some(Reduction::Sum) || self.signature.element == Element::Bool {
+            return Err(invalid("only a sum of numbers can be pre-multiplied".into()));
+        }
+        (self.multiplier, self.task.scales) = (Some(multiplier), true);
+        self.signature.reduction = Multiplier::CODE;
+        Ok(())
     }
 
     /// A barrier that only ranks which make this very call can pass.
@@ -173,6 +185,7 @@ impl Call {
         Self {
             signature: self.signature,
             guarded: false,
+            multiplier: None,
             task,
             reduction: None,
             input: Region::EMPTY,

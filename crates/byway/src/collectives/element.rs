@@ -26,6 +26,10 @@ pub enum Element {
     Bf16,
     F32,
     F64,
+    /// 4 bits of exponent and 3 of mantissa, with no infinity. A result beyond ±448 becomes that.
+    F8E4m3,
+    /// 5 bits of exponent and 2 of mantissa. A result beyond ±57,344 becomes that, an infinite one too.
+    F8E5m2,
 }
 
 impl Element {
@@ -33,7 +37,7 @@ impl Element {
     #[inline]
     pub fn size(self) -> usize {
         match self {
-            Self::Opaque | Self::Bool | Self::U8 | Self::I8 => 1,
+            Self::Opaque | Self::Bool | Self::U8 | Self::I8 | Self::F8E4m3 | Self::F8E5m2 => 1,
             Self::U16 | Self::I16 | Self::F16 | Self::Bf16 => 2,
             Self::U32 | Self::I32 | Self::F32 => 4,
             Self::U64 | Self::I64 | Self::F64 => 8,
@@ -41,7 +45,7 @@ impl Element {
     }
 
     fn is_float(self) -> bool {
-        matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64)
+        matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64 | Self::F8E4m3 | Self::F8E5m2)
     }
 }
 
@@ -78,6 +82,20 @@ pub enum Reduction {
     Xor,
 }
 
+/// What a rank multiplies its elements by before a sum on a stream. It is of the elements' own type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Multiplier {
+    /// The element with these low bits.
+    Bits(u64),
+    /// The element at this device address, as it is when the stream comes to the call.
+    At(u64),
+}
+
+impl Multiplier {
+    /// In place of a reduction's [code](Reduction::code).
+    pub(crate) const CODE: u8 = 10;
+}
+
 impl Reduction {
     #[inline]
     pub(crate) fn applies_to(self, element: Element) -> bool {
@@ -107,7 +125,18 @@ impl Reduction {
     }
 
     pub(crate) fn name(code: u8) -> Option<&'static str> {
-        let names = ["sum", "product", "min", "max", "average", "scaled sum", "and", "or", "xor"];
+        let names = [
+            "sum",
+            "product",
+            "min",
+            "max",
+            "average",
+            "scaled sum",
+            "and",
+            "or",
+            "xor",
+            "pre-multiplied sum",
+        ];
         names.get(usize::from(code).checked_sub(1)?).copied()
     }
 }

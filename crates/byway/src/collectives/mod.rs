@@ -3,11 +3,12 @@
 pub(crate) mod arithmetic;
 mod call;
 mod element;
+mod minifloat;
 mod signature;
 pub(crate) mod sums;
 
 pub(crate) use call::{Buffers, Call};
-pub use element::{Element, Reduction};
+pub use element::{Element, Multiplier, Reduction};
 pub(crate) use signature::{Form, Signature, digest};
 
 /// An operation that every rank of a group calls, in the same order.

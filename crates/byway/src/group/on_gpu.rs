@@ -9,7 +9,9 @@ use byway_proto::collective::{Blocks, Operation};
 use byway_sys::cuda::Context;
 
 use super::Group;
-use crate::collectives::{Call, Form};
+use crate::buffer::RawBuffer;
+use crate::buffer::sealed::Readable;
+use crate::collectives::{Call, Collective, Form};
 use crate::engine::{OpId, Patience};
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu;
@@ -53,6 +55,14 @@ impl Group {
             return Err(Error::new(ErrorKind::InvalidBuffer, text));
         }
         Ok(streams)
+    }
+
+    /// Does beforehand what the first collective on a stream would. It is a collective.
+    pub(crate) fn open_streams(&self, context: &'static Context) -> Result<()> {
+        // SAFETY: there is no buffer.
+        let mut call = unsafe { self.call(Collective::Barrier, None, RawBuffer::EMPTY.lend()) }?;
+        call.signature.form = Form::Stream;
+        self.streams(context)?.set_up(&call)
     }
 
     /// The context of a call some of whose buffers were said to be GPU memory. `None` if it is a call

@@ -8,7 +8,7 @@ use byway_sys::cuda::{Context, Stream};
 use super::Group;
 use crate::buffer::RawBuffer;
 use crate::buffer::sealed::Readable;
-use crate::collectives::{Collective, Form, Reduction};
+use crate::collectives::{Collective, Form, Multiplier, Reduction};
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu;
 use crate::region::Region;
@@ -27,6 +27,7 @@ pub struct OnStream<'g> {
     group: &'g Group,
     stream: usize,
     guarded: bool,
+    multiplier: Option<Multiplier>,
 }
 
 /// Sends and receives that go on a stream together, so that their order cannot deadlock.
@@ -59,7 +60,7 @@ impl Group {
     /// buffers are lent for that long. A graph is launched only while its buffers and the group live,
     /// and is ordered with the group's other work by its stream or by events.
     pub unsafe fn on_stream(&self, stream: usize) -> OnStream<'_> {
-        OnStream { group: self, stream, guarded: false }
+        OnStream { group: self, stream, guarded: false, multiplier: None }
     }
 
     /// Fails if a collective of the group has, or anything on a stream. If it does not, all the work
@@ -92,6 +93,13 @@ impl<'g> OnStream<'g> {
     #[doc(hidden)]
     pub fn guarded(self, guarded: bool) -> Self {
         Self { guarded, ..self }
+    }
+
+    /// Has sums first multiply this rank's elements, integers too. Every rank must give a multiplier.
+    /// One at an address is lent like a buffer.
+    #[doc(hidden)]
+    pub fn premultiplied(self, multiplier: Option<Multiplier>) -> Self {
+        Self { multiplier, ..self }
     }
 
     /// Like [`Group::run`].
@@ -148,6 +156,13 @@ impl<'g> OnStream<'g> {
         (call.signature.form, call.guarded) = (Form::Stream, self.guarded);
         let memories = [input.unwrap_or(output), output].map(|buffer| buffer.lend().memory());
         let (core, stream) = self.open(memories.into_iter().zip([call.input, call.output]))?;
+        self.multiplier.map_or(Ok(()), |multiplier| call.multiply_by(multiplier))?;
+        if let Some(Multiplier::At(address)) = self.multiplier {
+            // SAFETY: as above.
+            let place =
+                unsafe { RawBuffer::gpu(address, call.signature.element.size()).lend().region() }?;
+            check_reach(core.context, Memory::Gpu, &place)?;
+        }
         // SAFETY: as above.
         unsafe { core.collective(&stream, &call) }.map(drop)
     }

@@ -25,7 +25,7 @@ pub(crate) const fn fresh_mark(kind: u32) -> u64 {
 
 const THREADS: u32 = 512;
 const PTX: &str = concat!(include_str!("step.ptx"), "\0");
-const NAMES: [&CStr; 10] = [
+const NAMES: [&CStr; 12] = [
     c"byway_batch",
     c"byway_copy",
     c"byway_int8",
@@ -36,6 +36,8 @@ const NAMES: [&CStr; 10] = [
     c"byway_bf16",
     c"byway_f32",
     c"byway_f64",
+    c"byway_e4m3",
+    c"byway_e5m2",
 ];
 
 /// Every kernel, loaded in one context.
@@ -67,6 +69,8 @@ impl Kernels {
             Some(Element::Bf16) => 7,
             Some(Element::F32) => 8,
             Some(Element::F64) => 9,
+            Some(Element::F8E4m3) => 10,
+            Some(Element::F8E5m2) => 11,
             Some(integer) => 2 + integer.size().ilog2() as usize,
         }]
     }

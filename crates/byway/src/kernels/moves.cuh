@@ -4,6 +4,8 @@ enum { PACKET = 16 };
 // How many loads a thread has under way: as a rule, and in a plain copy.
 enum { AT_ONCE = 4, STREAMED = 8 };
 enum Mode { SPINS = 2, SIGNED = 4, BOOLEAN = 8, SCALES = 16, DIVIDES = 32 };
+// A factor is a double, or with `TYPED` an element. With `FETCHED` the step has only its address.
+enum Factor { TYPED = 64, FETCHED = 128 };
 enum Reduction { SUM, PRODUCT, MIN, MAX, AND, OR, XOR };
 
 // Up to 16 bytes, at any address.
@@ -46,7 +48,7 @@ template <class Bits, class Unsigned, class Signed> struct Integer {
         return SIZE == 1 && mode & BOOLEAN ? (Bits)bits != 0 : (Bits)bits;
     }
     static INLINE u64 narrow(Wide value) { return (Bits)value; }
-    static INLINE Wide scale(Wide value, double) { return value; }
+    static INLINE Wide of_double(u64) { return 1; }
     static INLINE Wide divide(Wide value, u32 ranks, u32 mode) {
         if (mode & SIGNED) return ((Signed)(value << SPARE) >> SPARE) / (Signed)ranks;
         return (Wide)(Bits)value / ranks;
@@ -69,7 +71,7 @@ template <class Float, int size> struct Real {
     typedef Float Wide;
     enum { SIZE = size };
 
-    static INLINE Wide scale(Wide value, double factor) { return value * (Wide)factor; }
+    static INLINE Wide of_double(u64 bits) { return __longlong_as_double(bits); }
     static INLINE Wide divide(Wide value, u32 ranks, u32) { return value / (Wide)ranks; }
     static INLINE Wide combine(u32 reduction, Wide a, Wide b, u32) {
         switch (reduction) {
@@ -94,6 +96,29 @@ struct Bf16 : Real<float, 2> {
     }
 };
 
+// As in `minifloat.rs`. Both formats fit in a half, whose conversion knows subnormals and infinities.
+template <u32 MANTISSA> struct Minifloat : Real<float, 1> {
+    enum : u32 {
+        DROPPED = 23 - MANTISSA,
+        GREATEST = MANTISSA == 3 ? 0x7e : 0x7b,
+        REBIAS = (128 - (1 << (6 - MANTISSA))) << 23,
+        ANCHOR = REBIAS + ((DROPPED + 1) << 23),
+    };
+
+    static INLINE float widen(u64 wider, u32) {
+        u32 bits = (u8)wider, size = bits & 0x7f;
+        if (MANTISSA == 2) return from_f16(bits << 8);
+        return 256 * from_f16(size > GREATEST ? 0x7fff : (bits & 0x80) << 8 | size << 7);
+    }
+    static INLINE u64 narrow(float value) {
+        u32 sign = __float_as_uint(value) >> 24 & 0x80, bits = __float_as_uint(value) & 0x7fffffff;
+        u32 small = __float_as_uint(__uint_as_float(bits) + __uint_as_float(ANCHOR)) - ANCHOR;
+        u32 normal = (bits - REBIAS + (1 << (DROPPED - 1)) - 1 + (bits >> DROPPED & 1)) >> DROPPED;
+        u32 size = bits < REBIAS + (1 << 23) ? small : normal < GREATEST ? normal : GREATEST;
+        return value != value ? 0x7f : sign | size;
+    }
+};
+
 struct F32 : Real<float, 4> {
     static INLINE float widen(u64 bits, u32) { return __uint_as_float(bits); }
     static INLINE u64 narrow(float value) { return __float_as_uint(value); }
@@ -109,7 +134,7 @@ struct Move {
     u64 len;
     u32 sources, operands;
     u8 **places;
-    double *factors;
+    u64 *factors;
 
     INLINE u32 part(u64 at) const { return at >= len ? 0 : len - at < PACKET ? len - at : PACKET; }
 
@@ -165,8 +190,9 @@ template <class Kind> struct Reduce {
             next[lane] = Kind::widen(half >> lane * BITS % 64, step.mode);
         }
         if (step.mode & SCALES) {
-            double factor = move.factors[source];
-            EACH_LANE next[lane] = Kind::widen(Kind::narrow(Kind::scale(next[lane], factor)), 0);
+            u64 bits = move.factors[source];
+            Wide factor = step.mode & TYPED ? Kind::widen(bits, 0) : Kind::of_double(bits);
+            EACH_LANE next[lane] = Kind::widen(Kind::narrow(next[lane] * factor), 0);
         }
         if (source == 0) {
             EACH_LANE sum[lane] = next[lane];

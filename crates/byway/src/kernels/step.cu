@@ -10,8 +10,7 @@ enum { MEMBERS = 16, EXPORTS = 256, POOL = 320, TILE = 8192 };
 enum Section { ANNOUNCE, SIGNAL, AWAIT, ARRIVE, CHECK, STAMP, MOVE, RAISE, LEAVE, SECTIONS };
 
 struct Step {
-    u64 snapshot, verdicts[2], evidence, mappings;
-    double factor;
+    u64 snapshot, verdicts[2], evidence, mappings, factor;
     u32 ranks;
     u8 mode, reduction;
     u16 steps;
@@ -107,7 +106,7 @@ INLINE void open(const Step &step, u32 which, Snapshot &found) {
 // without a source is made only after a failure, and then no other is.
 template <class Work> INLINE void run_moves(const Step &step, u32 which, const Snapshot &found) {
     __shared__ u8 *places[POOL / 2];
-    __shared__ double factors[POOL / 2];
+    __shared__ u64 factors[POOL / 2];
     // The tiles of all the moves are dealt out to the blocks in turn.
     u32 blocks = which ? 1 : gridDim.x, first_tile = which ? 0 : blockIdx.x;
     for (u32 at = step.starts[which + MOVE]; at < step.starts[which + MOVE + 1];) {
@@ -127,7 +126,8 @@ template <class Work> INLINE void run_moves(const Step &step, u32 which, const S
             if (buffer && found.buffers[buffer - 1])
                 address = found.buffers[buffer - 1] + (elsewhere & ((1ull << 56) - 1));
             places[i] = reach(address, move.len);
-            factors[i] = buffer ? __longlong_as_double(found.factors[(buffer - 1) / 2]) : step.factor;
+            if (buffer) factors[i] = found.factors[(buffer - 1) / 2];
+            else factors[i] = step.mode & FETCHED ? word(step.factor) : step.factor;
         }
         __syncthreads();
 #pragma unroll 1
@@ -213,3 +213,5 @@ KERNEL(byway_f16) { run<Reduce<F16>>(step); }
 KERNEL(byway_bf16) { run<Reduce<Bf16>>(step); }
 KERNEL(byway_f32) { run<Reduce<F32>>(step); }
 KERNEL(byway_f64) { run<Reduce<F64>>(step); }
+KERNEL(byway_e4m3) { run<Reduce<Minifloat<3>>>(step); }
+KERNEL(byway_e5m2) { run<Reduce<Minifloat<2>>>(step); }

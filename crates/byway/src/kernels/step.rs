@@ -7,7 +7,7 @@
 use byway_sys::cuda::{self, MemoryOp};
 
 use super::{Enqueuer, MEMBERS, fresh_mark};
-use crate::collectives::{Element, Reduction};
+use crate::collectives::{Element, Multiplier, Reduction};
 
 /// The GPU memory in which a step's first block leaves its findings. It must start as zeroes.
 pub(crate) const SNAPSHOT_LEN: usize = 512;
@@ -25,6 +25,8 @@ const SIGNED: u8 = 4;
 const BOOLEAN: u8 = 8;
 const SCALES: u8 = 16;
 const DIVIDES: u8 = 32;
+const TYPED: u8 = 64;
+const FETCHED: u8 = 128;
 
 /// Where some bytes are.
 #[derive(Clone, Copy)]
@@ -57,6 +59,8 @@ pub(crate) struct Arithmetic {
     pub reduction: Reduction,
     /// Each source is first multiplied by its rank's factor.
     pub scales: bool,
+    /// This rank's factor, unless the reduction has it. One at an address begins a whole word.
+    pub multiplier: Option<Multiplier>,
     /// The result is divided by this.
     pub divisor: Option<usize>,
 }
@@ -101,7 +105,7 @@ struct Parameter {
     verdicts: [u64; 2],
     evidence: u64,
     mappings: u64,
-    factor: f64,
+    factor: u64,
     ranks: u32,
     mode: u8,
     reduction: u8,
@@ -159,7 +163,7 @@ impl Step {
             verdicts: self.verdicts,
             evidence: self.evidence,
             mappings: self.mappings,
-            factor: 1.0,
+            factor: 0,
             ranks: 1,
             mode: 0,
             reduction: 0,
@@ -167,7 +171,8 @@ impl Step {
             starts: [0; 2 * SECTIONS + 2],
             pool: [0; POOL],
         };
-        let Some(Arithmetic { element, reduction, scales, divisor }) = self.arithmetic else {
+        let Some(Arithmetic { element, reduction, scales, multiplier, divisor }) = self.arithmetic
+        else {
             return parameter;
         };
         let modes = [
@@ -175,14 +180,19 @@ impl Step {
             (element == Element::Bool, BOOLEAN),
             (scales, SCALES),
             (divisor.is_some(), DIVIDES),
+            (multiplier.is_some(), TYPED),
+            (matches!(multiplier, Some(Multiplier::At(_))), FETCHED),
         ];
+        if let Some(Multiplier::Bits(word) | Multiplier::At(word)) = multiplier {
+            parameter.factor = word;
+        }
         parameter.mode = modes.iter().filter(|(on, _)| *on).map(|(_, bit)| bit).sum();
         parameter.ranks = divisor.unwrap_or(1) as u32;
         parameter.reduction = match reduction {
             Reduction::Sum if element == Element::Bool => 5,
             Reduction::Sum | Reduction::Average => 0,
             Reduction::ScaledSum(factor) => {
-                parameter.factor = factor;
+                parameter.factor = factor.to_bits();
                 0
             }
             Reduction::Product => 1,

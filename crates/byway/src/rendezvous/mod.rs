@@ -1,6 +1,6 @@
 //! Brings a job's ranks together, so that each learns every other's card.
 //!
-//! One rank hosts: rank 0, or the creator of a unique id. It greets with a fresh nonce. Every other
+//! One rank hosts: rank 0, or the creator of a unique id, or else an *usher*, which is no rank. It greets with a fresh nonce. Every other
 //! rank answers with a claim, which holds its card and a nonce of its own. When all have claimed,
 //! the host sends the table of cards. A TCP port, a shared file and torchrun's store carry the same
 //! messages.
@@ -34,7 +34,7 @@ use rustix::event::{EventfdFlags, PollFd, Timespec, eventfd};
 use rustix::io::Errno;
 
 use self::message::{Claim, Nonce};
-use crate::settings::{MAX_TIMEOUT, Membership, Place};
+use crate::settings::{MAX_SIZE, MAX_TIMEOUT, Membership, Place};
 use crate::{Error, ErrorKind, Result};
 
 /// The version of all that ranks say to each other. Ranks whose versions differ refuse to start.
@@ -45,6 +45,9 @@ const MAX_CARD: usize = 4096;
 
 /// How long past its deadline a rank stays to tell, or to hear, why the start failed.
 const GRACE: Duration = Duration::from_secs(1);
+
+/// The rank of a host that is none of the ranks. It learns their number from the first to come.
+const USHER: usize = usize::MAX;
 
 /// Every rank's card, by rank.
 type Cards = Vec<Vec<u8>>;
@@ -134,8 +137,13 @@ impl<'a> Meeting<'a> {
 
     /// Why `claim` does not belong in this rank's world.
     fn objection(&self, claim: &Claim) -> Option<String> {
+        self.objection_of(self.member.rank, self.member.size, claim)
+    }
+
+    /// The same for the world of rank `own`.
+    fn objection_of(&self, own: usize, own_size: usize, claim: &Claim) -> Option<String> {
         let Claim { version, size, rank, .. } = *claim;
-        let (own, own_version, own_size) = (self.member.rank, self.version, self.member.size);
+        let own_version = self.version;
         Some(if version != own_version {
             format!(
                 "rank {rank} speaks version {version} of byway's protocol and rank {own} version \
@@ -145,7 +153,7 @@ impl<'a> Meeting<'a> {
             format!(
                 "rank {rank} says that the world has {size} ranks, and rank {own} says {own_size}"
             )
-        } else if rank >= size || claim.card.len() > MAX_CARD {
+        } else if rank >= size || size > MAX_SIZE || claim.card.len() > MAX_CARD {
             format!("the claim to rank {rank} is malformed")
         } else {
             return None;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::message::{self, Claim, Frame, Message, Nonce, Seal};
-use super::{Cards, Failure, Meeting};
+use super::{Cards, Failure, Meeting, USHER};
 
 /// How many missing ranks an error lists.
 const NAMED: usize = 8;
@@ -53,7 +53,15 @@ impl<'a> Roster<'a> {
     }
 
     pub fn vacancies(&self) -> usize {
-        self.meeting.member.size - 1 - self.claims.len()
+        self.world().1 - usize::from(self.meeting.member.rank != USHER) - self.claims.len()
+    }
+
+    /// The rank whose word on the size counts, and that size. An usher to whom nobody has come waits for one.
+    fn world(&self) -> (usize, usize) {
+        match (self.meeting.member.rank, self.claims.values().next()) {
+            (USHER, first) => first.map_or((USHER, 1), |first| (first.rank, first.size)),
+            (own, _) => (own, self.meeting.member.size),
+        }
     }
 
     pub fn hear(&mut self, frame: &Frame<'_>) -> Heard {
@@ -81,7 +89,9 @@ impl<'a> Roster<'a> {
         let rank = claim.rank;
         let taken = rank == self.meeting.member.rank || self.claims.contains_key(&rank);
         let twice = || taken.then(|| format!("two processes claim rank {rank}"));
-        self.meeting.objection(claim).or_else(twice)
+        let (own, size) =
+            Some(self.world()).filter(|it| it.0 != USHER).unwrap_or((rank, claim.size));
+        self.meeting.objection_of(own, size, claim).or_else(twice)
     }
 
     /// Frees the rank of a process that gave up, and returns the frame that tells it who was missing.
@@ -98,7 +108,9 @@ impl<'a> Roster<'a> {
             Err(conflict.clone())
         } else if self.vacancies() == 0 {
             let mut cards: Cards = self.claims.values().map(|claim| claim.card.clone()).collect();
-            cards.insert(self.meeting.member.rank, self.meeting.card.to_vec());
+            if self.meeting.member.rank != USHER {
+                cards.insert(self.meeting.member.rank, self.meeting.card.to_vec());
+            }
             Ok(cards)
         } else if self.meeting.is_over() {
             Err(self.absence())
@@ -126,7 +138,7 @@ impl<'a> Roster<'a> {
     }
 
     fn absence(&self) -> Failure {
-        let ranks = (0..self.meeting.member.size).filter(|&rank| rank != self.meeting.member.rank);
+        let ranks = (0..self.world().1).filter(|&rank| rank != self.meeting.member.rank);
         let missing: Vec<_> = ranks.filter(|r| !self.claims.contains_key(r)).collect();
         let named: Vec<_> = missing.iter().take(NAMED).map(usize::to_string).collect();
         let mut text = match (missing.len(), named.join(", ")) {

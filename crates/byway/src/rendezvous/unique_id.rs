@@ -1,20 +1,24 @@
-//! A rendezvous by unique id: `tcp://`, hosted by a rank in the process that made the id.
+//! A rendezvous by unique id: `tcp://`, hosted by a rank in the process that made the id, or by a thread there.
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
 use std::{fs, io};
 
 use rustix::io::Errno;
 
 use super::message::{self, Nonce};
-use super::{Cards, Failure, Meeting, dial, tcp_guest, tcp_host};
-use crate::settings::{Invitation, Options, Settings};
-use crate::{Error, ErrorKind, Result, UniqueId};
+use super::{Cards, Failure, Meeting, USHER, dial, tcp_guest, tcp_host};
+use crate::settings::{Invitation, Membership, Options, Settings};
+use crate::{Error, ErrorKind, Result, UniqueId, setup};
 
 /// How many unused ids keep their ports. An older one works unless something has taken its port.
 const MAX_RESERVED: usize = 64;
+
+/// An usher waits for the timeout, but at least this long, since it begins before any rank does.
+const USHERING: Duration = Duration::from_secs(1800);
 
 /// Sockets that are bound, but do not listen. The kernel gives their ports to nobody else.
 static RESERVED: Mutex<VecDeque<(u16, OwnedFd)>> = Mutex::new(VecDeque::new());
@@ -30,10 +34,28 @@ impl UniqueId {
     /// `BYWAY_INTERFACES`.
     pub fn new() -> Result<Self> {
         let settings = Settings::resolve(&Options::default())?;
-        invite(&settings).map(Self::fitted).map_err(|error| {
-            Error::new(ErrorKind::System, format!("a unique id cannot be made: {error}"))
-        })
+        invite(&settings).map(Self::fitted).map_err(cannot_invite)
     }
+
+    /// An id at which a thread of this process brings the ranks together, once. None of them need be here.
+    pub(crate) fn ushered(settings: &Settings) -> Result<Self> {
+        let invitation = invite(settings).map_err(cannot_invite)?;
+        let (port, secret) = (invitation.port, invitation.secret.into());
+        let listener = tcp_host::listen(&tcp_host::ANYWHERE, port);
+        reserved().retain(|(taken, _)| *taken != port);
+        let listener = listener.map_err(|errno| cannot_invite(errno.into()))?;
+        let timeout = settings.timeout.max(USHERING);
+        setup::spawn("byway-usher", move || {
+            let usher = Membership { rank: USHER, size: 0, place: None, secret };
+            // The ranks are told of a failure.
+            let _ = tcp_host::serve(&Meeting::new(&usher, &[], timeout), listener);
+        })?;
+        Ok(Self::fitted(Invitation { process: Default::default(), ..invitation }))
+    }
+}
+
+fn cannot_invite(error: io::Error) -> Error {
+    Error::new(ErrorKind::System, format!("a unique id cannot be made: {error}"))
 }
 
 fn invite(settings: &Settings) -> io::Result<Invitation> {

@@ -30,7 +30,7 @@ pub struct UniqueId(pub(crate) Invitation);
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Invitation {
     pub secret: [u8; 16],
-    /// Tells the creator's process from all others.
+    /// Tells the creator's process from all others. Zeroes if none of its ranks is to host.
     pub process: [u8; 8],
     /// The same wherever the creator can be reached by loopback.
     pub network: [u8; 8],

@@ -10,7 +10,7 @@ use super::circle::{self, Circle, Medium, Wish};
 use super::exposure::{self, Exports};
 use super::track::COLLECTIVES;
 use super::{Core, Traffic};
-use crate::collectives::{Call, Reduction};
+use crate::collectives::{Call, Multiplier, Reduction};
 use crate::error::Result;
 use crate::kernels::{Arithmetic, Check, Enqueuer, MEMBERS, Operand, Step};
 use crate::region::Region;
@@ -133,6 +133,8 @@ impl Board {
         let needs_a_guard = out.is_captured || call.guarded || *ONE_QUEUE;
         let part = Part { board: self, core, task, buffers, entries, needs_a_guard };
         let (rounds, mut moves) = (self.direct.rounds(task), Vec::new());
+        let factor = self.circle.page.address(seat(own) + FACTOR);
+        core.fetch_multiplier(out, call, Some(factor))?;
         for round in 0..rounds {
             self.direct.write(task, round, &mut moves);
             moves.iter().for_each(|it| self.count(it, traffic));
@@ -197,6 +199,8 @@ impl Part<'_> {
             vec![(0, what), (8, count), (ENTRIES, self.entries[0]), (ENTRIES + 8, self.entries[1])];
         if let Some(Reduction::ScaledSum(factor)) = call.reduction {
             words.push((FACTOR, factor.to_bits()));
+        } else if let Some(Multiplier::Bits(bits)) = call.multiplier {
+            words.push((FACTOR, bits));
         }
         if board.leader().is_some() {
             let len = if self.is_guarded() { 0 } else { call.output.len() as u64 };
@@ -265,6 +269,7 @@ impl Part<'_> {
             element: call.signature.element,
             reduction,
             scales: self.task.scales,
+            multiplier: self.core.multiplier(call),
             divisor: (reduction == Reduction::Average).then_some(cards.len()),
         });
         let operand = |piece: &Piece| match piece.rank {

@@ -13,9 +13,9 @@ use super::board::Board;
 use super::exchange::Exchange;
 use super::memory::Store;
 use super::pair::Purpose;
-use super::track::{COLLECTIVES, Turn};
+use super::track::{COLLECTIVES, MULTIPLIER, Turn};
 use super::{Core, Traffic, exposure, valet};
-use crate::collectives::{Call, Reduction};
+use crate::collectives::{Call, Multiplier, Reduction};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kernels::{Arithmetic, Enqueuer, Operand};
 
@@ -124,6 +124,34 @@ impl Core {
         enqueue(!greets_early, true)
     }
 
+    /// Copies a multiplier that is in GPU memory to the desk, and to where other ranks look for it.
+    pub(super) fn fetch_multiplier(
+        &self,
+        out: &mut Enqueuer,
+        call: &Call,
+        record: Option<u64>,
+    ) -> cuda::Result<()> {
+        let Some(Multiplier::At(from)) = call.multiplier else { return Ok(()) };
+        let mut step = self.step(COLLECTIVES);
+        for to in record.into_iter().chain([self.desk.address(MULTIPLIER)]) {
+            step.add_copy(to, from, call.signature.element.size());
+        }
+        out.step(&step)
+    }
+
+    /// A call's multiplier, as the steps after that find it.
+    pub(super) fn multiplier(&self, call: &Call) -> Option<Multiplier> {
+        call.multiplier.map(|it| match it {
+            Multiplier::At(_) => Multiplier::At(self.desk.address(MULTIPLIER)),
+            bits => bits,
+        })
+    }
+
+    /// Whether collectives run on a board, and so have nothing left to set up.
+    pub(crate) fn has_board(&self) -> bool {
+        self.board().is_some()
+    }
+
     /// The address of at least `len` bytes. Smaller ones are kept, since graphs may use them.
     fn scratch(&self, len: usize) -> Result<u64> {
         let mut stores = self.scratch.lock().unwrap_or_else(PoisonError::into_inner);
@@ -189,6 +217,7 @@ impl Course<'_> {
             _ => {}
         }
         if runs {
+            self.core.fetch_multiplier(out, self.call, None)?;
             self.schedule.passes(|act| self.act(out, &mut exchange, act))?;
         }
         exchange.finish(
@@ -230,6 +259,7 @@ impl Course<'_> {
                 element: self.call.signature.element,
                 reduction,
                 scales,
+                multiplier: self.core.multiplier(self.call),
                 divisor: (last && reduction == Reduction::Average)
                     .then_some(self.core.roll.members.len()),
             })

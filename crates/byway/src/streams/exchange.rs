@@ -114,6 +114,17 @@ impl<'a> Exchange<'a> {
 }
 
 impl Core {
+    /// Does beforehand what the first messages with these members would.
+    pub(crate) fn connect(&self, members: impl Iterator<Item = usize>) -> Result<()> {
+        self.check()?;
+        self.set_up_pairs(members.filter(|&it| it != self.roll.own), Purpose::Messages)
+    }
+
+    /// Whether a message with this member has nothing to set up.
+    pub(crate) fn is_connected(&self, member: usize) -> bool {
+        member == self.roll.own || self.pair(member, Purpose::Messages).is_some()
+    }
+
     /// Enqueues sends and receives that begin together.
     ///
     /// # Safety
@@ -126,8 +137,7 @@ impl Core {
         tracks.dedup();
         let (local, remote): (Vec<_>, Vec<_>) = posts.iter().partition(|post| post.peer == own);
         let copies = pair_off(own, &local)?;
-        self.check()?;
-        self.set_up_pairs(remote.iter().map(|post| post.peer), Purpose::Messages)?;
+        self.connect(remote.iter().map(|post| post.peer))?;
 
         // Both ends of a message give it the same place, so parts that run in turn cannot deadlock.
         let mut counts = BTreeMap::new();

@@ -24,6 +24,8 @@ pub(super) fn of_messages(member: usize, sends: bool) -> usize {
 pub(super) const VERDICT: usize = 0;
 /// The valet may spoil an output.
 pub(super) const SPOILING: usize = 8;
+/// The running collective's multiplier, if that was in GPU memory.
+pub(super) const MULTIPLIER: usize = 16;
 
 /// The number of a track's last eager operation that has ended.
 pub(super) fn ended(track: usize) -> usize {

@@ -58,6 +58,12 @@ impl Builder {
         self
     }
 
+    /// Makes an id, with these interfaces and ports, whose creator need not be a rank. It serves one start.
+    #[doc(hidden)]
+    pub fn ushered_id(&self) -> Result<UniqueId> {
+        UniqueId::ushered(&Settings::resolve(&self.0)?)
+    }
+
     /// Joins the job. It returns when all ranks have arrived, and can be tried again if it fails.
     pub fn build(self) -> Result<World> {
         let (settings, member) = (Settings::resolve(&self.0)?, Membership::resolve(&self.0)?);

@@ -6,12 +6,12 @@ use byway_harness::pattern;
 use half::{bf16, f16};
 
 pub const INTEGERS: [Element; 8] = [U8, I8, U16, I16, U32, I32, U64, I64];
-pub const FLOATS: [Element; 4] = [F16, Bf16, F32, F64];
+pub const FLOATS: [Element; 6] = [F16, Bf16, F32, F64, F8E4m3, F8E5m2];
 
 pub fn reductions(element: Element) -> &'static [Reduction] {
     match element {
         Bool => &[Sum, Product, Min, Max, And, Or, Xor],
-        F16 | Bf16 | F32 | F64 => &[Sum, Product, Min, Max, Average, ScaledSum(0.75)],
+        _ if FLOATS.contains(&element) => &[Sum, Product, Min, Max, Average, ScaledSum(0.75)],
         _ => &[Sum, Product, Min, Max, Average, And, Or, Xor],
     }
 }
@@ -32,8 +32,33 @@ fn store(bits: u64, bytes: &mut [u8]) {
     bytes.copy_from_slice(&bits.to_le_bytes()[..bytes.len()]);
 }
 
+/// From the definition of the format.
+fn minifloat(element: Element, bits: u64) -> f64 {
+    let (steps, bias) = if element == F8E4m3 { (8, 7) } else { (4, 15) };
+    let (exponent, fraction) = ((bits & 0x7f) / steps, (bits % steps) as f64 / steps as f64);
+    let size = match (element, bits & 0x7f) {
+        (F8E4m3, 0x7f) | (F8E5m2, 0x7d..) => f64::NAN,
+        (F8E5m2, 0x7c) => f64::INFINITY,
+        _ if exponent == 0 => fraction * 2f64.powi(1 - bias),
+        _ => (1.0 + fraction) * 2f64.powi(exponent as i32 - bias),
+    };
+    if bits & 0x80 == 0 { size } else { -size }
+}
+
+/// The nearest finite one, by search.
+fn minifloat_bits(element: Element, value: f64) -> u64 {
+    let value = f64::from(value as f32);
+    let passes = |low: &u64| {
+        let middle = (minifloat(element, *low) + minifloat(element, low + 1)) / 2.0;
+        middle.is_finite() && (value.abs() > middle || (value.abs() == middle && low % 2 == 1))
+    };
+    let size = std::array::from_fn::<_, 0x7f, _>(|it| it as u64).partition_point(passes) as u64;
+    if value.is_nan() { 0x7f } else { size | u64::from(value.is_sign_negative()) << 7 }
+}
+
 fn float(element: Element, bits: u64) -> f64 {
     match element {
+        F8E4m3 | F8E5m2 => minifloat(element, bits),
         F16 => f16::from_bits(bits as u16).into(),
         Bf16 => bf16::from_bits(bits as u16).into(),
         F32 => f32::from_bits(bits as u32).into(),
@@ -43,6 +68,7 @@ fn float(element: Element, bits: u64) -> f64 {
 
 fn float_bits(element: Element, value: f64) -> u64 {
     match element {
+        F8E4m3 | F8E5m2 => minifloat_bits(element, value),
         F16 => f16::from_f32(value as f32).to_bits().into(),
         Bf16 => bf16::from_f32(value as f32).to_bits().into(),
         F32 => (value as f32).to_bits().into(),
@@ -55,7 +81,7 @@ pub fn random(element: Element, seed: u64, count: usize) -> Vec<u8> {
         (pattern::bytes(seed, count * element.size()), fastrand::Rng::with_seed(seed));
     if element == Bool {
         bytes.iter_mut().filter(|_| rng.bool()).for_each(|byte| *byte = 0);
-    } else if FLOATS.contains(&element) {
+    } else if FLOATS.contains(&element) && element.size() > 1 {
         for bytes in bytes.chunks_mut(element.size()) {
             let special = [f64::NAN, f64::INFINITY].get(rng.usize(..200)).copied();
             store(float_bits(element, special.unwrap_or(rng.f64() * 128.0 - 64.0)), bytes);
@@ -87,7 +113,7 @@ pub fn reduce(element: Element, reduction: Reduction, ranks: &[Vec<u8>]) -> Vec<
     }
     let combine = match element {
         Bool => booleans,
-        F16 | Bf16 | F32 | F64 => floats,
+        _ if FLOATS.contains(&element) => floats,
         _ => integers,
     };
     let mut operands = vec![0; ranks.len()];

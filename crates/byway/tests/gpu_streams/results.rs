@@ -7,7 +7,7 @@ use byway::{Element, ErrorKind, RawBuffer, Reduction, World};
 use byway_harness::cuda::{self as user, Stream};
 
 use crate::case::{Case, Kind::*};
-use crate::reference::{FLOATS, INTEGERS, reductions};
+use crate::reference::{self, FLOATS, INTEGERS, reductions};
 use crate::setup::*;
 use crate::support::tensor::Place::{Gpu, Managed, Pool, Vmm};
 use crate::support::tensor::Tensor;
@@ -43,12 +43,42 @@ fn every_type_and_reduction() {
     });
 }
 
+/// Rust has no such types, so the host's arithmetic for them is tested here.
+#[test]
+fn every_pair_of_8_bit_floats_on_the_host_and_on_the_gpu() {
+    in_each_group(gpu_job(2), &[2], |group, stream| {
+        let inputs =
+            [0, 8].map(|shift| Vec::from_iter((0..=u16::MAX).map(|it| (it >> shift) as u8)));
+        for element in [Element::F8E4m3, Element::F8E5m2] {
+            for &reduction in reductions(element) {
+                let (mut host, own) =
+                    (inputs[group.rank()].clone(), reference::for_rank(reduction, group.rank()));
+                let tensor = Tensor::blank(Gpu(0), host.len());
+                stream.upload(tensor.address(), &host);
+                on(group, stream).all_reduce(tensor.raw().of(element), own).unwrap();
+                let gpu = stream.download(tensor.address(), host.len());
+                // SAFETY: the vector outlives the call.
+                let raw = unsafe { RawBuffer::host(host.as_mut_ptr(), host.len()) };
+                group.all_reduce(&mut raw.of(element), own).unwrap();
+                let mut all = [reference::reduce(element, reduction, &inputs), host, gpu];
+                for bytes in &mut all {
+                    reference::level_nans(element, bytes);
+                    // Either zero is the least, and the greatest, of the two.
+                    let is_choice = matches!(reduction, Reduction::Min | Reduction::Max);
+                    bytes.iter_mut().filter(|it| is_choice && **it == 0x80).for_each(|it| *it = 0);
+                }
+                assert!(all[1] == all[0] && all[2] == all[0], "{reduction:?} of {element}");
+            }
+        }
+    });
+}
+
 #[test]
 fn every_rank_gets_the_same_bits_windowed_or_mapped() {
     in_each_group(gpu_job(3), &[3], |group, stream| {
         let count = 100_003;
         for element in FLOATS {
-            let input = crate::reference::random(element, group.rank() as u64, count);
+            let input = reference::random(element, group.rank() as u64, count);
             let (tensor, mut results) = (Tensor::blank(Gpu(0), input.len()), Vec::new());
             for _ in 0..4 {
                 stream.upload(tensor.address(), &input);

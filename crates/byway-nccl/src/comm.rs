@@ -1,0 +1,243 @@
+//! Communicators, from their handles to their ends.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, mpsc};
+use std::time::Duration;
+
+use byway::front::{self, Multiplier};
+use byway::{Element, Group, World};
+use byway_sys::cuda::Context;
+use slab::Slab;
+
+use crate::abi::ncclComm_t;
+use crate::failure::{Failure, Result};
+use crate::launch::Gear;
+use crate::threads;
+
+/// How long an abort waits for its memory and connections to be given back. The rest happens later.
+const ABORTING: Duration = Duration::from_millis(600);
+
+static COMMS: RwLock<BTreeMap<ncclComm_t, Arc<Comm>>> = RwLock::new(BTreeMap::new());
+
+/// Like a pointer to look at, and never given out before.
+pub fn fresh_handle() -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(0xb1_0000_0000);
+    NEXT.fetch_add(16, SeqCst)
+}
+
+pub struct Membership {
+    /// Declared first, so that it is dropped while its world lives.
+    pub group: Group,
+    pub world: Arc<World>,
+}
+
+pub struct Comm {
+    pub handle: ncclComm_t,
+    pub context: &'static Context,
+    /// Otherwise what has to wait for other ranks goes on in the background.
+    pub blocks: bool,
+    pub membership: OnceLock<Membership>,
+    pub gear: Gear,
+    /// The pre-multiplied sums, numbered from `ncclNumOps`.
+    pub sums: Mutex<Slab<(Element, Multiplier)>>,
+    pub registrations: Mutex<BTreeSet<usize>>,
+    /// The calls that may be waiting for other ranks, and those of them that have returned to the program.
+    working: AtomicUsize,
+    in_background: AtomicUsize,
+    /// Of its creation, or of work in the background.
+    failure: OnceLock<Failure>,
+    is_finalized: AtomicBool,
+    is_revoked: AtomicBool,
+    is_aborted: AtomicBool,
+}
+
+/// Work on a communicator, which an abort must interrupt.
+pub struct Working {
+    comm: Arc<Comm>,
+    in_background: bool,
+}
+
+impl Working {
+    pub fn on(comm: &Arc<Comm>, in_background: bool) -> Self {
+        comm.working.fetch_add(1, SeqCst);
+        comm.in_background.fetch_add(in_background.into(), SeqCst);
+        Self { comm: comm.clone(), in_background }
+    }
+}
+
+impl Drop for Working {
+    fn drop(&mut self) {
+        self.comm.working.fetch_sub(1, SeqCst);
+        self.comm.in_background.fetch_sub(self.in_background.into(), SeqCst);
+    }
+}
+
+impl Comm {
+    /// A communicator that has yet to meet its other ranks.
+    pub fn new(context: &'static Context, blocks: bool) -> Result<Arc<Self>> {
+        let comm = Arc::new(Self {
+            handle: fresh_handle(),
+            context,
+            blocks,
+            membership: OnceLock::new(),
+            gear: Gear::new(context)?,
+            sums: Mutex::default(),
+            registrations: Mutex::default(),
+            working: AtomicUsize::default(),
+            in_background: AtomicUsize::default(),
+            failure: OnceLock::new(),
+            is_finalized: AtomicBool::default(),
+            is_revoked: AtomicBool::default(),
+            is_aborted: AtomicBool::default(),
+        });
+        COMMS.write().unwrap_or_else(PoisonError::into_inner).insert(comm.handle, comm.clone());
+        Ok(comm)
+    }
+
+    pub fn find(handle: ncclComm_t) -> Result<Arc<Self>> {
+        let found = COMMS.read().unwrap_or_else(PoisonError::into_inner).get(&handle).cloned();
+        found.ok_or_else(|| unknown(handle))
+    }
+
+    /// Like [`find`](Self::find), and the handle then means nothing any more.
+    pub fn take(handle: ncclComm_t) -> Result<Arc<Self>> {
+        let found = COMMS.write().unwrap_or_else(PoisonError::into_inner).remove(&handle);
+        found.ok_or_else(|| unknown(handle))
+    }
+
+    pub fn fail(&self, failure: &Failure) {
+        self.failure.get_or_init(|| failure.clone());
+    }
+
+    fn check_idle(&self) -> Result {
+        match self.in_background.load(SeqCst) {
+            0 => Ok(()),
+            _ => Err(Failure::argument(
+                "an earlier call on the communicator is still in progress; wait for ncclCommGetAsyncError to give ncclSuccess",
+            )),
+        }
+    }
+
+    /// The group, which may have failed.
+    pub fn group(&self) -> Result<&Group> {
+        self.membership.get().map(|it| &it.group).ok_or_else(|| {
+            let unmade = || Failure::argument("the communicator's creation has not finished");
+            self.failure.get().cloned().unwrap_or_else(unmade)
+        })
+    }
+
+    /// The group, for a call of the program's that involves other ranks.
+    pub fn ready(&self) -> Result<&Group> {
+        self.check_idle()?;
+        if self.is_finalized.load(SeqCst) {
+            return Err(Failure::argument("the communicator has been finalized"));
+        }
+        self.group()
+    }
+
+    pub fn is_revoked(&self) -> bool {
+        self.is_revoked.load(SeqCst)
+    }
+
+    pub fn unaborted(&self) -> Result {
+        match self.is_aborted.load(SeqCst) {
+            true => Err(Failure::usage("the communicator has been aborted")),
+            false => Ok(()),
+        }
+    }
+
+    /// The group, for new work. Whoever is [`Working`] and gets it is sure to be interrupted by an abort.
+    pub fn running(&self) -> Result<&Group> {
+        match self.failure.get() {
+            _ if self.is_revoked() => {
+                Err(Failure::usage("the communicator has been revoked or aborted"))
+            }
+            Some(failure) => Err(failure.clone()),
+            None => self.group(),
+        }
+    }
+
+    fn is_enqueued(&self) -> bool {
+        self.group().is_ok_and(|group| front::is_enqueued(group, true))
+    }
+
+    /// What `ncclCommGetAsyncError` gives.
+    pub fn state(&self) -> Result {
+        // In this order, since work in the background leaves its failure before it ends.
+        let is_busy = self.in_background.load(SeqCst) > 0;
+        match (self.failure.get(), self.membership.get()) {
+            _ if self.is_revoked() => {}
+            (Some(failure), _) => return Err(failure.clone()),
+            (None, Some(membership)) => membership.group.check()?,
+            (None, None) => return Err(Failure::in_progress()),
+        }
+        let is_ending = self.is_revoked() || self.is_finalized.load(SeqCst);
+        if is_busy || (is_ending && self.is_enqueued()) {
+            Err(Failure::in_progress())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Waits until the streams have run what they were given, or have been released.
+    pub fn drain(&self) -> Result {
+        while self.is_enqueued() {
+            // A context that has failed runs nothing more.
+            self.context.memory_info()?;
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+
+    fn settle(&self) -> Result {
+        if self.blocks {
+            self.drain()?;
+        }
+        self.state()
+    }
+
+    pub fn finalize(&self) -> Result {
+        self.ready()?;
+        self.running()?;
+        self.is_finalized.store(true, SeqCst);
+        self.settle()
+    }
+
+    /// Ends what is under way, on every rank. With nothing under way the others are left to finish what
+    /// they have, since programs also abort as their ordinary way out.
+    pub fn interrupt(&self) {
+        self.is_revoked.store(true, SeqCst);
+        if self.working.load(SeqCst) > 0 || self.is_enqueued() {
+            self.group().into_iter().for_each(Group::abort);
+        }
+    }
+
+    pub fn revoke(&self) -> Result {
+        self.interrupt();
+        self.settle()
+    }
+
+    pub fn destroy(handle: ncclComm_t) -> Result {
+        Self::find(handle)?.check_idle()?;
+        Self::take(handle)?.drain()
+    }
+
+    pub fn abort(handle: ncclComm_t) -> Result {
+        let (comm, (done, is_done)) = (Self::take(handle)?, mpsc::channel::<()>());
+        comm.is_aborted.store(true, SeqCst);
+        comm.interrupt();
+        threads::detach(move || drop((comm, done)))?;
+        let _ = is_done.recv_timeout(ABORTING);
+        Ok(())
+    }
+}
+
+#[cold]
+fn unknown(handle: ncclComm_t) -> Failure {
+    match handle {
+        0 => Failure::null("the communicator"),
+        _ => Failure::argument(format!("{handle:#x} is no communicator, or has been destroyed")),
+    }
+}

@@ -1,0 +1,197 @@
+//! The functions that make communicators.
+
+use std::ffi::c_int;
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+
+use byway::{Builder, UniqueId};
+use byway_sys::cuda::Context;
+
+use crate::abi::*;
+use crate::call::rank_among;
+use crate::comm::Comm;
+use crate::entry::export;
+use crate::failure::{Failure, Result};
+use crate::founding::{Founding, Origin};
+use crate::{gpu, grouping, launcher, settings};
+
+type Place<'a> = &'a mut MaybeUninit<ncclComm_t>;
+
+/// Where a new handle goes. It is null until there is one.
+fn place<'a>(comm: Out<'a, ncclComm_t>, name: &str) -> Result<Place<'a>> {
+    launcher::begin();
+    let place = out(comm, name)?;
+    place.write(0);
+    Ok(place)
+}
+
+/// # Safety
+/// As for [`versioned`].
+unsafe fn blocks(config: ConstPtr<ncclConfig_t>, inherited: bool) -> Result<bool> {
+    // SAFETY: the caller's promise.
+    let given = match unsafe { versioned(config, "NCCL_CONFIG_INITIALIZER") }?.map(|it| it.blocking)
+    {
+        None => inherited,
+        Some(0) => false,
+        Some(1 | NCCL_CONFIG_UNDEF_INT) => true,
+        Some(other) => {
+            return Err(Failure::argument(format!("the config's blocking is {other}, not 0 or 1")));
+        }
+    };
+    Ok(settings::switch("NCCL_COMM_BLOCKING").unwrap_or(given))
+}
+
+fn size(count: c_int) -> Result<usize> {
+    let size = usize::try_from(count).ok().filter(|&size| size > 0);
+    size.ok_or_else(|| Failure::argument(format!("a communicator cannot have {count} ranks")))
+}
+
+/// Where the ranks meet if `NCCL_COMM_ID` says so. Each may then have made an id of its own.
+fn fixed_place() -> Option<String> {
+    settings::variable("NCCL_COMM_ID").map(|address| format!("tcp://{address}"))
+}
+
+fn meeting(id: &ncclUniqueId) -> Result<Builder> {
+    let foreign = |_| {
+        Failure::argument(
+            "the unique id is not one of byway's: it was not passed on whole, or its process has NCCL itself, which cannot work with byway",
+        )
+    };
+    Ok(match fixed_place() {
+        Some(place) => settings::builder()?.rendezvous(&place),
+        None => {
+            settings::builder()?.unique_id(&UniqueId::from_bytes(&id.internal).map_err(foreign)?)
+        }
+    })
+}
+
+fn joining(
+    meeting: Builder,
+    rank: usize,
+    size: usize,
+    context: &'static Context,
+    blocks: bool,
+) -> Result<Founding> {
+    let origin = Origin::World(Box::new(meeting.rank(rank).size(size)));
+    Ok(Founding { comm: Some(Comm::new(context, blocks)?), origin })
+}
+
+/// Hands out the handles, and takes them back if the communicators are known to have failed.
+fn found(places: &mut [MaybeUninit<ncclComm_t>], foundings: Vec<Founding>) -> Result {
+    let handles =
+        Vec::from_iter(foundings.iter().map(|it| it.comm.as_ref().map_or(0, |it| it.handle)));
+    // First, since another thread may want to abort a start that does not end.
+    places.write_copy_of_slice(&handles);
+    grouping::found(foundings).inspect_err(|failure| {
+        if failure.code != ncclInProgress {
+            places.fill(MaybeUninit::new(0));
+            handles.into_iter().for_each(|handle| drop(Comm::abort(handle)));
+        }
+    })
+}
+
+fn join(place: Place, count: c_int, id: &ncclUniqueId, rank: c_int, blocks: bool) -> Result {
+    let size = size(count)?;
+    let (rank, meeting) = (rank_among(rank, size, "rank")?, meeting(id)?);
+    found(std::slice::from_mut(place), vec![joining(meeting, rank, size, gpu::current()?, blocks)?])
+}
+
+/// # Safety
+/// As for [`versioned`].
+unsafe fn child(parent: &Comm, config: ConstPtr<ncclConfig_t>) -> Result<Arc<Comm>> {
+    // SAFETY: the caller's promise.
+    Comm::new(parent.context, unsafe { blocks(config, parent.blocks) }?)
+}
+
+export! {
+    fn ncclGetUniqueId(id: Out<ncclUniqueId>) {
+        launcher::begin();
+        let (id, builder) = (out(id, "uniqueId")?, settings::builder()?);
+        let internal = match fixed_place() {
+            Some(_) => [0; UniqueId::LEN],
+            None => builder.ushered_id()?.to_bytes(),
+        };
+        id.write(ncclUniqueId { internal });
+        Ok(())
+    }
+
+    fn ncclCommInitRank(comm: Out<ncclComm_t>, count: c_int, id: ncclUniqueId, rank: c_int) {
+        // SAFETY: there is no config.
+        join(place(comm, "comm")?, count, &id, rank, unsafe { blocks(std::ptr::null(), true) }?)
+    }
+
+    fn ncclCommInitRankConfig(
+        comm: Out<ncclComm_t>, count: c_int, id: ncclUniqueId, rank: c_int, config: Ptr<ncclConfig_t>,
+    ) {
+        // SAFETY: the program's promise.
+        join(place(comm, "comm")?, count, &id, rank, unsafe { blocks(config, true) }?)
+    }
+
+    // One id serves the largest world.
+    fn ncclCommInitRankScalable(
+        comm: Out<ncclComm_t>, count: c_int, rank: c_int, id_count: c_int, ids: Ptr<ncclUniqueId>,
+        config: Ptr<ncclConfig_t>,
+    ) {
+        let place = place(comm, "newcomm")?;
+        // SAFETY: the program's promise.
+        let (ids, blocks) = unsafe { (list(ids, id_count, "commIds")?, blocks(config, true)?) };
+        join(place, count, &ids[0], rank, blocks)
+    }
+
+    fn ncclCommInitAll(comms: Ptr<ncclComm_t>, count: c_int, devices: ConstPtr<c_int>) {
+        launcher::begin();
+        let size = size(count)?;
+        if comms.is_null() {
+            return Err(Failure::null("comm"));
+        }
+        // SAFETY: the program's promise.
+        let (places, devices) = unsafe {
+            (std::slice::from_raw_parts_mut(comms.cast(), size), list(devices, count, "devlist").ok())
+        };
+        let context = |rank| gpu::device(devices.map_or(rank, |it| it[rank as usize]));
+        let contexts = (0..count).map(context).collect::<Result<Vec<_>>>()?;
+        let meeting = settings::builder()?;
+        let meeting = meeting.clone().unique_id(&meeting.ushered_id()?);
+        let founding = |(rank, context)| joining(meeting.clone(), rank, size, context, true);
+        found(places, contexts.into_iter().enumerate().map(founding).collect::<Result<_>>()?)
+    }
+
+    fn ncclCommSplit(
+        comm: ncclComm_t, color: c_int, key: c_int, new: Out<ncclComm_t>, config: Ptr<ncclConfig_t>,
+    ) {
+        let (place, parent) = (place(new, "newcomm")?, Comm::find(comm)?);
+        parent.ready()?;
+        let color = (color != NCCL_SPLIT_NOCOLOR).then_some(color as u64);
+        // SAFETY: the program's promise.
+        let comm = color.map(|_| unsafe { child(&parent, config) }).transpose()?;
+        let origin = Origin::Split(parent, color, key.into());
+        found(std::slice::from_mut(place), vec![Founding { comm, origin }])
+    }
+
+    fn ncclCommShrink(
+        comm: ncclComm_t, excluded: Ptr<c_int>, count: c_int, new: Out<ncclComm_t>,
+        config: Ptr<ncclConfig_t>, flags: c_int,
+    ) {
+        let (place, parent) = (place(new, "newcomm")?, Comm::find(comm)?);
+        let group = match flags {
+            NCCL_SHRINK_DEFAULT => parent.ready()?,
+            NCCL_SHRINK_ABORT => parent.group()?,
+            _ => return Err(Failure::argument(format!("there are no shrink flags {flags:#x}"))),
+        };
+        let mut stays = vec![true; group.size()];
+        // SAFETY: the program's promise.
+        for &rank in unsafe { list(excluded, count, "excludeRanksList") }? {
+            stays[rank_among(rank, group.size(), "excluded rank")?] = false;
+        }
+        if !stays[group.rank()] {
+            return Err(Failure::argument("an excluded rank takes no part in the call"));
+        }
+        // SAFETY: the program's promise.
+        let comm = Some(unsafe { child(&parent, config) }?);
+        if flags == NCCL_SHRINK_ABORT {
+            parent.interrupt();
+        }
+        let origin = Origin::Shrink(parent, (0..stays.len()).filter(|&rank| stays[rank]).collect());
+        found(std::slice::from_mut(place), vec![Founding { comm, origin }])
+    }
+}

@@ -1,0 +1,100 @@
+//! NCCL's variables, as options of a world.
+
+use std::sync::Once;
+
+use byway::{Builder, World, front};
+use byway_proto::path::{PATHS, PathSet};
+
+use crate::failure::{Failure, Result};
+use crate::log::{self, Level};
+
+/// Each switch, and the paths that it takes away.
+const SWITCHES: [(&str, &[&str]); 3] = [
+    ("NCCL_P2P_DISABLE", &["cuda-ipc"]),
+    ("NCCL_SHM_DISABLE", &["shm", "cma"]),
+    ("NCCL_IB_DISABLE", &["rdma", "gpudirect"]),
+];
+
+/// An empty variable counts as unset.
+pub fn variable(name: &str) -> Option<String> {
+    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
+    (!value.is_empty()).then_some(value)
+}
+
+/// NCCL too ignores what is no number.
+pub fn switch(name: &str) -> Option<bool> {
+    variable(name)?.parse::<i64>().ok().map(|number| number != 0)
+}
+
+fn is_on(name: &str) -> bool {
+    let is_local = |level: String| level == "0" || level.eq_ignore_ascii_case("LOC");
+    switch(name) == Some(true)
+        || (name == "NCCL_P2P_DISABLE" && variable("NCCL_P2P_LEVEL").is_some_and(is_local))
+}
+
+pub fn builder() -> Result<Builder> {
+    let mut builder = World::builder();
+    if let Some(paths) = paths(variable("BYWAY_PATHS"), is_on)? {
+        builder = builder.paths(&paths);
+    }
+    if let Some(interfaces) = interfaces() {
+        builder = builder.interfaces(&interfaces);
+    }
+    Ok(match *log::LEVEL {
+        _ if variable("BYWAY_LOG").is_some() => builder,
+        Level::Info => builder.log("info"),
+        Level::Trace => builder.log("debug"),
+        _ => builder,
+    })
+}
+
+/// What is left of `BYWAY_PATHS`, if a switch is on.
+fn paths(given: Option<String>, is_on: impl Fn(&str) -> bool) -> Result<Option<String>> {
+    let (names, taken): (Vec<_>, Vec<_>) = SWITCHES.into_iter().filter(|it| is_on(it.0)).unzip();
+    let given = given.unwrap_or_default();
+    // The engine words the error for a list that it cannot read.
+    let Some(allowed) = given.parse::<PathSet>().ok().filter(|_| !names.is_empty()) else {
+        return Ok(None);
+    };
+    let gone =
+        PATHS.iter().filter(|it| !allowed.contains(it.path) || taken.concat().contains(&it.name));
+    let list = format!("^{}", Vec::from_iter(gone.map(|it| it.name)).join(","));
+    match list.parse::<PathSet>() {
+        Ok(_) => Ok(Some(list)),
+        Err(why) => Err(Failure::argument(format!(
+            "BYWAY_PATHS is {given:?}, and with {} {why}",
+            names.join(" and ")
+        ))),
+    }
+}
+
+/// A list that was written for other machines is no reason not to start.
+fn interfaces() -> Option<String> {
+    static WARNING: Once = Once::new();
+    let list = variable("NCCL_SOCKET_IFNAME").filter(|_| variable("BYWAY_INTERFACES").is_none())?;
+    let Some(why) = front::check_interfaces(&list) else { return Some(list) };
+    WARNING.call_once(|| {
+        log::say(Level::Always, format_args!("NCCL_SOCKET_IFNAME={list:?} is ignored: {why}"))
+    });
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn left(given: &str, on: &[&str]) -> Vec<&'static str> {
+        let list = paths(Some(given.into()), |name| on.contains(&name)).unwrap().unwrap();
+        list.parse::<PathSet>().unwrap().iter().map(|path| path.name()).collect()
+    }
+
+    #[test]
+    fn switches_take_paths_from_those_that_byway_allows() {
+        assert_eq!(left("", &SWITCHES.map(|it| it.0)), ["tcp", "staged"]);
+        assert_eq!(left("shm,cuda-ipc,staged", &["NCCL_P2P_DISABLE"]), ["shm", "staged"]);
+        assert_eq!(left("^cma", &["NCCL_IB_DISABLE"]), ["shm", "tcp", "cuda-ipc", "staged"]);
+        assert!(paths(None, |_| false).unwrap().is_none());
+        let text = paths(Some("shm".into()), |_| true).unwrap_err().text;
+        assert!(text.contains("NCCL_SHM_DISABLE") && text.contains("leaves"), "{text}");
+    }
+}

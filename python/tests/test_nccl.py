@@ -1,0 +1,201 @@
+"""libnccl.so.2 under a C program, testbed/nccl: on the stand-in driver, or on a card."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+import pytest
+from jobs import EXAMPLES, PROGRAM, REAL_GPU, Outcome, missing, run
+from test_gpu import stand_in
+
+REPLACED = [*PROGRAM, "run", "--replace", "nccl"]
+UNUSED = "--replace nccl never took effect"
+EVERY_CALL = "collectives messages graphs arithmetic"
+
+# What PyTorch 2.11 and 2.16 import.
+PYTORCHS = """
+AllGather AllReduce AlltoAll Bcast Broadcast CommAbort CommCount CommDeregister CommDestroy
+CommFinalize CommGetAsyncError CommInitAll CommInitRank CommInitRankConfig CommInitRankScalable
+CommRegister CommShrink CommSplit CommUserRank CommWindowDeregister CommWindowRegister DevCommCreate
+DevCommDestroy GetErrorString GetLastError GetUniqueId GetVersion GroupEnd GroupSimulateEnd
+GroupStart MemAlloc MemFree Recv RedOpCreatePreMulSum RedOpDestroy Reduce ReduceScatter Send
+AllGatherConfig AllReduceConfig AlltoAllConfig BroadcastConfig CommGetUniqueId CommGrow CommMemStats
+CommResume CommRevoke CommSuspend Gather GatherConfig GetLsaMultimemDevicePointer
+GetMultimemDeviceLeInfo GetPeerDeviceLeInfo GetPeerDevicePointer PutSignal ReduceConfig
+ReduceScatterConfig SetEncryption Signal WaitSignal WinGetUserPtr
+"""
+
+with_faults = pytest.mark.skipif(REAL_GPU, reason="it needs the stand-in driver's GPUs and faults")
+
+
+def library() -> str:
+    return run([*PROGRAM, "nccl-path"]).check().out.strip()
+
+
+def headers() -> Path:
+    if "TESTBED_NCCL_INCLUDE" not in os.environ:
+        missing("NVIDIA's headers in TESTBED_NCCL_INCLUDE, as scripts/test sets it")
+    return Path(os.environ["TESTBED_NCCL_INCLUDE"])
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    # scripts/test-gpu packs it ready made.
+    folder = EXAMPLES.parent / "nccl-programs"
+    if not folder.exists():
+        headers()
+        folder = tmp_path_factory.mktemp("nccl")
+        run([str(EXAMPLES.parent / "testbed/nccl/build"), str(folder)]).check()
+    return folder / "client"
+
+
+def start(command: list[str], scenes: str, machine: str, **env: str) -> Outcome:
+    clean = {name: "" for name in os.environ if name.startswith("NCCL_")}
+    with NamedTemporaryFile() as file:
+        driver = {} if REAL_GPU else stand_in(machine)
+        outcome = run([*command, file.name, *scenes.split()], {**driver, **clean, **env})
+    print(*re.findall("MEASURED.*\n", outcome.out), sep="", end="")
+    return outcome
+
+
+def play(
+    client: Path, scenes: str, ranks: int, machine: str = "", together: bool = False, **env: str
+) -> Outcome:
+    """Every rank passes every scene: each in a process of its own, or all in one thread."""
+    command = [*REPLACED, *([] if together else ["-n", str(ranks)]), str(client)]
+    outcome = start(command, scenes, machine or f"gpus={ranks}", WORLD_SIZE=str(ranks), **env)
+    assert outcome.check().out.count(" passed ") == ranks * len(scenes.split())
+    assert UNUSED not in outcome.err
+    return outcome
+
+
+def counted(outcome: Outcome, counter: str) -> int:
+    return sum(map(int, re.findall(rf"{counter} (\d+)", outcome.out)))
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_every_call(client: Path, together: bool) -> None:
+    outcome = play(client, f"{EVERY_CALL} starts splits counters", 4, together=together)
+    assert not outcome.err and (REAL_GPU or counted(outcome, "peer_kernels"))
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_one_rank_and_two_on_one_gpu(client: Path, ranks: int) -> None:
+    assert not play(client, EVERY_CALL, ranks, "gpus=1").err
+
+
+@with_faults
+@pytest.mark.parametrize("together", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_four_gpus_of_which_only_some_pairs_have_peer_access(client: Path, together: bool) -> None:
+    outcome = play(client, f"{EVERY_CALL} counters", 4, "gpus=4;peers=0-2,1-3", together)
+    assert "by `staged`, not `cuda-ipc`" in outcome.err and "217" in outcome.err
+    # The pairs that can still send to each other directly.
+    assert counted(outcome, "peer_kernels")
+
+
+@with_faults
+@pytest.mark.parametrize("fault", ["peer-corrupt-above", "peer-kernel-writes-corrupt-above"])
+def test_gpus_whose_peer_copies_corrupt_data(client: Path, fault: str) -> None:
+    outcome = play(client, "collectives messages", 2, f"gpus=2;{fault}=65536")
+    assert "by `staged`, not `cuda-ipc`" in outcome.err and "differ" in outcome.err
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_endings_leave_nothing_behind(client: Path, together: bool) -> None:
+    assert not play(client, "endings", 2, together=together).err
+
+
+def test_calls_that_do_not_block_and_groups_of_two_communicators(client: Path) -> None:
+    assert not play(client, "without_blocking pairs_of_communicators", 2).err
+
+
+def test_bad_calls_get_nccls_codes(client: Path) -> None:
+    assert not play(client, "bad_calls disagreement", 2).err
+
+
+@pytest.mark.parametrize("machine", ["gpus=1", pytest.param("gpus=2", marks=with_faults)])
+def test_an_abort_frees_a_rank_whose_peer_is_stopped_or_absent(client: Path, machine: str) -> None:
+    assert play(client, "a_stop absences", 2, machine).out.count("MEASURED") == 6
+
+
+def test_the_survivors_of_a_death_shrink_and_go_on(client: Path) -> None:
+    # The shell hides the death from the launcher, which would end the other ranks.
+    hidden = ["sh", "-c", f'"$@" || [ $? = {128 + signal.SIGKILL} ]', "sh"]
+    outcome = start([*REPLACED, "-n", "3", *hidden, str(client)], "a_death", "gpus=3").check()
+    assert outcome.out.count("passed a_death") == 2
+
+
+@pytest.mark.parametrize(
+    ("switches", "host", "gpu"),
+    [
+        ("", "shm", "cuda-ipc"),
+        ("P2P", "shm", "staged"),
+        ("SHM", "tcp", "cuda-ipc"),
+        ("P2P SHM IB", "tcp", "staged"),
+    ],
+)
+def test_info_prints_the_routes_that_the_switches_leave(
+    client: Path, switches: str, host: str, gpu: str
+) -> None:
+    env = {f"NCCL_{name}_DISABLE": "1" for name in switches.split()}
+    said = play(client, "graphs arithmetic", 2, NCCL_DEBUG="INFO", **env).err
+    assert len(re.findall(r"uses byway \S+ in place of NCCL 2\.", said)) == 2
+    assert set(re.findall(r"host memory: (\w+)", said)) == {host}
+    assert set(re.findall(r"GPU \d to GPU \d: ([\w-]+)", said)) == {gpu}
+    assert "are moving" not in said
+
+
+def test_warn_says_each_error_in_the_debug_file(client: Path, tmp_path: Path) -> None:
+    env = {"NCCL_DEBUG": "warn", "NCCL_DEBUG_FILE": f"{tmp_path}/%h.%p"}
+    assert not play(client, "disagreement", 2, **env).err
+    texts = [it.read_text() for it in tmp_path.iterdir()]
+    assert len(texts) == 2 and all("disagree" in it and "host memory" not in it for it in texts)
+
+
+def test_preloading_is_the_whole_change(client: Path) -> None:
+    command = [*PROGRAM, "run", "-n", "2", str(client)]
+    assert "not replaced" in start(command, "arithmetic", "gpus=2").err
+    start(command, "arithmetic", "gpus=2", LD_PRELOAD=library()).check()
+
+
+def test_a_program_that_preloading_does_not_reach_is_reported(client: Path) -> None:
+    outcome = start([*REPLACED, "-n", "2", "env", "-u", "LD_PRELOAD", str(client)], "starts", "")
+    assert outcome.status == 1 and outcome.err.count(UNUSED) == 1 and "statically" in outcome.err
+    both = run([*PROGRAM, "run", "--replace", "nccl,tensorpipe", "true"]).check()
+    assert both.err.count("never took effect") == 2
+
+
+@pytest.mark.skipif(REAL_GPU, reason="NVIDIA's list of symbols is not packed")
+def test_it_exports_what_nvidias_library_does_and_nothing_else() -> None:
+    listed = run(["nm", "--dynamic", "--defined-only", "--format=posix", library()]).check().out
+    own = {line.split()[0] for line in listed.splitlines()}
+    nvidias = set(headers().with_name("exports").read_text().split())
+    assert nvidias - own == {"ncclResetDebugInitInternal"}
+    assert own - nvidias <= {f"p{name}" for name in nvidias}
+    pytorchs = {f"nccl{name}" for name in PYTORCHS.split()}
+    assert len(pytorchs) == 61 and pytorchs <= own
+    assert "[libnccl.so.2]" in run(["readelf", "--dynamic", library()]).check().out
+
+
+def test_pytorch_imports_with_it_preloaded() -> None:
+    if find_spec("torch") is None:
+        missing("PyTorch")
+    run([sys.executable, "-c", IMPORT], {"LD_PRELOAD": library()}).check()
+
+
+# A build of PyTorch that has NCCL must find this one, which names itself in an error's text.
+IMPORT = """
+import ctypes, torch, torch.distributed as dist
+nccl, version = ctypes.CDLL("libnccl.so.2"), ctypes.c_int()
+nccl.ncclGetErrorString.restype = ctypes.c_char_p
+assert nccl.ncclGetVersion(ctypes.byref(version)) == 0 and b"byway" in nccl.ncclGetErrorString(3)
+if dist.is_nccl_available():
+    major, minor, patch = dist.ProcessGroupNCCL.get_runtime_nccl_version()
+    assert major * 10_000 + minor * 100 + patch == version.value
+"""

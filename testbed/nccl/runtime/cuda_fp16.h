@@ -1,0 +1,1 @@
+// NCCL's header includes this, and uses nothing of it.
