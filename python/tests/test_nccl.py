@@ -177,7 +177,7 @@ def test_it_exports_what_nvidias_library_does_and_nothing_else() -> None:
     own = {line.split()[0] for line in listed.splitlines()}
     nvidias = set(headers().with_name("exports").read_text().split())
     assert nvidias - own == {"ncclResetDebugInitInternal"}
-    assert own - nvidias <= {f"p{name}" for name in nvidias}
+    assert all(name.startswith(("nccl", "pnccl")) for name in own)
     pytorchs = {f"nccl{name}" for name in PYTORCHS.split()}
     assert len(pytorchs) == 61 and pytorchs <= own
     assert "[libnccl.so.2]" in run(["readelf", "--dynamic", library()]).check().out

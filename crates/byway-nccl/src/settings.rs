@@ -60,7 +60,11 @@ fn paths(given: Option<String>, is_on: impl Fn(&str) -> bool) -> Result<Option<S
         PATHS.iter().filter(|it| !allowed.contains(it.path) || taken.concat().contains(&it.name));
     let list = format!("^{}", Vec::from_iter(gone.map(|it| it.name)).join(","));
     match list.parse::<PathSet>() {
-        Ok(_) => Ok(Some(list)),
+        Ok(_) => {
+            let names = names.join(" and ");
+            log::say(Level::Info, format_args!("with {names}, BYWAY_PATHS counts as {list}"));
+            Ok(Some(list))
+        }
         Err(why) => Err(Failure::argument(format!(
             "BYWAY_PATHS is {given:?}, and with {} {why}",
             names.join(" and ")
