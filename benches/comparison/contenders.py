@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -151,6 +152,20 @@ class Byway:
         options = [*self.options, "-n", str(work.ranks), "--json"]
         command: Command = [rig.layout.program, "bench", *work.command_line(), *options]
         return output_of(command, env={"BYWAY_PATHS": self.paths, "BYWAY_INTERFACES": "lo"})
+
+
+@dataclass(frozen=True)
+class AsNccl(Byway):
+    """A C program that calls NCCL, with byway in its place."""
+
+    name = "libnccl.so.2"
+
+    def launch(self, rig: Rig, work: Work) -> str:
+        command: Command = [rig.layout.program, "run", "--replace", "nccl", "-n", str(work.ranks)]
+        env = {"BYWAY_PATHS": self.paths, "BYWAY_INTERFACES": "lo"}
+        with tempfile.NamedTemporaryFile() as file:
+            arguments = [file.name, work.arguments[0], *map(str, work.sizes)]
+            return output_of([*command, rig.layout.nccl_benchmark, *arguments], env=env)
 
 
 _OVER_UCX = {"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any"}

@@ -40,7 +40,7 @@ class Layout:
     peers: Path
     """Holds a prefix for each package, and `bin/` with the C benchmarks."""
     byway: Path
-    """Holds `byway` and `examples/budgets`."""
+    """Holds `byway`, its NCCL library and `examples/budgets`."""
 
     def benchmark(self, package: str) -> Path:
         return self.peers / "bin" / f"bench-{package}"
@@ -51,6 +51,19 @@ class Layout:
     @property
     def pcie(self) -> Path:
         return self.peers / "bin/pcie"
+
+    @property
+    def nccl_benchmark(self) -> Path:
+        return self.peers / "bin/timed"
+
+    @property
+    def nccl_decoy(self) -> Path:
+        """What that program is linked to, in the place of NVIDIA's library."""
+        return self.peers / "bin/libnccl.so.2"
+
+    @property
+    def nccl(self) -> Path:
+        return self.byway / "libbyway_nccl.so"
 
     @property
     def program(self) -> Path:
@@ -112,9 +125,12 @@ def _compile(program: Path, sources: list[str], flags: list[str]) -> None:
     output_of([*compiler, "-o", str(program), *files, *flags, "-ldl"])
 
 
-def build_byway(*, budgets: bool) -> None:
+def build_byway(*, budgets: bool, nccl: bool) -> None:
     """Builds the release program, with cargo's own progress on the terminal."""
     targets = ["--bin", "byway", *(["--example", "budgets"] if budgets else [])]
+    if nccl:
+        output_of([REPOSITORY / "testbed/nccl/build", LOCAL.nccl_benchmark.parent], timeout=1800)
+        targets += ["-p", "byway-nccl", "--lib"]
     command = ["cargo", "build", "--release", "-p", "byway-cli", *targets]
     if shutil.which("cargo") is None:
         raise RunError("building byway needs cargo on PATH; --from runs without it")

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from . import install, machine, pack, report
 from .budgets import BUDGETS, Budget
-from .contenders import Contender, Rig, measure
+from .contenders import AsNccl, Contender, Rig, measure
 from .process import RunError, progress
 from .tables import TABLES, K, M, Table
 
@@ -167,7 +167,9 @@ def _run(options: argparse.Namespace, scratch: Path) -> bool:
         needed = {peer.package for table in tables for peer in table.peers if peer.package}
         install.install_peers(install.MPIS if options.pack else sorted(needed))
         if not options.peers_only:
-            install.build_byway(budgets=budgets or options.pack is not None)
+            packs = options.pack is not None
+            nccl = any(isinstance(table.byway, AsNccl) for table in tables)
+            install.build_byway(budgets=budgets or packs, nccl=nccl or packs)
     if options.pack:
         pack.pack(options.pack, with_byway=not options.peers_only)
         return True

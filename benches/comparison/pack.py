@@ -48,6 +48,8 @@ def pack(folder: Path, *, with_byway: bool) -> None:
         programs.append((LOCAL.collectives(name), packed.collectives(name)))
     if with_byway:
         programs += [(LOCAL.program, packed.program), (LOCAL.budgets, packed.budgets)]
+        programs += [(LOCAL.nccl, packed.nccl), (LOCAL.nccl_decoy, packed.nccl_decoy)]
+        programs.append((LOCAL.nccl_benchmark, packed.nccl_benchmark))
     for source, copy in programs:
         copy.parent.mkdir(parents=True, exist_ok=True)
         output_of(["strip", "-o", copy, source])

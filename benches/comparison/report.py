@@ -37,7 +37,7 @@ class Column:
         return None if self.failure or self.is_capped(size) else min(times, default=None)
 
     def paths(self, size: int) -> str:
-        return ", ".join(sorted({str(samples[size].path) for samples in self.rounds}))
+        return ", ".join(sorted({samples[size].path or "" for samples in self.rounds}))
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def _judge(table: Table, size: int, columns: Mapping[str, Column]) -> tuple[str,
 
 def _target(table: Table, target: float) -> str:
     if not table.absolute:
-        return f"{target:.1f}"
+        return str(round(float(target), 2))
     return "none" if math.isinf(target) else f"at most {target:,.0f} µs"
 
 

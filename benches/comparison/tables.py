@@ -12,6 +12,7 @@ from .contenders import (
     MPI_TCP,
     SHARED_MEMORY,
     TCP,
+    AsNccl,
     Byway,
     Contender,
     Pcie,
@@ -189,4 +190,20 @@ _GPU_COLLECTIVES = (
     _gpu_all_reduce("staged", "`staged` only", {64 * M: 8000}, Byway("shm,staged")),
 )
 
-TABLES = (*_MESSAGES, *_HOST_COLLECTIVES, *_GPU_COLLECTIVES)
+
+def _as_nccl(op: str, ranks: int) -> Table:
+    """It may take a tenth longer than `byway bench`."""
+    targets = dict.fromkeys((16, 64 * K, M, 64 * M), 1 / 1.1)
+    title, name = f"GPU {op} through NCCL's interface, {ranks} ranks, µs", f"nccl-{op}-{ranks}"
+    arguments = (op, "--memory", "gpu")
+    return Table(name, title, arguments, targets, (Byway(),), AsNccl(), ranks=ranks, cpus=ranks)
+
+
+_AS_NCCL = (
+    _as_nccl("all-reduce", 2),
+    _as_nccl("all-reduce", 4),
+    _as_nccl("all-gather", 2),
+    _as_nccl("reduce-scatter", 2),
+)
+
+TABLES = (*_MESSAGES, *_HOST_COLLECTIVES, *_GPU_COLLECTIVES, *_AS_NCCL)

@@ -1,8 +1,9 @@
 // usage: timed FILE all-reduce|all-gather|reduce-scatter BYTES...
 //
 // Times a collective through NCCL's interface as `byway bench --memory gpu` times it through Rust's:
-// see crates/byway-cli/src/bench/collective.rs. Rank 0 prints the microseconds of a call for each size.
+// see crates/byway-cli/src/bench/collective.rs. Rank 0 prints the results as that does with `--json`.
 
+#include <sched.h>
 #include <unistd.h>
 
 #include "../peers/method.h"
@@ -60,16 +61,30 @@ static double measure(Work work) {
     return median * 1e6 / (repeats * QUEUED);
 }
 
+// A CPU for each rank, where there are enough.
+static void pin(void) {
+    cpu_set_t cpus;
+    CHECK(sched_getaffinity(0, sizeof cpus, &cpus) == 0);
+    if (CPU_COUNT(&cpus) < size) return;
+    for (int cpu = 0, nth = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, &cpus) && nth++ != ranks->rank) CPU_CLR(cpu, &cpus);
+    CHECK(sched_setaffinity(0, sizeof cpus, &cpus) == 0);
+}
+
 int main(int count, char **arguments) {
     CHECK(count > 3);
     Work work = {!strcmp(arguments[2], "all-gather"), !strcmp(arguments[2], "reduce-scatter"), 0};
     CHECK(work.gathers || work.scatters || !strcmp(arguments[2], "all-reduce"));
     open_rig(arguments[1], 0);
+    pin();
     join();
+    if (ranks->rank == 0) printf("{\"results\": [");
     for (char **bytes = arguments + 3; *bytes; bytes++) {
         work.count = atol(*bytes) / 4;
         double microseconds = measure(work);
-        if (ranks->rank == 0) printf("%f\n", microseconds);
+        if (ranks->rank == 0)
+            printf("{\"bytes\": %ld, \"median_us\": %f, \"verified\": true}%s", atol(*bytes), microseconds,
+                   bytes[1] ? ", " : "]}\n");
     }
     leave();
 }

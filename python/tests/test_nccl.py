@@ -49,7 +49,6 @@ def client(tmp_path_factory: pytest.TempPathFactory) -> Path:
     # scripts/test-gpu packs it ready made.
     folder = EXAMPLES.parent / "nccl-programs"
     if not folder.exists():
-        headers()
         folder = tmp_path_factory.mktemp("nccl")
         run([str(EXAMPLES.parent / "testbed/nccl/build"), str(folder)]).check()
     return folder / "client"

@@ -25,7 +25,7 @@ def test_every_call() -> None:
 
 @pytest.mark.parametrize("ranks", [2, 4])
 def test_stream_semantics(ranks: int) -> None:
-    suite(["c10d/streams.py"], ranks, env=CUDA)
+    suite(["c10d/streams.py", "c10d/graphs.py"], ranks, env=CUDA)
 
 
 def test_training_matches_one_process() -> None:

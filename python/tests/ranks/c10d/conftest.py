@@ -16,7 +16,8 @@ def device():
     """With CUDA, all ranks share GPU 0."""
     device = torch.device(os.environ.get("TESTBED_DEVICE", "cpu"))
     bound = {"device_id": device} if device.type == "cuda" else {}
-    dist.init_process_group("byway", timeout=timedelta(seconds=120), **bound)
+    backend = os.environ.get("TESTBED_BACKEND", "byway")
+    dist.init_process_group(backend, timeout=timedelta(seconds=120), **bound)
     torch.set_default_device(device if bound else None)
     yield device
     dist.destroy_process_group()

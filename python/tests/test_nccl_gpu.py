@@ -1,0 +1,77 @@
+"""PyTorch's "nccl" backend and CuPy's communicator on libnccl.so.2, with ranks that share a card."""
+
+from __future__ import annotations
+
+import re
+import sys
+
+import pytest
+from jobs import EXAMPLES, OUTLIVED, PROGRAM, REAL_GPU, run, script, suite
+from test_nccl import REPLACED, UNUSED, library
+from test_torch import losses
+
+pytestmark = pytest.mark.skipif(not REAL_GPU, reason="it needs a real GPU; see scripts/test-gpu")
+
+
+def on_nccl(files: list[str], ranks: int, chosen: str = "", **more: str) -> int:
+    env = {"LD_PRELOAD": library(), "TESTBED_BACKEND": "nccl", "TESTBED_DEVICE": "cuda:0"}
+    env["PYTEST_ADDOPTS"] = f"-k '{chosen}'"
+    return suite([f"c10d/{file}.py" for file in files], ranks, env={**env, **more})
+
+
+@pytest.mark.parametrize(("ranks", "in_background"), [(2, "0"), (2, "1"), (4, "0")])
+def test_pytorchs_calls_and_graphs(ranks: int, in_background: str) -> None:
+    # That backend takes only dense tensors on the GPU.
+    chosen = "not collectives.py or test_objects or (clone and not uneven and not coalescing)"
+    files = ["collectives", "as_nccl", "graphs"]
+    assert on_nccl(files, ranks, chosen, TORCH_NCCL_USE_COMM_NONBLOCKING=in_background) == 25
+
+
+@pytest.mark.parametrize(("ranks", "no_p2p"), [(2, "0"), (4, "0"), (2, "1")])
+def test_training_matches_one_process(ranks: int, no_p2p: str) -> None:
+    chosen = "not sparse and not background and not compiled"
+    assert on_nccl(["training"], ranks, chosen, NCCL_P2P_DISABLE=no_p2p) == 10
+
+
+def test_the_example_under_torchrun_converges_as_on_gloo(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=4"]
+    torchrun += ["--standalone", "--local-addr=127.0.0.1"]
+    example = [str(EXAMPLES / "train_transformer.py"), "--backend=nccl"]
+    outcome = run([*REPLACED, *torchrun, *example]).check()
+    own = [float(it) for it in re.findall(r"loss (\S+)", outcome.out)]
+    print("MEASURED", outcome.out.splitlines()[-1])
+    assert UNUSED not in outcome.err and "byway:" not in outcome.err
+    assert own[-1] < own[0] / 100 and own == pytest.approx(losses("--backend=gloo", ranks=4), 0.1)
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_cupys_communicator(ranks: int) -> None:
+    assert suite(["cupy_nccl.py"], ranks, "openmpi", {"LD_PRELOAD": library()}) == 18
+
+
+KILLED = """
+import signal, time, torch, torch.distributed as dist
+dist.init_process_group("nccl", device_id=torch.device("cuda:0"))
+for step in range(10):
+    dist.all_reduce(tensor := torch.ones(1 << 20, device="cuda"), async_op=True).wait()
+    if dist.get_rank() == 1 and step == 5:
+        torch.cuda.synchronize()
+        os.kill(os.getpid(), signal.SIGKILL)
+    print("sum", tensor[-1].item())
+    if tensor.isnan().any():
+        # The watchdog ends the process.
+        time.sleep(60)
+"""
+
+
+def test_pytorchs_watchdog_names_a_killed_rank() -> None:
+    outcome = script(OUTLIVED + KILLED, env={"LD_PRELOAD": library()})
+    assert outcome.status != 0 and re.search(r"byway: .*rank 1", outcome.err), outcome.err
+    assert {"2.0"} <= set(re.findall(r"sum (\S+)", outcome.out)) <= {"2.0", "nan"}
+
+
+def test_the_program_warns_of_a_job_that_stays_on_gloo() -> None:
+    code = "import torch.distributed as dist; dist.init_process_group('gloo'); dist.barrier()"
+    command = [*PROGRAM, "run", "--replace", "nccl", "-n", "2", sys.executable, "-c", code]
+    assert UNUSED in run(command, {"GLOO_SOCKET_IFNAME": "lo"}).check().err
