@@ -6,7 +6,7 @@ import re
 import sys
 
 import pytest
-from jobs import EXAMPLES, OUTLIVED, PROGRAM, REAL_GPU, run, script, suite
+from jobs import EXAMPLES, OUTLIVED, REAL_GPU, run, script, suite
 from test_nccl import REPLACED, UNUSED, library
 from test_torch import losses
 
@@ -69,9 +69,3 @@ def test_pytorchs_watchdog_names_a_killed_rank() -> None:
     outcome = script(OUTLIVED + KILLED, env={"LD_PRELOAD": library()})
     assert outcome.status != 0 and re.search(r"byway: .*rank 1", outcome.err), outcome.err
     assert {"2.0"} <= set(re.findall(r"sum (\S+)", outcome.out)) <= {"2.0", "nan"}
-
-
-def test_the_program_warns_of_a_job_that_stays_on_gloo() -> None:
-    code = "import torch.distributed as dist; dist.init_process_group('gloo'); dist.barrier()"
-    command = [*PROGRAM, "run", "--replace", "nccl", "-n", "2", sys.executable, "-c", code]
-    assert UNUSED in run(command, {"GLOO_SOCKET_IFNAME": "lo"}).check().err

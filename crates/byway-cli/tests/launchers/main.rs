@@ -4,6 +4,7 @@ mod cases;
 mod direct;
 mod launcher;
 mod mpi;
+mod nccl;
 mod pytorch;
 mod slurm;
 mod torchrun;

@@ -203,3 +203,22 @@ fn both_algorithms_when_sanitized() {
         }
     });
 }
+
+#[test]
+fn settled_when_sanitized() {
+    gpu_job(2).run(|_| {
+        user::enter(0);
+        let (world, stream) = (join(), Stream::non_blocking());
+        let halves = Case { element: Element::F16, ..Case::new(AllReduce, 9001) };
+        let cases = [vec![halves], Case::all(1031)].concat();
+        for group in &SEPARATE.map(|separate| all_ranks(&world, separate)) {
+            let mut trial = Trial::new(group, Gpu(0), &cases);
+            (0..2).for_each(|_| trial.enqueue_one(0, on(group, &stream)).unwrap());
+            finish(group, &stream);
+            world.barrier().unwrap();
+            thread::sleep(std::time::Duration::from_secs(2));
+            trial.run(group, &stream);
+            world.barrier().unwrap();
+        }
+    });
+}
