@@ -78,10 +78,20 @@ def counted(outcome: Outcome, counter: str) -> int:
     return sum(map(int, re.findall(rf"{counter} (\d+)", outcome.out)))
 
 
+# Four of the stand-in's GPUs take long, and a card does not.
+slow = [] if REAL_GPU else [pytest.mark.full]
+
+
+@pytest.mark.parametrize("ranks", [2, pytest.param(4, marks=slow)])
 @pytest.mark.parametrize("together", [False, True])
-def test_every_call(client: Path, together: bool) -> None:
-    outcome = play(client, f"{EVERY_CALL} starts splits counters", 4, together=together)
+def test_every_call(client: Path, ranks: int, together: bool) -> None:
+    outcome = play(client, f"{EVERY_CALL} counters", ranks, together=together)
     assert not outcome.err and (REAL_GPU or counted(outcome, "peer_kernels"))
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_starts_splits_and_shrinks(client: Path, together: bool) -> None:
+    assert not play(client, "starts splits", 4, "gpus=2", together).err
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
@@ -102,7 +112,7 @@ def test_four_gpus_of_which_only_some_pairs_have_peer_access(client: Path, toget
 @pytest.mark.parametrize("fault", ["peer-corrupt-above", "peer-kernel-writes-corrupt-above"])
 def test_gpus_whose_peer_copies_corrupt_data(client: Path, fault: str) -> None:
     outcome = play(client, "collectives messages", 2, f"gpus=2;{fault}=65536")
-    assert "by `staged`, not `cuda-ipc`" in outcome.err and "differ" in outcome.err
+    assert "by `staged`, not `cuda-ipc`" in outcome.err and "arrived changed" in outcome.err
 
 
 @pytest.mark.parametrize("together", [False, True])
@@ -146,7 +156,7 @@ def test_info_prints_the_routes_that_the_switches_leave(
     said = play(client, "graphs arithmetic", 2, NCCL_DEBUG="INFO", **env).err
     assert len(re.findall(r"uses byway \S+ in place of NCCL 2\.", said)) == 2
     assert set(re.findall(r"host memory: (\w+)", said)) == {host}
-    assert set(re.findall(r"GPU \d to GPU \d: ([\w-]+)", said)) == {gpu}
+    assert set(re.findall(r"GPU memory \(.*\): ([\w-]+)", said)) == {gpu}
     assert "are moving" not in said
 
 

@@ -7,13 +7,6 @@
 
 #include "scenes.h"
 
-// What is promised is one second. A busy machine gets three.
-static void in_time(const char *what, double since) {
-    double took = now() - since;
-    printf("MEASURED %s: %.3f s\n", what, took);
-    CHECK(took < 3);
-}
-
 static bool is_last(void) { return ranks->rank == size - 1; }
 
 static void warm_up(void) {

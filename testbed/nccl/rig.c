@@ -97,6 +97,12 @@ double now(void) {
     return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
+void in_time(const char *what, double since) {
+    double took = now() - since;
+    printf("MEASURED %s: %.3f s\n", what, took);
+    CHECK(took < 3);
+}
+
 void copy(const Rank *rank, void *to, const void *from, size_t len) {
     CUDA(cuStreamSynchronize(rank->stream));
     CUDA(cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, len, rank->stream));

@@ -55,6 +55,8 @@ void leave(void);
 ncclResult_t settled(ncclComm_t comm);
 
 double now(void);
+// What is promised is one second. A busy machine gets three.
+void in_time(const char *what, double since);
 // To or from the host, once the rank's stream has done all else.
 void copy(const Rank *rank, void *to, const void *from, size_t len);
 

@@ -1,6 +1,7 @@
 // The ways in which communicators begin and end.
 
-#include <dirent.h>
+#include <fcntl.h>
+#include <glob.h>
 #include <unistd.h>
 
 #include "scenes.h"
@@ -171,26 +172,49 @@ void pairs_of_communicators(void) {
         NCCL(ncclGroupEnd());
         CHECK(got(it) == sum_of_all(0) && got(&other) == at * size);
     }
+
+    // One can be destroyed while the other waits for a rank that is yet to come.
+    if (it->rank % 2) barrier();
+    NCCL(add_up(it, it->comm));
+    double began = now();
     NCCL(ncclCommDestroy(other.comm));
+    in_time("a destroy beside a stream that waits", began);
+    if (it->rank % 2 == 0) barrier();
+    CHECK(got(it) == sum_of_all(0));
     leave();
 }
 
-static uint64_t entries(const char *path) {
-    uint64_t count = 0;
-    DIR *folder = opendir(path);
-    while (readdir(folder)) count++;
-    closedir(folder);
+// The files that match a pattern, or those of them that do not name the stand-in's own threads.
+static uint64_t files(const char *pattern) {
+    glob_t found;
+    CHECK(glob(pattern, 0, NULL, &found) == 0);
+    uint64_t count = found.gl_pathc;
+    for (char **path = found.gl_pathv; *path && strstr(*path, "comm"); path++) {
+        char name[17] = "";
+        int file = open(*path, O_RDONLY);
+        count -= read(file, name, 16) > 0 && strstr(name, "standin");
+        close(file);
+    }
+    globfree(&found);
     return count;
 }
 
-static uint64_t holdings(void) {
-    return entries("/proc/self/fd") + entries("/proc/self/task") + counter("live_allocations") +
-           counter("open_ipc_mappings") + counter("pinned_bytes") + counter("streams") + counter("events");
+// Patterns for files, and counters of the stand-in.
+static const char *const HOLDINGS[] = {
+    "/proc/self/fd/*", "/proc/self/task/*/comm", "live_allocations", "open_ipc_mappings", "pinned_bytes",
+    "streams",         "events",
+};
+
+static uint64_t held(size_t kind) { return (*HOLDINGS[kind] == '/' ? files : counter)(HOLDINGS[kind]); }
+
+static void take_stock(uint64_t *stock) {
+    for (size_t kind = 0; kind < LENGTH(HOLDINGS); kind++) stock[kind] = held(kind);
 }
 
 // However it ends, a communicator's last call has its result, and nothing of it is left.
 void endings(void) {
-    uint64_t before = holdings();
+    uint64_t before[LENGTH(HOLDINGS)];
+    take_stock(before);
     for (int turn = 0; turn < 4; turn++) {
         join();
         EACH(it) put(it, turn);
@@ -205,7 +229,13 @@ void endings(void) {
             CHECK(got(it) == turn * size);
         }
         // A real driver starts threads and opens files of its own the first time.
-        if (turn == 0 && !counter("contexts")) usleep(500000), before = holdings();
+        if (turn == 0 && !counter("contexts")) usleep(500000), take_stock(before);
     }
-    for (double began = now(); holdings() > before; usleep(1000)) CHECK(now() < began + 30);
+    double began = now();
+    for (size_t kind = 0; kind < LENGTH(HOLDINGS); kind++)
+        for (; held(kind) > before[kind]; usleep(1000)) {
+            if (now() < began + 30) continue;
+            fprintf(stderr, "%s: %lu, and at first %lu\n", HOLDINGS[kind], held(kind), before[kind]);
+            CHECK(held(kind) <= before[kind]);
+        }
 }

@@ -102,6 +102,6 @@ impl Drop for Threads {
             thread.thread().unpark();
             let _ = thread.join();
         }
-        self.janitor.wait(FLUSH);
+        self.janitor.wait_unless_held_off(FLUSH);
     }
 }

@@ -85,6 +85,17 @@ impl Janitor {
     pub(crate) fn wait(&self, patience: Duration) {
         drop(self.0.1.wait_timeout_while(self.bin(), patience, |bin| bin.working));
     }
+
+    /// Like [`wait`](Self::wait), but not for another world's streams, which may be waiting for the caller.
+    pub(crate) fn wait_unless_held_off(&self, patience: Duration) {
+        const STEP: Duration = Duration::from_millis(100);
+        for _ in 0..patience.div_duration_f32(STEP) as u32 {
+            self.wait(STEP);
+            if !self.bin().working || super::parking::are_streams_parked() {
+                return;
+            }
+        }
+    }
 }
 
 /// A value that a [`Janitor`] will drop.
