@@ -21,10 +21,10 @@ def on_nccl(files: list[str], ranks: int, chosen: str = "", **more: str) -> int:
 
 @pytest.mark.parametrize(("ranks", "in_background"), [(2, "0"), (2, "1"), (4, "0")])
 def test_pytorchs_calls_and_graphs(ranks: int, in_background: str) -> None:
-    # That backend takes only dense tensors on the GPU.
-    chosen = "not collectives.py or test_objects or (clone and not uneven and not coalescing)"
+    # That backend takes only dense tensors on the GPU. as_nccl.py has the last two in its own way.
+    chosen = "not collectives.py or test_objects or (clone and not all_to_all and not coalescing)"
     files = ["collectives", "as_nccl", "graphs"]
-    assert on_nccl(files, ranks, chosen, TORCH_NCCL_USE_COMM_NONBLOCKING=in_background) == 25
+    assert on_nccl(files, ranks, chosen, TORCH_NCCL_USE_COMM_NONBLOCKING=in_background) == 27
 
 
 @pytest.mark.parametrize(("ranks", "no_p2p"), [(2, "0"), (4, "0"), (2, "1")])
@@ -53,19 +53,21 @@ def test_cupys_communicator(ranks: int) -> None:
 KILLED = """
 import signal, time, torch, torch.distributed as dist
 dist.init_process_group("nccl", device_id=torch.device("cuda:0"))
-for step in range(10):
-    dist.all_reduce(tensor := torch.ones(1 << 20, device="cuda"), async_op=True).wait()
+for step in range(6):
     if dist.get_rank() == 1 and step == 5:
-        torch.cuda.synchronize()
+        # Rank 0 is then in its next call.
+        time.sleep(2)
         os.kill(os.getpid(), signal.SIGKILL)
+    dist.all_reduce(tensor := torch.ones(1 << 20, device="cuda"), async_op=True).wait()
     print("sum", tensor[-1].item())
-    if tensor.isnan().any():
-        # The watchdog ends the process.
-        time.sleep(60)
+time.sleep(60)
 """
 
 
 def test_pytorchs_watchdog_names_a_killed_rank() -> None:
-    outcome = script(OUTLIVED + KILLED, env={"LD_PRELOAD": library()})
+    # The watchdog would first spend a minute on its records.
+    env = {"LD_PRELOAD": library(), "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "50"}
+    outcome = script(OUTLIVED + KILLED, env=env)
     assert outcome.status != 0 and re.search(r"byway: .*rank 1", outcome.err), outcome.err
+    assert "watchdog thread terminated" in outcome.err and "Traceback" not in outcome.err
     assert {"2.0"} <= set(re.findall(r"sum (\S+)", outcome.out)) <= {"2.0", "nan"}

@@ -2,9 +2,11 @@
 
 use std::sync::Barrier;
 use std::thread;
+use std::time::Duration;
 
 use byway::{Element, ErrorKind, RawBuffer, Reduction, World};
 use byway_harness::cuda::{self as user, Stream};
+use byway_harness::standin;
 
 use crate::case::{Case, Kind::*};
 use crate::reference::{self, FLOATS, INTEGERS, reductions};
@@ -190,33 +192,23 @@ fn a_bad_call_is_refused_at_once_and_leaves_the_group_usable() {
     });
 }
 
+/// compute-sanitizer takes two sound things for faults, which this avoids: a kernel's use of a buffer that
+/// was mapped after its launch, and of a mapping that was opened twice and closed once.
 #[test]
 fn both_algorithms_when_sanitized() {
     gpu_job(2).run(|_| {
         user::enter(0);
         let (world, stream) = (join(), Stream::non_blocking());
         let halves = Case { element: Element::F16, ..Case::new(AllReduce, 9001) };
-        let cases = [Case::all(1031), vec![halves]].concat();
-        for group in &SEPARATE.map(|separate| all_ranks(&world, separate)) {
-            Trial::new(group, Gpu(0), &cases).run(group, &stream);
-            world.barrier().unwrap();
-        }
-    });
-}
-
-#[test]
-fn settled_when_sanitized() {
-    gpu_job(2).run(|_| {
-        user::enter(0);
-        let (world, stream) = (join(), Stream::non_blocking());
-        let halves = Case { element: Element::F16, ..Case::new(AllReduce, 9001) };
         let cases = [vec![halves], Case::all(1031)].concat();
-        for group in &SEPARATE.map(|separate| all_ranks(&world, separate)) {
-            let mut trial = Trial::new(group, Gpu(0), &cases);
+        let groups = SEPARATE.map(|separate| all_ranks(&world, separate));
+        let mut trials = groups.each_ref().map(|group| Trial::new(group, Gpu(0), &cases));
+        for (group, trial) in groups.iter().zip(&mut trials) {
+            // These two pass through the windows, and have the allocation mapped for the rest.
             (0..2).for_each(|_| trial.enqueue_one(0, on(group, &stream)).unwrap());
             finish(group, &stream);
             world.barrier().unwrap();
-            thread::sleep(std::time::Duration::from_secs(2));
+            thread::sleep(if standin::real_gpu() { Duration::from_secs(2) } else { Duration::ZERO });
             trial.run(group, &stream);
             world.barrier().unwrap();
         }

@@ -34,6 +34,26 @@ def test_types_and_reductions(rank, size, name):
         assert torch.equal(tensor.float(), expected.to(dtype).float())
 
 
+def test_an_uneven_all_to_all(rank, size):
+    def block(source, dest):
+        return torch.arange((source + dest) % 3 * 70_001) + 10 * source + dest
+
+    inputs = [block(rank, other) for other in range(size)]
+    expected = torch.cat([block(other, rank) for other in range(size)])
+    rows = [len(it) for it in inputs]
+    dist.all_to_all_single(output := -expected, torch.cat(inputs), rows, rows)
+    assert torch.equal(output, expected)
+
+
+def test_coalescing(rank, size):
+    tensors = [torch.arange(count) + rank for count in (3, 0, 1 << 20) * 40]
+    with dist._coalescing_manager(async_ops=True) as manager:
+        for tensor in tensors:
+            dist.all_reduce(tensor)
+    manager.wait()
+    assert all(torch.equal(it, torch.arange(len(it)) * size + sum(range(size))) for it in tensors)
+
+
 def test_messages_outside_a_batch(rank, size):
     for count in (1, 5_000_001):
         tensor = torch.arange(count) * (rank == 0)
