@@ -6,9 +6,10 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use byway_sys::cuda::{Allocation, Context, IpcHandle, IpcMapping};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Core;
 use super::board::{Board, CHANGES, seat};
@@ -24,6 +25,8 @@ const LISTING_LEN: usize = 80;
 const MET: usize = 4096;
 /// While this many mappings wait to be closed, and keep freed memory from the GPU, no more are made.
 const CLOSING: usize = 8;
+/// How long an allocation is tried again while the mapping of a freed one is in its way.
+const OBSTRUCTED: Duration = Duration::from_secs(10);
 
 fn listing(owner: usize, index: usize) -> usize {
     seat(MEMBERS) + (owner * EXPORTS + index) * LISTING_LEN
@@ -92,21 +95,27 @@ impl Exports {
     pub(super) fn sweep(&self, board: &Board, context: &Context) {
         // The driver may block, and a call must not wait for that here.
         let known = self.lock().allocations.clone();
-        for (index, entry) in known.into_iter().enumerate() {
-            let Some((allocation, _)) = entry else { continue };
+        for (allocation, _) in known.into_iter().flatten() {
             if gpu::allocation_at(context.driver(), allocation.base)
                 .is_none_or(|now| now.id != allocation.id)
             {
-                let (page, own) = (&board.circle.page, board.circle.own);
-                page.set(listing(own, index), 0);
-                self.lock().allocations[index] = None;
-                page.word(seat(own) + CHANGES).fetch_add(1, SeqCst);
+                self.lock().withdraw(board, |it| it.id == allocation.id);
             }
         }
     }
 }
 
 impl Listed {
+    fn withdraw(&mut self, board: &Board, is_freed: impl Fn(&Allocation) -> bool) {
+        let (page, own) = (&board.circle.page, board.circle.own);
+        for (index, entry) in self.allocations.iter_mut().enumerate() {
+            if entry.take_if(|(it, _)| is_freed(it)).is_some() {
+                page.set(listing(own, index), 0);
+                page.word(seat(own) + CHANGES).fetch_add(1, SeqCst);
+            }
+        }
+    }
+
     /// Its index, once every worker has mapped it.
     fn look_up(&mut self, board: &Board, core: &Core, allocation: Allocation) -> Option<usize> {
         let (page, own) = (&board.circle.page, board.circle.own);
@@ -120,6 +129,9 @@ impl Listed {
         if self.met.len() == MET {
             self.met.clear();
         }
+        // What had any of its addresses has been freed, and would keep it from being mapped.
+        let end = |it: &Allocation| it.base + it.len as u64;
+        self.withdraw(board, |it| it.base < end(&allocation) && allocation.base < end(it));
         if !allocation.legacy_ipc || self.met.insert(allocation.id) {
             return None;
         }
@@ -145,6 +157,8 @@ pub(super) struct Imports {
     mapped: Vec<(u64, Option<Import>)>,
     /// Each mapping has a share of it until it is closed.
     open: Arc<()>,
+    /// By owner and generation: when a mapping was first obstructed, and when it is to be tried again.
+    obstructed: FxHashMap<(usize, u64), [Instant; 2]>,
 }
 
 /// It changes whenever another rank's listings do.
@@ -156,12 +170,13 @@ pub(super) fn changes(board: &Board) -> u64 {
 impl Imports {
     pub(super) fn new(board: &Board) -> Self {
         let mapped = (0..board.circle.cards.len() * EXPORTS).map(|_| (0, None)).collect();
-        Self { mapped, open: Arc::default() }
+        Self { mapped, open: Arc::default(), obstructed: FxHashMap::default() }
     }
 
     /// Maps what is newly listed, and lets go of what no longer is. Returns whether that is all done.
     pub(super) fn serve(&mut self, board: &Board, core: &Core) -> bool {
-        let (page, mut done) = (&board.circle.page, true);
+        let (page, mut done, now) = (&board.circle.page, true, Instant::now());
+        let obstructed = std::mem::take(&mut self.obstructed);
         for (owner, index) in
             board.others().flat_map(|owner| (0..EXPORTS).map(move |at| (owner, at)))
         {
@@ -174,26 +189,39 @@ impl Imports {
             let (mut address, mut handle) = (page.get(at + 8), IpcHandle([0; 64]));
             page.mapping().read(at + 16, &mut handle.0);
             let in_use = self.mapped.iter().filter(|(_, mapping)| mapping.is_some()).count();
+            let [since, due] = obstructed.get(&(owner, generation)).copied().unwrap_or([now; 2]);
             if generation == 0 {
+                continue;
+            } else if now < due {
+                self.obstructed.insert((owner, generation), [since, due]);
                 continue;
             } else if page.get(at) != generation || Arc::strong_count(&self.open) > in_use + CLOSING
             {
                 done = false;
                 continue;
             }
-            self.mapped[place].0 = generation;
-            if !board.circle.cards[owner].is_here() {
-                let imported = core.context.import(&handle).inspect_err(|error| {
-                    core.shared.peek().report_unmapped(core.roll.members[owner].rank, error)
-                });
-                let Ok(mapping) = imported else { continue };
-                address = mapping.address();
-                self.mapped[place].1 = Some(core.janitor.adopt((mapping, self.open.clone())));
+            let is_here = board.circle.cards[owner].is_here();
+            match (!is_here).then(|| core.context.import(&handle)).transpose() {
+                Ok(None) => self.mapped[place].0 = generation,
+                Ok(Some(mapping)) => {
+                    address = mapping.address();
+                    let import = core.janitor.adopt((mapping, self.open.clone()));
+                    self.mapped[place] = (generation, Some(import));
+                }
+                Err(error) if error.code == gpu::ALREADY_MAPPED && now < since + OBSTRUCTED => {
+                    self.obstructed.insert((owner, generation), [since, now + (now - since) / 2]);
+                    continue;
+                }
+                Err(error) => {
+                    core.shared.peek().report_unmapped(core.roll.members[owner].rank, &error);
+                    self.mapped[place].0 = generation;
+                    continue;
+                }
             }
             let [its_address, its_generation] = receipt(board, board.circle.own, owner, index);
             page.set(its_address, address);
             page.set(its_generation, generation);
         }
-        done
+        done && self.obstructed.is_empty()
     }
 }

@@ -92,6 +92,30 @@ fn a_buffer_in_steady_use_comes_to_be_mapped() {
 }
 
 #[test]
+fn a_buffer_in_the_place_of_a_freed_one_comes_to_be_mapped() {
+    if skipped_on_a_card() {
+        return;
+    }
+    standin_job(2, "").run(|rank| {
+        user::enter(0);
+        let (world, stream) = (join(), Stream::non_blocking());
+        let mut places = Vec::new();
+        for round in 1..7 {
+            let memory = gpu(0).alloc(4 * KIB * round as usize).unwrap();
+            places.push(memory.address());
+            wait_until("rank 1 to have no kernel to run", || {
+                let before = counters().kernels;
+                sum_in(&memory, &world, &stream, round, 1);
+                let mut idle = [u8::from(rank.index() == 1 && counters().kernels == before)];
+                world.all_reduce(&mut idle, Reduction::Max).unwrap();
+                idle == [1]
+            });
+        }
+        assert!(rank.index() == 0 || places.windows(2).any(|it| it[0] == it[1]), "{places:x?}");
+    });
+}
+
+#[test]
 fn a_mapping_that_fails_after_the_call_returned_changes_no_result() {
     if skipped_on_a_card() {
         return;

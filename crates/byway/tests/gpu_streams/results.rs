@@ -208,7 +208,11 @@ fn both_algorithms_when_sanitized() {
             (0..2).for_each(|_| trial.enqueue_one(0, on(group, &stream)).unwrap());
             finish(group, &stream);
             world.barrier().unwrap();
-            thread::sleep(if standin::real_gpu() { Duration::from_secs(2) } else { Duration::ZERO });
+            thread::sleep(if standin::real_gpu() {
+                Duration::from_secs(2)
+            } else {
+                Duration::ZERO
+            });
             trial.run(group, &stream);
             world.barrier().unwrap();
         }

@@ -86,9 +86,9 @@ def test_a_shrink(rank, size):
     dist.barrier()
 
 
-def test_a_registered_pool_of_nccls_memory(size, device):
-    backend = dist.group.WORLD._get_backend(device)
-    pool = torch.cuda.MemPool(backend.mem_allocator)
+def test_a_registered_pool(size, device):
+    # PyTorch offers ncclMemAlloc only on GPUs with multicast.
+    backend, pool = dist.group.WORLD._get_backend(device), torch.cuda.MemPool()
     with torch.cuda.use_mem_pool(pool):
         tensor = torch.ones(1 << 20)
     backend.register_mem_pool(pool)
