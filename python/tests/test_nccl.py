@@ -64,11 +64,11 @@ def start(command: list[str], scenes: str, machine: str, **env: str) -> Outcome:
 
 
 def play(
-    client: Path, scenes: str, ranks: int, machine: str = "", together: bool = False, **env: str
+    client: Path, scenes: str, ranks: int, machine: str = "", each: int = 1, **env: str
 ) -> Outcome:
-    """Every rank passes every scene: each in a process of its own, or all in one thread."""
-    command = [*REPLACED, *([] if together else ["-n", str(ranks)]), str(client)]
-    outcome = start(command, scenes, machine or f"gpus={ranks}", WORLD_SIZE=str(ranks), **env)
+    """Every rank passes every scene. The one thread of a process drives `each` of them."""
+    command = [*REPLACED, "-n", str(ranks // each), str(client)]
+    outcome = start(command, scenes, machine or f"gpus={ranks}", RANKS_EACH=str(each), **env)
     assert outcome.check().out.count(" passed ") == ranks * len(scenes.split())
     assert UNUSED not in outcome.err
     return outcome
@@ -78,20 +78,40 @@ def counted(outcome: Outcome, counter: str) -> int:
     return sum(map(int, re.findall(rf"{counter} (\d+)", outcome.out)))
 
 
-# Four of the stand-in's GPUs take long, and a card does not.
-slow = [] if REAL_GPU else [pytest.mark.full]
+def slow(*values: int) -> object:
+    """Four of the stand-in's GPUs take long, and a card does not."""
+    return pytest.param(*values, marks=[] if REAL_GPU else [pytest.mark.full])
 
 
-@pytest.mark.parametrize("ranks", [2, pytest.param(4, marks=slow)])
-@pytest.mark.parametrize("together", [False, True])
-def test_every_call(client: Path, ranks: int, together: bool) -> None:
-    outcome = play(client, f"{EVERY_CALL} counters", ranks, together=together)
+@pytest.mark.parametrize(("ranks", "each"), [(2, 1), (2, 2), slow(4, 1), slow(4, 2), slow(4, 4)])
+def test_every_call(client: Path, ranks: int, each: int) -> None:
+    outcome = play(client, f"{EVERY_CALL} counters", ranks, each=each)
     assert not outcome.err and (REAL_GPU or counted(outcome, "peer_kernels"))
 
 
-@pytest.mark.parametrize("together", [False, True])
-def test_starts_splits_and_shrinks(client: Path, together: bool) -> None:
-    assert not play(client, "starts splits", 4, "gpus=2", together).err
+@pytest.mark.parametrize("each", [1, 4])
+def test_starts_splits_and_shrinks(client: Path, each: int) -> None:
+    assert not play(client, "starts splits", 4, "gpus=2", each).err
+
+
+def test_an_id_that_was_made_before_a_fork() -> None:
+    env = {"LD_PRELOAD": library(), **({} if REAL_GPU else stand_in("gpus=1"))}
+    assert run([sys.executable, "-c", FORK], env).check().out == "22"
+
+
+FORK = """
+import ctypes, os
+class Id(ctypes.Structure):
+    _fields_ = [("internal", ctypes.c_char * 128)]
+nccl, id, comm, count = ctypes.CDLL("libnccl.so.2"), Id(), ctypes.c_void_p(), ctypes.c_int()
+assert nccl.ncclGetUniqueId(ctypes.byref(id)) == 0
+for rank in range(2):
+    if os.fork() == 0:
+        assert nccl.ncclCommInitRank(ctypes.byref(comm), 2, id, rank) == 0
+        assert nccl.ncclCommCount(comm, ctypes.byref(count)) == nccl.ncclCommDestroy(comm) == 0
+        raise SystemExit(print(count.value, end=""))
+assert os.wait()[1] == os.wait()[1] == 0
+"""
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
@@ -100,9 +120,9 @@ def test_one_rank_and_two_on_one_gpu(client: Path, ranks: int) -> None:
 
 
 @with_faults
-@pytest.mark.parametrize("together", [False, pytest.param(True, marks=pytest.mark.full)])
-def test_four_gpus_of_which_only_some_pairs_have_peer_access(client: Path, together: bool) -> None:
-    outcome = play(client, f"{EVERY_CALL} counters", 4, "gpus=4;peers=0-2,1-3", together)
+@pytest.mark.parametrize("each", [1, slow(4)])
+def test_four_gpus_of_which_only_some_pairs_have_peer_access(client: Path, each: int) -> None:
+    outcome = play(client, f"{EVERY_CALL} counters", 4, "gpus=4;peers=0-2,1-3", each)
     assert "by `staged`, not `cuda-ipc`" in outcome.err and "217" in outcome.err
     # The pairs that can still send to each other directly.
     assert counted(outcome, "peer_kernels")
@@ -115,9 +135,9 @@ def test_gpus_whose_peer_copies_corrupt_data(client: Path, fault: str) -> None:
     assert "by `staged`, not `cuda-ipc`" in outcome.err and "arrived changed" in outcome.err
 
 
-@pytest.mark.parametrize("together", [False, True])
-def test_endings_leave_nothing_behind(client: Path, together: bool) -> None:
-    assert not play(client, "endings", 2, together=together).err
+@pytest.mark.parametrize("each", [1, 2])
+def test_endings_leave_nothing_behind(client: Path, each: int) -> None:
+    assert not play(client, "endings", 2, each=each).err
 
 
 def test_calls_that_do_not_block_and_groups_of_two_communicators(client: Path) -> None:
@@ -153,7 +173,7 @@ def test_info_prints_the_routes_that_the_switches_leave(
     client: Path, switches: str, host: str, gpu: str
 ) -> None:
     env = {f"NCCL_{name}_DISABLE": "1" for name in switches.split()}
-    said = play(client, "graphs arithmetic", 2, NCCL_DEBUG="INFO", **env).err
+    said = play(client, "graphs", 2, NCCL_DEBUG="INFO", **env).err
     assert len(re.findall(r"uses byway \S+ in place of NCCL 2\.", said)) == 2
     assert set(re.findall(r"host memory: (\w+)", said)) == {host}
     assert set(re.findall(r"GPU memory \(.*\): ([\w-]+)", said)) == {gpu}
@@ -195,7 +215,8 @@ def test_it_exports_what_nvidias_library_does_and_nothing_else() -> None:
 def test_pytorch_imports_with_it_preloaded() -> None:
     if find_spec("torch") is None:
         missing("PyTorch")
-    run([sys.executable, "-c", IMPORT], {"LD_PRELOAD": library()}).check()
+    outcome = run([sys.executable, "-c", IMPORT], {"LD_PRELOAD": library()}).check()
+    print("MEASURED", outcome.out)
 
 
 # A build of PyTorch that has NCCL must find this one, which names itself in an error's text.
@@ -205,6 +226,9 @@ nccl, version = ctypes.CDLL("libnccl.so.2"), ctypes.c_int()
 nccl.ncclGetErrorString.restype = ctypes.c_char_p
 assert nccl.ncclGetVersion(ctypes.byref(version)) == 0 and b"byway" in nccl.ncclGetErrorString(3)
 if dist.is_nccl_available():
-    major, minor, patch = dist.ProcessGroupNCCL.get_runtime_nccl_version()
-    assert major * 10_000 + minor * 100 + patch == version.value
+    # Older ones cannot say which they have.
+    if torch.__version__ >= (2, 11):
+        major, minor, patch = dist.ProcessGroupNCCL.get_runtime_nccl_version()
+        assert major * 10_000 + minor * 100 + patch == version.value
+print("PyTorch", torch.__version__, "uses byway" if dist.is_nccl_available() else "has no NCCL")
 """

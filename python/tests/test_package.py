@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
+import re
 import sys
 import zipfile
 from pathlib import Path
@@ -12,6 +14,7 @@ import byway
 from jobs import EXAMPLES, PROGRAM, job, run
 
 ROOT = EXAMPLES.parent
+INVALID_USAGE = 5
 
 
 def test_the_program_starts_its_own_ranks_from_any_folder(tmp_path: Path) -> None:
@@ -75,6 +78,9 @@ if os.environ.get("TESTBED_FULL"):
             [str(tools / "byway"), "run", str(tools / "python"), "-c", SMOKE], clean, folder
         ).check()
         run([str(tools / "byway"), "bench", "--sizes", "8"], clean, folder).check()
+        cache = {**clean, "XDG_CACHE_HOME": str(folder)}
+        nccl = run([str(tools / "byway"), "nccl-path"], cache, folder).check().out.strip()
+        assert nccl.startswith(str(folder)) and ctypes.CDLL(nccl).ncclGroupEnd() == INVALID_USAGE
         return str(tools / "python")
 
     def test_pip_installs_the_checkout(tmp_path: Path) -> None:
@@ -88,6 +94,10 @@ if os.environ.get("TESTBED_FULL"):
         (wheel,) = tmp_path.glob("byway-*-cp39-abi3-manylinux_2_28_*.whl")
         assert {"byway/py.typed", "byway/_native.pyi"} <= set(zipfile.ZipFile(wheel).namelist())
         python = install(os.environ["TESTBED_OLD_PYTHON"], str(wheel), tmp_path)
+        # maturin cannot see the library that the module carries.
+        (nccl,) = tmp_path.glob("byway/*/libnccl.so.2")
+        needs = run(["readelf", "--version-info", str(nccl)]).check().out
+        assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", needs))) <= 28
         clean, tests = {"PYTHONPATH": ""}, ROOT / "python/tests"
         run([python, "-m", "pip", "install", "--quiet", "numpy", "pytest", "mpi4py"], clean).check()
         files = [str(tests / name) for name in ("test_suites.py", "test_lifetime.py")]

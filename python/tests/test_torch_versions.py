@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from jobs import EXAMPLES, run
+from test_nccl import IMPORT
 
 ROOT = EXAMPLES.parent
 CLEAN = {"PYTHONPATH": ""}
@@ -38,3 +39,6 @@ if os.environ.get("TESTBED_FULL"):
         tests = [f"{ROOT}/python/tests/test_torch{it}.py" for it in ("", "_rpc")]
         tests += ["-k", "every_call or training or twice_with_one_file"]
         assert "3 passed" in run([python, "-m", "pytest", "-q", *tests], CLEAN, venv).check().out
+        # These builds import NCCL's functions, which the one in the other tests does not.
+        preloaded = [python, "-m", "byway", "run", "--replace", "nccl", python, "-c", IMPORT]
+        assert "uses byway" in run(preloaded, CLEAN, venv).check().out

@@ -47,6 +47,8 @@ static void bad_starts(void) {
     BAD(ncclCommInitAll(NULL, 1, NULL), "null");
     // Every rank hears that they disagree.
     REFUSED(ncclCommInitRank(&comm, size, id, 0), ncclSystemError, "two processes claim rank 0");
+    barrier();
+    REFUSED(ncclCommInitRank(&comm, size, id, ranks->rank), ncclSystemError, "the id has been used already");
 }
 
 static void bad_operations(const Rank *it) {

@@ -23,9 +23,10 @@ void fail(const char *file, int line, const char *what) {
 }
 
 void open_rig(const char *file, size_t len) {
-    const char *own = getenv("RANK"), *all = getenv("WORLD_SIZE");
-    CHECK(all && (size = atoi(all)) > 0 && size <= MOST_RANKS);
-    locals = own ? 1 : size, room = len;
+    const char *own = getenv("RANK"), *all = getenv("WORLD_SIZE"), *each = getenv("RANKS_EACH");
+    CHECK(all);
+    locals = each ? atoi(each) : 1, size = atoi(all) * locals, room = len;
+    CHECK(own && size > 0 && size <= MOST_RANKS);
     int descriptor = open(file, O_RDWR | O_CREAT, 0600), gpus;
     CHECK(descriptor >= 0 && ftruncate(descriptor, sizeof *common) == 0);
     common = mmap(NULL, sizeof *common, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
@@ -34,7 +35,7 @@ void open_rig(const char *file, size_t len) {
     CUDA(cuInit(0));
     CUDA(cuDeviceGetCount(&gpus));
     for (Rank *it = ranks; it < ranks + locals; it++) {
-        it->rank = own ? atoi(own) : it - ranks;
+        it->rank = atoi(own) * locals + (it - ranks);
         it->device = it->rank % gpus;
         CUDA(cuDevicePrimaryCtxRetain(&it->context, it->device));
         enter(it);
@@ -57,7 +58,7 @@ void barrier(void) {
 }
 
 double greatest(double own) {
-    common->values[ranks->rank] = own;
+    common->values[ranks->rank / locals] = own;
     barrier();
     for (int rank = 0; rank < size / locals; rank++)
         if (common->values[rank] > own) own = common->values[rank];
@@ -75,6 +76,12 @@ ncclUniqueId id_of(int maker) {
 
 void join(void) {
     if (locals == 1) return NCCL(ncclCommInitRank(&ranks->comm, size, id_of(size - 1), ranks->rank));
+    if (locals < size) {
+        ncclUniqueId id = id_of(0);
+        NCCL(ncclGroupStart());
+        EACH(it) NCCL(ncclCommInitRank(&it->comm, size, id, it->rank));
+        return NCCL(ncclGroupEnd());
+    }
     ncclComm_t comms[MOST_RANKS];
     int devices[MOST_RANKS];
     EACH(it) devices[it->rank] = it->device;

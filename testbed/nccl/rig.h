@@ -28,7 +28,7 @@ typedef struct {
     char *input, *output;
 } Rank;
 
-// A process is one rank, or drives all of them from one thread.
+// A process is one rank, or drives several from one thread.
 extern Rank ranks[MOST_RANKS];
 extern int locals, size;
 
@@ -37,8 +37,8 @@ extern size_t room;
 
 _Noreturn void fail(const char *file, int line, const char *what);
 
-// Reads RANK and WORLD_SIZE; without RANK, all the ranks are here. They take the GPUs in turn. `file`
-// is one that they all can map, and must start empty.
+// RANK and WORLD_SIZE count processes, which have RANKS_EACH ranks, or one. The ranks take the GPUs in
+// turn. `file` is one that they all can map, and must start empty.
 void open_rig(const char *file, size_t room);
 bool enter(const Rank *rank);
 

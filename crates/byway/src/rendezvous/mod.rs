@@ -1,9 +1,9 @@
 //! Brings a job's ranks together, so that each learns every other's card.
 //!
-//! One rank hosts: rank 0, or the creator of a unique id, or else an *usher*, which is no rank. It greets with a fresh nonce. Every other
-//! rank answers with a claim, which holds its card and a nonce of its own. When all have claimed,
-//! the host sends the table of cards. A TCP port, a shared file and torchrun's store carry the same
-//! messages.
+//! The host is rank 0, the creator of a unique id, or an *usher*, which is no rank. It greets with a
+//! fresh nonce. Every other rank answers with a claim, which holds its card and a nonce of its own.
+//! When all have claimed, the host sends the table of cards. A TCP port, a shared file and torchrun's
+//! store carry the same messages.
 //!
 //! PMIx, PMI and the caller's all-gather need no host: they bring every claim to every rank.
 

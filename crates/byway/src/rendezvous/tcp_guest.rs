@@ -13,12 +13,21 @@ pub(super) fn join(
     meeting: &Meeting<'_>,
     connect: impl Fn() -> io::Result<TcpStream>,
 ) -> Result<Cards, Failure> {
+    join_unless(meeting, connect, |_| Ok(()))
+}
+
+/// The same, until `judge` finds that an error leaves no hope.
+pub(super) fn join_unless(
+    meeting: &Meeting<'_>,
+    connect: impl Fn() -> io::Result<TcpStream>,
+    mut judge: impl FnMut(&io::Error) -> Result<(), Failure>,
+) -> Result<Cards, Failure> {
     loop {
         match connect().and_then(|stream| claim(meeting, &stream)) {
             Ok(result) => return result,
             Err(error) if is_out_of_descriptors(&error) => return Err(error.into()),
             Err(error) if meeting.is_over() => return Err(meeting.without_host(error)),
-            Err(_) => meeting.pause(),
+            Err(error) => judge(&error).map(|()| meeting.pause())?,
         }
     }
 }

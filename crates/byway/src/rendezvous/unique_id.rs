@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use rustix::io::Errno;
@@ -19,6 +19,8 @@ const MAX_RESERVED: usize = 64;
 
 /// An usher waits for the timeout, but at least this long, since it begins before any rank does.
 const USHERING: Duration = Duration::from_secs(1800);
+/// An usher listens before its id exists, so a port that refuses for this long has lost it.
+const REFUSED: Duration = Duration::from_secs(3);
 
 /// Sockets that are bound, but do not listen. The kernel gives their ports to nobody else.
 static RESERVED: Mutex<VecDeque<(u16, OwnedFd)>> = Mutex::new(VecDeque::new());
@@ -129,5 +131,18 @@ pub(super) fn attend(meeting: &Meeting<'_>, id: &Invitation) -> Result<Cards, Fa
         addresses.sort_by_key(|address| own.contains(address));
     }
     let addresses: Vec<_> = addresses.into_iter().map(|ip| SocketAddr::new(ip, id.port)).collect();
-    tcp_guest::join(meeting, || dial::race(&addresses, meeting.deadline))
+    let (is_ushered, mut refused_since) = (id.process == [0; 8], None);
+    let judge = |error: &io::Error| {
+        let is_refused = is_ushered && error.kind() == io::ErrorKind::ConnectionRefused;
+        refused_since = is_refused.then(|| refused_since.unwrap_or_else(Instant::now));
+        match refused_since.is_some_and(|since| since.elapsed() > REFUSED) {
+            true => Err(Failure::new(format!(
+                "port {} refuses connections: the id has been used already, or the process that \
+                 made it has ended, or a firewall rejects that port",
+                id.port
+            ))),
+            false => Ok(()),
+        }
+    };
+    tcp_guest::join_unless(meeting, || dial::race(&addresses, meeting.deadline), judge)
 }
