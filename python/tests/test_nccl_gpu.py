@@ -1,4 +1,4 @@
-"""PyTorch's "nccl" backend and CuPy's communicator on libnccl.so.2, with ranks that share a card."""
+"""PyTorch's "nccl" backend and CuPy's communicator on libnccl.so.2, sharing a real card."""
 
 from __future__ import annotations
 

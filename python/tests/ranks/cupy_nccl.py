@@ -50,7 +50,7 @@ def test_every_call(comm, count, dtype, stream):
 
 
 def test_a_bad_root_is_an_exception(comm):
-    with pytest.raises(nccl.NcclError, match="INVALID_ARGUMENT.*byway"):
+    with pytest.raises(nccl.NcclError, match=r"INVALID_ARGUMENT.*byway"):
         comm.bcast(cupy.zeros(1).data.ptr, 1, nccl.NCCL_FLOAT64, SIZE, 0)
 
 

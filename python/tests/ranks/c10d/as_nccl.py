@@ -7,6 +7,8 @@ import torch
 import torch.distributed as dist
 from torch.distributed import ReduceOp
 
+TYPES = "uint8 int8 int32 int64 half bfloat16 float double float8_e4m3fn float8_e5m2"
+
 
 def test_the_library_is_byways():
     nccl, version = ctypes.CDLL("libnccl.so.2"), ctypes.c_int()
@@ -17,9 +19,7 @@ def test_the_library_is_byways():
     assert major * 10_000 + minor * 100 + patch == version.value
 
 
-@pytest.mark.parametrize(
-    "name", "uint8 int8 int32 int64 half bfloat16 float double float8_e4m3fn float8_e5m2".split()
-)
+@pytest.mark.parametrize("name", TYPES.split())
 def test_types_and_reductions(rank, size, name):
     dtype = getattr(torch, name)
     every = torch.stack([(torch.arange(999) >> other) % 2 + 1.0 for other in range(size)])
