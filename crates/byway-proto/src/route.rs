@@ -131,10 +131,13 @@ impl Fault {
         Self { evidence: format!("{} on rank {rank}", self.evidence), ..self }
     }
 
-    /// The more telling of two ranks' faults, `first` if they are alike. A timeout is often just
-    /// the echo of the other rank's failure.
+    /// The more telling of two ranks' faults, `first` if they are alike. A timeout or a silence is
+    /// often just the echo of the other rank's failure.
     pub fn more_telling(first: Self, second: Self) -> Self {
-        let weight = |f: &Self| (f.verdict != Verdict::TimedOut, f.cause.is_some());
+        let is_echo = |f: &Self| {
+            f.verdict == Verdict::TimedOut || f.cause == Some(Cause::RdmaPathUnreachable)
+        };
+        let weight = |f: &Self| (!is_echo(f), f.cause.is_some());
         if weight(&second) > weight(&first) { second } else { first }
     }
 }
@@ -211,6 +214,13 @@ impl Ranking {
         self.proved.iter().copied().filter(usable).min_by_key(order)
     }
 
+    /// [`choose`](Self::choose) for a part of `len` bytes.
+    pub fn choose_for(&self, len: usize, avoid: PathSet) -> Option<Path> {
+        let too_grand = self.proved.iter().filter(|&&path| len < facts(path).least);
+        self.choose(too_grand.fold(avoid, |avoid, &path| avoid.with(path)))
+            .or_else(|| self.choose(avoid))
+    }
+
     /// The refusals that make the route slower than its hardware and the settings allow.
     pub fn degradations(&self) -> impl Iterator<Item = &(Path, Fault)> {
         self.refused.iter().filter(|(path, fault)| {
@@ -245,6 +255,16 @@ mod tests {
         host.demote(Cma);
         assert_eq!((host.proved(), host.choose(none)), (&[Shm, Tcp, Cma][..], Some(Shm)));
         assert_eq!(host.degradations().count(), 0);
+    }
+
+    #[test]
+    fn a_short_part_is_registered_only_for_want_of_another_path() {
+        let (gpu, none) = (ranking(&[GpuDirect, Staged], &[]), PathSet::default());
+        assert_eq!(
+            [8, 1 << 20].map(|len| gpu.choose_for(len, none)),
+            [Some(Staged), Some(GpuDirect)]
+        );
+        assert_eq!(gpu.choose_for(8, none.with(Staged)), Some(GpuDirect));
     }
 
     #[test]
