@@ -11,7 +11,7 @@ typedef struct {
     Kind kind;
     size_t count;
     int root;
-    bool in_place;
+    bool in_place, has_config;
 } Case;
 
 static const uint32_t GUARD = 0xdeadbeef;
@@ -64,22 +64,26 @@ static void prepare(Case c) {
     EACH(it) fill(it, input(it, c), input_count(c)), copy(it, guard(it, c), &GUARD, 4);
 }
 
+#define CALL(name, ...) \
+    (c.has_config ? name##Config(__VA_ARGS__, it->comm, it->stream, &config) : name(__VA_ARGS__, it->comm, it->stream))
+
 static ncclResult_t call(const Rank *it, Case c) {
+    ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
     // What only the root uses may be null elsewhere.
     bool is_root = it->rank == c.root;
     char *from = input(it, c), *to = output(it, c);
     char *roots_from = is_root ? from : NULL, *roots_to = is_root ? to : NULL;
     switch (c.kind) {
-    case ALL_REDUCE: return ncclAllReduce(from, to, c.count, ncclUint32, ncclSum, it->comm, it->stream);
-    case REDUCE: return ncclReduce(from, roots_to, c.count, ncclUint32, ncclSum, c.root, it->comm, it->stream);
-    case REDUCE_SCATTER: return ncclReduceScatter(from, to, c.count, ncclUint32, ncclSum, it->comm, it->stream);
+    case ALL_REDUCE: return CALL(ncclAllReduce, from, to, c.count, ncclUint32, ncclSum);
+    case REDUCE: return CALL(ncclReduce, from, roots_to, c.count, ncclUint32, ncclSum, c.root);
+    case REDUCE_SCATTER: return CALL(ncclReduceScatter, from, to, c.count, ncclUint32, ncclSum);
     case BROADCAST:
         if (c.in_place) return ncclBcast(to, c.count, ncclUint32, c.root, it->comm, it->stream);
-        return ncclBroadcast(roots_from, to, c.count, ncclUint32, c.root, it->comm, it->stream);
-    case ALL_GATHER: return ncclAllGather(from, to, c.count, ncclUint32, it->comm, it->stream);
-    case GATHER: return ncclGather(from, roots_to, c.count, ncclUint32, c.root, it->comm, it->stream);
-    case SCATTER: return ncclScatter(roots_from, to, c.count, ncclUint32, c.root, it->comm, it->stream);
-    default: return ncclAlltoAll(from, to, c.count, ncclUint32, it->comm, it->stream);
+        return CALL(ncclBroadcast, roots_from, to, c.count, ncclUint32, c.root);
+    case ALL_GATHER: return CALL(ncclAllGather, from, to, c.count, ncclUint32);
+    case GATHER: return CALL(ncclGather, from, roots_to, c.count, ncclUint32, c.root);
+    case SCATTER: return CALL(ncclScatter, roots_from, to, c.count, ncclUint32, c.root);
+    default: return CALL(ncclAlltoAll, from, to, c.count, ncclUint32);
     }
 }
 
@@ -122,7 +126,7 @@ void collectives(void) {
     join();
     for (size_t at = 0; at < LENGTH(counts); at++)
         for (int turn = 0; turn < 2 * KINDS; turn++) {
-            Case c = {turn / 2, counts[at], (turn + at) % size, turn % 2};
+            Case c = {turn / 2, counts[at], (turn + at) % size, turn % 2, at == 1};
             prepare(c), call_all(c), verify(c);
         }
     leave();

@@ -173,6 +173,17 @@ void pairs_of_communicators(void) {
         CHECK(got(it) == sum_of_all(0) && got(&other) == at * size);
     }
 
+    // A config's event is behind the stream's earlier work, which here waits for the odd ranks.
+    ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
+    CUDA(cuEventCreate(&config.launchCompletionEvent, CU_EVENT_DISABLE_TIMING));
+    if (it->rank % 2) barrier();
+    NCCL(add_up(it, it->comm));
+    NCCL(ncclAllReduceConfig(it->input, it->output, 1, ncclFloat, ncclSum, it->comm, it->stream, &config));
+    CHECK(it->rank % 2 || cuEventQuery(config.launchCompletionEvent) == CUDA_ERROR_NOT_READY);
+    if (it->rank % 2 == 0) barrier();
+    CUDA(cuEventSynchronize(config.launchCompletionEvent));
+    CUDA(cuEventDestroy(config.launchCompletionEvent));
+
     // One can be destroyed while the other waits for a rank that is yet to come.
     if (it->rank % 2) barrier();
     NCCL(add_up(it, it->comm));
