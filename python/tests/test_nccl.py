@@ -34,6 +34,11 @@ ReduceScatterConfig SetEncryption Signal WaitSignal WinGetUserPtr
 with_faults = pytest.mark.skipif(REAL_GPU, reason="it needs the stand-in driver's GPUs and faults")
 
 
+def slow(*values: object) -> object:
+    """The stand-in takes long over these, and a card does not."""
+    return pytest.param(*values, marks=[] if REAL_GPU else [pytest.mark.full])
+
+
 def library() -> str:
     return run([*PROGRAM, "nccl-path"]).check().out.strip()
 
@@ -78,18 +83,15 @@ def counted(outcome: Outcome, counter: str) -> int:
     return sum(map(int, re.findall(rf"{counter} (\d+)", outcome.out)))
 
 
-def slow(*values: int) -> object:
-    """Four of the stand-in's GPUs take long, and a card does not."""
-    return pytest.param(*values, marks=[] if REAL_GPU else [pytest.mark.full])
-
-
-@pytest.mark.parametrize(("ranks", "each"), [(2, 1), (2, 2), slow(4, 1), slow(4, 2), slow(4, 4)])
+@pytest.mark.parametrize(
+    ("ranks", "each"), [slow(2, 1), (2, 2), slow(4, 1), slow(4, 2), slow(4, 4)]
+)
 def test_every_call(client: Path, ranks: int, each: int) -> None:
     outcome = play(client, f"{EVERY_CALL} counters", ranks, each=each)
     assert not outcome.err and (REAL_GPU or counted(outcome, "peer_kernels"))
 
 
-@pytest.mark.parametrize("each", [1, 4])
+@pytest.mark.parametrize("each", [1, slow(4)])
 def test_starts_splits_and_shrinks(client: Path, each: int) -> None:
     assert not play(client, "starts splits", 4, "gpus=2", each).err
 
@@ -120,9 +122,11 @@ def test_one_rank_and_two_on_one_gpu(client: Path, ranks: int) -> None:
 
 
 @with_faults
-@pytest.mark.parametrize("each", [1, slow(4)])
-def test_four_gpus_of_which_only_some_pairs_have_peer_access(client: Path, each: int) -> None:
-    outcome = play(client, f"{EVERY_CALL} counters", 4, "gpus=4;peers=0-2,1-3", each)
+@pytest.mark.parametrize(("scenes", "each"), [("collectives messages", 1), slow(EVERY_CALL, 2)])
+def test_four_gpus_with_peer_access_in_only_some_pairs(
+    client: Path, scenes: str, each: int
+) -> None:
+    outcome = play(client, f"{scenes} counters", 4, "gpus=4;peers=0-2,1-3", each)
     assert "by `staged`, not `cuda-ipc`" in outcome.err and "217" in outcome.err
     # The pairs that can still send to each other directly.
     assert counted(outcome, "peer_kernels")
@@ -135,7 +139,7 @@ def test_gpus_whose_peer_copies_corrupt_data(client: Path, fault: str) -> None:
     assert "by `staged`, not `cuda-ipc`" in outcome.err and "arrived changed" in outcome.err
 
 
-@pytest.mark.parametrize("each", [1, 2])
+@pytest.mark.parametrize("each", [1, slow(2)])
 def test_endings_leave_nothing_behind(client: Path, each: int) -> None:
     assert not play(client, "endings", 2, each=each).err
 
@@ -148,7 +152,7 @@ def test_bad_calls_get_nccls_codes(client: Path) -> None:
     assert not play(client, "bad_calls disagreement", 2).err
 
 
-@pytest.mark.parametrize("machine", ["gpus=1", pytest.param("gpus=2", marks=with_faults)])
+@pytest.mark.parametrize("machine", ["gpus=1", slow("gpus=2")])
 def test_an_abort_frees_a_rank_whose_peer_is_stopped_or_absent(client: Path, machine: str) -> None:
     assert play(client, "a_stop absences", 2, machine).out.count("MEASURED") == 6
 

@@ -97,7 +97,10 @@ mod tests {
         assert_eq!(left("", &SWITCHES.map(|it| it.0)), ["tcp", "staged"]);
         assert_eq!(left("shm,cuda-ipc,staged", &["NCCL_P2P_DISABLE"]), ["shm", "staged"]);
         assert_eq!(left("^cma", &["NCCL_IB_DISABLE"]), ["shm", "tcp", "cuda-ipc", "staged"]);
-        assert_eq!(left("^cuda-ipc", &["NCCL_SHM_DISABLE"]), ["rdma", "tcp", "gpudirect", "staged"]);
+        assert_eq!(
+            left("^cuda-ipc", &["NCCL_SHM_DISABLE"]),
+            ["rdma", "tcp", "gpudirect", "staged"]
+        );
         assert!(paths(None, |_| false).unwrap().is_none());
         let text = paths(Some("shm".into()), |_| true).unwrap_err().text;
         assert!(text.contains("NCCL_SHM_DISABLE") && text.contains("leaves"), "{text}");

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use byway_harness::hosts::{Family, Hosts, Network};
-use byway_harness::{Job, Rank, program, standin, wait_for};
+use byway_harness::{Job, Rank, full, program, standin, wait_for};
 
 /// Fewer bytes than the scene `messages` sends, and more than anything else does.
 const PAYLOAD: u64 = 1 << 20;
@@ -51,7 +51,8 @@ fn nccls_settings_pick_the_links_and_a_cut_changes_no_byte() {
         let used_since =
             |then: [u64; 2]| Vec::from_iter((0..2).filter(|&it| sent()[it] > then[it] + PAYLOAD));
 
-        for (list, link) in [("eth1", 1), ("=eth0", 0), ("^eth0", 1), ("^=eth1,eth", 0)] {
+        let lists = [("^eth0", 1), ("=eth0", 0), ("eth1", 1), ("^=eth1,eth", 0)];
+        for (list, link) in lists.into_iter().take(if full() { 4 } else { 2 }) {
             let then = sent();
             assert_eq!(finish(start(rank, list, &[("NCCL_SOCKET_IFNAME", list)])), "");
             assert_eq!(used_since(then), [link], "{list}");
