@@ -2,12 +2,14 @@
 
 use std::sync::Barrier;
 use std::thread;
+use std::time::Duration;
 
 use byway::{Element, ErrorKind, RawBuffer, Reduction, World};
 use byway_harness::cuda::{self as user, Stream};
+use byway_harness::standin;
 
 use crate::case::{Case, Kind::*};
-use crate::reference::{FLOATS, INTEGERS, reductions};
+use crate::reference::{self, FLOATS, INTEGERS, reductions};
 use crate::setup::*;
 use crate::support::tensor::Place::{Gpu, Managed, Pool, Vmm};
 use crate::support::tensor::Tensor;
@@ -43,12 +45,42 @@ fn every_type_and_reduction() {
     });
 }
 
+/// Rust has no such types, so the host's arithmetic for them is tested here.
+#[test]
+fn every_pair_of_8_bit_floats_on_the_host_and_on_the_gpu() {
+    in_each_group(gpu_job(2), &[2], |group, stream| {
+        let inputs =
+            [0, 8].map(|shift| Vec::from_iter((0..=u16::MAX).map(|it| (it >> shift) as u8)));
+        for element in [Element::F8E4m3, Element::F8E5m2] {
+            for &reduction in reductions(element) {
+                let (mut host, own) =
+                    (inputs[group.rank()].clone(), reference::for_rank(reduction, group.rank()));
+                let tensor = Tensor::blank(Gpu(0), host.len());
+                stream.upload(tensor.address(), &host);
+                on(group, stream).all_reduce(tensor.raw().of(element), own).unwrap();
+                let gpu = stream.download(tensor.address(), host.len());
+                // SAFETY: the vector outlives the call.
+                let raw = unsafe { RawBuffer::host(host.as_mut_ptr(), host.len()) };
+                group.all_reduce(&mut raw.of(element), own).unwrap();
+                let mut all = [reference::reduce(element, reduction, &inputs), host, gpu];
+                for bytes in &mut all {
+                    reference::level_nans(element, bytes);
+                    // Either zero is the least, and the greatest, of the two.
+                    let is_choice = matches!(reduction, Reduction::Min | Reduction::Max);
+                    bytes.iter_mut().filter(|it| is_choice && **it == 0x80).for_each(|it| *it = 0);
+                }
+                assert!(all[1] == all[0] && all[2] == all[0], "{reduction:?} of {element}");
+            }
+        }
+    });
+}
+
 #[test]
 fn every_rank_gets_the_same_bits_windowed_or_mapped() {
     in_each_group(gpu_job(3), &[3], |group, stream| {
         let count = 100_003;
         for element in FLOATS {
-            let input = crate::reference::random(element, group.rank() as u64, count);
+            let input = reference::random(element, group.rank() as u64, count);
             let (tensor, mut results) = (Tensor::blank(Gpu(0), input.len()), Vec::new());
             for _ in 0..4 {
                 stream.upload(tensor.address(), &input);
@@ -160,15 +192,28 @@ fn a_bad_call_is_refused_at_once_and_leaves_the_group_usable() {
     });
 }
 
+/// compute-sanitizer takes two sound things for faults, which this avoids: a kernel's use of a buffer that
+/// was mapped after its launch, and of a mapping that was opened twice and closed once.
 #[test]
 fn both_algorithms_when_sanitized() {
     gpu_job(2).run(|_| {
         user::enter(0);
         let (world, stream) = (join(), Stream::non_blocking());
         let halves = Case { element: Element::F16, ..Case::new(AllReduce, 9001) };
-        let cases = [Case::all(1031), vec![halves]].concat();
-        for group in &SEPARATE.map(|separate| all_ranks(&world, separate)) {
-            Trial::new(group, Gpu(0), &cases).run(group, &stream);
+        let cases = [vec![halves], Case::all(1031)].concat();
+        let groups = SEPARATE.map(|separate| all_ranks(&world, separate));
+        let mut trials = groups.each_ref().map(|group| Trial::new(group, Gpu(0), &cases));
+        for (group, trial) in groups.iter().zip(&mut trials) {
+            // These two pass through the windows, and have the allocation mapped for the rest.
+            (0..2).for_each(|_| trial.enqueue_one(0, on(group, &stream)).unwrap());
+            finish(group, &stream);
+            world.barrier().unwrap();
+            thread::sleep(if standin::real_gpu() {
+                Duration::from_secs(2)
+            } else {
+                Duration::ZERO
+            });
+            trial.run(group, &stream);
             world.barrier().unwrap();
         }
     });
