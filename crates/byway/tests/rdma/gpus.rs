@@ -151,7 +151,7 @@ fn a_full_aperture_leaves_staged() {
 }
 
 #[test]
-fn gpudirect_conforms_at_length() {
+fn gpudirect_conforms() {
     const SETUP: Setup = Setup {
         paths: "rdma,gpudirect",
         places: [Gpu(0); 2],

@@ -8,6 +8,7 @@ mod every_shape;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod doctor;
 mod failover;
 mod gpus;
 mod guest;
