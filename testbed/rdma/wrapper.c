@@ -111,7 +111,7 @@ static int post_recv(struct ibv_qp *pair, struct ibv_recv_wr *request, struct ib
 }
 
 static int poll_cq(struct ibv_cq *queue, int room, struct ibv_wc *into) {
-    return FAILURE(ibv_poll_cq) ? -1 : provider.poll_cq(queue, room, into);
+    return FAILURE(ibv_poll_cq) ? -1 : NUMBER("deaf") ? 0 : provider.poll_cq(queue, room, into);
 }
 
 static int req_notify_cq(struct ibv_cq *queue, int solicited) {
@@ -150,6 +150,7 @@ static int wrap_ibv_query_device(struct ibv_context *context, struct ibv_device_
 
 static int wrap_ibv_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *state) {
     int result = FAILURE(ibv_query_port) ?: REAL(ibv_query_port)(context, port, (void *)state);
+    if (NUMBER("slow") && strcmp(context->device->name, "rxe2") >= 0) state->active_width = state->active_speed = 1;
     state->max_msg_sz = NUMBER("max_msg_sz") ?: state->max_msg_sz;
     return result;
 }

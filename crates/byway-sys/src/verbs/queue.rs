@@ -189,7 +189,7 @@ impl Queue {
                 let pair = (table.ibv_create_qp)(device.domain.pointer, &mut wish);
                 Owned::new("ibv_create_qp", pair, table.ibv_destroy_qp)
             };
-            pair.map(|pair| (pair, max_inline_data))
+            pair.map(|pair| (pair, wish.cap.max_inline_data.min(max_inline_data)))
         };
         // No query tells how much a device can inline.
         let (pair, inline) = match role {

@@ -10,8 +10,7 @@ use byway_proto::route::{Fault, Sites, Verdict};
 use byway_sys::verbs::News;
 
 use super::Engine;
-use super::peer::Link;
-use super::revival::Revival;
+use super::peer::{Link, Peer};
 use crate::error::Result;
 use crate::paths::Loss;
 use crate::paths::rdma::{Bulk, Lane, Nic, Window};
@@ -19,6 +18,10 @@ use crate::poller::Watch;
 
 /// The paths that run over rails.
 const RAILED: [Path; 2] = [Path::Rdma, Path::GpuDirect];
+
+pub(super) fn railed(sites: Sites) -> Path {
+    RAILED[usize::from(sites != Sites::HOST)]
+}
 
 impl Link {
     pub(super) fn bulks(&mut self) -> impl Iterator<Item = &mut Bulk> {
@@ -106,6 +109,19 @@ impl Engine {
         }
     }
 
+    /// A route has just been set, and may have lost rails since they were proved.
+    pub(super) fn count_rails(&mut self, rank: usize, sites: Sites) {
+        let (path, is_used) = (railed(sites), self.peers[rank].uses(sites, railed(sites)));
+        let link = self.peers[rank].link.as_mut().filter(|_| is_used);
+        if let Some(bulk) =
+            link.and_then(|link| link.bulk(path)).filter(|bulk| bulk.is_short(sites))
+            && let Some(fault) = bulk.last_fault(sites)
+        {
+            let is_total = bulk.rails(sites).next().is_none();
+            self.on_loss(rank, path, Loss { sites, is_total, fault });
+        }
+    }
+
     fn own_watch(&self) -> Watch {
         Watch { poller: self.poller.clone(), rank: self.rank }
     }
@@ -126,11 +142,7 @@ impl Engine {
         for nic in self.nics.clone() {
             while let Some(news) = nic.device.news() {
                 match news {
-                    News::Up(_) => self
-                        .peers
-                        .iter_mut()
-                        .flat_map(|peer| peer.revivals())
-                        .for_each(Revival::hasten),
+                    News::Up(_) => self.peers.iter_mut().for_each(Peer::look_for_rails),
                     News::Down(port) => {
                         self.sever(&nic, Some(port), format!("{}:{port} went down", nic.name))
                     }

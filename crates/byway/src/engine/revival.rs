@@ -11,6 +11,8 @@ use byway_proto::route::{Fault, Sites, Verdict};
 use super::{Engine, Order};
 
 const FIRST_WAIT: Duration = Duration::from_secs(1);
+/// A route that has been whole for this long begins its waits anew.
+const FORGIVEN: Duration = Duration::from_secs(60);
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
 /// A path whose copy never ended, or changed bytes, is not risked again.
@@ -20,7 +22,10 @@ pub(super) fn may_pass(fault: &Fault) -> bool {
 
 /// Whether a path that failed its first proof needs only a cable or a switch to be mended.
 pub(super) fn may_come_up(fault: &Fault) -> bool {
-    matches!(fault.cause, Some(Cause::RdmaPortDown | Cause::RdmaPathUnreachable))
+    matches!(
+        fault.cause,
+        Some(Cause::RdmaPortDown | Cause::RdmaPathUnreachable | Cause::RoceGidIndex)
+    )
 }
 
 /// The paths of one route that are dead, or lack a connection. They are tried only when a message could have used them.
@@ -29,6 +34,7 @@ pub(super) struct Revival {
     dead: PathSet,
     due: Option<Instant>,
     waits: Backoff,
+    mended: Option<Instant>,
     /// Counts the attempts. Both ranks may begin the same one.
     attempt: u32,
     is_running: bool,
@@ -37,13 +43,19 @@ pub(super) struct Revival {
 impl Revival {
     pub(super) fn bury(&mut self, path: Path) {
         self.dead = self.dead.with(path);
-        self.due = Some(Instant::now() + FIRST_WAIT + self.waits.next(FIRST_WAIT, LONGEST_WAIT));
+        if self.mended.take().is_some_and(|mended| mended.elapsed() > FORGIVEN) {
+            self.waits = Backoff::default();
+        }
+        if self.due.is_none() {
+            self.due =
+                Some(Instant::now() + FIRST_WAIT + self.waits.next(FIRST_WAIT, LONGEST_WAIT));
+        }
     }
 
     /// A port has come up, so the waits begin anew.
-    pub(super) fn hasten(&mut self) {
-        self.waits = Backoff::default();
-        self.due = self.due.map(|due| due.min(Instant::now() + FIRST_WAIT));
+    pub(super) fn hasten(&mut self, path: Path) {
+        (self.waits, self.due) = (Backoff::default(), None);
+        self.bury(path);
     }
 
     /// The attempt to begin, if it is time for one.
@@ -99,10 +111,13 @@ impl Engine {
         let Some(revival) = peer.revival(sites) else { return };
         revival.is_running = false;
         for (path, again) in again {
+            // Something may have happened to it during the attempt.
+            let again = again || revival.due.is_some();
             revival.dead = if again { revival.dead.with(path) } else { revival.dead.without(path) };
         }
-        if let Some(path) = revival.dead.iter().next() {
-            revival.bury(path);
+        match revival.dead.iter().next() {
+            Some(path) => revival.bury(path),
+            None => (revival.due, revival.mended) = (None, Some(Instant::now())),
         }
         if changed {
             self.on_route_change(rank, sites);

@@ -3,10 +3,11 @@
 use byway_proto::Malformed;
 use byway_proto::frame::{Header, Kind};
 use byway_proto::path::{Path, PathSet, facts};
-use byway_proto::route::{Fault, Ranking, Site, Sites};
+use byway_proto::route::{Fault, Ranking, Site, Sites, Verdict};
 use byway_sys::cuda::Context;
 
 use super::peer::Peer;
+use super::rails::railed;
 use super::revival::{Revival, may_come_up, may_pass};
 use super::{Engine, Interest, Order};
 use crate::error::{Error, ErrorKind, Result};
@@ -47,8 +48,19 @@ impl Peer {
         self.routes.iter_mut().find(|route| route.sites == sites).map(|route| &mut route.revival)
     }
 
-    pub(super) fn revivals(&mut self) -> impl Iterator<Item = &mut Revival> {
-        self.routes.iter_mut().map(|route| &mut route.revival)
+    /// A port has come up, which may serve any route that has or could have rails.
+    pub(super) fn look_for_rails(&mut self) {
+        for PairRoute { sites, ranking, revival, .. } in &mut self.routes {
+            let path = railed(*sites);
+            let is_final = |(of, fault): &(Path, Fault)| {
+                *of == path
+                    && (!may_pass(fault)
+                        || matches!(fault.verdict, Verdict::Absent | Verdict::Excluded))
+            };
+            if ranking.as_ref().is_some_and(|ranking| !ranking.refused().iter().any(is_final)) {
+                revival.hasten(path);
+            }
+        }
     }
 
     pub(super) fn uses(&self, sites: Sites, path: Path) -> bool {
@@ -166,6 +178,7 @@ impl Engine {
             route.revival.bury(*path);
         }
         route.ranking = Some(ranking);
+        self.count_rails(rank, sites);
         self.on_route_change(rank, sites);
         let peer = &mut self.peers[rank];
         if let Some(link) = peer.link.as_mut().filter(|_| peer.gone.is_none()) {

@@ -58,26 +58,35 @@ pub(super) fn prove(
         Err(fault) => works.fault = Some(fault),
         Ok((ports, theirs)) => {
             let live = works.live()?;
-            for joints in works.rounds(&ports, &theirs) {
-                let is_free = |&[own, peer]: &Joint| {
-                    let ends = [ports[own].endpoint.name(), theirs[peer].name()];
-                    live.iter().all(|(_, tie)| (0..2).all(|end| tie.ends[end].name() != ends[end]))
+            let names = |&[own, peer]: &Joint| [ports[own].endpoint.name(), theirs[peer].name()];
+            let rounds = works.rounds(&ports, &theirs);
+            for joints in &rounds {
+                let is_free = |joint: &&Joint| {
+                    live.iter()
+                        .all(|(_, tie)| (0..2).all(|end| tie.ends[end].name() != names(joint)[end]))
                 };
-                let tie = |[own, peer]: Joint| {
-                    Tie::new(
-                        &ports[own],
-                        &theirs[peer],
-                        works.trial.roster.rank,
-                        works.trial.shared.watch(works.trial.peer),
-                    )
+                let Trial { roster, shared, peer, .. } = *works.trial;
+                let tie = |&[own, other]: &Joint| {
+                    Tie::new(&ports[own], &theirs[other], roster.rank, shared.watch(peer))
                 };
-                let ties: Vec<_> = joints.into_iter().filter(is_free).map(tie).collect();
+                let ties: Vec<_> = joints.iter().filter(is_free).map(tie).collect();
                 for rail in works.connect(&ties)? {
                     time = works.prove(rail, &mut load)?.map_or(time, |took| time.min(took));
                 }
                 if !works.live()?.is_empty() {
                     break;
                 }
+            }
+            // An older rail that is not among the best was only standing in for them.
+            let best: Vec<_> = rounds[0].iter().map(names).collect();
+            let is_outdone = |tie: &Tie| {
+                time < Duration::MAX && !best.contains(&tie.ends.each_ref().map(Endpoint::name))
+            };
+            for (id, tie) in live.iter().filter(|(_, tie)| is_outdone(tie)) {
+                works.with_bulk(|bulk| bulk.dismiss(works.trial.sites, *id))?;
+                works.trial.swap(&())?;
+                tie.sever(Fault::new(Verdict::Failed, "better ports have come up"));
+                works.live()?;
             }
         }
     }
@@ -229,11 +238,13 @@ impl Works<'_, '_> {
             outcome = second.or(outcome);
         }
         let sound = self.trial.agree(tie.fault().cloned().map_or(Ok(()), Err))?;
+        let has_broken = sound.is_err();
         match outcome.and_then(|time| sound.map(|_| time)) {
             Ok(time) => self.with_bulk(|bulk| bulk.admit(sites, id)).map(|()| Some(time)),
             Err(fault) => {
                 let is_lost = self.path == Path::GpuDirect
-                    && matches!(fault.verdict, Verdict::Corrupted | Verdict::TimedOut);
+                    && (matches!(fault.verdict, Verdict::Corrupted | Verdict::TimedOut)
+                        || (has_broken && fault.cause.is_none()));
                 let fault = if is_lost { fault.because(Cause::GdrBlockedByAcs) } else { fault };
                 self.note(fault.clone());
                 tie.sever(fault);

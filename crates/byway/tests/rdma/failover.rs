@@ -7,6 +7,7 @@ use crate::guest::*;
 use crate::support::tensor::{Place::Host, Tensor};
 use crate::support::traffic::Traffic;
 use crate::support::*;
+use crate::wrapper::{self, wrapped};
 
 /// Has rank 0 cut the link once `work` is well under way.
 fn under_a_cut<T>(rank: &Rank, cut: Cut, work: impl FnOnce() -> T) -> T {
@@ -151,4 +152,56 @@ fn two_links_share_the_load_and_stand_in_for_each_other() {
         assert_eq!(counted(&world, Path::Rdma)[1], 2);
     });
     assert_one_warning(&outcome, "lost one of its `rdma` connections");
+}
+
+#[test]
+fn slow_ports_stand_in_only_until_the_fast_ones_are_up() {
+    let _mend = Cut::Down.mended_afterwards(1);
+    let job = wrapped(pair()).rank_env(0, "NCCL_IB_HCA", "rxe0,rxe2").rank_env(
+        1,
+        "NCCL_IB_HCA",
+        "rxe1,rxe3",
+    );
+    let outcome = job.run(|rank| {
+        wrapper::set("slow", 1);
+        if rank.index() == 0 {
+            Cut::Down.strike(1);
+        }
+        rank.barrier();
+        let world = join();
+        let uses = |device: usize| {
+            exchange(&world, 1 - rank.index(), Host, 100 * KIB);
+            let ports = host_route(&world).nics.into_iter().map(|[own, _]| own);
+            let mut only = [u8::from(ports.eq([format!("rxe{}:1", device + rank.index())]))];
+            let status = exchange(&world, 1 - rank.index(), Host, 8);
+            only[0] &= u8::from(status == [Path::Rdma; 2]);
+            world.all_reduce(&mut only, Reduction::Min).unwrap();
+            only == [1]
+        };
+        assert!(uses(2));
+        if rank.index() == 0 {
+            Cut::Down.mend(1);
+        }
+        wait_until("the fast ports to take over", || uses(0));
+        assert_eq!(counted(&world, Path::Rdma)[1], 0);
+    });
+    assert_no_warning(&outcome);
+}
+
+#[test]
+fn a_nic_that_answers_and_completes_nothing_is_given_up() {
+    wrapped(pair()).run(|rank| {
+        let world = join();
+        assert_moves_by(&world, Path::Rdma);
+        rank.barrier();
+        wrapper::set("deaf", rank.index());
+        rank.barrier();
+        assert_eq!(exchange(&world, 1 - rank.index(), Host, AMPLE), [Path::Tcp; 2]);
+        assert_degraded(
+            &host_route(&world),
+            Path::Rdma,
+            None,
+            "completed no request in 30 s on rank 1",
+        );
+    });
 }

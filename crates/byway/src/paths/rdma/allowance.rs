@@ -31,10 +31,16 @@ pub(super) struct Share {
     len: usize,
 }
 
-/// The limit that binds this process, after raising it as far as it may.
+/// This process's limit, after raising it as far as it may.
 pub(super) fn locked_memory_limit() -> Option<u64> {
     static LIMIT: LazyLock<Option<u64>> = LazyLock::new(byway_sys::os::raise_locked_memory_limit);
     *LIMIT
+}
+
+fn binding_limit() -> usize {
+    let exempt =
+        capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
+    locked_memory_limit().filter(|_| !exempt).map_or(usize::MAX, |limit| limit as usize)
 }
 
 fn whole_pages(len: usize) -> usize {
@@ -54,17 +60,17 @@ impl Allowance {
         region.gpu().map_or_else(|| Self::of_host(side), |gpu| Self::of_gpu(gpu, Some(side)))
     }
 
-    /// A quarter of the limit on locked memory. The other half is for lanes and queues.
+    /// A quarter of the limit on locked memory.
     fn of_host(side: Side) -> &'static Self {
-        static BOTH: LazyLock<[Allowance; 2]> = LazyLock::new(|| {
-            let exempt = capabilities(None)
-                .is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
-            let limit = locked_memory_limit().filter(|_| !exempt);
-            [(); 2].map(|()| {
-                Allowance::new(limit.map_or(MOST, |limit| MOST.min((limit / 4) as usize)))
-            })
-        });
+        static BOTH: LazyLock<[Allowance; 2]> =
+            LazyLock::new(|| [(); 2].map(|()| Allowance::new(MOST.min(binding_limit() / 4))));
         &BOTH[side as usize]
+    }
+
+    /// The other half, for lanes with their queues.
+    pub(super) fn of_lanes() -> &'static Self {
+        static LANES: LazyLock<Allowance> = LazyLock::new(|| Allowance::new(binding_limit() / 2));
+        &LANES
     }
 
     /// An eighth of the aperture for each side, and a quarter for the windows of streams.
@@ -84,6 +90,17 @@ impl Allowance {
         let len = len.next_multiple_of(LEAST).min(account.limit.saturating_sub(account.used));
         account.used += len;
         (len > 0).then(|| Share { of: self, len })
+    }
+
+    /// All of `len`, if that is free.
+    pub(super) fn take_whole(&'static self, len: usize) -> Option<Share> {
+        self.take(len).filter(|share| share.len >= len)
+    }
+
+    /// The least share, although none is free.
+    pub(super) fn overdraw(&'static self) -> Share {
+        self.account().used += LEAST;
+        Share { of: self, len: LEAST }
     }
 
     /// There is less room than was thought, so the limit becomes half of what is in use. Returns

@@ -82,6 +82,13 @@ impl Bulk {
         self.routes.push((sites, self.rails(sites).count().max(most.unwrap_or(0)), None));
     }
 
+    /// Gives a rail no more work, so that its end is no loss.
+    pub(crate) fn dismiss(&mut self, sites: Sites, id: u32) {
+        self.rail(sites, id).into_iter().for_each(|rail| rail.is_proved = false);
+        let left = self.rails(sites).count();
+        self.routes.iter_mut().filter(|route| route.0 == sites).for_each(|route| route.1 = left);
+    }
+
     /// The proved rails of a route.
     pub(crate) fn rails(&self, sites: Sites) -> impl Iterator<Item = &Rail> {
         self.rails.iter().filter(move |rail| {
@@ -157,12 +164,12 @@ impl Bulk {
 
     /// What to do about a piece that could not be registered: `None` to try again later, and
     /// otherwise why its part cannot move.
-    fn judge(&mut self, at: usize, side: Side, job: &Job, refusal: Refusal) -> Option<Fault> {
+    fn judge(&mut self, at: usize, side: Side, refusal: Refusal) -> Option<Fault> {
         let is_hopeless =
             self.hungry[side as usize].get_or_insert_with(Instant::now).elapsed() > HUNGER;
         let fault = match refusal {
             Refusal::Failed(fault) => fault,
-            Refusal::Starved if is_hopeless && !job.proof => Fault::new(
+            Refusal::Starved if is_hopeless => Fault::new(
                 Verdict::NotTestable,
                 "other transfers hold all the memory that may be registered",
             ),
@@ -184,7 +191,7 @@ impl Bulk {
         let Some(job) = self.outgoing.iter().find(|job| job.ticket == ticket).copied() else {
             return self.rails[at].decline().map(|()| Activity::Moved);
         };
-        match self.rails[at].pin(job.region.part(offset, len), Side::Sender) {
+        match self.rails[at].pin(job.region.part(offset, len), Side::Sender, job.proof) {
             Ok(pinned) => {
                 self.hungry[Side::Sender as usize] = None;
                 self.rails[at].write(pinned)?;
@@ -195,7 +202,7 @@ impl Bulk {
             }
             Err(refusal) => {
                 let is_full = matches!(refusal, Refusal::Full(_));
-                let Some(fault) = self.judge(at, Side::Sender, &job, refusal) else {
+                let Some(fault) = self.judge(at, Side::Sender, refusal) else {
                     // Both ranks' receivers may have taken all the room, and be waiting for the senders.
                     if is_full && Allowance::of(job.region, Side::Receiver).squeeze() {
                         return self.rails[at].decline().map(|()| Activity::Moved);
@@ -238,14 +245,16 @@ impl Bulk {
             let Some((load, at)) = loads.min() else { continue };
             let len = range.len().min((stripe + 1).next_multiple_of(LEAST).clamp(STRIPE, PIECE));
             let rail = &mut self.rails[at];
-            let pinned = match rail.pin(job.region.part(range.start, len), Side::Receiver) {
-                Ok(pinned) => pinned,
-                Err(Refusal::Starved | Refusal::Full(_)) if load > 0 => continue,
-                Err(refusal) => {
-                    let fault = self.judge(at, Side::Receiver, &job, refusal);
-                    return fault.map_or(Activity::Waiting, |fault| self.fail(index, fault, post));
-                }
-            };
+            let pinned =
+                match rail.pin(job.region.part(range.start, len), Side::Receiver, job.proof) {
+                    Ok(pinned) => pinned,
+                    Err(Refusal::Starved | Refusal::Full(_)) if load > 0 => continue,
+                    Err(refusal) => {
+                        let fault = self.judge(at, Side::Receiver, refusal);
+                        return fault
+                            .map_or(Activity::Waiting, |fault| self.fail(index, fault, post));
+                    }
+                };
             self.hungry[Side::Receiver as usize] = None;
             let due = &mut self.incoming[index].due;
             due[0].start += pinned.region.len();
@@ -402,9 +411,7 @@ impl Mover for Bulk {
             let is_stalled = rail.is_working() && rail.stalled.0 == rail.progress;
             rail.stalled = (rail.progress, if is_stalled { rail.stalled.1 + 1 } else { 0 });
             if rail.stalled.1 > STALL {
-                let evidence =
-                    format!("{} completed no request in 30 s", rail.tie().ends[0].name());
-                rail.tie().sever(Fault::new(Verdict::Failed, evidence));
+                rail.tie().sever(rail.tie().stall());
             }
         }
     }

@@ -7,11 +7,13 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use byway_causes::Cause;
 use byway_proto::route::{Fault, Verdict};
 use byway_sys::os::Mapping;
 use byway_sys::verbs::{Access, Done, Registration, Role, Span, Work};
 
 use super::Tie;
+use super::allowance::{Allowance, Share, locked_memory_limit};
 use super::tie::{DEPTH, Line};
 
 const SLOT: usize = 8 << 10;
@@ -22,6 +24,10 @@ const BATCH: usize = 16;
 const INBOUND: usize = SLOTS + SLOTS / BATCH;
 /// One send in this many has a completion.
 const SIGNALLED: u64 = 8;
+/// What a device may pin for the queues of a lane and its rail.
+const QUEUES: usize = 112 << 10;
+/// How many ticks running a completion may be overdue: 30 s.
+const STALL: u32 = 300;
 
 pub(crate) struct Lane {
     // The queue goes first, then the registration, then the memory.
@@ -29,12 +35,15 @@ pub(crate) struct Lane {
     registration: Registration,
     /// The inbound slots, and then the outbound.
     memory: Mapping,
+    _share: Share,
     /// The peer's slots that are free, and this end's that it has not been told of.
     credits: usize,
     owed: usize,
     next_slot: usize,
     posted: u64,
     completed: u64,
+    /// What that was at the last tick, and for how many ticks it has been the same.
+    stalled: (u64, u32),
     /// Where in the memory the unread bytes are.
     arrivals: VecDeque<Range<usize>>,
 }
@@ -42,6 +51,11 @@ pub(crate) struct Lane {
 impl Lane {
     pub(crate) fn open(tie: &Arc<Tie>) -> Result<Self, Fault> {
         let len = (INBOUND + SLOTS) * SLOT;
+        let share = Allowance::of_lanes().take_whole(len + QUEUES).ok_or_else(|| {
+            let limit = locked_memory_limit().unwrap_or_default() >> 10;
+            let evidence = format!("no room is left for another pair's slots, with locked memory limited to {limit} KiB");
+            Fault::new(Verdict::Failed, evidence).because(Cause::MemlockLimit)
+        })?;
         let memory = Mapping::private(len).map_err(crate::paths::os_fault)?;
         // SAFETY: the memory outlives the registration, and is only ever copied in and out.
         let registration =
@@ -50,6 +64,8 @@ impl Lane {
             registration: registration.map_err(|error| tie.fault_of(error))?,
             line: Line::open(tie, Role::Messages)?,
             memory,
+            _share: share,
+            stalled: (0, 0),
             credits: SLOTS,
             owed: 0,
             next_slot: 0,
@@ -183,6 +199,17 @@ impl Lane {
         self.line.arm()?;
         self.reap()?;
         Ok(self.arrivals.is_empty() && !(blocked && self.credits > 0 && self.can_post()))
+    }
+
+    /// A tick has passed. Returns whether a completion is due, which takes nothing of the peer's process.
+    pub(crate) fn tick(&mut self) -> bool {
+        let is_due = self.posted - self.completed >= SIGNALLED;
+        let is_stalled = is_due && self.stalled.0 == self.completed;
+        self.stalled = (self.completed, if is_stalled { self.stalled.1 + 1 } else { 0 });
+        if self.stalled.1 > STALL {
+            self.tie().sever(self.tie().stall());
+        }
+        is_due
     }
 
     pub(crate) fn silence(&mut self) {

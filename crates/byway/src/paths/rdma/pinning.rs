@@ -79,9 +79,7 @@ impl Window {
     /// `None` if the GPU's other windows leave no room for it in the aperture.
     pub(crate) fn new(memory: Deferred<GpuMemory>) -> Option<Arc<Self>> {
         let context = memory.context();
-        let share = Allowance::of_gpu(context, None)
-            .take(memory.len())
-            .filter(|it| it.len() >= memory.len())?;
+        let share = Allowance::of_gpu(context, None).take_whole(memory.len())?;
         let dmabuf = context.dmabuf(memory.address(), memory.len());
         let window =
             Arc::new(Self { registrations: Mutex::default(), dmabuf, _share: share, memory });
@@ -174,12 +172,14 @@ fn register_gpu(
 }
 
 impl Pinned {
-    /// Registers as much of the start of `region` as there is room for.
+    /// Registers as much of the start of `region` as there is room for, and if it `insists` a
+    /// little even when the allowance is spent.
     pub(super) fn new(
         tie: &Tie,
         region: Region,
         side: Side,
         way: &Cell<Way>,
+        insists: bool,
     ) -> Result<Self, Refusal> {
         if let Some(window) = window_of(region) {
             let registration = window.register(tie, way)?;
@@ -207,7 +207,8 @@ impl Pinned {
         };
         let mut len = region.len().min(tie.nic.device.max_registration());
         loop {
-            let share = allowance.take(len).ok_or(Refusal::Starved)?;
+            let share = allowance.take(len).or_else(|| insists.then(|| allowance.overdraw()));
+            let share = share.ok_or(Refusal::Starved)?;
             let region = region.part(0, len.min(share.len()));
             let made = match region.gpu() {
                 None => register_host(tie, region, access),

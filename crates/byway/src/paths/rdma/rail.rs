@@ -176,11 +176,19 @@ impl Rail {
         (self.open.len() < MAX_GRANTS && bytes < MAX_GRANTED).then_some(bytes)
     }
 
-    pub(super) fn pin(&self, region: Region, side: Side) -> Result<Pinned, Refusal> {
+    /// A proof has a deadline, so it does not wait for other pairs to make room.
+    pub(super) fn pin(
+        &self,
+        region: Region,
+        side: Side,
+        is_proof: bool,
+    ) -> Result<Pinned, Refusal> {
         let longest =
             self.tie().ends.iter().fold(u32::MAX, |len, end| len.min(end.max_message)).max(1);
         let len = if side == Side::Sender { longest as usize } else { usize::MAX };
-        Pinned::new(self.tie(), region.part(0, len), side, &self.way)
+        let is_idle =
+            if side == Side::Sender { self.flying.is_empty() } else { self.open.is_empty() };
+        Pinned::new(self.tie(), region.part(0, len), side, &self.way, is_proof && is_idle)
     }
 
     /// The piece is open from now on, even if this fails.

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, OnceLock};
 
 use byway_proto::nic::Endpoint;
-use byway_proto::route::Fault;
+use byway_proto::route::{Fault, Verdict};
 use byway_sys::os;
 use byway_sys::verbs::{Completion, Done, Far, Near, Queue, Role};
 
@@ -46,6 +46,10 @@ impl Tie {
     /// Returns the first fault that it was given, with the rank that saw it.
     pub(crate) fn sever(&self, fault: Fault) -> Fault {
         self.fault.get_or_init(|| fault.on_rank(self.rank)).clone()
+    }
+
+    pub(super) fn stall(&self) -> Fault {
+        Fault::new(Verdict::Failed, format!("{} completed no request in 30 s", self.ends[0].name()))
     }
 
     #[cold]

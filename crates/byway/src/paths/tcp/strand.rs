@@ -70,11 +70,11 @@ impl Pipe for Strand {
         }
     }
 
-    /// A lane's NIC says when the other host has stopped answering.
+    /// A lane's NIC says when the other host has stopped answering. It is gauged only at ticks.
     fn gauge(&mut self) -> Gauge {
         match self {
             Self::Socket(socket) => socket.gauge(),
-            Self::Lane(_) => Gauge::default(),
+            Self::Lane(lane) => Gauge { queued: lane.tick().into(), ..Gauge::default() },
         }
     }
 }
