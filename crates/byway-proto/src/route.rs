@@ -187,6 +187,15 @@ impl Ranking {
         true
     }
 
+    /// Gives a cause to the deaths that had none, and whose evidence has this word.
+    pub fn explain(&mut self, word: &str, cause: Cause) {
+        for (_, fault) in &mut self.refused {
+            if fault.verdict == Verdict::Died && fault.evidence.contains(word) {
+                fault.cause.get_or_insert(cause);
+            }
+        }
+    }
+
     fn sort(&mut self) {
         self.proved.sort_by_key(|&path| (self.slow.contains(path), path as u8));
         self.refused.sort_by_key(|(path, _)| *path as u8);
@@ -277,6 +286,17 @@ mod tests {
         assert!(!gpu.retire(CudaIpc, Fault::new(Verdict::Failed, "again")));
         assert_eq!(gpu.refused(), [(CudaIpc, Fault::new(Verdict::Died, "217"))]);
         assert_eq!(gpu.choose(PathSet::default()), Some(Staged));
+    }
+
+    #[test]
+    fn a_death_can_get_its_cause_later() {
+        let mut host = ranking(&[Rdma, Tcp], &[]);
+        host.retire(Rdma, Fault::new(Verdict::Failed, "from rxe1:1 to rxe0:1"));
+        let causes = ["rxe2:1", "rxe1:1"].map(|port| {
+            host.explain(port, Cause::RdmaPortDown);
+            host.refused()[0].1.cause
+        });
+        assert_eq!(causes, [None, Some(Cause::RdmaPortDown)]);
     }
 
     #[test]

@@ -158,7 +158,11 @@ impl Engine {
 
     fn sever(&mut self, nic: &Arc<Nic>, port: Option<u8>, evidence: String) {
         let fault = Fault::new(Verdict::Failed, evidence).because(Cause::RdmaPortDown);
+        let name =
+            format!("{}:{}", nic.name, port.map(|port| port.to_string()).unwrap_or_default());
         for &rank in &self.linked {
+            // A request can fail a moment before its port is seen to be down.
+            self.peers[rank].rankings().for_each(|it| it.explain(&name, Cause::RdmaPortDown));
             let link = self.peers[rank].link();
             for tie in link.bulks().flat_map(|bulk| bulk.all_rails()).map(|rail| rail.tie()) {
                 if Arc::ptr_eq(&tie.nic, nic) && port.is_none_or(|port| port == tie.ends[0].port) {

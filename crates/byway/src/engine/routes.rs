@@ -63,6 +63,10 @@ impl Peer {
         }
     }
 
+    pub(super) fn rankings(&mut self) -> impl Iterator<Item = &mut Ranking> {
+        self.routes.iter_mut().filter_map(|route| route.ranking.as_mut())
+    }
+
     pub(super) fn uses(&self, sites: Sites, path: Path) -> bool {
         let ranking = self.route(sites).and_then(|route| route.ranking.as_ref());
         ranking.is_some_and(|ranking| ranking.proved().contains(&path))
