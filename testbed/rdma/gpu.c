@@ -26,8 +26,9 @@ static struct shadow *shadows;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static bool dma(uint64_t address, char *host, size_t len, bool to_gpu) {
-    void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
-    bool (*copy)(uint64_t, char *, size_t, bool) = driver ? real_dlsym(driver, "standin_dma") : NULL;
+    static bool (*_Atomic copy)(uint64_t, char *, size_t, bool);
+    void *driver = copy ? NULL : dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    if (driver) copy = real_dlsym(driver, "standin_dma");
     return copy && copy(address, host, len, to_gpu);
 }
 
