@@ -22,7 +22,8 @@ const SLOTS: usize = 32;
 /// This many emptied slots are worth a send of their own, for which the peer keeps a spare receive.
 const BATCH: usize = 16;
 const INBOUND: usize = SLOTS + SLOTS / BATCH;
-/// One send in this many has a completion.
+/// One send in this many has a completion, and so has the first after a tick: else a NIC that has
+/// stopped would owe none to a rank that only waits and pings.
 const SIGNALLED: u64 = 8;
 /// What a device may pin for the queues of a lane and its rail.
 const QUEUES: usize = 112 << 10;
@@ -40,7 +41,11 @@ pub(crate) struct Lane {
     credits: usize,
     owed: usize,
     next_slot: usize,
+    /// The last send that was posted, the next and the last that ask for a completion, and the last
+    /// that has had one.
     posted: u64,
+    to_signal: u64,
+    signalled: u64,
     completed: u64,
     /// What that was at the last tick, and for how many ticks it has been the same.
     stalled: (u64, u32),
@@ -70,6 +75,8 @@ impl Lane {
             owed: 0,
             next_slot: 0,
             posted: 0,
+            to_signal: SIGNALLED,
+            signalled: 0,
             completed: 0,
             arrivals: VecDeque::with_capacity(SLOTS),
         };
@@ -108,7 +115,10 @@ impl Lane {
     #[inline]
     fn post(&mut self, span: Option<Span>) -> Result<(), Fault> {
         self.posted += 1;
-        let id = self.posted.is_multiple_of(SIGNALLED).then_some(self.posted);
+        let id = (self.posted == self.to_signal).then_some(self.posted);
+        if let Some(id) = id {
+            (self.signalled, self.to_signal) = (id, id + SIGNALLED);
+        }
         let work = Work::Send(span, std::mem::take(&mut self.owed) as u32);
         // SAFETY: the registration outlives the queue. A slot is not written again before the peer has
         // given it back.
@@ -203,7 +213,8 @@ impl Lane {
 
     /// A tick has passed. Returns whether a completion is due, which takes nothing of the peer's process.
     pub(crate) fn tick(&mut self) -> bool {
-        let is_due = self.posted - self.completed >= SIGNALLED;
+        self.to_signal = self.posted + 1;
+        let is_due = self.completed < self.signalled;
         let is_stalled = is_due && self.stalled.0 == self.completed;
         self.stalled = (self.completed, if is_stalled { self.stalled.1 + 1 } else { 0 });
         if self.stalled.1 > STALL {
