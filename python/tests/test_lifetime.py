@@ -191,11 +191,10 @@ def test_survivors_of_a_death_learn_its_rank_and_go_on() -> None:
         """
         import os, byway
         world = byway.init()
-        world.barrier()
-        if world.rank == 1:
-            os._exit(0)
         try:
-            world.barrier()
+            world.barrier()  # The others may still be in this one when rank 1 has left it.
+            if world.rank == 1:
+                os._exit(0)
             world.barrier()
         except byway.PeerGoneError as error:
             rest = world.subgroup([0, 2])
