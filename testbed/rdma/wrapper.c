@@ -94,8 +94,9 @@ static int post_send(struct ibv_qp *pair, struct ibv_send_wr *request, struct ib
     if (failure) return failure;
     long len = request->num_sge ? request->sg_list->length : 0, longest = NUMBER("max_msg_sz");
     if (longest && len > longest) return EINVAL;
-    if (request->opcode == IBV_WR_RDMA_WRITE || request->opcode == IBV_WR_RDMA_WRITE_WITH_IMM) {
+    if (len && (request->opcode == IBV_WR_RDMA_WRITE || request->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)) {
         NUMBER("written") += len;
+        NUMBER("written with a completion") += request->send_flags & IBV_SEND_SIGNALED ? len : 0;
         NUMBER("written from") = request->sg_list->addr;
         NUMBER("written to") = request->wr.rdma.remote_addr;
     } else if (request->opcode != IBV_WR_RDMA_READ) {
@@ -230,6 +231,8 @@ static struct ibv_qp *wrap_ibv_create_qp(struct ibv_pd *domain, struct ibv_qp_in
 }
 
 static int wrap_ibv_modify_qp(struct ibv_qp *pair, struct ibv_qp_attr *to, int mask) {
+    // A packet is sent again after 4 ms, for ever.
+    if (NUMBER("hasty")) to->timeout = 10, to->retry_cnt = 7;
     return FAILURE(ibv_modify_qp) ?: REAL(ibv_modify_qp)(pair, to, mask);
 }
 

@@ -70,8 +70,10 @@ pub struct Target {
 pub enum Work {
     /// Bytes of host memory, or none, and a number.
     Send(Option<Span>, u32),
-    /// Bytes to put at the other end, and perhaps a number once they are there.
-    Write(Span, Target, Option<u32>),
+    /// Bytes to put at the other end.
+    Write(Span, Target),
+    /// An empty write, which ends after those before it, and perhaps a number.
+    Seal(Target, Option<u32>),
     /// Bytes to fetch.
     Read(Span, Target),
 }
@@ -300,10 +302,9 @@ impl Queue {
     pub unsafe fn post(&self, id: Option<u64>, work: Work) -> Result<(), Error> {
         let (opcode, span, target, number) = match work {
             Work::Send(span, number) => (IBV_WR_SEND_WITH_IMM, span, None, number),
-            Work::Write(span, to, None) => (IBV_WR_RDMA_WRITE, Some(span), Some(to), 0),
-            Work::Write(span, to, Some(number)) => {
-                (IBV_WR_RDMA_WRITE_WITH_IMM, Some(span), Some(to), number)
-            }
+            Work::Write(span, to) => (IBV_WR_RDMA_WRITE, Some(span), Some(to), 0),
+            Work::Seal(to, None) => (IBV_WR_RDMA_WRITE, None, Some(to), 0),
+            Work::Seal(to, Some(number)) => (IBV_WR_RDMA_WRITE_WITH_IMM, None, Some(to), number),
             Work::Read(span, from) => (IBV_WR_RDMA_READ, Some(span), Some(from), 0),
         };
         let inline = target.is_none() && span.is_some_and(|span| span.len <= self.inline);

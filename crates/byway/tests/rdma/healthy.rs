@@ -96,6 +96,27 @@ fn no_write_is_longer_than_a_port_allows() {
     });
 }
 
+/// Soft-RoCE may then deliver a request twice, which costs the rail.
+#[test]
+fn packets_that_are_sent_twice_change_no_byte() {
+    const LEN: usize = 1000 * KIB;
+    wrapped(pair()).run(|rank| {
+        wrapper::set("hasty", 1);
+        let (world, peer) = (join(), 1 - rank.index());
+        let (out, into) = (Tensor::blank(Host, LEN), Tensor::blank(Host, LEN));
+        for seed in 0..if full() { 150 } else { 20 } {
+            out.fill(seed);
+            for mut request in [world.irecv(into.raw(), peer, 0), world.isend(out.raw(), peer, 0)] {
+                request.wait().unwrap();
+            }
+            into.check(seed);
+        }
+        assert!(wrapper::get("written") >= LEN);
+        assert_eq!(wrapper::get("written with a completion"), 0, "memory may go while it is sent");
+        rank.barrier();
+    });
+}
+
 #[test]
 fn an_idle_pair_sleeps_on_its_channels() {
     wrapped(pair()).run(|rank| {

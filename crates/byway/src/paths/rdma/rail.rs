@@ -1,8 +1,8 @@
 //! One connection over which pieces are written straight into their receivers' buffers.
 //!
 //! A receiver *grants* a piece: it registers it, posts a receive, and tells the sender where it is.
-//! The sender answers the grants in order, each with writes of which the last fills that receive, or
-//! with an empty send if it cannot.
+//! The sender answers the grants in order, each with writes and then an empty one that fills that
+//! receive, or with an empty send if it cannot.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -24,6 +24,8 @@ use crate::region::Region;
 /// The most grants that are open on a rail, and the most bytes in them.
 pub(super) const MAX_GRANTS: usize = DEPTH / 2;
 const MAX_GRANTED: usize = 16 << 20;
+/// The most writes in flight. Each takes two places in the queue.
+const MAX_FLYING: usize = DEPTH / 2;
 /// The number of the empty send that tries a new rail. No grant has it.
 const KNOCK: u32 = 0;
 
@@ -207,21 +209,27 @@ impl Rail {
 
     /// The first order, as what is left of it to write, if the queue has room.
     pub(super) fn next_order(&self) -> Option<(Ticket, usize, usize)> {
-        let (ticket, grant) = self.orders.front().filter(|_| self.flying.len() < DEPTH)?;
+        let (ticket, grant) = self.orders.front().filter(|_| self.flying.len() < MAX_FLYING)?;
         Some((*ticket, grant.offset + self.written, grant.len - self.written))
     }
 
     /// Writes the next bytes of the first order.
+    ///
+    /// It is an empty write behind them whose completion ends their registration. Soft-RoCE may
+    /// complete a request of several packets while it is still sending them a second time, and
+    /// breaks the connection if their memory is then gone.
     pub(super) fn write(&mut self, pinned: Pinned) -> Result<(), Fault> {
         let ((ticket, grant), len) = (self.orders[0], pinned.region.len());
         let to =
             Target { address: grant.address.wrapping_add(self.written as u64), key: grant.key };
         self.written = (self.written + len) % grant.len;
         let number = self.orders.pop_front_if(|_| self.written == 0).map(|_| grant.number);
-        let work = Work::Write(pinned.span(len), to, number);
+        let work = Work::Write(pinned.span(len), to);
         self.flying.push_back(Some((ticket.message, pinned)));
-        // SAFETY: the registration is kept until the request's completion, or the queue's end.
-        self.line.check(unsafe { self.line.post(Some(0), work) })
+        // SAFETY: the registration is kept until the next request's completion, or the queue's end.
+        self.line.check(unsafe { self.line.post(None, work) })?;
+        // SAFETY: it names no memory.
+        self.line.check(unsafe { self.line.post(Some(0), Work::Seal(to, number)) })
     }
 
     /// Says that no more will be written for the first order. A receiver that still wants it grants it again.
