@@ -123,6 +123,9 @@ fn a_device_whose_events_cannot_be_read_counts_as_removed() {
             if rank.index() == 0 {
                 Cut::Down.strike(1);
             }
+            // A request that failed first would give evidence of its own.
+            wait_until("the port's event", || wrapper::get("ibv_get_async_event") > 0);
+            rank.barrier();
             lose_rdma(world);
             assert_degraded(
                 &host_route(world),
