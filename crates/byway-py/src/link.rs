@@ -313,8 +313,8 @@ impl Link {
         Ok(self.session.close(py, duration(grace)?))
     }
 
-    fn routes(&self) -> Vec<RouteFields> {
-        self.session.world.routes().into_iter().map(fields).collect()
+    fn routes(&self, py: Python) -> Vec<RouteFields> {
+        py.detach(|| self.session.world.routes()).into_iter().map(fields).collect()
     }
 
     fn counters(&self) -> Vec<(usize, &'static str, u64, u64, u64)> {

@@ -278,6 +278,14 @@ impl Engine {
         ))
     }
 
+    /// Whether a peer that is connected has no host route yet.
+    pub(crate) fn is_proving_host(&self) -> bool {
+        self.linked.iter().any(|&rank| {
+            let peer = &self.peers[rank];
+            rank != self.rank && !peer.open && peer.gone.is_none()
+        })
+    }
+
     /// Every route that has been proved, by peer, each peer's host route first.
     pub(crate) fn routes(&self) -> Vec<Route> {
         let mut known: Vec<_> = self

@@ -5,6 +5,7 @@ mod lifetime;
 
 use std::ops::Deref;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use byway_proto::matching::Key;
 use byway_proto::route::{Site, Sites};
@@ -55,9 +56,19 @@ impl World {
         crate::settings::launched()
     }
 
-    /// The routes that this rank has needed or [proved](Self::prove_host) so far.
+    /// The routes that this rank has needed or [proved](Self::prove_host) so far. It waits up
+    /// to a second for host routes that are being proved.
     pub fn routes(&self) -> Vec<Route> {
-        if self.shared().is_own() { self.shared().peek().routes() } else { Vec::new() }
+        let shared = self.shared();
+        if !shared.is_own() {
+            return Vec::new();
+        }
+        // The rank that ends a proof first may send at once, so a message can precede its route.
+        if shared.peek().is_proving_host() {
+            let proved = |engine: &mut Engine| (!engine.is_proving_host()).then_some(());
+            shared.wait(shared.lock(), None, Duration::from_secs(1), proved);
+        }
+        shared.peek().routes()
     }
 
     /// The bytes and failovers of each pair and path that has had any, by peer.

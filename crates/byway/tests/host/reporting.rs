@@ -10,6 +10,22 @@ use crate::support::*;
 const CMA_CALLS: [Call; 2] = [Call::ProcessVmReadv, Call::ProcessVmWritev];
 
 #[test]
+fn a_first_message_never_comes_before_its_route() {
+    const SIZE: usize = 6;
+    for _ in 0..10 {
+        Job::new(SIZE).run(|rank| {
+            let world = join();
+            let (next, last) = ((rank.index() + 1) % SIZE, (rank.index() + SIZE - 1) % SIZE);
+            let mut sent = world.isend(vec![0u8; 1], next, 0);
+            world.recv(&mut [0u8; 1], last, 0).unwrap();
+            assert!(world.routes().iter().any(|route| route.ranks[1] == last));
+            sent.wait().unwrap();
+            rank.barrier();
+        });
+    }
+}
+
+#[test]
 fn pairs_connect_on_first_use_and_a_proof_needs_no_help() {
     let outcome = Job::new(3).run(|rank| {
         let world = join();
