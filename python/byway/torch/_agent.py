@@ -14,6 +14,8 @@ from ._meeting import join
 
 # How long the workers have to meet, if calls have no timeout.
 _START = 1800.0
+# And at least, since a timeout that suits a call may be far too short for a process to start.
+_LEAST_START = 60.0
 
 
 def replace_tensorpipe() -> None:
@@ -41,7 +43,7 @@ def _start(
     # Its prefix counts this process's attempts, of which the others may have made fewer.
     store = getattr(store, "underlying_store", store)
     try:
-        world = join(store, rank, world_size, options.rpc_timeout or _START)
+        world = join(store, rank, world_size, max(options.rpc_timeout or _START, _LEAST_START))
         try:
             own = (torch.cuda.device_count(), options.device_maps, options.devices)
             names, facts = _workers.introduce(world, name, own)
