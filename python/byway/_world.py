@@ -7,6 +7,7 @@ import logging
 import os
 import sys
 import threading
+import time
 from typing import Any, Callable
 
 from . import _errors, _log, _native
@@ -62,6 +63,7 @@ class _Process:
     def reset(self) -> None:
         self._lock = threading.Lock()
         self._users: list[object] = []
+        self._is_used = False
         self._reader: _log.Reader | None = None
         self.interrupted: tuple[object, Errand[_native.Link]] | None = None
 
@@ -70,6 +72,7 @@ class _Process:
             # A world of PyTorch's closes without a word to Python.
             self._users = [it for it in self._users if not _has_closed(it)] + [user]
             self._reader = self._reader or _log.Reader()
+            self._is_used = True
 
     def forget(self, user: object) -> None:
         with self._lock:
@@ -81,6 +84,11 @@ class _Process:
     def exit(self) -> None:
         for world in reversed(self.worlds()):
             world._close(0 if is_exiting_by_error() else _GRACE)
+        # Python unwinds a daemon thread that wakes during its shutdown. In the wheel, which has an
+        # unwinder of its own, that crashes. So the threads that the closing woke come out first.
+        limit = time.monotonic() + 1
+        while self._is_used and _native.waiters() and time.monotonic() < limit:
+            time.sleep(0.001)
 
     def worlds(self) -> list[World]:
         return [user for user in self._users if isinstance(user, World)]

@@ -66,7 +66,7 @@ mod _native {
         set_program,
         table::{lend, table},
         view::{Buffer, dlpack::read_dlpack, gpu::wait_for_stream},
-        waiting::Bell,
+        waiting::{Bell, waiters},
     };
 
     #[pymodule_export]

@@ -1,6 +1,6 @@
 //! Waiting without the interpreter's lock, and with an ear for Ctrl-C.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -13,6 +13,14 @@ use crate::link::Link;
 use crate::message::Message;
 use crate::request::Request;
 
+static WAITERS: AtomicUsize = AtomicUsize::new(0);
+
+/// How many threads are in a wait, or have yet to get the interpreter's lock back after one.
+#[pyfunction]
+pub fn waiters() -> usize {
+    WAITERS.load(SeqCst)
+}
+
 /// Runs `wait` detached. Its argument runs the signal handlers, and says no once one has raised.
 #[inline]
 pub fn interruptibly<T: Send>(
@@ -20,12 +28,14 @@ pub fn interruptibly<T: Send>(
     wait: impl FnOnce(&mut dyn FnMut() -> bool) -> T + Send,
 ) -> PyResult<T> {
     let mut raised = None;
+    WAITERS.fetch_add(1, SeqCst);
     let answer = py.detach(|| {
         wait(&mut || {
             raised = Python::try_attach(|py| py.check_signals().err()).flatten();
             raised.is_none()
         })
     });
+    WAITERS.fetch_sub(1, SeqCst);
     raised.map_or(Ok(answer), Err)
 }
 
