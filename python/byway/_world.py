@@ -23,7 +23,7 @@ class World(Group):
     """One rank of a job, and the group of all its ranks. `init` makes one."""
 
     def routes(self) -> list[Route]:
-        """The routes that this rank has needed so far."""
+        """The routes that this rank has needed so far. It waits up to 1 s for a host proof."""
         routes = []
         for route in self._link.routes():
             ranks, memory, devices, paths, links, nics, refused, degraded, line = route

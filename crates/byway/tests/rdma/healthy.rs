@@ -96,10 +96,18 @@ fn no_write_is_longer_than_a_port_allows() {
     });
 }
 
-/// Soft-RoCE may then deliver a request twice, which costs the rail.
+/// Soft-RoCE does not always survive timeouts this short, so the rail may be lost.
 #[test]
 fn packets_that_are_sent_twice_change_no_byte() {
     const LEN: usize = 1000 * KIB;
+    let duplicates = || {
+        ["rxe0", "rxe1"].map(|device| {
+            let counter =
+                format!("/sys/class/infiniband/{device}/ports/1/hw_counters/duplicate_request");
+            std::fs::read_to_string(counter).unwrap()
+        })
+    };
+    let before = duplicates();
     wrapped(pair()).run(|rank| {
         wrapper::set("hasty", 1);
         let (world, peer) = (join(), 1 - rank.index());
@@ -115,6 +123,7 @@ fn packets_that_are_sent_twice_change_no_byte() {
         assert_eq!(wrapper::get("written with a completion"), 0, "memory may go while it is sent");
         rank.barrier();
     });
+    assert_ne!(duplicates(), before, "no packet arrived twice");
 }
 
 #[test]
