@@ -7,7 +7,7 @@ use crate::Cause::*;
 const ABORTED: &[&str] = &[
     "MPI_ERRORS_ARE_FATAL|MPI_INIT failed|unable to reach each other|No network interfaces were found|Unreachable",
 ];
-const NO_SOCKET: &str = "ORTE_ERROR_LOG: Out of resource ~ oob_tcp_listener";
+const NO_SOCKET: &str = "ORTE_ERROR_LOG|PRTE ERROR + Out of resource ~ oob_tcp_listener";
 const CRASHED: &[&str] = &["Segmentation fault|Caught signal 11"];
 const IN_A_COPY: &[&str] =
     &["memcpy|memmove|opal_convertor_pack|opal_convertor_unpack|ucp_dt_pack|ompi_op_"];
@@ -22,6 +22,7 @@ pub(super) const SIGNS: &[Sign] = &[
     follows(&[PeerDied, NamespaceIsolation], "Read -1, expected|Wrote -1, expected ~ errno = 3"),
     suggests(PtraceDenied, "CMA support was requested|CMA support is not available due to restrictive ptrace").minor(),
     proves(OpenFileLimit, "system limit on number of files a process can open|system limit on number of pipes a process can open|system limit on number of network connections"),
+    proves(OpenFileLimit, "PMIX_ERR_SYS_LIMITS_PIPES|ERR_SYS_LIMITS_SOCKETS"),
     proves(MemlockLimit, "to allocate some locked memory|limits are set too low").survivable(),
     proves(CudaIpcUnexportable, "cuIpcGetMemHandle failed").minor(),
     proves(P2pRefused, "cuIpcOpenMemHandle return value + 217"),
@@ -57,5 +58,5 @@ pub(super) const SIGNS: &[Sign] = &[
     follows(&[PeerDied], "peer process has unexpectedly disconnected|exiting improperly|without calling finalize"),
     follows(&[PeerDied], "mca_btl_tcp_frag_recv|mca_btl_tcp_frag_send|recv_blocking ~ $hangup"),
     follows(&[], "MPI_ERRORS_ARE_FATAL|MPI_ABORT was invoked|MPI_INIT failed|Primary job terminated normally|exited with non-zero status|exited on signal|Process received signal"),
-    follows(&[], "ORTE_ERROR_LOG|PRTE ERROR|An error occurred in MPI_|ORTE has lost communication").survivable(),
+    follows(&[], "ORTE_ERROR_LOG|PRTE ERROR|PMIx server's listener thread failed|An error occurred in MPI_|ORTE has lost communication").survivable(),
 ];

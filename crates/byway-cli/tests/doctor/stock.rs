@@ -23,6 +23,9 @@ const OPEN_MPI_5: &str = "$launchers/openmpi5/bin/mpirun --mca pml ob1 -n 2 ./ra
 const OVER_UCX: &str = "$launchers/openmpi5/bin/mpirun --mca pml ucx --mca pml_ucx_tls any \
                         --mca pml_ucx_devices any --mca btl self -n 2 ./rank5";
 
+/// Makes a limit on files mean the same wherever the tests were started.
+const NO_INHERITED_FILES: &str = r#"for fd in {3..63}; do eval "exec $fd>&-"; done"#;
+
 fn can_run() -> bool {
     if env::var_os("TESTBED_LAUNCHERS").is_none() {
         let reason = "TESTBED_LAUNCHERS is not set; scripts/install-launchers prints its value";
@@ -119,7 +122,16 @@ fn open_mpi_is_cured_of_a_small_dev_shm() {
 #[test]
 fn open_mpi_is_cured_of_a_low_limit_on_files() {
     with_mpi(|rank| {
-        assert_cured(rank, "ulimit -Sn 20", OPEN_MPI_5, Harm::Fails, "open-file-limit", "openmpi")
+        // Each limit stops it at another call, and whether its help text gets out is chance.
+        for limit in 18..=26 {
+            let script =
+                format!("{NO_INHERITED_FILES}; ulimit -Sn {limit}; timeout 60 {OPEN_MPI_5}");
+            let (worked, log) = attempt(rank, "broken", &script);
+            assert!(!worked);
+            assert_eq!(explain(&[log]), "open-file-limit", "with a limit of {limit}");
+        }
+        let fault = format!("{NO_INHERITED_FILES}; ulimit -Sn 21");
+        assert_cured(rank, &fault, OPEN_MPI_5, Harm::Fails, "open-file-limit", "openmpi")
     });
 }
 
