@@ -37,6 +37,8 @@ pub mod front;
 pub mod fuzzing;
 mod gpu;
 mod group;
+#[doc(hidden)]
+pub mod heap;
 mod kernels;
 mod message;
 mod paths;

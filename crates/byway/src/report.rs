@@ -179,6 +179,10 @@ impl Reporter {
         self.say(Level::Debug, format_args!("a buffer from rank {peer} to rank {own} takes another path than `{path}`: {evidence}"));
     }
 
+    pub(crate) fn heap_in_host_memory(&mut self, why: &str) {
+        self.warn_once("heap", format_args!("the symmetric heap is in pinned host memory, where kernels reach it more slowly than in GPU memory: {why}."));
+    }
+
     pub(crate) fn unmapped(&self, [own, peer]: [usize; 2], evidence: impl std::fmt::Display) {
         self.say(Level::Info, format_args!("rank {own} cannot map a GPU buffer of rank {peer}, so collectives copy it once more: {evidence}"));
     }

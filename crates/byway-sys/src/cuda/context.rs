@@ -55,6 +55,25 @@ impl Context {
         }
     }
 
+    /// Waits for all of the context's work.
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: it has no arguments.
+        self.enter(|cuda| unsafe { cuda.cuCtxSynchronize() })
+    }
+
+    /// Whether this context's atomics on the memory of the GPU with this UUID exclude that GPU's own.
+    /// Over PCIe they do not. Of a GPU that this process cannot see it is not known.
+    pub fn has_atomics_with(&self, uuid: [u8; 16]) -> Result<bool> {
+        let driver = self.driver;
+        let found = (0..driver.device_count()?).find(|&it| driver.uuid(it) == Ok(uuid));
+        let Some(peer) = found.filter(|&it| it != self.ordinal) else { return Ok(found.is_some()) };
+        let (from, to, mut has) = (driver.device(self.ordinal)?, driver.device(peer)?, 0);
+        let attribute = CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED;
+        // SAFETY: `has` is valid for the write.
+        unsafe { driver.table.cuDeviceGetP2PAttribute(&mut has, attribute, from, to) }?;
+        Ok(has != 0)
+    }
+
     /// Records that a copy is stuck. Freeing, closing and unregistering would wait for it for ever,
     /// so from now on every such `Drop` in the process leaks instead.
     pub fn wedge(&self) {

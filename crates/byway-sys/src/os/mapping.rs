@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::io::Errno;
@@ -119,6 +119,13 @@ impl Mapping {
         assert!(offset.is_multiple_of(4));
         // SAFETY: as in `words`.
         unsafe { &*self.at(offset, 4).cast() }
+    }
+
+    /// The 16-bit word at `offset`, which is even.
+    pub fn quarter(&self, offset: usize) -> &AtomicU16 {
+        assert!(offset.is_multiple_of(2));
+        // SAFETY: as in `words`.
+        unsafe { &*self.at(offset, 2).cast() }
     }
 
     /// The words from `offset`, which is a multiple of 8.

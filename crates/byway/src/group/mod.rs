@@ -19,7 +19,7 @@ use crate::engine::{GroupId, Roll, Shared};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::Status;
 use crate::paths::Janitor;
-use crate::streams::Streams;
+use crate::streams::{Fatal, Streams};
 
 /// Ranks that send to each other and run collectives together. A [`World`](crate::World) is the
 /// group of all, and the others share its connections.
@@ -30,13 +30,15 @@ use crate::streams::Streams;
 pub struct Group {
     shared: Arc<Shared>,
     id: GroupId,
-    roll: Arc<Roll>,
+    pub(crate) roll: Arc<Roll>,
     /// The ranks below this can take the short cuts: all of the world's, and none of another group's.
     direct: usize,
     pub(crate) timeout: Duration,
     /// Whether the process ends rather than keep a failed output that could pass for a result.
     pub(crate) guarded: bool,
-    janitor: Janitor,
+    /// What is called, in place of releasing streams, when the group fails.
+    pub(crate) fatal: Option<Fatal>,
+    pub(crate) janitor: Janitor,
     /// Made by the first collective on GPU memory, or the first call on a stream, under `opening`.
     pub(crate) streams: OnceLock<Box<Streams>>,
     opening: Mutex<()>,
@@ -55,8 +57,20 @@ impl Group {
         let (direct, roll) =
             (if id == GroupId::WORLD { roll.members.len() } else { 0 }, Arc::new(roll));
         shared.peek().open_group(id, roll.clone());
-        let (guarded, streams, opening, separate) = Default::default();
-        Self { shared, id, roll, direct, timeout, guarded, janitor, streams, opening, separate }
+        let (guarded, fatal, streams, opening, separate) = Default::default();
+        Self {
+            shared,
+            id,
+            roll,
+            direct,
+            timeout,
+            guarded,
+            fatal,
+            janitor,
+            streams,
+            opening,
+            separate,
+        }
     }
 
     /// This rank's number, from 0.

@@ -31,14 +31,14 @@ impl Group {
     }
 
     /// The first use binds the group to a context.
-    pub(super) fn streams(&self, context: &'static Context) -> Result<&Core> {
+    pub(crate) fn streams(&self, context: &'static Context) -> Result<&Core> {
         if self.streams.get().is_none() {
             let _alone = self.opening.lock().unwrap_or_else(PoisonError::into_inner);
             if self.streams.get().is_none() {
                 let (shared, roll, janitor) =
                     (self.shared.clone(), self.roll.clone(), self.janitor.clone());
-                let Self { id, timeout, guarded, .. } = *self;
-                let home = Home { shared, id, roll, timeout, guarded, janitor };
+                let Self { id, timeout, guarded, fatal, .. } = *self;
+                let home = Home { shared, id, roll, timeout, guarded, fatal, janitor };
                 let opened = Streams::open(home, context, self.separate.load(Relaxed));
                 // The other ranks would wait for this one in vain.
                 let opened = opened

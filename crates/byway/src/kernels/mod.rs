@@ -1,6 +1,7 @@
-//! The kernels in `step.cu`, and their parameters. `scripts/build-kernels` compiles them.
+//! The kernels in `step.cu` and `heap.cu`, and their parameters. `scripts/build-kernels` compiles them.
 
 mod batch;
+mod heap;
 mod step;
 
 use std::ffi::CStr;
@@ -9,6 +10,7 @@ use std::sync::{Mutex, PoisonError};
 use byway_sys::cuda::{self, Context, Function, MemoryOp, Stream};
 
 pub(crate) use batch::{Batch, Lane, MESSAGES};
+pub(crate) use heap::{Errand, HeapKernel, Job};
 pub(crate) use step::{Arithmetic, Check, Operand, SNAPSHOT_LEN, Step};
 
 use crate::collectives::Element;

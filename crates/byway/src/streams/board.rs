@@ -6,7 +6,7 @@ use byway_proto::collective::{Area, Task};
 use byway_proto::stream::{Direct, Move, Piece};
 use byway_sys::cuda;
 
-use super::circle::{self, Circle, Medium, Wish};
+use super::circle::{self, Circle, Medium, Users, Wish};
 use super::exposure::{self, Exports};
 use super::track::COLLECTIVES;
 use super::{Core, Traffic};
@@ -78,8 +78,12 @@ impl Board {
         if !(2..=MEMBERS).contains(&size) || members.iter().any(|it| it.host != members[0].host) {
             return Ok(None);
         }
-        let wish =
-            Wish { purpose: 0, page_len: exposure::end(size), window_lens: WINDOWS, direct: true };
+        let wish = Wish {
+            purpose: 0,
+            page_len: exposure::end(size),
+            window_lens: WINDOWS,
+            users: Users::Board,
+        };
         let circle = Circle::form(core, &(0..size).collect::<Vec<_>>(), &wish)?;
         Ok(circle.map(|circle| {
             let (cards, own) = (&circle.cards, &circle.cards[circle.own]);

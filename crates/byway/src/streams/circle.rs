@@ -28,7 +28,7 @@ static WINDOWS: Mutex<Vec<Weak<GpuMemory>>> = Mutex::new(Vec::new());
 
 /// What a rank says of itself.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Card {
+pub(crate) struct Card {
     pub gpu: [u8; 16],
     ordinal: u16,
     process: (u64, u32),
@@ -49,7 +49,7 @@ struct Offer {
 
 /// Where the windows are.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Medium {
+pub(crate) enum Medium {
     Gpu,
     /// In pinned memory that the ranks share.
     Pinned,
@@ -70,17 +70,27 @@ impl Medium {
 }
 
 /// What a circle is to have.
-pub(super) struct Wish {
+pub(crate) struct Wish {
     /// Tells its messages from those of other circles.
     pub purpose: u64,
     pub page_len: usize,
     /// On a GPU, and in host memory.
     pub window_lens: [usize; 2],
-    /// Only one rank on each GPU runs kernels on the others' windows, and only memory that all share will do.
-    pub direct: bool,
+    pub users: Users,
 }
 
-pub(super) struct Circle {
+/// What a circle is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Users {
+    /// Two ranks, which need not share memory.
+    Pair,
+    /// Only one rank on each GPU runs kernels on the others' windows.
+    Board,
+    /// Every rank does, and the windows may be on GPUs or must not.
+    Heap { on_gpus: bool },
+}
+
+pub(crate) struct Circle {
     pub cards: Vec<Card>,
     /// This rank's place among them.
     pub own: usize,
@@ -126,7 +136,7 @@ struct Setup<'a> {
 
 impl Circle {
     /// `members` are places in the group, in order. `None` if the wish cannot be met.
-    pub(super) fn form(core: &Core, members: &[usize], wish: &Wish) -> Result<Option<Self>> {
+    pub(crate) fn form(core: &Core, members: &[usize], wish: &Wish) -> Result<Option<Self>> {
         let (parley, letterbox) = (Parley::new(core, members, wish.purpose), Letterbox::open());
         let ordinal = core.context.ordinal();
         let cards = parley.swap(Card {
@@ -157,7 +167,7 @@ impl Circle {
             && let Some(circle) = setup.confirm(setup.in_host_memory(&shared, Medium::Pinned))?
         {
             return Ok(Some(circle));
-        } else if wish.direct {
+        } else if wish.users != Users::Pair {
             return Ok(None);
         } else if offers.iter().all(|offer| offer.by_nic)
             && let Some(circle) = setup.for_nics()?
@@ -193,7 +203,7 @@ impl Setup<'_> {
     /// Whether a rank runs kernels on the others' windows.
     fn reaches(&self, at: usize) -> bool {
         let gpus = gpus(&self.cards);
-        !self.wish.direct || !gpus[..at].contains(&gpus[at])
+        self.wish.users != Users::Board || !gpus[..at].contains(&gpus[at])
     }
 
     /// The host paths and the GPU paths to each other rank, once they are proved.
@@ -210,8 +220,9 @@ impl Setup<'_> {
     fn offer(&self) -> Result<(Offer, Option<Arc<GpuMemory>>)> {
         let (routes, context) = (self.routes()?, self.core.context);
         let maps = routes.iter().all(|[_, gpu]| gpu.first() == Some(&Path::CudaIpc));
+        let wanted = maps && self.wish.users != Users::Heap { on_gpus: false };
         let window =
-            maps.then(|| context.alloc(self.wish.window_lens[0]).map(Arc::new).ok()).flatten();
+            wanted.then(|| context.alloc(self.wish.window_lens[0]).map(Arc::new).ok()).flatten();
         if let Some(window) = &window {
             let mut windows = WINDOWS.lock().unwrap_or_else(PoisonError::into_inner);
             windows.retain(|window| window.strong_count() > 0);

@@ -13,10 +13,10 @@ use crate::paths::os_fault;
 use crate::region::Region;
 
 /// Pinned ranges begin at multiples of this, which any page size divides.
-pub(super) const ALIGNMENT: usize = 64 << 10;
+pub(crate) const ALIGNMENT: usize = 64 << 10;
 
 /// Pinned host memory. Dropping it waits for every stream.
-pub(super) struct Page {
+pub(crate) struct Page {
     /// Declared first, so that the memory is unpinned before it is unmapped.
     _pinned: Pinned,
     context: &'static Context,
@@ -25,7 +25,7 @@ pub(super) struct Page {
 }
 
 impl Page {
-    pub(super) fn private(context: &'static Context, len: usize) -> Result<Self, Fault> {
+    pub(crate) fn private(context: &'static Context, len: usize) -> Result<Self, Fault> {
         let len = len.next_multiple_of(ALIGNMENT);
         Self::pin(context, &Mapping::private(len).map_err(os_fault)?, 0..len)
     }
@@ -44,23 +44,23 @@ impl Page {
     }
 
     /// Where a stream finds the byte at `offset`.
-    pub(super) fn address(&self, offset: usize) -> u64 {
+    pub(crate) fn address(&self, offset: usize) -> u64 {
         self.address + offset as u64
     }
 
-    pub(super) fn mapping(&self) -> &Mapping {
+    pub(crate) fn mapping(&self) -> &Mapping {
         &self.mapping
     }
 
-    pub(super) fn word(&self, offset: usize) -> &AtomicU64 {
+    pub(crate) fn word(&self, offset: usize) -> &AtomicU64 {
         self.mapping.word(offset)
     }
 
-    pub(super) fn get(&self, offset: usize) -> u64 {
+    pub(crate) fn get(&self, offset: usize) -> u64 {
         self.word(offset).load(SeqCst)
     }
 
-    pub(super) fn set(&self, offset: usize, value: u64) {
+    pub(crate) fn set(&self, offset: usize, value: u64) {
         self.word(offset).store(value, SeqCst);
     }
 

@@ -33,7 +33,10 @@ use byway_proto::path::Path;
 use byway_sys::cuda::{self, Context, Stream};
 use smallvec::SmallVec;
 
+pub(crate) use circle::{Circle, Users, Wish};
 pub(crate) use exchange::Post;
+pub(crate) use memory::{ALIGNMENT, Page};
+pub(crate) use parley::poll;
 
 use crate::engine::{GroupId, Roll, Shared};
 use crate::error::{Error, ErrorKind, Result};
@@ -41,15 +44,17 @@ use crate::kernels::{Kernels, SNAPSHOT_LEN};
 use crate::paths::{Deferred, Janitor, Parking};
 use crate::{gpu, setup};
 use board::Board;
-use memory::{Page, Store};
+use memory::Store;
 use pair::{Pair, Purpose};
-use parley::poll;
 use track::{COLLECTIVES, Track};
 
 /// How long the members have to say whether they have arrived.
 const CENSUS: Duration = Duration::from_millis(1500);
 /// How long a group that is dropped waits for its streams.
 const FLUSH: Duration = Duration::from_secs(5);
+
+/// Ends the process, saying why.
+pub type Fatal = fn(&Error) -> !;
 
 /// What the streams need to know of their group.
 #[derive(Clone)]
@@ -59,6 +64,7 @@ pub(crate) struct Home {
     pub roll: Arc<Roll>,
     pub timeout: Duration,
     pub guarded: bool,
+    pub fatal: Option<Fatal>,
     pub janitor: Janitor,
 }
 
@@ -72,6 +78,7 @@ pub(crate) struct Core {
     roll: Arc<Roll>,
     timeout: Duration,
     guarded: bool,
+    fatal: Option<Fatal>,
     janitor: Janitor,
     separate: bool,
     pub context: &'static Context,
@@ -128,7 +135,7 @@ pub(crate) fn driver_error(error: cuda::Error) -> Error {
 impl Streams {
     /// Loads the kernels and pins the desk. It needs no other rank.
     pub(crate) fn open(home: Home, context: &'static Context, separate: bool) -> Result<Self> {
-        let Home { shared, id, roll, timeout, guarded, janitor } = home;
+        let Home { shared, id, roll, timeout, guarded, fatal, janitor } = home;
         let (size, tracks) = (roll.members.len(), track::of_messages(roll.members.len(), false));
         let kernels = Kernels::load(context).map_err(gpu::fault).map_err(circle::failure)?;
         let stream = context.stream().map_err(gpu::fault).map_err(circle::failure)?;
@@ -142,6 +149,7 @@ impl Streams {
             roll,
             timeout,
             guarded,
+            fatal,
             janitor: janitor.clone(),
             separate,
             context,

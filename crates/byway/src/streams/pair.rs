@@ -3,7 +3,7 @@
 use byway_proto::stream::{Chunk, Ring, SLOTS};
 
 use super::Core;
-use super::circle::{Circle, Medium, Wish};
+use super::circle::{Circle, Medium, Users, Wish};
 use crate::error::Result;
 use crate::kernels::{Check, Lane, Step};
 
@@ -47,7 +47,7 @@ impl Pair {
             purpose: 1 + purpose as u64,
             page_len: 2 * SLOTS * CONTROL_LEN,
             window_lens: [SLOTS * ring.slot; 2],
-            direct: false,
+            users: Users::Pair,
         };
         let circle = Circle::form(core, &[own.min(member), own.max(member)], &wish)?;
         let pair = Self { circle: circle.expect("any medium will do"), member, purpose, ring };

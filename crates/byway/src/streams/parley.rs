@@ -104,7 +104,7 @@ impl<'a> Parley<'a> {
 }
 
 /// Polls until `done`, at first closely. Returns whether it was within `patience`.
-pub(super) fn poll(patience: Duration, mut done: impl FnMut() -> bool) -> bool {
+pub(crate) fn poll(patience: Duration, mut done: impl FnMut() -> bool) -> bool {
     let began = Instant::now();
     while !done() {
         match began.elapsed() {

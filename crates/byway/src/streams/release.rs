@@ -2,6 +2,7 @@
 //! the streams are released.
 
 use std::io::Write;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use super::Core;
@@ -168,6 +169,11 @@ impl Release {
                 _ => {}
             }
             return;
+        }
+        if let (Some(fatal), Some(error)) = (core.fatal, core.diagnose())
+            && (core.is_busy() || core.is_captured.load(SeqCst))
+        {
+            fatal(&error);
         }
         core.desk.set(VERDICT, 1);
         let Some(board) = core.board() else { return core.release_pairs() };

@@ -59,6 +59,10 @@ impl Engine {
         self.reporter.unmapped([self.rank, owner], error);
     }
 
+    pub(crate) fn report_heap_in_host_memory(&mut self, why: &str) {
+        self.reporter.heap_in_host_memory(why);
+    }
+
     /// A transfer that is polled for, and that is no sign of anyone waiting.
     pub(crate) fn post_relayed(&mut self, transfer: Transfer, sends: bool) -> OpId {
         let op = if sends { self.post_send(transfer, &[]) } else { self.post_receive(transfer) };

@@ -1,0 +1,369 @@
+//! Puts, gets, atomics and waits from the host, at once or on a stream.
+
+use std::mem::ManuallyDrop;
+use std::sync::PoisonError;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::thread::Thread;
+use std::time::{Duration, Instant};
+
+use byway_sys::cuda::Stream;
+
+use super::layout::{Atomic, IN_PAYLOAD, RESULT, Request};
+use super::memory::{Memory, driver_error};
+use super::ring::{Order, Slot};
+use super::{Heap, misuse, wire};
+use crate::error::Result;
+use crate::gpu;
+use crate::kernels::{Errand, Job};
+use crate::streams::poll;
+
+/// A word on some rank's heap.
+#[derive(Clone, Copy)]
+pub struct Word {
+    /// That of the same word on this rank's heap.
+    pub address: u64,
+    /// 1, 2, 4 or 8 bytes, and for an atomic 4 or 8.
+    pub width: usize,
+    /// Whose heap.
+    pub rank: i32,
+}
+
+/// A program's stream, which is of the heap's context.
+pub struct OnStream<'h> {
+    pub(super) heap: &'h Heap,
+    pub(super) memory: &'h Memory,
+    pub(super) stream: ManuallyDrop<Stream>,
+}
+
+impl Memory {
+    /// Polls for an answer, for as long as a wait may last.
+    pub(super) fn wait<T>(&self, mut ask: impl FnMut() -> Option<T>) -> Result<T> {
+        let (began, mut answer) = (Instant::now(), None);
+        poll(Duration::MAX, || {
+            answer = ask();
+            answer.is_some() || began.elapsed() > self.patience()
+        });
+        answer.ok_or_else(|| self.late("a call"))
+    }
+
+    /// Gives the agent an order. `fill` has the slot first, and `read` has it after an answer.
+    fn order(&self, order: Order, fill: impl FnOnce(Slot), read: impl FnOnce(Slot)) -> Result<u64> {
+        let slot = self.hosts_ring.slot(self.hosts_tickets.fetch_add(1, Relaxed));
+        self.wait(|| slot.is_free().then_some(()))?;
+        fill(slot);
+        slot.post(order);
+        self.agent.get().into_iter().for_each(Thread::unpark);
+        if !order.waits {
+            return Ok(0);
+        }
+        let answer = self.wait(|| slot.answered())?;
+        read(slot);
+        slot.leave();
+        Ok(answer)
+    }
+
+    fn put_by_agent(&self, (offset, rank): (usize, usize), bytes: &[u8]) -> Result<()> {
+        let step = self.hosts_ring.payload_len;
+        bytes.chunks(step).zip((offset..).step_by(step)).try_for_each(|(part, offset)| {
+            let fill = |slot: Slot| slot.payload().0.write(slot.payload().1, part);
+            let order = Order::new(Request::Put, (offset, rank), part.len(), IN_PAYLOAD);
+            self.order(Order { waits: false, ..order }, fill, |_| ()).map(drop)
+        })
+    }
+
+    fn get_by_agent(&self, (offset, rank): (usize, usize), into: &mut [u8]) -> Result<()> {
+        let step = self.hosts_ring.payload_len;
+        into.chunks_mut(step).zip((offset..).step_by(step)).try_for_each(|(part, offset)| {
+            let order = Order::new(Request::Get, (offset, rank), part.len(), IN_PAYLOAD);
+            let read = |slot: Slot| slot.payload().0.read(slot.payload().1, part);
+            self.order(order, |_| (), read).map(drop)
+        })
+    }
+
+    pub(super) fn quiet(&self) -> Result<()> {
+        std::sync::atomic::fence(SeqCst);
+        if self.state.has_unmapped == 0 {
+            return Ok(());
+        }
+        let order = Order::new(Request::Quiet, (0, 0), 0, self.kernels_ring.horizon());
+        self.order(order, |_| (), |_| ()).map(drop)
+    }
+
+    fn locate(&self, Word { address, width, rank }: Word) -> Result<(usize, usize)> {
+        self.state.locate(address, width, width, rank)
+    }
+
+    /// # Safety
+    /// The stream is of the heap's context, and can use the errand's local bytes until it has run it.
+    pub(super) unsafe fn send(&self, stream: &Stream, errand: Errand) -> Result<()> {
+        // SAFETY: the heap is freed only after every stream has finished.
+        unsafe { self.kernel.launch(stream, self.state, errand) }.map_err(driver_error)
+    }
+
+    /// # Safety
+    /// As for `send`. For a mapped rank the local bytes may be any that the driver can copy.
+    unsafe fn enqueue(
+        &self,
+        stream: &Stream,
+        puts: bool,
+        (offset, rank): (usize, usize),
+        local: u64,
+        len: usize,
+    ) -> Result<()> {
+        if self.peers[rank] == 0 {
+            let job = if puts { Job::MoveOut } else { Job::MoveIn };
+            let (remote, count) = (self.state.base + offset as u64, len as u64);
+            let errand =
+                Errand { job, rank: rank as u32, remote, local, count, ..Errand::default() };
+            // SAFETY: the caller's promise.
+            return unsafe { self.send(stream, errand) };
+        }
+        let remote = self.peers[rank] + offset as u64;
+        let (to, from) = if puts { (remote, local) } else { (local, remote) };
+        // SAFETY: the one range has been located, and the caller vouches for the other.
+        unsafe { stream.copy(to, from, len) }.map_err(driver_error)
+    }
+
+    /// # Safety
+    /// As for [`Heap::transfer`].
+    unsafe fn transfer(
+        &self,
+        puts: bool,
+        place: (usize, usize),
+        local: u64,
+        len: usize,
+    ) -> Result<()> {
+        let is_mapped = self.peers[place.1] != 0;
+        if is_mapped || gpu::allocation_at(self.context.driver(), local).is_some() {
+            // SAFETY: the caller's promise, which lasts past the wait.
+            unsafe { self.enqueue(&self.stream, puts, place, local, len) }?;
+            self.stream.synchronize().map_err(driver_error)?;
+            // What the host's queue gets next must not overtake it.
+            return if puts && !is_mapped { self.quiet() } else { Ok(()) };
+        }
+        let request = if puts { Request::Put } else { Request::Get };
+        match self.state.find(local, len) {
+            Some(offset) => {
+                self.order(Order::new(request, place, len, offset as u64), |_| (), |_| ()).map(drop)
+            }
+            // SAFETY: it is host memory, and the caller vouches for it.
+            None if puts => {
+                self.put_by_agent(place, unsafe { std::slice::from_raw_parts(local as _, len) })
+            }
+            // SAFETY: as above.
+            None => {
+                self.get_by_agent(place, unsafe { std::slice::from_raw_parts_mut(local as _, len) })
+            }
+        }
+    }
+
+    /// `None` if there is nothing to move.
+    fn check_transfer(
+        &self,
+        remote: u64,
+        local: u64,
+        len: usize,
+        rank: i32,
+    ) -> Result<Option<(usize, usize)>> {
+        if len > 0 && local == 0 {
+            return Err(misuse(format!("a call on rank {} gave a null pointer", self.rank())));
+        }
+        (len > 0).then(|| self.state.locate(remote, len, 1, rank)).transpose()
+    }
+}
+
+impl Order {
+    fn new(request: Request, (offset, rank): (usize, usize), len: usize, first: u64) -> Self {
+        Self { request, waits: true, rank, offset, len, first, second: 0 }
+    }
+}
+
+impl Word {
+    fn errand(self, job: Job, how: u32, [value, expected]: [u64; 2]) -> Errand {
+        let (remote, width, rank) = (self.address, self.width as u32, self.rank as u32);
+        Errand { job, how, width, rank, remote, value, expected, ..Errand::default() }
+    }
+}
+
+impl Heap {
+    /// Puts `len` bytes from `local` into a rank's heap, or gets them. It returns when `local` is free.
+    ///
+    /// # Safety
+    /// `local` is that much host or GPU memory, which for a get is this call's to write.
+    pub unsafe fn transfer(
+        &self,
+        puts: bool,
+        remote: u64,
+        local: u64,
+        len: usize,
+        rank: i32,
+    ) -> Result<()> {
+        let memory = self.memory()?;
+        let Some(place) = memory.check_transfer(remote, local, len, rank)? else { return Ok(()) };
+        // SAFETY: the caller's promise.
+        unsafe { memory.transfer(puts, place, local, len) }
+    }
+
+    /// Writes the low bytes of `bits`.
+    pub fn store(&self, word: Word, bits: u64) -> Result<()> {
+        let memory = self.memory()?;
+        let (place, bytes) = (memory.locate(word)?, &bits.to_le_bytes()[..word.width]);
+        if let Some(heap) = &memory.views[place.1] {
+            wire::write(heap, place.0, bytes);
+            return Ok(());
+        }
+        // SAFETY: the bytes are this call's.
+        unsafe { memory.transfer(true, place, bytes.as_ptr() as u64, bytes.len()) }
+    }
+
+    /// The reverse of [`store`](Self::store).
+    pub fn load(&self, word: Word) -> Result<u64> {
+        let (memory, mut bits) = (self.memory()?, [0; 8]);
+        let (place, into) = (memory.locate(word)?, &mut bits[..word.width]);
+        match &memory.views[place.1] {
+            Some(heap) => wire::read(heap, place.0, into),
+            // SAFETY: the bytes are this call's.
+            None => unsafe { memory.transfer(false, place, into.as_mut_ptr() as u64, into.len()) }?,
+        }
+        Ok(u64::from_le_bytes(bits))
+    }
+
+    /// The operands are the value, and what a compare-and-swap expects. Unless it `fetches`, it may
+    /// return 0 before it has taken effect.
+    pub fn atomic(&self, op: Atomic, word: Word, operands: [u64; 2], fetches: bool) -> Result<u64> {
+        let memory = self.memory()?;
+        let place @ (offset, rank) = memory.locate(word)?;
+        if memory.own_view().is_none() {
+            let _alone = memory.result.lock().unwrap_or_else(PoisonError::into_inner);
+            let errand = word.errand(Job::Atomic, op as u32, operands);
+            // SAFETY: the stream and the desk are the heap's.
+            unsafe {
+                memory.send(&memory.stream, Errand { local: memory.desk.address(RESULT), ..errand })
+            }?;
+            memory.stream.synchronize().map_err(driver_error)?;
+            return Ok(memory.desk.get(RESULT));
+        }
+        match &memory.views[rank] {
+            Some(heap) if rank == memory.rank() || memory.state.has_unmapped == 0 => {
+                Ok(wire::atomic(heap, op, offset, word.width, operands))
+            }
+            // A later store to a mapped heap could overtake it.
+            view => {
+                let order = Order::new(Request::Atomic(op), place, word.width, operands[0]);
+                let order =
+                    Order { waits: fetches || view.is_some(), second: operands[1], ..order };
+                memory.order(order, |_| (), |_| ())
+            }
+        }
+    }
+
+    /// Returns when all that the host's calls and finished kernels have begun has landed.
+    pub fn quiet(&self) -> Result<()> {
+        self.memory().map_or(Ok(()), Memory::quiet)
+    }
+
+    /// What a thread does between two looks at a word, for which it has `waited` so far.
+    pub fn linger(&self, waited: Duration) -> Result<()> {
+        let memory = self.memory()?;
+        match waited {
+            _ if waited > memory.patience() => return Err(memory.late("a call")),
+            _ if waited < Duration::from_millis(1) => std::thread::yield_now(),
+            _ => std::thread::sleep((waited / 32).min(Duration::from_millis(1))),
+        }
+        Ok(())
+    }
+
+    /// The device address at which this rank has another's byte, if it has that heap mapped.
+    pub fn pointer(&self, address: u64, rank: i32) -> Option<u64> {
+        let memory = self.memory().ok()?;
+        let (offset, rank) = memory.state.locate(address, 0, 1, rank).ok()?;
+        (memory.peers[rank] != 0).then(|| memory.peers[rank] + offset as u64)
+    }
+
+    /// # Safety
+    /// `stream` is a live `CUstream`, or a default one.
+    pub unsafe fn on_stream(&self, stream: usize) -> Result<OnStream<'_>> {
+        let memory = self.memory()?;
+        // SAFETY: the caller's promise. A default stream of a thread with no context gives an error.
+        match unsafe { memory.context.driver().context_of_stream(stream) } {
+            Ok(context) => self.check_context(context)?,
+            Err(error) if stream > 2 => return Err(driver_error(error)),
+            Err(_) => {}
+        }
+        // SAFETY: it is of this context.
+        Ok(OnStream { heap: self, memory, stream: unsafe { memory.context.borrow_stream(stream) } })
+    }
+}
+
+impl OnStream<'_> {
+    /// Like [`Heap::transfer`].
+    ///
+    /// # Safety
+    /// `local` is lent until the stream has passed it.
+    pub unsafe fn transfer(
+        &self,
+        puts: bool,
+        remote: u64,
+        local: u64,
+        len: usize,
+        rank: i32,
+    ) -> Result<()> {
+        let memory = self.memory;
+        let Some(place) = memory.check_transfer(remote, local, len, rank)? else { return Ok(()) };
+        if memory.state.find(local, len).is_none() {
+            gpu::context_for(local, len)?;
+        }
+        // SAFETY: the caller's promise, and the GPU reaches it.
+        unsafe { memory.enqueue(&self.stream, puts, place, local, len) }
+    }
+
+    fn send(&self, word: Word, errand: Errand) -> Result<()> {
+        self.memory.locate(word)?;
+        // SAFETY: it has no local bytes.
+        unsafe { self.memory.send(&self.stream, errand) }
+    }
+
+    /// Like [`Heap::store`].
+    pub fn store(&self, word: Word, bits: u64) -> Result<()> {
+        self.send(word, word.errand(Job::PutWord, 0, [bits, 0]))
+    }
+
+    /// Like [`Heap::atomic`], without a result.
+    pub fn atomic(&self, op: Atomic, word: Word, operands: [u64; 2]) -> Result<()> {
+        self.send(word, word.errand(Job::Atomic, op as u32, operands))
+    }
+
+    /// Waits until each of `count` words from `first` on, which is this rank's, compares with `value` as
+    /// `heap.cu` reads `comparison`. `skipped` is 0, or has a 32-bit word for each, which is 0 if it counts.
+    ///
+    /// # Safety
+    /// `skipped` is lent until the stream has passed it.
+    pub unsafe fn wait(
+        &self,
+        first: Word,
+        count: usize,
+        skipped: u64,
+        comparison: u32,
+        value: u64,
+    ) -> Result<()> {
+        let len = count.saturating_mul(first.width);
+        self.memory.state.locate(first.address, len, first.width, first.rank)?;
+        if skipped != 0 && count > 0 {
+            gpu::context_for(skipped, 4 * count)?;
+        }
+        let errand = first.errand(Job::Wait, comparison, [value, 0]);
+        // SAFETY: the caller's promise, and the GPU reaches it.
+        unsafe {
+            self.memory.send(&self.stream, Errand { local: skipped, count: count as u64, ..errand })
+        }
+    }
+
+    /// The stream goes on when all that it and finished kernels have begun has landed.
+    pub fn quiet(&self) -> Result<()> {
+        if self.memory.state.has_unmapped == 0 {
+            return Ok(());
+        }
+        // SAFETY: it has no local bytes.
+        unsafe { self.memory.send(&self.stream, Errand { job: Job::Quiet, ..Errand::default() }) }
+    }
+}
