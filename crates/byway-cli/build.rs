@@ -1,4 +1,4 @@
-//! With the feature `nccl`, builds the library that the program is to carry. Cargo cannot depend on a
+//! Builds the libraries that the features ask the program to carry. Cargo cannot depend on a
 //! shared library, and neither `cargo install` nor a wheel's builder installs a second one.
 
 use std::env;
@@ -7,14 +7,17 @@ use std::process::Command;
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    if env::var_os("CARGO_FEATURE_NCCL").is_none() {
-        return;
-    }
+    let is_wanted =
+        |it: &&str| env::var_os(format!("CARGO_FEATURE_{}", it.to_uppercase())).is_some();
+    ["nccl", "nvshmem"].into_iter().filter(is_wanted).for_each(build);
+}
+
+fn build(front: &str) {
     let variable = |name| env::var(name).expect("cargo sets it");
     let (target, profile) = (variable("TARGET"), variable("PROFILE"));
     let dir = PathBuf::from(variable("OUT_DIR"));
     let status = Command::new(variable("CARGO"))
-        .args(["build", "--locked", "--package", "byway-nccl", "--target", &target])
+        .args(["build", "--locked", "--package", &format!("byway-{front}"), "--target", &target])
         .args((profile == "release").then_some("--release"))
         .arg("--target-dir")
         .arg(&dir)
@@ -25,8 +28,8 @@ fn main() {
             "true",
         )
         .status();
-    assert!(status.expect("starting cargo").success(), "libnccl.so.2 did not build");
-    let library = dir.join(target).join(profile).join("libbyway_nccl.so");
-    println!("cargo::rustc-env=CARRIED_NCCL={}", library.display());
+    assert!(status.expect("starting cargo").success(), "byway-{front} did not build");
+    let library = dir.join(target).join(profile).join(format!("libbyway_{front}.so"));
+    println!("cargo::rustc-env=CARRIED_{front}={}", library.display());
     println!("cargo::rerun-if-changed=..\ncargo::rerun-if-changed=../../Cargo.lock");
 }

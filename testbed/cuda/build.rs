@@ -4,6 +4,7 @@ const KERNELS: &str = "../../crates/byway/src/kernels";
 
 fn main() {
     println!("cargo::rerun-if-changed=src/kernels.cpp");
+    println!("cargo::rerun-if-changed=src/heap_standin.h");
     println!("cargo::rerun-if-changed={KERNELS}");
     cc::Build::new()
         .cpp(true)

@@ -1,10 +1,12 @@
 //! The `byway` program. It is a library so that the Python package can hold it too.
 
 mod bench;
+mod carried;
 mod doctor;
 mod explain;
 mod job;
 mod launch;
+mod nvshmem;
 mod placement;
 mod replace;
 mod run;
@@ -45,6 +47,8 @@ enum Command {
     Run(run::Options),
     /// Print where byway's libnccl.so.2 is, for LD_PRELOAD
     NcclPath,
+    /// Print the flags with which nvcc builds a program that uses nvshmem.h
+    NvshmemFlags,
     /// The library starts this to try a pair of GPUs in a process that it can kill
     #[command(hide = true)]
     ProveGpuPair,
@@ -82,6 +86,7 @@ pub fn main(arguments: Vec<OsString>, package: Option<&Path>) -> ExitCode {
         Command::Run(options) => run::main(&options, package),
         Command::DoctorProbe { probe } => probe.main(),
         Command::NcclPath => replace::print_nccl_path(package),
+        Command::NvshmemFlags => nvshmem::print_flags(package),
         Command::ProveGpuPair => Ok(byway::serve_gpu_proof()),
     };
     outcome.unwrap_or_else(|error| {

@@ -99,6 +99,13 @@ pub fn driver_version(version: Out<c_int>) -> Result {
     version.set(script::get().version.unwrap_or(12000))
 }
 
+pub fn peer_attribute(value: Out<c_int>, attribute: c_uint, from: c_int, to: c_int) -> Result {
+    const NATIVE_ATOMICS: c_uint = 3;
+    let (from, to, script) = (gpu_of(from)?, gpu_of(to)?, script::get());
+    ensure(attribute == NATIVE_ATOMICS && from != to, INVALID_VALUE)?;
+    value.set((script.peer_atomics && script.are_peers(from, to)).into())
+}
+
 pub fn can_access_peer(can: Out<c_int>, device: c_int, peer: c_int) -> Result {
     can.set(script::get().are_peers(gpu_of(device)?, gpu_of(peer)?).into())
 }

@@ -39,6 +39,7 @@ exports! {
     cuDeviceGetName(name: Out<u8>, room: c_int, device: c_int) => device::get_name;
     cuDeviceGetPCIBusId(id: Out<u8>, room: c_int, device: c_int) => device::get_bus_id;
     cuDeviceCanAccessPeer(can: Out<c_int>, device: c_int, peer: c_int) => device::can_access_peer;
+    cuDeviceGetP2PAttribute(value: Out<c_int>, attribute: c_uint, from: c_int, to: c_int) => device::peer_attribute;
 
     cuDevicePrimaryCtxRetain(context: Out<Handle>, device: c_int) => context::retain_primary;
     cuDevicePrimaryCtxRelease_v2(device: c_int) => context::release_primary;

@@ -48,3 +48,22 @@ pub fn launch(
         })
     }))
 }
+
+/// Launches a kernel that a test has compiled for the host, as one thread.
+#[unsafe(no_mangle)]
+extern "C" fn standin_launch(
+    stream: Handle,
+    body: extern "C" fn(&mut Reach, usize),
+    argument: usize,
+) -> Code {
+    let launched = stream::for_work(stream).and_then(|stream| {
+        let context = stream.context().clone();
+        stream.submit(Arc::new(move || {
+            thread::sleep(copy::DELAY);
+            let mut reach = Reach::new(&context);
+            body(&mut reach, argument);
+            reach.end_block()
+        }))
+    });
+    launched.err().unwrap_or(0)
+}

@@ -3,11 +3,13 @@
 
 #include <setjmp.h>
 #include <stddef.h>
+#include <time.h>
 
 extern "C" {
 // Null if the range cannot be used.
 unsigned char *standin_reach(void *block, unsigned long long address, unsigned long long len);
 void standin_misaligned(void *block);
+bool standin_is_atomic(void *block, unsigned long long address);
 void standin_fence(void *block);
 void standin_pause(void *block);
 float standin_from_f16(unsigned short bits);
@@ -110,6 +112,11 @@ inline void store_aligned(u8 *to, Packet packet) {
     check_alignment(to, sizeof(Packet));
     *(Packet *)to = packet;
 }
+
+#define HEAP_KERNEL(name) NATIVE(name, Errand, errand)
+[[noreturn]] void end_kernel() { longjmp(fault, 1); }
+#include "heap_standin.h"
+#include "heap.cu"
 
 // The application's kernel in tests. `byway_harness::cuda` has it as PTX.
 struct Affine {

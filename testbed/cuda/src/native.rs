@@ -69,6 +69,11 @@ extern "C" fn standin_misaligned(reach: &mut Reach) {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn standin_is_atomic(reach: &mut Reach, address: u64) -> bool {
+    reach.is_atomic(address)
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn standin_fence(reach: &mut Reach) {
     reach.fence();
 }

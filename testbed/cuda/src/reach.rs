@@ -78,6 +78,12 @@ impl<'a> Reach<'a> {
         Ok(start)
     }
 
+    /// Whether an atomic on this word would exclude every other, which over PCIe it does not.
+    pub fn is_atomic(&self, address: u64) -> bool {
+        let gpu = region::covering(address, 1).and_then(|it| Some(it[0].block.as_ref()?.gpu));
+        gpu.is_some_and(|gpu| gpu == self.context.gpu || script::get().peer_atomics)
+    }
+
     pub fn fail(&mut self, code: Code) {
         self.result = self.result.and(Err(code));
     }

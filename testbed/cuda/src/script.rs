@@ -20,6 +20,7 @@ pub struct Script {
     pub peer_corrupt_above: Option<usize>,
     pub peer_kernel_writes_corrupt_above: Option<usize>,
     pub peer_copies_hang: bool,
+    pub peer_atomics: bool,
     pub peer_copy_delay: Duration,
     pub export_fails_for_sizes: Vec<usize>,
     /// `None` when every pair may map each other.
@@ -100,6 +101,7 @@ impl Script {
             return Some(());
         }
         match item.split_once('=')? {
+            ("peer-atomics", has) => self.peer_atomics = has.parse().ok()?,
             ("gpus", n) => self.gpus = number(n).filter(|n| *n <= MAX_GPUS)?,
             ("memory", n) => self.memory = number(n)?,
             ("name", name) => self.name = Some(name.into()),

@@ -1,7 +1,5 @@
 //! `byway run --replace`: has an unedited program use byway in another library's place.
 
-mod nccl;
-
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::os::linux::net::SocketAddrExt;
@@ -14,6 +12,7 @@ use std::{env, io};
 use byway::front;
 
 use crate::Result;
+use crate::carried::NCCL;
 use crate::launch::random_name;
 use crate::text::say;
 
@@ -41,7 +40,7 @@ impl Replacement {
         reports.set_nonblocking(true)?;
         let variables = match library {
             Library::Nccl => {
-                let file = nccl::locate(package)?;
+                let file = NCCL.locate(package)?;
                 check_preloadable(&file)?;
                 let program = match front::program() {
                     Some(command) => command.join(OsStr::new("\n")),
@@ -84,7 +83,7 @@ impl Replacement {
 
 /// `byway nccl-path`.
 pub fn print_nccl_path(package: Option<&Path>) -> Result<ExitCode> {
-    let file = nccl::locate(package)?;
+    let file = NCCL.locate(package)?;
     io::stdout().write_all(&[file.as_os_str().as_encoded_bytes(), b"\n"].concat())?;
     Ok(ExitCode::SUCCESS)
 }
@@ -95,7 +94,7 @@ fn first_on(name: &'static str, entry: PathBuf) -> (&'static str, OsString) {
     (name, Vec::from_iter([entry.into()].into_iter().chain(rest)).join(OsStr::new(":")))
 }
 
-fn check_preloadable(file: &Path) -> std::result::Result<(), String> {
+pub fn check_preloadable(file: &Path) -> std::result::Result<(), String> {
     match file.as_os_str().as_encoded_bytes().iter().any(|byte| b": ".contains(byte)) {
         true => Err(format!("{file:?} cannot go on LD_PRELOAD, since it has a space or a colon")),
         false => Ok(()),

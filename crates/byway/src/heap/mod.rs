@@ -44,10 +44,10 @@ use post::Tag;
 use space::Space;
 use team::Teams;
 
-/// The headers with the heap's device code, in the order in which they are included.
+/// The headers with the heap's device code, each with the name under which a front includes it.
 pub const HEADERS: [(&str, &str); 2] = [
-    ("heap_gpu.cuh", include_str!("../kernels/heap_gpu.cuh")),
-    ("heap.cuh", include_str!("../kernels/heap.cuh")),
+    ("byway/heap_gpu.cuh", include_str!("../kernels/heap_gpu.cuh")),
+    ("byway/heap.cuh", include_str!("../kernels/heap.cuh")),
 ];
 
 /// The largest heap.

@@ -63,7 +63,7 @@ static BYWAY_DEVICE void linger(const State &state, Waiter &waiter) {
     u32 turns = ++waiter.turns;
     if (turns > 64) doze(turns < 4096 ? turns : 4096);
     if (turns == 64) waiter.began = now();
-    if (turns % 1024 == 0 && now() - waiter.began > word(state.desk + PATIENCE)) fail(state, LATE, 0, 0);
+    if (turns % 256 == 0 && now() - waiter.began > word(state.desk + PATIENCE)) fail(state, LATE, 0, 0);
 }
 
 static BYWAY_DEVICE void await(const State &state, u64 address, u64 least) {
