@@ -12,7 +12,7 @@
 #define REQUIRE(condition) \
     ((condition) ? (void)0 : (fprintf(stderr, "%s:%d: not true: %s\n", __FILE__, __LINE__, #condition), _Exit(99)))
 // For the host and for kernels. `settle` reports the line.
-#define EXPECT(condition) ((condition) ? (void)0 : (void)(at(rig.failed_line) = __LINE__))
+#define EXPECT(condition) ((condition) ? (void)0 : (void)(::at(rig.failed_line) = __LINE__))
 
 #ifdef __CUDACC__
 template <class T> ANYWHERE volatile T &at(T *address) { return *address; }

@@ -106,8 +106,8 @@ void allocation(Rig rig, std::string) {
     all = rig.allocate<char>(whole);
     REQUIRE(rig.read(all, whole) == std::vector<char>(whole));
     nvshmem_free(all);
-    void *small = nvshmem_malloc(1), *aligned = nvshmem_align(4096, 1);
-    REQUIRE(aligned && aligned != small && (size_t)aligned % 4096 == 0 && !nvshmem_align(1ull << 46, 1));
+    void *small = nvshmem_malloc(1), *aligned = nvshmem_align(2 << 20, 1);
+    REQUIRE(aligned && aligned != small && (size_t)aligned % (2 << 20) == 0 && !nvshmem_align(4 << 20, 1));
     nvshmem_free(small), nvshmem_free(aligned);
 }
 

@@ -8,7 +8,7 @@ typedef std::vector<unsigned char> Bytes;
 
 static const Caller CALLERS[] = {HOST, STREAM, ONE_THREAD, WARP, BLOCK};
 // A block with a short last warp.
-static int threads_of(Caller caller) { return caller == BLOCK ? 200 : caller == WARP ? 32 : 1; }
+static inline int threads_of(Caller caller) { return caller == BLOCK ? 200 : caller == WARP ? 32 : 1; }
 
 static Bytes pattern(uint64_t seed, size_t len) {
     Bytes bytes(len);
@@ -37,9 +37,9 @@ void transfers(Rig rig, std::string argument) {
     // The length, and the offsets of the local and the remote bytes.
     const size_t shapes[][3] = {{0, 8, 8}, {1, 3, 5}, {4099, 16, 32}, {20006, 2, 6}, {longest, 16, 16}};
     uint64_t round = 0;
-    for (Caller caller : CALLERS) for (unsigned char *local : locals) for (auto [len, near, far] : shapes) {
+    for (Caller caller : CALLERS) for (unsigned char *local : locals) for (auto &shape : shapes) {
         if (local == pageable.data() && caller != HOST) continue;
-        if (caller == ONE_THREAD) len = std::min<size_t>(len, 40000);
+        const size_t len = std::min(shape[0], caller == ONE_THREAD ? 40000 : longest), near = shape[1], far = shape[2];
         for (bool puts : {true, false}) {
             size_t span = len + 64;
             bool waits = ++round % 3;

@@ -14,7 +14,7 @@ use zerocopy::IntoBytes;
 use super::Options;
 use super::layout::{Atomics, PATIENCE, PAYLOAD_LEN, RESERVED, State, TEAMS};
 use super::ring::Ring;
-use crate::collectives::Reduction;
+use crate::collectives::Collective;
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Group;
 use crate::kernels::HeapKernel;
@@ -22,8 +22,8 @@ use crate::streams::{ALIGNMENT, Circle, Page, Users, Wish};
 
 /// Tells the messages of its circle from those of the group's own.
 const PURPOSE: u64 = u64::from_be_bytes(*b"the heap");
-/// The proof of a circle fills this much of each heap.
-const LEAST_LEN: usize = 2 << 20;
+/// Every rank's heap begins at a multiple of this, within a window that is this much longer.
+pub(super) const MOST_ALIGNMENT: usize = 2 << 20;
 const HOST_PAYLOAD_LEN: usize = 64 << 10;
 const LINE: usize = 64;
 
@@ -35,8 +35,6 @@ pub(super) struct Memory {
     pub peers: Vec<u64>,
     /// By rank: its heap, if that is mapped and in host memory.
     pub views: Vec<Option<Mapping>>,
-    /// The largest power of two that divides every rank's base.
-    pub alignment: usize,
     pub desk: Page,
     pub kernels_ring: Ring,
     pub hosts_ring: Ring,
@@ -73,7 +71,8 @@ impl Memory {
     /// It is a collective of all ranks.
     pub(super) fn open(all: &Group, context: &'static Context, options: &Options) -> Result<Self> {
         let (own, size, roll) = (all.rank(), all.size(), &all.roll.members);
-        let len = (RESERVED + options.len).next_multiple_of(ALIGNMENT).max(LEAST_LEN);
+        let len = (RESERVED + options.len).next_multiple_of(ALIGNMENT);
+        let window = len + MOST_ALIGNMENT;
         let kernel = HeapKernel::load(context).map_err(driver_error)?;
         all.open_streams(context)?;
 
@@ -82,7 +81,7 @@ impl Memory {
         let wish = Wish {
             purpose: PURPOSE,
             page_len: (1 + TEAMS) * near.len() * LINE,
-            window_lens: [len; 2],
+            window_lens: [window; 2],
             users: Users::Heap { on_gpus: near.len() == size },
         };
         let (mut peers, mut views) = (vec![0; size], vec![None; size]);
@@ -90,12 +89,13 @@ impl Memory {
             Some(circle) => {
                 for (at, &rank) in near.iter().enumerate() {
                     peers[rank] = circle.windows[at];
-                    views[rank] = circle.pinned.as_ref().map(|it| it.mapping().part(at * len, len));
+                    views[rank] =
+                        circle.pinned.as_ref().map(|it| it.mapping().part(at * window, window));
                 }
                 Backing::Shared(Box::new(circle))
             }
             None => {
-                let page = Page::private(context, len).map_err(cannot_pin(len))?;
+                let page = Page::private(context, window).map_err(cannot_pin(window))?;
                 (peers[own], views[own]) = (page.address(0), Some(page.mapping().clone()));
                 Backing::Private { _page: page }
             }
@@ -105,12 +105,19 @@ impl Memory {
             circle.cards.iter().all(|card| context.has_atomics_with(card.gpu) == Ok(true))
         };
         let is_native = matches!(&backing, Backing::Shared(circle) if has_atomics(circle));
-        let mut least = [is_native.into(), peers[own].trailing_zeros()];
-        all.all_reduce(&mut least, Reduction::Min)?;
-        let atomics = match least[0] {
+        let mut told = vec![0; 2 * size];
+        let tell = [is_native.into(), peers[own].wrapping_neg()];
+        all.run(Collective::AllGather { counts: None }, &tell, &mut told)?;
+        let told: &[[u64; 2]] = told.as_chunks().0;
+        for rank in near.into_iter().filter(|&rank| peers[rank] != 0).collect::<Vec<_>>() {
+            let start = told[rank][1] as usize % MOST_ALIGNMENT;
+            peers[rank] += start as u64;
+            views[rank] = views[rank].as_ref().map(|window| window.part(start, len));
+        }
+        let atomics = match told.iter().all(|&[is_native, _]| is_native == 1) {
             _ if views[own].is_some() => Atomics::ByAgent,
-            0 => Atomics::Locked,
-            _ => Atomics::Native,
+            true => Atomics::Native,
+            false => Atomics::Locked,
         };
 
         // The peers, the two counters, and the teams.
@@ -139,7 +146,6 @@ impl Memory {
             state,
             peers,
             views,
-            alignment: 1 << least[1],
             kernels_ring: Ring::new(desk.mapping().clone(), PAYLOAD_LEN),
             desk,
             hosts_ring: Ring::new(Mapping::private(Ring::len(HOST_PAYLOAD_LEN))?, HOST_PAYLOAD_LEN),

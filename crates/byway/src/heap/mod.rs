@@ -39,7 +39,7 @@ use crate::streams::Fatal;
 use crate::world::World;
 use crate::{front, setup};
 use layout::RESERVED;
-use memory::Memory;
+use memory::{MOST_ALIGNMENT, Memory};
 use post::Tag;
 use space::Space;
 use team::Teams;
@@ -215,12 +215,12 @@ impl Heap {
     pub fn allocate(&self, len: usize, alignment: usize, zeroed: bool) -> Result<u64> {
         let (open, memory) = (self.opened()?, self.memory()?);
         let offset =
-            (alignment <= memory.alignment).then(|| open.space().take(len, alignment)).flatten();
+            (alignment <= MOST_ALIGNMENT).then(|| open.space().take(len, alignment)).flatten();
         offset.filter(|_| zeroed).map_or(Ok(()), |offset| memory.zero(offset, len))?;
         memory.quiet()?;
         self.agree_on([len, alignment])?;
         offset.map(|offset| memory.state.base + offset as u64).ok_or_else(|| {
-            let text = match memory.alignment {
+            let text = match MOST_ALIGNMENT {
                 most if alignment > most => format!("the symmetric heap cannot align to {alignment} bytes, only to {most}"),
                 _ => format!(
                     "the symmetric heap is exhausted: {len} bytes were asked for, and its largest free range is {} of {}",
