@@ -32,6 +32,7 @@ fn client(on_a_card: bool) -> PathBuf {
     match env::var_os(CLIENT) {
         Some(client) => client.into(),
         None if on_a_card => built().join("nvshmem-card/client"),
+        None if standin::real_gpu() => built().join("nvshmem/client"),
         None => FOR_THE_STANDIN.get_or_init(|| build("nvshmem", false)).clone(),
     }
 }

@@ -4,8 +4,6 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include <cassert>
-
 #include "heap_gpu.cuh"
 #include "heap.cuh"
 
@@ -17,13 +15,16 @@
 #define BYWAY_EITHER(device, host) (host)
 #endif
 
+// The driver's own, which NDEBUG does not take away.
+extern "C" __device__ void __assertfail(const char *text, const char *file, unsigned line, const char *function, size_t unit);
+
 namespace byway_heap {
 
 static __constant__ State installed;
 
 static BYWAY_SLOW void too_early() {
-    __assert_fail("byway: a kernel uses NVSHMEM before nvshmem_malloc or nvshmem_barrier_all has set it up, or after "
-                  "nvshmem_finalize", "nvshmem.h", 0, "");
+    __assertfail("byway: a kernel uses NVSHMEM before nvshmem_malloc or nvshmem_barrier_all has set it up, or after "
+                  "nvshmem_finalize", "nvshmem.h", 0, "", 1);
 }
 
 static BYWAY_DEVICE const State &state() {
