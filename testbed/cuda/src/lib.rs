@@ -1,6 +1,6 @@
 //! A strict stand-in for `libcuda.so.1`: several GPUs and their faults, on a machine with none.
 //!
-//! It is loaded with `dlopen`, never linked. `byway_harness::standin` finds it, the variable
+//! The library loads it with `dlopen`. `byway_harness::standin` finds it, the variable
 //! `STANDIN_CUDA` scripts it, and `docs/cuda.md` says what it models.
 
 mod abi;
