@@ -58,9 +58,12 @@ void global_exit(Rig rig, std::string caller) {
 
 void mismatch(Rig rig, std::string) { nvshmem_malloc(64 + (rig.pe == 1)); }
 
-// No mistake: a program may just return, and PE 0 may have more to do.
+// No mistake: a program may just return, with its last put on its way, and PE 0 may have more to do.
 void unfinalized(Rig rig, std::string) {
-    rig.allocate<int>(1);
-    if (rig.pe == 0) sleep(2);
+    const size_t len = 8 << 20;
+    char *bytes = rig.allocate<char>(len);
+    uint64_t *signal = rig.allocate<uint64_t>(1);
+    if (rig.pe == 1) nvshmem_putmem_signal_nbi(bytes, bytes, len, signal, 1, NVSHMEM_SIGNAL_SET, 0);
+    if (rig.pe == 0) nvshmem_signal_wait_until(signal, NVSHMEM_CMP_EQ, 1), sleep(2);
     exit(0);
 }

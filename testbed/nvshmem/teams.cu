@@ -127,6 +127,15 @@ void mapping(Rig rig, std::string) {
     LAUNCH(store_directly, 1, 1, rig.stream, rig, word, there);
     rig.settle();
     REQUIRE(rig.read(word, 1)[0] == rig.last + 1);
+#ifdef __CUDACC__
+    // Wherever the heap is, a program takes it for device memory.
+    int *pair = rig.allocate<int>(2), value = 5;
+    CUDA(cudaMemcpy(pair, &value, 4, cudaMemcpyHostToDevice));
+    CUDA(cudaMemset(pair, 1, 1));
+    CUDA(cudaMemcpy(pair + 1, pair, 4, cudaMemcpyDeviceToDevice));
+    CUDA(cudaMemcpy(&value, pair + 1, 4, cudaMemcpyDeviceToHost));
+    REQUIRE(value == 1);
+#endif
     fprintf(stderr, "maps %d, and is %d of %d on its node\n", mapped, nvshmem_team_my_pe(NVSHMEMX_TEAM_NODE),
             nvshmem_team_n_pes(NVSHMEMX_TEAM_NODE));
     nvshmem_free(word);

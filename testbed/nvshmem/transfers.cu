@@ -32,8 +32,9 @@ void transfers(Rig rig, std::string argument) {
     unsigned char *remote = rig.allocate<unsigned char>(room), *on_gpu, *pinned;
     CUDA(cudaMalloc((void **)&on_gpu, room));
     CUDA(cudaHostAlloc((void **)&pinned, room, 0));
-    Bytes pageable(room);
-    unsigned char *locals[] = {rig.allocate<unsigned char>(room), on_gpu, pinned, pageable.data()};
+    Bytes pageable(room), registered(room);
+    REQUIRE(nvshmemx_buffer_register(registered.data(), room) == 0 && nvshmemx_buffer_register(on_gpu, room) == 0);
+    unsigned char *locals[] = {rig.allocate<unsigned char>(room), on_gpu, pinned, registered.data(), pageable.data()};
     // The length, and the offsets of the local and the remote bytes.
     const size_t shapes[][3] = {{0, 8, 8}, {1, 3, 5}, {4099, 16, 32}, {20006, 2, 6}, {longest, 16, 16}};
     uint64_t round = 0;
@@ -62,6 +63,29 @@ void transfers(Rig rig, std::string argument) {
             nvshmem_barrier_all();
         }
     }
+    REQUIRE(nvshmemx_buffer_unregister(registered.data()) == 0);
+}
+
+// What the host has put comes before what a stream does next, and a call on a stream never waits for it.
+void order(Rig rig, std::string) {
+    const size_t len = 6 << 20;
+    unsigned char *remote = rig.allocate<unsigned char>(len);
+    uint64_t *signals = rig.allocate<uint64_t>(2);
+    for (uint64_t round = 1; round <= 3; round++) {
+        Bytes expected = pattern(round << 8 | rig.last, len);
+        nvshmem_putmem(remote, pattern(round << 8 | rig.pe, len).data(), len, rig.next);
+        nvshmem_fence();
+        nvshmemx_signal_op_on_stream(signals, round, NVSHMEM_SIGNAL_SET, rig.next, rig.stream);
+        nvshmem_signal_wait_until(signals, NVSHMEM_CMP_EQ, round);
+        REQUIRE(nvshmem_uchar_g(remote + len - 1, rig.pe) == expected.back() && rig.read(remote, len) == expected);
+        rig.settle();
+    }
+    nvshmemx_signal_wait_until_on_stream(signals + 1, NVSHMEM_CMP_EQ, 1, rig.stream);
+    nvshmemx_putmem_on_stream(remote, remote + 8, 8, rig.pe, rig.stream);
+    nvshmem_uint64_p(signals + 1, 1, rig.next);
+    rig.settle();
+    REQUIRE(rig.read(remote, 8) == rig.read(remote + 8, 8));
+    nvshmem_free(remote);
 }
 
 enum { ROUNDS = 4, COUNT = 9001 };

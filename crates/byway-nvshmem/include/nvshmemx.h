@@ -33,6 +33,9 @@ extern "C" {
 #endif
 int nvshmemx_init_status(void);
 int nvshmemx_get_uniqueid(nvshmemx_uniqueid_t *id);
+int nvshmemx_buffer_register(void *address, size_t len);
+int nvshmemx_buffer_unregister(void *address);
+void nvshmemx_buffer_unregister_all(void);
 #ifdef __cplusplus
 }
 #endif
@@ -76,11 +79,6 @@ BYWAY_FUNCTION void nvshmemx_vendor_get_version_info(int *major, int *minor, int
 
 /* There is no multicast, which is how NVSHMEM says so too. */
 BYWAY_FUNCTION void *nvshmemx_mc_ptr(nvshmem_team_t team, const void *address) { return (void)team, (void)address, (void *)0; }
-
-/* Any local memory can be used as it is. */
-static inline int nvshmemx_buffer_register(void *address, size_t len) { return (void)address, (void)len, 0; }
-static inline int nvshmemx_buffer_unregister(void *address) { return (void)address, 0; }
-static inline void nvshmemx_buffer_unregister_all(void) {}
 
 BYWAY_FUNCTION void nvshmemx_signal_op(uint64_t *word, uint64_t signal, int op, int pe) { byway_signal(word, signal, op, pe); }
 
@@ -199,6 +197,7 @@ static inline int nvshmemx_collective_launch_query_gridsize(const void *kernel, 
 /* An empty grid stands for the largest. */
 static inline int nvshmemx_collective_launch(const void *kernel, dim3 grid, dim3 block, void **arguments, size_t shared,
                                              cudaStream_t stream) {
+    if (nvshmemx_init_status() != NVSHMEM_STATUS_IS_INITIALIZED) nvshmemx_sync_all_on_stream(stream);
     if (grid.x * grid.y * grid.z == 0) {
         int blocks, error = nvshmemx_collective_launch_query_gridsize(kernel, block, arguments, shared, &blocks);
         if (error) return error;

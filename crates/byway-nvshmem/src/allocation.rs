@@ -1,4 +1,6 @@
-//! Allocating from the heap.
+//! Allocating from the heap, and registering memory outside it.
+
+use std::ffi::c_int;
 
 use byway::heap::misuse;
 use byway::{ErrorKind, Result};
@@ -41,6 +43,22 @@ export! {
 
     fn nvshmem_align(alignment: usize, len: usize) -> u64 {
         allocate(len, alignment, false)
+    }
+
+    fn nvshmemx_buffer_register(address: u64, len: usize) -> c_int {
+        // SAFETY: the program keeps its buffer until it has unregistered it.
+        let pinned = unsafe { entry::heap()?.pin(address, len) };
+        Ok(pinned.inspect_err(|error| entry::say(error)).is_err().into())
+    }
+
+    fn nvshmemx_buffer_unregister(address: u64) -> c_int {
+        entry::heap()?.unpin(Some(address));
+        Ok(0)
+    }
+
+    fn nvshmemx_buffer_unregister_all() {
+        entry::heap()?.unpin(None);
+        Ok(())
     }
 
     fn nvshmem_free(address: u64) {

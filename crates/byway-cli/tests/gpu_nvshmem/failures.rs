@@ -106,4 +106,6 @@ fn a_global_exit_gives_every_rank_its_status() {
 #[test]
 fn a_program_may_exit_without_finalizing() {
     assert_eq!(play(on_a_gpu(3), &["unfinalized"]).warnings(), [""; 0]);
+    let outcome = play(apart(3), &["unfinalized"]);
+    assert!(outcome.warnings().iter().all(|it| it.contains("pinned host memory")));
 }

@@ -17,6 +17,7 @@ fn conform(job: Job, mapped: usize, why_in_host_memory: Option<&str>) -> Outcome
         "mapping",
         "words",
         transfers,
+        "order",
         "signals",
         "barriers",
         "flood",

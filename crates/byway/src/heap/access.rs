@@ -54,7 +54,8 @@ impl Memory {
         slot.post(order);
         self.agent.get().into_iter().for_each(Thread::unpark);
         if !order.waits {
-            return Ok(0);
+            // Until the agent has it, what a stream or a kernel does next could overtake it.
+            return self.wait(|| slot.has_been_left().then_some(0));
         }
         let answer = self.wait(|| slot.answered())?;
         read(slot);
@@ -101,16 +102,16 @@ impl Memory {
     }
 
     /// # Safety
-    /// As for `send`. For a mapped rank the local bytes may be any that the driver can copy.
+    /// As for `send`. Unless a kernel is to move them, the local bytes may be any that the driver can copy.
     unsafe fn enqueue(
         &self,
         stream: &Stream,
-        puts: bool,
+        [puts, by_kernel]: [bool; 2],
         (offset, rank): (usize, usize),
         local: u64,
         len: usize,
     ) -> Result<()> {
-        if self.peers[rank] == 0 {
+        if by_kernel || self.peers[rank] == 0 {
             let job = if puts { Job::MoveOut } else { Job::MoveIn };
             let (remote, count) = (self.state.base + offset as u64, len as u64);
             let errand =
@@ -136,7 +137,7 @@ impl Memory {
         let is_mapped = self.peers[place.1] != 0;
         if is_mapped || gpu::allocation_at(self.context.driver(), local).is_some() {
             // SAFETY: the caller's promise, which lasts past the wait.
-            unsafe { self.enqueue(&self.stream, puts, place, local, len) }?;
+            unsafe { self.enqueue(&self.stream, [puts, false], place, local, len) }?;
             self.stream.synchronize().map_err(driver_error)?;
             // What the host's queue gets next must not overtake it.
             return if puts && !is_mapped { self.quiet() } else { Ok(()) };
@@ -310,11 +311,14 @@ impl OnStream<'_> {
     ) -> Result<()> {
         let memory = self.memory;
         let Some(place) = memory.check_transfer(remote, local, len, rank)? else { return Ok(()) };
-        if memory.state.find(local, len).is_none() {
-            gpu::context_for(local, len)?;
-        }
+        let is_on_gpu = match memory.state.find(local, len) {
+            Some(_) => memory.own_view().is_none(),
+            None => gpu::context_for(local, len)?.is_some(),
+        };
+        // A copy within host memory would make the caller wait for the stream.
+        let by_kernel = !is_on_gpu && memory.own_view().is_some();
         // SAFETY: the caller's promise, and the GPU reaches it.
-        unsafe { memory.enqueue(&self.stream, puts, place, local, len) }
+        unsafe { memory.enqueue(&self.stream, [puts, by_kernel], place, local, len) }
     }
 
     fn send(&self, word: Word, errand: Errand) -> Result<()> {

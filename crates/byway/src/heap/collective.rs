@@ -11,7 +11,6 @@ use super::{Heap, misuse};
 use crate::buffer::RawBuffer;
 use crate::collectives::{Collective, Element};
 use crate::error::Result;
-use crate::paths::enqueuing;
 
 /// A collective's buffers, at their addresses on this rank's heap.
 #[derive(Clone, Copy)]
@@ -99,7 +98,6 @@ impl OnStream<'_> {
         let Some(page) = memory.commons().filter(|_| !is_captured) else {
             return self.of(&team)?.barrier();
         };
-        let _enqueuing = enqueuing();
         let count = team.barriers.fetch_add(1, SeqCst) + 1;
         let arrivals = |rank| page.address(memory.arrivals_of(number as usize, rank));
         let others = team.members.iter().filter(|&&rank| rank != memory.rank());

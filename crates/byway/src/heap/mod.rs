@@ -16,14 +16,15 @@ mod team;
 mod watch;
 mod wire;
 
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use byway_sys::cuda::Context;
+use byway_sys::cuda::{Context, Pinned, Pointer};
 
 pub use access::{OnStream, Word};
 pub use collective::Operands;
@@ -34,12 +35,12 @@ pub use team::{NODE, SHARED, WORLD};
 use crate::collectives::{Collective, Reduction, digest};
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Group;
-use crate::paths::{Deferred, Parking};
+use crate::paths::{Deferred, Janitor, Risk};
 use crate::streams::Fatal;
 use crate::world::World;
 use crate::{front, setup};
 use layout::RESERVED;
-use memory::{MOST_ALIGNMENT, Memory};
+use memory::{MOST_ALIGNMENT, Memory, driver_error};
 use post::Tag;
 use space::Space;
 use team::Teams;
@@ -52,6 +53,8 @@ pub const HEADERS: [(&str, &str); 2] = [
 
 /// The largest heap.
 pub const LONGEST: usize = 1 << 40;
+/// How long frees, and an exiting rank's last requests, are waited for.
+const FLUSH: Duration = Duration::from_secs(5);
 /// How long a rank that ends the job gives the others to hear why.
 const FAREWELL: Duration = Duration::from_millis(300);
 
@@ -79,8 +82,11 @@ pub struct Heap {
 }
 
 struct Open {
-    /// Declared first, so that the janitor has the last share of the memory.
-    _parking: Parking,
+    /// A free would wait for a program's kernel that waits for a peer, and hold up the very put that the
+    /// peer needs first. So the janitor works only while a call lets it.
+    no_frees: Mutex<Option<Risk>>,
+    /// Ranges of host memory that the program has had pinned, by their starts.
+    pinned: Mutex<BTreeMap<u64, Pinned>>,
     space: Mutex<Space>,
     stop: Arc<AtomicBool>,
     agent: Mutex<Option<JoinHandle<()>>>,
@@ -90,6 +96,14 @@ struct Open {
 impl Open {
     fn space(&self) -> MutexGuard<'_, Space> {
         self.space.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Lets the janitor free what it has.
+    fn tidy(&self, janitor: &Janitor) {
+        let mut no_frees = self.no_frees.lock().unwrap_or_else(PoisonError::into_inner);
+        *no_frees = None;
+        janitor.wait_unless_held_off(FLUSH);
+        *no_frees = Some(Risk::take());
     }
 
     fn dismiss_agent(&self) {
@@ -173,9 +187,9 @@ impl Heap {
             ended.unwrap_or_else(bug).unwrap_or_else(|error| fatal(&error))
         })?;
         memory.agent.get_or_init(|| agent.thread().clone());
-        let (teams, watched) = (self.teams.clone(), Arc::clone(&memory));
-        self.open.get_or_init(|| Open {
-            _parking: Parking::new(move || teams.is_busy(&watched)),
+        let open = self.open.get_or_init(|| Open {
+            no_frees: Mutex::default(),
+            pinned: Mutex::default(),
             space: Mutex::new(Space::new(
                 RESERVED..RESERVED + self.options.len.next_multiple_of(space::GRANULE),
             )),
@@ -183,8 +197,7 @@ impl Heap {
             agent: Mutex::new(Some(agent)),
             memory,
         });
-        // A free that came later could wait for a kernel of the program's that waits for a peer.
-        janitor.wait_unless_held_off(Duration::from_secs(5));
+        open.tidy(janitor);
         all.group.barrier()
     }
 
@@ -246,6 +259,28 @@ impl Heap {
         self.agree_on([offset - RESERVED, 0])
     }
 
+    /// Pins pageable memory, so that streams and kernels can use it. Any other is left as it is.
+    ///
+    /// # Safety
+    /// The range is writable, and stays mapped until it is [unpinned](Self::unpin) or the heap is dropped.
+    pub unsafe fn pin(&self, start: u64, len: usize) -> Result<()> {
+        let (open, context) = (self.opened()?, self.memory()?.context);
+        if len > 0 && matches!(context.driver().classify(start), Ok(Pointer::Unknown)) {
+            // SAFETY: the caller's promise.
+            let pinned = unsafe { context.pin(start as *mut u8, len) }.map_err(driver_error)?;
+            open.pinned.lock().unwrap_or_else(PoisonError::into_inner).insert(start, pinned);
+        }
+        Ok(())
+    }
+
+    /// Undoes a [`pin`](Self::pin), or for `None` all of them. That waits for every stream.
+    pub fn unpin(&self, start: Option<u64>) {
+        if let Some(open) = self.open.get() {
+            let mut pinned = open.pinned.lock().unwrap_or_else(PoisonError::into_inner);
+            pinned.retain(|&it, _| start.is_some_and(|start| start != it));
+        }
+    }
+
     /// On a length and an alignment, or on an offset and 0.
     fn agree_on(&self, call: [usize; 2]) -> Result<()> {
         agree(&self.all().group, call.map(|it| it as u64), |call| match call {
@@ -271,8 +306,11 @@ impl Heap {
     /// Tells the other ranks that this one exits in good order without closing, so that they need
     /// not take it for dead.
     pub fn leave(&self) {
-        let others =
-            (0..self.post.size()).filter(|&it| it != self.rank() && self.open.get().is_some());
+        let Some(open) = self.open.get().filter(|_| self.post.shared().is_own()) else { return };
+        let (memory, (done, landed)) = (Arc::clone(&open.memory), mpsc::channel());
+        let _ = setup::spawn("byway-leave", move || drop(done.send(memory.quiet())));
+        let _ = landed.recv_timeout(FLUSH);
+        let others = (0..self.post.size()).filter(|&it| it != self.rank());
         let notes: Vec<_> =
             others.map(|it| self.post.isend(Vec::<u8>::new(), it, Tag::Leaving as u64)).collect();
         notes.into_iter().for_each(|mut note| drop(note.wait_timeout(FAREWELL)));

@@ -57,10 +57,6 @@ impl Teams {
         self.read().iter().enumerate().filter_map(of).collect()
     }
 
-    pub(super) fn is_busy(&self, memory: &Memory) -> bool {
-        !self.unfinished(memory).is_empty()
-    }
-
     /// The same, of the barriers at which a stream waits now.
     pub(super) fn stalls(&self, memory: &Memory) -> Vec<(usize, u64, usize)> {
         let unfinished = self.unfinished(memory).into_iter();
@@ -142,7 +138,8 @@ impl Heap {
             memory.list_team(number as usize, &[])?;
         }
         team.group.barrier()?;
-        self.teams.replace(number as usize, None);
+        drop((self.teams.replace(number as usize, None), team));
+        self.open.get().into_iter().for_each(|open| open.tidy(&self.post.janitor));
         Ok(())
     }
 }

@@ -54,10 +54,11 @@ template <class T> static BYWAY_DEVICE T compare_swap(u64 word, T expected, T va
 }
 
 // A scope is the threads that make one call together. `share` gives them all the first one's value.
+// `meet` also keeps the compiler from assuming that a copy has left bytes of another type alone.
 struct Thread {
     static BYWAY_DEVICE u32 index() { return 0; }
     static BYWAY_DEVICE u32 count() { return 1; }
-    static BYWAY_DEVICE void meet() {}
+    static BYWAY_DEVICE void meet() { asm volatile("" ::: "memory"); }
     static BYWAY_DEVICE u64 share(u64 value) { return value; }
 };
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 type Litter = Box<dyn Send>;
 
-/// How many proofs in this process have copies in flight that may never end.
+/// How many proofs in this process have copies in flight that may never end, and how many heaps are open.
 static RISKS: AtomicUsize = AtomicUsize::new(0);
 
 /// Holds off every janitor of the process. A free that began behind a stuck copy would never
