@@ -50,6 +50,6 @@ void contention(Rig rig, std::string folder) {
 
     Tally found;
     nvshmem_getmem(&found, tally, sizeof found, 0);
-    uint64_t count = rounds * rig.size * (2 + 2 * THREADS(80)) * EACH;
+    uint64_t count = rounds * rig.size * (2 + 2 * BLOCKS(2) * THREADS(40)) * EACH;
     REQUIRE(found.tickets == count && found.blind == ADDS * count && found.sum == count * (count - 1) / 2);
 }

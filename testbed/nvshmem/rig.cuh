@@ -4,6 +4,7 @@
 #include <nvshmem.h>
 #include <nvshmemx.h>
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -17,14 +18,17 @@
 #ifdef __CUDACC__
 template <class T> ANYWHERE volatile T &at(T *address) { return *address; }
 #define LAUNCH(kernel, blocks, threads, stream, ...) (kernel<<<blocks, threads, 0, stream>>>(__VA_ARGS__), CUDA(cudaGetLastError()))
-// How many threads such a launch really has.
+// How many of each such a launch really has.
+#define BLOCKS(count) (count)
 #define THREADS(count) (count)
 #define THREAD (blockIdx.x * blockDim.x + threadIdx.x)
 #else
 template <class T> volatile T &at(T *address) { return running ? *(T *)byway_heap::reach((size_t)address, sizeof(T)) : *address; }
-#define LAUNCH(kernel, blocks, threads, stream, ...) CUDA(launch_as_one_thread(stream, [=] { kernel(__VA_ARGS__); }))
-#define THREADS(count) 1
-#define THREAD 0u
+#define LAUNCH(kernel, blocks, threads, stream, ...) CUDA(launch_on_the_standin(BLOCKS(blocks), THREADS(threads), stream, [=] { kernel(__VA_ARGS__); }))
+#define BLOCKS(count) std::min(count, 2)
+#define THREADS(count) std::min(count, 3)
+#define THREAD (grid->current)
+#define __syncthreads StandinBlock::meet
 #endif
 
 // Who makes a call.

@@ -1,14 +1,12 @@
 // Puts and gets by every caller, and the signals and barriers that order them.
 
-#include <algorithm>
-
 #include "rig.cuh"
 
 typedef std::vector<unsigned char> Bytes;
 
 static const Caller CALLERS[] = {HOST, STREAM, ONE_THREAD, WARP, BLOCK};
 // A block with a short last warp.
-static inline int threads_of(Caller caller) { return caller == BLOCK ? 200 : caller == WARP ? 32 : 1; }
+static int threads_of(Caller caller) { return caller == BLOCK ? 200 : caller == WARP ? 32 : 1; }
 
 static Bytes pattern(uint64_t seed, size_t len) {
     Bytes bytes(len);
@@ -102,9 +100,7 @@ static __global__ void relay(Rig rig, Caller caller, const int *first, int *plac
         EXPECT(nvshmem_signal_wait_until(signal, NVSHMEM_CMP_GE, needed(rig, round)) == needed(rig, round));
         int *to = places + round * COUNT;
         const int *from = source_of(rig, first, places, round);
-#ifdef __CUDACC__
         __syncthreads();
-#endif
         if (caller == ONE_THREAD) nvshmem_int_put_signal_nbi(to, from, COUNT, signal, 1, NVSHMEM_SIGNAL_ADD, rig.next);
         else if (caller == WARP) nvshmemx_int_put_signal_warp(to, from, COUNT, signal, round + 1, NVSHMEM_SIGNAL_SET, rig.next);
         else nvshmemx_put32_signal_nbi_block(to, from, COUNT, signal, 1, NVSHMEM_SIGNAL_ADD, rig.next);
@@ -200,7 +196,7 @@ static __global__ void pour(Rig rig, int *places, int count, int threads) {
 }
 
 void flood(Rig rig, std::string) {
-    const int count = 20000, threads = THREADS(16 * 256);
+    const int count = 20000, threads = BLOCKS(16) * THREADS(256);
     int *places = rig.allocate<int>(count + 3 * threads);
     LAUNCH(pour, 16, 256, rig.stream, rig, places, count, threads);
     rig.settle();

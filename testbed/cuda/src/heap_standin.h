@@ -1,5 +1,5 @@
-// In place of `heap_gpu.cuh`, for a block of one thread. Its includer has the `standin_` functions,
-// `running` and `end_kernel`.
+// In place of `heap_gpu.cuh`. Its includer has the `standin_` functions, `running` and `end_kernel`.
+// It also has `StandinBlock`, and `let_others_run`, which says whether this thread is the one to pause.
 
 #define BYWAY_DEVICE inline
 #define BYWAY_SLOW inline
@@ -14,13 +14,14 @@ struct alignas(16) Packet {
 };
 
 inline void *reach(u64 address, u64 len) {
+    let_others_run();
     void *place = standin_reach(running, address, len);
     if (!place) end_kernel();
     return place;
 }
 
-inline void fence() { standin_fence(running); }
-inline void doze(u32) { standin_pause(running); }
+inline void fence() { let_others_run(), standin_fence(running); }
+inline void doze(u32) { let_others_run() ? standin_doze(running) : (void)0; }
 inline void trap() { reach(0, 1); }
 
 inline u64 now() {
@@ -56,7 +57,7 @@ struct Thread {
     static void meet() {}
     static u64 share(u64 value) { return value; }
 };
-typedef Thread Warp;
-typedef Thread Block;
+typedef StandinBlock Block;
+typedef Block Warp;
 
 } // namespace byway_heap

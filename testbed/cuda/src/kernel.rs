@@ -49,7 +49,7 @@ pub fn launch(
     }))
 }
 
-/// Launches a kernel that a test has compiled for the host, as one thread.
+/// Launches a kernel that a test has compiled for the host.
 #[unsafe(no_mangle)]
 extern "C" fn standin_launch(
     stream: Handle,

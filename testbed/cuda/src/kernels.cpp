@@ -12,6 +12,7 @@ void standin_misaligned(void *block);
 bool standin_is_atomic(void *block, unsigned long long address);
 void standin_fence(void *block);
 void standin_pause(void *block);
+void standin_doze(void *block);
 float standin_from_f16(unsigned short bits);
 unsigned short standin_to_f16(float value);
 
@@ -115,6 +116,15 @@ inline void store_aligned(u8 *to, Packet packet) {
 
 #define HEAP_KERNEL(name) NATIVE(name, Errand, errand)
 [[noreturn]] void end_kernel() { longjmp(fault, 1); }
+bool let_others_run() { return true; }
+
+struct StandinBlock {
+    static u32 index() { return 0; }
+    static u32 count() { return 1; }
+    static void meet() {}
+    static u64 share(u64 value) { return value; }
+};
+
 #include "heap_standin.h"
 #include "heap.cu"
 

@@ -79,6 +79,11 @@ extern "C" fn standin_fence(reach: &mut Reach) {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn standin_doze(reach: &mut Reach) {
+    reach.doze();
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn standin_pause(reach: &mut Reach) {
     reach.pause();
 }

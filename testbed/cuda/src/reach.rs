@@ -102,6 +102,13 @@ impl<'a> Reach<'a> {
         self.settled = Some(pages::settle());
     }
 
+    /// A pause that does not grow, for a kernel that waits for many things in turn.
+    pub fn doze(&mut self) {
+        self.settled = None;
+        thread::sleep(std::time::Duration::from_micros(100));
+        self.settled = Some(pages::settle());
+    }
+
     /// Whether the block ran without a fault.
     pub fn end_block(&mut self) -> Result {
         self.write_back();

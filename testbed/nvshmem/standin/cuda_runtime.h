@@ -7,13 +7,11 @@
 #include <string.h>
 #include <time.h>
 
-#include <functional>
-
 extern "C" {
 unsigned char *standin_reach(void *block, unsigned long long address, unsigned long long len);
 bool standin_is_atomic(void *block, unsigned long long address);
 void standin_fence(void *block);
-void standin_pause(void *block);
+void standin_doze(void *block);
 CUresult standin_launch(CUstream stream, void (*body)(void *block, void *argument), void *argument);
 void byway_nvshmem_add_module(void (*install)(const void *state), size_t len);
 }
@@ -24,6 +22,8 @@ inline thread_local void *running;
     fputs("a kernel has touched what it may not\n", stderr);
     abort();
 }
+
+#include "threads.h"
 
 #include "heap_standin.h"
 #include "byway/heap.cuh"
@@ -74,8 +74,8 @@ inline CUresult cudaSetDevice(int device) {
     return result ? result : cuCtxSetCurrent(context);
 }
 
-// The body is never freed, since a graph may replay it.
-inline CUresult launch_as_one_thread(CUstream stream, std::function<void()> body) {
-    auto run = [](void *block, void *body) { running = block, (*(std::function<void()> *)body)(), running = nullptr; };
-    return standin_launch(stream, run, new std::function<void()>(body));
+// The launch is never freed, since a graph may replay it.
+inline CUresult launch_on_the_standin(unsigned blocks, unsigned threads, CUstream stream, std::function<void()> body) {
+    auto run = [](void *block, void *launch) { running = block, Grid(*(Launch *)launch).run(), running = nullptr; };
+    return standin_launch(stream, run, new Launch{blocks, threads, body});
 }

@@ -17,6 +17,20 @@ fn shell(rank: &Rank, script: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+/// A host of its own, outside any job, unless the test has to be skipped.
+fn beside_launchers() -> Option<Job> {
+    if skips_on_a_card() {
+        return None;
+    } else if std::env::var_os("TESTBED_LAUNCHERS").is_none() {
+        let reason = "TESTBED_LAUNCHERS is not set; scripts/install-launchers prints its value";
+        assert!(std::env::var_os("CI").is_none(), "{reason}");
+        byway_harness::skip(reason);
+        return None;
+    }
+    let job = on_a_gpu(1).on(Hosts::new(1, 1)).isolate(Isolation::OwnDevShm);
+    Some(job.env_remove("RANK").env_remove("WORLD_SIZE").env_remove("BYWAY_RENDEZVOUS"))
+}
+
 #[test]
 fn nvcc_builds_the_examples_and_the_scenes_without_a_warning() {
     if skips_on_a_card() {
@@ -43,19 +57,17 @@ fn nvcc_builds_the_examples_and_the_scenes_without_a_warning() {
 
 #[test]
 fn a_c_program_starts_from_a_communicator_of_either_mpi() {
-    if skips_on_a_card() {
-        return;
-    } else if std::env::var_os("TESTBED_LAUNCHERS").is_none() {
-        assert!(std::env::var_os("CI").is_none(), "TESTBED_LAUNCHERS is not set");
-        return byway_harness::skip(
-            "TESTBED_LAUNCHERS is not set; scripts/install-launchers prints its value",
-        );
+    if let Some(job) = beside_launchers() {
+        job.run(starts_from_each_mpi);
     }
-    let job = on_a_gpu(1).on(Hosts::new(1, 1)).isolate(Isolation::OwnDevShm);
-    job.env_remove("RANK").env_remove("WORLD_SIZE").env_remove("BYWAY_RENDEZVOUS").run(|rank| {
-        for (mpi, order) in [("openmpi5", "EARLY"), ("openmpi5", "LATE"), ("mpich5", "EARLY"), ("mpich5", "LATE")] {
-            let script = format!(
-                r#"mpi=$TESTBED_LAUNCHERS/{mpi}
+}
+
+fn starts_from_each_mpi(rank: &Rank) {
+    for (mpi, order) in
+        [("openmpi5", "EARLY"), ("openmpi5", "LATE"), ("mpich5", "EARLY"), ("mpich5", "LATE")]
+    {
+        let script = format!(
+            r#"mpi=$TESTBED_LAUNCHERS/{mpi}
                 echo 'typedef void *cudaStream_t; int cudaStreamSynchronize(cudaStream_t);' >cuda_runtime.h
                 cc -std=c99 -Wall -Wextra -pedantic -Werror -D{order} -I. -isystem $mpi/include $root/testbed/nvshmem/with_mpi.c \
                     $(byway nvshmem-flags) -L$mpi/lib -Wl,-rpath,$mpi/lib -lmpi -o program
@@ -63,9 +75,18 @@ fn a_c_program_starts_from_a_communicator_of_either_mpi() {
                     OMPI_MCA_coll=^ucc PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe UCX_MODULES=^cuda TMPDIR=$PWD
                 PATH=$mpi/bin:$PATH timeout 120 mpiexec -n 4 ./program >said
                 sort said"#
-            );
-            let each = |pe| format!("PE {pe} of 2 is MPI's {pe}, and got {}\n", 1 - pe).repeat(2);
-            assert_eq!(shell(rank, &script), each(0) + &each(1), "{mpi} {order}");
-        }
+        );
+        let each = |pe| format!("PE {pe} of 2 is MPI's {pe}, and got {}\n", 1 - pe).repeat(2);
+        assert_eq!(shell(rank, &script), each(0) + &each(1), "{mpi} {order}");
+    }
+}
+
+#[test]
+fn ranks_of_mpirun_in_network_namespaces_are_nodes_of_their_own() {
+    let Some(job) = beside_launchers() else { return };
+    job.run(|rank| {
+        let said = shell(rank, "TMPDIR=$PWD $root/testbed/nvshmem/apart 3 $TESTBED_NVSHMEM_CLIENT mapping signals 2>&1");
+        assert_eq!(said.matches("maps 1, and is 0 of 1 on its node").count(), 3, "{said}");
+        assert_says(&said, "by `tcp`, not `shm`");
     });
 }
