@@ -4,10 +4,9 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use byway_sys::cuda::MemoryOp;
 
-use super::access::OnStream;
 use super::memory::{Memory, driver_error};
 use super::team::Team;
-use super::{Heap, misuse};
+use super::{Heap, OnStream, misuse};
 use crate::buffer::RawBuffer;
 use crate::collectives::{Collective, Element};
 use crate::error::Result;

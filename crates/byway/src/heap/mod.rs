@@ -5,6 +5,7 @@
 
 mod access;
 mod agent;
+mod allocation;
 mod collective;
 mod fault;
 mod layout;
@@ -12,6 +13,7 @@ mod memory;
 mod post;
 mod ring;
 mod space;
+mod stream;
 mod team;
 mod watch;
 mod wire;
@@ -24,12 +26,13 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use byway_sys::cuda::{Context, Pinned, Pointer};
+use byway_sys::cuda::{Context, Pinned};
 
-pub use access::{OnStream, Word};
+pub use access::Word;
 pub use collective::Operands;
 pub use fault::{exit_status, job_ended, misuse};
 pub use layout::{Atomic, State, TEAMS};
+pub use stream::OnStream;
 pub use team::{NODE, SHARED, WORLD};
 
 use crate::collectives::{Collective, Reduction, digest};
@@ -40,7 +43,7 @@ use crate::streams::Fatal;
 use crate::world::World;
 use crate::{front, setup};
 use layout::RESERVED;
-use memory::{MOST_ALIGNMENT, Memory, driver_error};
+use memory::Memory;
 use post::Tag;
 use space::Space;
 use team::Teams;
@@ -221,72 +224,6 @@ impl Heap {
         Err(misuse(format!(
             "the symmetric heap of rank {rank} is in a context on GPU {own}, and this call is in another, on GPU {other}; choose the GPU before the start, or make no CUDA call until after it"
         )))
-    }
-
-    /// Allocates `len` bytes, which is not 0, at a multiple of a power of two. It is a collective, and
-    /// completes what came before it. If there is no such place it fails on every rank, as a `Limit`.
-    pub fn allocate(&self, len: usize, alignment: usize, zeroed: bool) -> Result<u64> {
-        let (open, memory) = (self.opened()?, self.memory()?);
-        let offset =
-            (alignment <= MOST_ALIGNMENT).then(|| open.space().take(len, alignment)).flatten();
-        offset.filter(|_| zeroed).map_or(Ok(()), |offset| memory.zero(offset, len))?;
-        memory.quiet()?;
-        self.agree_on([len, alignment])?;
-        offset.map(|offset| memory.state.base + offset as u64).ok_or_else(|| {
-            let text = match MOST_ALIGNMENT {
-                most if alignment > most => format!("the symmetric heap cannot align to {alignment} bytes, only to {most}"),
-                _ => format!(
-                    "the symmetric heap is exhausted: {len} bytes were asked for, and its largest free range is {} of {}",
-                    open.space().largest_gap(),
-                    self.options.len
-                ),
-            };
-            Error::new(ErrorKind::Limit, text)
-        })
-    }
-
-    /// It is a collective, and completes what came before it.
-    pub fn free(&self, address: u64) -> Result<()> {
-        let (open, memory) = (self.opened()?, self.memory()?);
-        let Some(offset) = memory.state.find(address, 1).filter(|&it| open.space().give_back(it))
-        else {
-            let rank = self.rank();
-            return Err(misuse(format!(
-                "rank {rank} frees {address:#x}, which is no allocation of the symmetric heap"
-            )));
-        };
-        memory.quiet()?;
-        self.agree_on([offset - RESERVED, 0])
-    }
-
-    /// Pins pageable memory, so that streams and kernels can use it. Any other is left as it is.
-    ///
-    /// # Safety
-    /// The range is writable, and stays mapped until it is [unpinned](Self::unpin) or the heap is dropped.
-    pub unsafe fn pin(&self, start: u64, len: usize) -> Result<()> {
-        let (open, context) = (self.opened()?, self.memory()?.context);
-        if len > 0 && matches!(context.driver().classify(start), Ok(Pointer::Unknown)) {
-            // SAFETY: the caller's promise.
-            let pinned = unsafe { context.pin(start as *mut u8, len) }.map_err(driver_error)?;
-            open.pinned.lock().unwrap_or_else(PoisonError::into_inner).insert(start, pinned);
-        }
-        Ok(())
-    }
-
-    /// Undoes a [`pin`](Self::pin), or for `None` all of them. That waits for every stream.
-    pub fn unpin(&self, start: Option<u64>) {
-        if let Some(open) = self.open.get() {
-            let mut pinned = open.pinned.lock().unwrap_or_else(PoisonError::into_inner);
-            pinned.retain(|&it, _| start.is_some_and(|start| start != it));
-        }
-    }
-
-    /// On a length and an alignment, or on an offset and 0.
-    fn agree_on(&self, call: [usize; 2]) -> Result<()> {
-        agree(&self.all().group, call.map(|it| it as u64), |call| match call {
-            [offset, 0] => format!("freeing what is at offset {offset}"),
-            [len, alignment] => format!("{len} bytes aligned to {alignment}"),
-        })
     }
 
     /// Waits for the GPU and for the other ranks, after which it can be dropped. It is a collective.

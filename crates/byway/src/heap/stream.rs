@@ -1,0 +1,112 @@
+//! Puts, gets, atomics and waits on a program's stream.
+
+use std::mem::ManuallyDrop;
+
+use byway_sys::cuda::Stream;
+
+use super::memory::{Memory, driver_error};
+use super::{Atomic, Heap, Word};
+use crate::error::Result;
+use crate::gpu;
+use crate::kernels::{Errand, Job};
+
+/// A program's stream, which is of the heap's context.
+pub struct OnStream<'h> {
+    pub(super) heap: &'h Heap,
+    pub(super) memory: &'h Memory,
+    pub(super) stream: ManuallyDrop<Stream>,
+}
+
+impl Heap {
+    /// The calls on one stream.
+    ///
+    /// # Safety
+    /// `stream` is a live `CUstream`, or a default one.
+    pub unsafe fn on_stream(&self, stream: usize) -> Result<OnStream<'_>> {
+        let memory = self.memory()?;
+        // SAFETY: the caller's promise. A default stream of a thread with no context gives an error.
+        match unsafe { memory.context.driver().context_of_stream(stream) } {
+            Ok(context) => self.check_context(context)?,
+            Err(error) if stream > 2 => return Err(driver_error(error)),
+            Err(_) => {}
+        }
+        // SAFETY: it is of this context.
+        Ok(OnStream { heap: self, memory, stream: unsafe { memory.context.borrow_stream(stream) } })
+    }
+}
+
+impl OnStream<'_> {
+    /// Like [`Heap::transfer`].
+    ///
+    /// # Safety
+    /// `local` is lent until the stream has passed it.
+    pub unsafe fn transfer(
+        &self,
+        puts: bool,
+        remote: u64,
+        local: u64,
+        len: usize,
+        rank: i32,
+    ) -> Result<()> {
+        let memory = self.memory;
+        let Some(place) = memory.check_transfer(remote, local, len, rank)? else { return Ok(()) };
+        let is_on_gpu = match memory.state.find(local, len) {
+            Some(_) => memory.own_view().is_none(),
+            None => gpu::context_for(local, len)?.is_some(),
+        };
+        // A copy within host memory would make the caller wait for the stream.
+        let by_kernel = !is_on_gpu && memory.own_view().is_some();
+        // SAFETY: the caller's promise, and the GPU reaches it.
+        unsafe { memory.enqueue(&self.stream, [puts, by_kernel], place, local, len) }
+    }
+
+    fn send(&self, word: Word, errand: Errand) -> Result<()> {
+        self.memory.locate(word)?;
+        // SAFETY: it has no local bytes.
+        unsafe { self.memory.send(&self.stream, errand) }
+    }
+
+    /// Like [`Heap::store`].
+    pub fn store(&self, word: Word, bits: u64) -> Result<()> {
+        self.send(word, word.errand(Job::PutWord, 0, [bits, 0]))
+    }
+
+    /// Like [`Heap::atomic`], without a result.
+    pub fn atomic(&self, op: Atomic, word: Word, operands: [u64; 2]) -> Result<()> {
+        self.send(word, word.errand(Job::Atomic, op as u32, operands))
+    }
+
+    /// Waits until each of `count` words from `first` on, which is this rank's, compares with `value` as
+    /// `heap.cu` reads `comparison`. `skipped` is 0, or has a 32-bit word for each, which is 0 if it counts.
+    ///
+    /// # Safety
+    /// `skipped` is lent until the stream has passed it.
+    pub unsafe fn wait(
+        &self,
+        first: Word,
+        count: usize,
+        skipped: u64,
+        comparison: u32,
+        value: u64,
+    ) -> Result<()> {
+        let len = count.saturating_mul(first.width);
+        self.memory.state.locate(first.address, len, first.width, first.rank)?;
+        if skipped != 0 && count > 0 {
+            gpu::context_for(skipped, 4 * count)?;
+        }
+        let errand = first.errand(Job::Wait, comparison, [value, 0]);
+        // SAFETY: the caller's promise, and the GPU reaches it.
+        unsafe {
+            self.memory.send(&self.stream, Errand { local: skipped, count: count as u64, ..errand })
+        }
+    }
+
+    /// The stream goes on when all that it and finished kernels have begun has landed.
+    pub fn quiet(&self) -> Result<()> {
+        if self.memory.state.has_unmapped == 0 {
+            return Ok(());
+        }
+        // SAFETY: it has no local bytes.
+        unsafe { self.memory.send(&self.stream, Errand { job: Job::Quiet, ..Errand::default() }) }
+    }
+}
