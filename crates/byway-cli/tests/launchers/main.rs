@@ -7,6 +7,7 @@ mod mpi;
 mod nccl;
 mod pytorch;
 mod slurm;
+mod soak;
 mod torchrun;
 
 use launcher::Launcher;

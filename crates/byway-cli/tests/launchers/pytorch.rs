@@ -20,7 +20,7 @@ fn two_hosts() -> Job {
 }
 
 /// Runs a file of the checkout as this rank. Gives each line to `watch`, and returns the last.
-fn python(
+pub fn python(
     file: &str,
     arguments: &[&str],
     port: u16,

@@ -1,0 +1,113 @@
+//! Messages, collectives and RPC between test hosts, while links fail and ranks are paused.
+
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use byway_harness::hosts::{Hosts, Network};
+use byway_harness::{Job, Rank, report, wait_until};
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::launcher::are_installed;
+use crate::pytorch::python;
+
+const HOSTS: usize = 3;
+const RANKS: usize = 4;
+/// A rank's use of memory has settled after this many rounds, and may then grow by this much.
+const WARM_UP: usize = 300;
+const SLACK: u64 = 24 << 20;
+
+fn number(name: &str) -> Option<u64> {
+    env::var(name).ok().map(|text| text.parse().expect(name))
+}
+
+/// Resident bytes and descriptors, after each round so far.
+fn usage(rank: &Rank, index: usize) -> Vec<[u64; 2]> {
+    let text = fs::read_to_string(rank.dir().join(format!("usage-{index}"))).unwrap_or_default();
+    let parse = |line: &str| {
+        let (bytes, descriptors) = line.strip_suffix('\n')?.split_once(' ')?;
+        Some([bytes.parse().ok()?, descriptors.parse().ok()?])
+    };
+    text.split_inclusive('\n').filter_map(parse).collect()
+}
+
+/// Each fault lasts until this returns, and the job must go on after it. One link's loss must not stop it at all.
+fn strike(rank: &Rank, kind: usize, random: &mut fastrand::Rng) {
+    let (network, host, link) = (Network::of(rank), random.usize(..HOSTS), random.usize(..2));
+    let go_on = || {
+        let log = || fs::metadata(rank.dir().join("usage-0")).map_or(0, |it| it.len());
+        (0..10).for_each(|_| {
+            let before = log();
+            wait_until("another round", || log() > before);
+        });
+    };
+    match kind {
+        0 => go_on(),
+        1 => {
+            network.drop_packets(host, link);
+            go_on();
+            network.pass_packets(host, link);
+        }
+        2 => {
+            network.take_down(host, link);
+            go_on();
+            network.bring_up(host, link);
+        }
+        3 => (0..2).for_each(|link| _ = network.reset(host, link)),
+        4 => {
+            (0..2).for_each(|link| network.drop_packets(host, link));
+            thread::sleep(Duration::from_millis(random.u64(100..3000)));
+            (0..2).for_each(|link| _ = network.pass_packets(host, link));
+        }
+        _ => {
+            let pid = fs::read_to_string(rank.dir().join(format!("pid-{}", random.usize(..RANKS))));
+            let pid = Pid::from_raw(pid.unwrap().parse().unwrap()).unwrap();
+            kill_process(pid, Signal::STOP).unwrap();
+            thread::sleep(Duration::from_millis(random.u64(100..8000)));
+            kill_process(pid, Signal::CONT).unwrap();
+        }
+    }
+    go_on();
+}
+
+#[test]
+fn soak() {
+    if !are_installed() {
+        return;
+    }
+    let seed = number("TESTBED_SEED").unwrap_or(1);
+    let length = Duration::from_secs(number("TESTBED_SOAK_SECONDS").unwrap_or(0));
+    let job = Job::new(RANKS).on(Hosts::new(HOSTS, 2)).env("BYWAY_SECRET", "known to all");
+    let outcome = job.deadline(length + Duration::from_secs(600)).run(|rank| {
+        thread::scope(|scope| {
+            let arguments = [seed.to_string(), rank.dir().display().to_string()];
+            scope.spawn(move || python("python/tests/ranks/soak.py", &[&arguments[0], &arguments[1]], 0, |_| {}));
+            if rank.index() == 0 {
+                let (mut random, began, mut faults) = (fastrand::Rng::with_seed(seed), Instant::now(), 0);
+                // The first only waits for the start, and the next five are one of each kind.
+                while faults < 6 || began.elapsed() < length || usage(rank, 0).len() < 2 * WARM_UP {
+                    let kind = if faults < 6 { faults } else { random.usize(1..6) };
+                    strike(rank, if faults < 6 || began.elapsed() < length { kind } else { 0 }, &mut random);
+                    faults += usize::from(faults < 6 || began.elapsed() < length);
+                }
+                fs::write(rank.dir().join("enough"), "").unwrap();
+                eprintln!("soaked through {} faults in {:.0?}", faults - 1, began.elapsed());
+            }
+        });
+        // Single rounds differ with their buffers, so it is the medians that must be flat.
+        let rounds = usage(rank, rank.index());
+        let medians = |rounds: &[[u64; 2]]| {
+            [0, 1].map(|column| {
+                let mut values: Vec<_> = rounds.iter().map(|it| it[column]).collect();
+                *values.select_nth_unstable(rounds.len() / 2).1
+            })
+        };
+        let [early, late] = [WARM_UP, rounds.len() - WARM_UP / 2].map(|at| medians(&rounds[at..][..WARM_UP / 2]));
+        let [[before, had], [after, has]] = [early, late];
+        let [before_mib, after_mib, count] = [before >> 20, after >> 20, rounds.len() as u64];
+        eprintln!("soaked {count} rounds, from {before_mib} to {after_mib} MiB and {had} to {has} descriptors");
+        assert!(after < before + SLACK && has < had + 16);
+    });
+    assert!(outcome.warnings().iter().any(|line| line.contains("lost the link")));
+    let lines = (0..RANKS).flat_map(|rank| outcome.stderr(rank).lines());
+    lines.filter(|line| line.starts_with("soaked")).for_each(report);
+}
