@@ -1,4 +1,4 @@
-"""Random messages, collectives and calls, each of them checked, until a file called `enough` appears.
+"""Random messages, collectives and calls, each checked, until a file called `enough` appears.
 
 The arguments are a seed and the folder of that file. After each round a rank adds a line to a file
 of its own there, with its resident bytes and its open descriptors.
