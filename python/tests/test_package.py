@@ -81,6 +81,8 @@ if os.environ.get("TESTBED_FULL"):
         cache = {**clean, "XDG_CACHE_HOME": str(folder)}
         nccl = run([str(tools / "byway"), "nccl-path"], cache, folder).check().out.strip()
         assert nccl.startswith(str(folder)) and ctypes.CDLL(nccl).ncclGroupEnd() == INVALID_USAGE
+        flags = run([str(tools / "byway"), "nvshmem-flags"], cache, folder).check().out.split()
+        assert Path(flags[1].removeprefix("-L"), "libbyway_nvshmem.so").is_file()
         return str(tools / "python")
 
     def test_pip_installs_the_checkout(tmp_path: Path) -> None:
@@ -94,9 +96,9 @@ if os.environ.get("TESTBED_FULL"):
         (wheel,) = tmp_path.glob("byway-*-cp39-abi3-manylinux_2_28_*.whl")
         assert {"byway/py.typed", "byway/_native.pyi"} <= set(zipfile.ZipFile(wheel).namelist())
         python = install(os.environ["TESTBED_OLD_PYTHON"], str(wheel), tmp_path)
-        # maturin cannot see the library that the module carries.
-        (nccl,) = tmp_path.glob("byway/*/libnccl.so.2")
-        needs = run(["readelf", "--version-info", str(nccl)]).check().out
+        # maturin cannot see the libraries that the module carries.
+        nccl, nvshmem = map(str, sorted(tmp_path.glob("byway/*/lib*.so*")))
+        needs = run(["readelf", "--version-info", nccl, nvshmem]).check().out
         assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", needs))) <= 28
         clean, tests = {"PYTHONPATH": ""}, ROOT / "python/tests"
         run([python, "-m", "pip", "install", "--quiet", "numpy", "pytest", "mpi4py"], clean).check()

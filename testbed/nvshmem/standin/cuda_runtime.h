@@ -49,6 +49,7 @@ typedef CUstream cudaStream_t;
 typedef CUgraph cudaGraph_t;
 typedef CUgraphExec cudaGraphExec_t;
 enum { cudaMemcpyDefault };
+#define cudaSuccess CUDA_SUCCESS
 #define cudaStreamNonBlocking CU_STREAM_NON_BLOCKING
 #define cudaStreamCaptureModeGlobal CU_STREAM_CAPTURE_MODE_GLOBAL
 #define cudaStreamCreateWithFlags cuStreamCreate
@@ -66,6 +67,11 @@ inline CUresult cudaFree(void *address) { return cuMemFree((CUdeviceptr)address)
 
 inline CUresult cudaMemcpyAsync(void *to, const void *from, size_t len, int, CUstream stream) {
     return cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, len, stream);
+}
+
+inline CUresult cudaMemcpy(void *to, const void *from, size_t len, int kind) {
+    CUresult result = cudaMemcpyAsync(to, from, len, kind, nullptr);
+    return result ? result : cuStreamSynchronize(nullptr);
 }
 
 inline CUresult cudaSetDevice(int device) {
