@@ -73,6 +73,12 @@ impl Placement {
         self.seats[rank]
     }
 
+    /// Whether a reduction may store the sum of only some ranks' elements, in the elements' own type.
+    #[inline]
+    pub fn has_partial_sums(&self) -> bool {
+        self.nodes.len() > 1 && self.size() > 2
+    }
+
     pub(super) fn node_count(&self) -> usize {
         self.nodes.len()
     }

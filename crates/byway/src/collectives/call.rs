@@ -1,6 +1,6 @@
 //! Checks the arguments of a collective, and turns them into what the engine runs.
 
-use byway_proto::collective::{Blocks, Operation, Task};
+use byway_proto::collective::{Blocks, Operation, Placement, Task};
 
 use super::signature::Counts;
 use super::{Collective, Element, Form, Multiplier, Reduction, Signature, digest};
@@ -158,6 +158,18 @@ impl Call {
             scales,
         };
         Ok(Self { signature, task, reduction, input, output, guarded: false, multiplier: None })
+    }
+
+    /// Keeps an average of floats with a narrow range from overflowing on its way, by dividing first.
+    #[inline]
+    pub(crate) fn guard_average(&mut self, placement: &Placement) {
+        if matches!(self.reduction, Some(Reduction::Average))
+            && matches!(self.signature.element, Element::F16 | Element::F8E4m3 | Element::F8E5m2)
+            && placement.has_partial_sums()
+        {
+            self.reduction = Some(Reduction::ScaledSum(1.0 / placement.size() as f64));
+            self.task.scales = true;
+        }
     }
 
     /// Makes a sum a pre-multiplied one.

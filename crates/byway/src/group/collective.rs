@@ -116,7 +116,9 @@ impl Group {
             .map(lend)
             .map_or(Ok(output), |(element, region)| region.map(|region| (region, element)))?;
         let buffers = Buffers { input, output, in_place };
-        Call::new(collective, buffers, self.rank(), self.size())
+        let mut call = Call::new(collective, buffers, self.rank(), self.size())?;
+        call.guard_average(&self.roll.placement);
+        Ok(call)
     }
 
     unsafe fn run_lent(

@@ -14,6 +14,33 @@ use crate::support::*;
 use crate::trial::{Trial, on};
 
 #[test]
+fn an_average_does_not_overflow_in_a_hosts_sum() {
+    if skipped_on_a_card() {
+        return;
+    }
+    standin_job(4, "").on(Hosts::new(2, 1)).run(|_| {
+        user::enter(0);
+        let (world, stream) = (join_by(""), Stream::non_blocking());
+        // The greatest finite number of each type.
+        let greatest: [(_, &[u8]); 3] =
+            [(Element::F16, &[0xff, 0x7b]), (Element::F8E4m3, &[0x7e]), (Element::F8E5m2, &[0x7b])];
+        for ((element, bytes), count) in
+            greatest.into_iter().flat_map(|it| [(it, 3), (it, 140_001)])
+        {
+            let input = bytes.repeat(count);
+            let (tensor, mut host) = (Tensor::blank(Gpu(0), input.len()), input.clone());
+            stream.upload(tensor.address(), &input);
+            on(&world, &stream).all_reduce(tensor.raw().of(element), Reduction::Average).unwrap();
+            assert!(stream.download(tensor.address(), input.len()) == input, "{count} {element}");
+            // SAFETY: the vector outlives the call.
+            let raw = unsafe { byway::RawBuffer::host(host.as_mut_ptr(), host.len()) };
+            world.all_reduce(&mut raw.of(element), Reduction::Average).unwrap();
+            assert!(host == input, "{count} {element} on the host");
+        }
+    });
+}
+
+#[test]
 fn every_shape_across_hosts() {
     if skipped_on_a_card() {
         return;
