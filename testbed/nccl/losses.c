@@ -58,8 +58,9 @@ void a_death(void) {
     NCCL(ncclCommShrink(it->comm, &(int){size - 1}, 1, &rest, NULL, NCCL_SHRINK_ABORT));
     printf("MEASURED from a death to a communicator of the rest: %.3f s\n", now() - began);
     began = now();
-    NCCL(ncclCommAbort(it->comm));
-    in_time("an abort after a death", began);
+    if (it->rank == 0) NCCL(ncclCommAbort(it->comm));
+    else NCCL(ncclCommFinalize(it->comm)), NCCL(ncclCommDestroy(it->comm));
+    in_time("an end after a death", began);
     NCCL(add_up(it, rest));
     CHECK(got(it) == size - 1);
     NCCL(ncclCommDestroy(rest));

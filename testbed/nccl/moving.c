@@ -1,5 +1,7 @@
 // Every collective, and sends and receives, on numbers that tell where they come from.
 
+#include <unistd.h>
+
 #include "scenes.h"
 
 typedef enum {
@@ -146,6 +148,8 @@ static void exchange(size_t count, CUstream const *for_receives) {
     NCCL(ncclGroupEnd());
 }
 
+static void dawdle(void *nothing) { (void)nothing, usleep(200000); }
+
 void messages(void) {
     CUstream others[MOST_RANKS];
     join();
@@ -180,6 +184,24 @@ void messages(void) {
         float found[2];
         copy(it, found, it->output, sizeof found);
         CHECK(found[0] == 100 * size + size * (size - 1) / 2 && found[1] == 100 + (it->rank + size - 1) % size);
+    }
+
+    // A group's calls follow all of its streams. This sum's input comes late, on the other's stream.
+    EACH(it) {
+        put(it, 0);
+        CUDA(cuLaunchHostFunc(others[it - ranks], dawdle, NULL));
+        CUDA(cuMemcpyAsync((CUdeviceptr)it->input, (CUdeviceptr)it->output + 4, 4, others[it - ranks]));
+    }
+    NCCL(ncclGroupStart());
+    EACH(it) {
+        NCCL(add_up(it, it->comm));
+        NCCL(ncclAllReduce(it->input, it->output + 8, 1, ncclFloat, ncclMax, it->comm, others[it - ranks]));
+    }
+    NCCL(ncclGroupEnd());
+    EACH(it) {
+        float found[3];
+        copy(it, found, it->output, sizeof found);
+        CHECK(found[0] == 100 * size + size * (size - 1) / 2 && found[2] == 100 + size - 1);
         CUDA(cuStreamDestroy(others[it - ranks]));
     }
     leave();

@@ -50,6 +50,8 @@ pub struct Comm {
     failure: OnceLock<Failure>,
     is_finalized: AtomicBool,
     is_revoked: AtomicBool,
+    /// It was revoked only by a shrink, after which NCCL lets it be finalized.
+    is_shrunk: AtomicBool,
     is_aborted: AtomicBool,
 }
 
@@ -90,6 +92,7 @@ impl Comm {
             failure: OnceLock::new(),
             is_finalized: AtomicBool::default(),
             is_revoked: AtomicBool::default(),
+            is_shrunk: AtomicBool::default(),
             is_aborted: AtomicBool::default(),
         });
         COMMS.write().unwrap_or_else(PoisonError::into_inner).insert(comm.handle, comm.clone());
@@ -199,19 +202,26 @@ impl Comm {
     }
 
     pub fn finalize(&self) -> Result {
-        self.ready()?;
-        self.running()?;
+        if !self.is_shrunk.load(SeqCst) {
+            self.ready()?;
+            self.running()?;
+        }
         self.is_finalized.store(true, SeqCst);
         self.settle()
     }
 
     /// Ends what is under way, on every rank. With nothing under way the others are left to finish what
     /// they have, since programs also abort as their ordinary way out.
-    pub fn interrupt(&self) {
+    fn interrupt(&self) {
         self.is_revoked.store(true, SeqCst);
         if self.working.load(SeqCst) > 0 || self.is_enqueued() {
             self.group().into_iter().for_each(Group::abort);
         }
+    }
+
+    pub fn interrupt_for_a_shrink(&self) {
+        self.is_shrunk.fetch_or(!self.is_revoked(), SeqCst);
+        self.interrupt();
     }
 
     pub fn revoke(&self) -> Result {

@@ -72,19 +72,27 @@ impl Job {
         Ok(earlier.record(&baton).and_then(|()| later.wait_for(&baton))?)
     }
 
-    /// The collectives come first, as in NCCL, so that ranks need not agree on where the messages stand.
+    /// As in NCCL, the calls follow all of their streams and hold them all up, and the collectives come
+    /// first, so that ranks need not agree on where the messages stand.
     fn enqueue(&self) -> Result {
         let group = self.comm.running()?;
+        let mut streams = self.calls.iter().map(|call| call.stream);
+        let Some(first) = streams.next() else { return Ok(()) };
+        let mut others: Vec<_> = streams.filter(|&stream| stream != first).collect();
+        others.sort_unstable();
+        others.dedup();
         self.comm.context.while_current(|| {
-            self.enqueue_collectives(group)?;
-            self.enqueue_messages(group)
+            others.iter().try_for_each(|&other| self.order(other, first))?;
+            self.enqueue_collectives(group, first)?;
+            self.enqueue_messages(group, first)?;
+            others.iter().try_for_each(|&other| self.order(first, other))
         })?
     }
 
-    fn enqueue_collectives(&self, group: &Group) -> Result {
+    fn enqueue_collectives(&self, group: &Group, stream: cudaStream_t) -> Result {
         for (call, shape) in self.calls.iter().filter_map(|call| Some((call, shape(call)?))) {
             // SAFETY: the program's promise.
-            call.run(unsafe { group.on_stream(call.stream) })?;
+            call.run(unsafe { group.on_stream(stream) })?;
             if !front::is_set_up(group, None) {
                 let mut known = lock(&self.comm.gear.known);
                 if !known.contains(&shape) {
@@ -96,24 +104,18 @@ impl Job {
         Ok(())
     }
 
-    /// They must begin together, so they all go on the first one's stream.
-    fn enqueue_messages(&self, group: &Group) -> Result {
-        let mut streams =
-            self.calls.iter().filter(|call| call.peer().is_some()).map(|call| call.stream);
-        let Some(first) = streams.next() else { return Ok(()) };
-        let mut others: Vec<_> = streams.filter(|&stream| stream != first).collect();
-        others.sort_unstable();
-        others.dedup();
+    fn enqueue_messages(&self, group: &Group, stream: cudaStream_t) -> Result {
+        if self.calls.iter().all(|call| call.peer().is_none()) {
+            return Ok(());
+        }
         // SAFETY: the program's promise.
-        let empty = unsafe { group.on_stream(first) }.batch();
+        let empty = unsafe { group.on_stream(stream) }.batch();
         let batch = self.calls.iter().fold(empty, |batch, call| match call.action {
             Action::Message { buffer, peer, sends: true } => batch.send(buffer, peer, 0),
             Action::Message { buffer, peer, sends: false } => batch.recv(buffer, peer, 0),
             Action::Collective { .. } => batch,
         });
-        others.iter().try_for_each(|&other| self.order(other, first))?;
-        batch.run()?;
-        others.iter().try_for_each(|&other| self.order(first, other))
+        Ok(batch.run()?)
     }
 
     /// Whether it is sure to be enqueued without the help of another rank.

@@ -189,7 +189,7 @@ export! {
         // SAFETY: the program's promise.
         let comm = Some(unsafe { child(&parent, config) }?);
         if flags == NCCL_SHRINK_ABORT {
-            parent.interrupt();
+            parent.interrupt_for_a_shrink();
         }
         let origin = Origin::Shrink(parent, (0..stays.len()).filter(|&rank| stays[rank]).collect());
         found(std::slice::from_mut(place), vec![Founding { comm, origin }])
