@@ -184,6 +184,15 @@ def test_info_prints_the_routes_that_the_switches_leave(
     assert "are moving" not in said
 
 
+def test_nccls_file_of_settings_is_read_and_the_environment_wins(
+    client: Path, tmp_path: Path
+) -> None:
+    lines = "# A site's\nNCCL_DEBUG=INFO\nNCCL_P2P_DISABLE=1\nNCCL_SHM_DISABLE=1\nBYWAY_LOG=off\n"
+    (file := tmp_path / "nccl.conf").write_text(lines)
+    said = play(client, "graphs", 2, NCCL_CONF_FILE=str(file), NCCL_SHM_DISABLE="0").err
+    assert set(re.findall(r"memory(?: \(.*\))?: ([\w-]+)", said)) == {"shm", "staged"}
+
+
 def test_warn_says_each_error_in_the_debug_file(client: Path, tmp_path: Path) -> None:
     env = {"NCCL_DEBUG": "warn", "NCCL_DEBUG_FILE": f"{tmp_path}/%h.%p"}
     assert not play(client, "disagreement", 2, **env).err

@@ -1,9 +1,10 @@
 //! NCCL's variables, as options of a world.
 
-use std::sync::Once;
+use std::sync::{LazyLock, Once};
 
 use byway::{Builder, World, front};
 use byway_proto::path::{PATHS, PathSet};
+use byway_sys::nccl_conf;
 
 use crate::failure::{Failure, Result};
 use crate::log::{self, Level};
@@ -15,10 +16,12 @@ const SWITCHES: [(&str, &[&str]); 3] = [
     ("NCCL_IB_DISABLE", &["rdma", "gpudirect"]),
 ];
 
-/// An empty variable counts as unset.
+/// From the environment, or else from NCCL's files. An empty one counts as unset.
 pub fn variable(name: &str) -> Option<String> {
-    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
-    (!value.is_empty()).then_some(value)
+    static FILED: LazyLock<Vec<nccl_conf::Line>> = LazyLock::new(nccl_conf::lines);
+    let filed = || FILED.iter().find(|it| it.name == name).map(|it| it.value.clone());
+    let value = std::env::var_os(name).map(|it| it.to_string_lossy().into()).or_else(filed)?;
+    Some(value.trim().to_owned()).filter(|it| !it.is_empty())
 }
 
 /// NCCL too ignores what is no number.

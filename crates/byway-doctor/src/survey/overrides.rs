@@ -1,11 +1,9 @@
 //! The settings of other libraries, from the environment and from the files that NCCL reads.
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-
-use super::files::text;
 
 /// Open MPI's launcher passes its own keys in `OMPI_MCA_` variables, so only some are listed.
 const PREFIXES: &str = "NCCL_ NVSHMEM_ UCX_ GLOO_ TP_ OMPI_MCA_btl OMPI_MCA_pml OMPI_MCA_smsc \
@@ -57,12 +55,8 @@ pub(super) fn survey() -> Vec<Override> {
     for (name, value) in env::vars_os() {
         add(&name.to_string_lossy(), &value.to_string_lossy(), ENVIRONMENT);
     }
-    let in_home = || Some(Path::new(&env::var_os("HOME")?).join(".nccl.conf"));
-    let users = env::var_os("NCCL_CONF_FILE").map(PathBuf::from).or_else(in_home);
-    for file in users.into_iter().chain(["/etc/nccl.conf".into()]) {
-        for (name, value) in text(&file).lines().filter_map(|line| line.split_once('=')) {
-            add(name, value, &file.to_string_lossy());
-        }
+    for line in byway_sys::nccl_conf::lines() {
+        add(&line.name, &line.value, &line.file.to_string_lossy());
     }
     all.sort_by(|a, b| a.name.cmp(&b.name));
     all

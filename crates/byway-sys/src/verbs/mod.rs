@@ -13,5 +13,5 @@ mod table;
 
 pub use device::{Device, Listed, News, PortState, list};
 pub use memory::{Access, Registration, Span};
-pub use queue::{Completion, Done, Far, Near, Queue, Role, Target, Work};
+pub use queue::{Completion, Done, Far, Marks, Near, Queue, Role, Target, Work};
 pub use table::LoadError;

@@ -34,6 +34,17 @@ pub enum Role {
     Mirror,
 }
 
+/// How a site wants its packets marked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Marks {
+    /// An index into the port's table of partition keys.
+    pub partition: u16,
+    /// The service level, up to 15.
+    pub level: u8,
+    /// The traffic class, for a global route header.
+    pub class: u8,
+}
+
 /// This end of a connection.
 #[derive(Clone, Copy, Debug)]
 pub struct Near {
@@ -137,6 +148,7 @@ pub struct Queue {
     channel: Owned<ibv_comp_channel>,
     device: Arc<Device>,
     name: [u32; 2],
+    marks: Marks,
     inline: u32,
     armed: bool,
 }
@@ -147,6 +159,7 @@ impl Queue {
     pub fn open(
         device: &Arc<Device>,
         port: u8,
+        marks: Marks,
         role: Role,
         depth: u32,
         first: u32,
@@ -207,6 +220,7 @@ impl Queue {
             channel,
             device: device.clone(),
             name,
+            marks,
             inline,
             armed: false,
         };
@@ -220,6 +234,7 @@ impl Queue {
             IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
             ibv_qp_attr {
                 qp_state: IBV_QPS_INIT,
+                pkey_index: marks.partition,
                 port_num: port,
                 qp_access_flags: access as _,
                 ..Default::default()
@@ -245,12 +260,14 @@ impl Queue {
             dgid: ibv_gid { raw: far.gid },
             sgid_index,
             hop_limit: u8::MAX,
+            traffic_class: self.marks.class,
             ..Default::default()
         });
         let (is_global, limits) = (grh.is_some().into(), &self.device.limits);
         let ah_attr = ibv_ah_attr {
             grh: grh.unwrap_or_default(),
             dlid: far.lid,
+            sl: self.marks.level,
             is_global,
             port_num: near.port,
             ..Default::default()

@@ -27,6 +27,13 @@ impl Environment {
         Self::new(std::env::vars_os())
     }
 
+    /// With the lines of NCCL's files under the variables.
+    pub fn with_nccls_files() -> Self {
+        let filed = byway_sys::nccl_conf::lines().into_iter().rev();
+        let filed = filed.map(|line| (line.name.into(), line.value.into()));
+        Self::new(BTreeMap::from_iter(filed.chain(std::env::vars_os())).into_iter())
+    }
+
     pub fn new(variables: impl Iterator<Item = (OsString, OsString)>) -> Self {
         let set = variables.filter(|(_, value)| !value.is_empty());
         let named = set.map(|(name, value)| (name.to_string_lossy().into_owned(), value));

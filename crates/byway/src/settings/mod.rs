@@ -89,7 +89,7 @@ pub(crate) struct Settings {
 impl Settings {
     /// Fails on a bad value, and on a `BYWAY_*` variable that is not a setting.
     pub fn resolve(options: &Options) -> Result<Self> {
-        Self::resolve_in(options, &Environment::of_process())
+        Self::resolve_in(options, &Environment::with_nccls_files())
     }
 
     fn resolve_in(options: &Options, env: &Environment) -> Result<Self> {

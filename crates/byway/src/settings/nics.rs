@@ -1,5 +1,7 @@
 //! Which RDMA ports and addresses a rank may use, in the words that clusters already have for NCCL.
 
+use byway_sys::verbs::Marks;
+
 use super::environment::Environment;
 
 /// The default allows all. A value that fits nothing costs only the paths that need RDMA.
@@ -9,13 +11,34 @@ pub(crate) struct NicChoice {
     pub devices: Option<String>,
     /// `NCCL_IB_GID_INDEX`, as it was written if it is no index.
     pub gid: Option<Result<u8, String>>,
+    /// `NCCL_IB_PKEY`, `NCCL_IB_SL` and `NCCL_IB_TC`.
+    marks: [Option<String>; 3],
 }
+
+/// Each with its greatest value.
+const MARKS: [(&str, u16); 3] =
+    [("NCCL_IB_PKEY", u16::MAX), ("NCCL_IB_SL", 15), ("NCCL_IB_TC", 255)];
 
 impl NicChoice {
     pub(super) fn read(env: &Environment) -> Self {
         let text = |name| env.raw(name).map(|value| value.to_string_lossy().trim().to_owned());
-        let gid = text("NCCL_IB_GID_INDEX").filter(|text| text != "-1");
-        Self { devices: text("NCCL_IB_HCA"), gid: gid.map(|text| text.parse().map_err(|_| text)) }
+        let chosen = |name| text(name).filter(|text| text != "-1");
+        Self {
+            devices: text("NCCL_IB_HCA"),
+            gid: chosen("NCCL_IB_GID_INDEX").map(|text| text.parse().map_err(|_| text)),
+            marks: MARKS.map(|(name, _)| chosen(name)),
+        }
+    }
+
+    /// Or what is wrong with one of them.
+    pub(crate) fn marks(&self) -> Result<Marks, String> {
+        let number = |at: usize| {
+            let ((name, most), text) = (MARKS[at], self.marks[at].as_deref().unwrap_or("0"));
+            let (digits, radix) = text.strip_prefix("0x").map_or((text, 10), |rest| (rest, 16));
+            let number = u16::from_str_radix(digits, radix).ok().filter(|&it| it <= most);
+            number.ok_or_else(|| format!("{name} is {text:?}, not a number from 0 to {most}"))
+        };
+        Ok(Marks { partition: number(0)?, level: number(1)? as u8, class: number(2)? as u8 })
     }
 
     /// The list is like `mlx5,mlx4_0:2`, after a `^` if it names what to avoid, and then a `=` if its

@@ -8,6 +8,7 @@ use crate::failover::await_return;
 use crate::guest::*;
 use crate::support::tensor::Place::Host;
 use crate::support::*;
+use crate::wrapper::{self, wrapped};
 
 /// After `prepare`, the pair must fall back to `tcp`, and say why once.
 fn falls_back(job: Job, prepare: impl FnOnce(&Rank), cause: &str, evidence: &str) {
@@ -71,6 +72,22 @@ fn the_right_gid_index_is_used() {
     assert_no_warning(
         &pair().env("NCCL_IB_GID_INDEX", "1").run(|_| assert_moves_by(&join(), Path::Rdma)),
     );
+}
+
+#[test]
+fn a_sites_marks_reach_the_device() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "NCCL_IB_TC=0x6a\nNCCL_IB_SL=9\n").unwrap();
+    let job = wrapped(pair()).env("NCCL_CONF_FILE", file.path()).env("NCCL_IB_SL", "3");
+    assert_no_warning(&job.env("NCCL_IB_PKEY", "1").run(|_| {
+        assert_moves_by(&join(), Path::Rdma);
+        assert_eq!(["partition", "level", "class"].map(wrapper::get), [1, 3, 106]);
+    }));
+}
+
+#[test]
+fn a_service_level_that_does_not_exist() {
+    falls_back(pair().env("NCCL_IB_SL", "16"), |_| {}, "bad-config-override", "from 0 to 15");
 }
 
 fn limit_locked_memory(rank: &Rank, bytes: usize) {

@@ -8,7 +8,7 @@ use byway_causes::Cause;
 use byway_proto::nic::{Endpoint, Kind};
 use byway_proto::route::{Fault, Verdict};
 use byway_sys::cuda::Context;
-use byway_sys::verbs::{self, Device, Listed, LoadError};
+use byway_sys::verbs::{self, Device, Listed, LoadError, Marks};
 
 use super::{faults, topology};
 use crate::paths::os_fault;
@@ -24,6 +24,7 @@ const FRESH: Duration = Duration::from_millis(250);
 pub(crate) struct Nic {
     pub name: String,
     pub device: Arc<Device>,
+    pub marks: Marks,
     sysfs: PathBuf,
 }
 
@@ -97,9 +98,11 @@ impl Nics {
         if listed.is_empty() {
             return Err(none_found("libibverbs finds no device".into()));
         }
+        let unfit = |why| Fault::new(Verdict::Failed, why).because(Cause::BadConfigOverride);
+        let marks = self.choice.marks().map_err(unfit)?;
         let (mut ports, mut faults) = (Vec::new(), Vec::new());
         for device in listed.iter().filter(|device| self.choice.allows(&device.name, None)) {
-            let nic = match Nic::find(open, device) {
+            let nic = match Nic::find(open, device, marks) {
                 Ok(nic) => nic,
                 Err(fault) => {
                     faults.push(fault);
@@ -140,7 +143,7 @@ impl Nics {
 }
 
 impl Nic {
-    fn find(open: &mut Vec<Arc<Self>>, listed: &Listed) -> Result<Arc<Self>, Fault> {
+    fn find(open: &mut Vec<Arc<Self>>, listed: &Listed, marks: Marks) -> Result<Arc<Self>, Fault> {
         let name = listed.name.clone();
         // A device that was removed and added again has a new context.
         open.retain(|nic| nic.name != name || nic.device.port(1).is_ok());
@@ -153,7 +156,7 @@ impl Nic {
             );
         }
         let device = listed.open().map_err(|error| faults::of_call(&name, error))?;
-        open.push(Arc::new(Self { name, device, sysfs: listed.sysfs.clone() }));
+        open.push(Arc::new(Self { name, device, marks, sysfs: listed.sysfs.clone() }));
         Ok(open[open.len() - 1].clone())
     }
 

@@ -60,8 +60,9 @@ impl Tie {
 
 impl Line {
     pub(super) fn open(tie: &Arc<Tie>, role: Role) -> Result<Self, Fault> {
+        let (nic, port) = (&tie.nic, tie.ends[0].port);
         let queue =
-            Queue::open(&tie.nic.device, tie.ends[0].port, role, DEPTH as u32, fastrand::u32(..));
+            Queue::open(&nic.device, port, nic.marks, role, DEPTH as u32, fastrand::u32(..));
         let line = Self { queue: queue.map_err(|error| tie.fault_of(error))?, tie: tie.clone() };
         line.check(tie.watch.add(line.queue.as_fd()))?;
         Ok(line)
