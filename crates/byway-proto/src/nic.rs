@@ -112,19 +112,47 @@ pub fn joints(ends: [&[Endpoint]; 2], turn: usize) -> [Vec<Joint>; 2] {
         let ([a, b], [here, there]) = (of(joint), [places[0][joint[0]], places[1][joint[1]]]);
         (class(joint), Reverse(a.likeness(b)), here != there, (here + ports - turn % ports) % ports)
     });
-    let (mut first, mut others): (Vec<Joint>, Vec<Joint>) = Default::default();
-    for joint in all {
+    let ports_of = |[a, b]: Joint| [places[0][a], places[1][b]];
+    let mut first = Vec::new();
+    for &joint in &all {
         let fits = |&taken: &Joint| {
             class(taken) == class(joint)
-                && (0..2).all(|end| places[end][taken[end]] != places[end][joint[end]])
+                && (0..2).all(|end| ports_of(taken)[end] != ports_of(joint)[end])
         };
         if first.len() < MAX_RAILS && first.iter().all(fits) {
             first.push(joint);
-        } else if others.len() < MAX_OTHERS {
-            others.push(joint);
         }
     }
-    [first, others]
+    // Whatever has stopped the first would stop their likes, so each way round it gets a share.
+    let mut tried = first.clone();
+    let shares = [(Way::SamePlace, 1), (Way::OtherKind, 2), (Way::OtherPorts, 4), (Way::Any, 4)];
+    for (way, quarters) in shares {
+        for &joint in &all {
+            let [here, there] = ports_of(joint);
+            let twins = || tried.iter().filter(|&&it| ports_of(it) == [here, there]);
+            let is_new = twins().next().is_none();
+            let fits = match way {
+                Way::SamePlace => is_new && here == there,
+                Way::OtherKind => !is_new && twins().all(|&it| of(it)[0].kind != of(joint)[0].kind),
+                Way::OtherPorts => is_new,
+                Way::Any => !tried.contains(&joint),
+            };
+            if fits && tried.len() < first.len() + MAX_OTHERS * quarters / 4 {
+                tried.push(joint);
+            }
+        }
+    }
+    all.retain(|joint| tried[first.len()..].contains(joint));
+    [first, all]
+}
+
+/// How a joint may work where those before it have not.
+enum Way {
+    /// Some fabrics join a port only to those in the same place.
+    SamePlace,
+    OtherKind,
+    OtherPorts,
+    Any,
 }
 
 #[cfg(test)]
@@ -178,6 +206,26 @@ mod tests {
             list.iter_mut().zip(distances).for_each(|(end, distance)| end.distance = distance);
         }
         assert_eq!(joints([&ends[0], &ends[1]], 0)[0], [[1, 2]]);
+    }
+
+    #[test]
+    fn the_others_include_ports_in_the_same_place_and_other_kinds_of_address() {
+        let ends = [(1, 0), (2, 5)].map(|(number, gpu)| {
+            let addresses = |port: usize| {
+                let distance =
+                    [[1, 3], [9, 9]][usize::from(port / 4 != gpu / 4)][usize::from(port != gpu)];
+                [
+                    format!("::ffff:10.0.{port}.{number}"),
+                    format!("fe80::{port}:{number}"),
+                    format!("fe80::1:{port}:{number}"),
+                ]
+                .map(|address| Endpoint { distance, ..roce(port, &address) })
+            };
+            (0..8).flat_map(addresses).collect::<Vec<_>>()
+        });
+        let [first, others] = joints([&ends[0], &ends[1]], 0);
+        assert_eq!((first, others.len()), (vec![[0, 15]], MAX_OTHERS));
+        assert!([[0, 0], [15, 15], [1, 16]].iter().all(|it| others.contains(it)), "{others:?}");
     }
 
     #[test]

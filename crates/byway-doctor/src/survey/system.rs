@@ -6,7 +6,6 @@ use std::env;
 use rustix::fs::{self, FallocateFlags, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
-use rustix::thread::{CapabilitySet, capabilities};
 use serde::{Deserialize, Serialize};
 
 use super::files::{exists, link_name, text};
@@ -79,8 +78,6 @@ impl System {
         ];
         let identity = namespaces.into_iter().chain(others);
         let boot_id = text("/proc/sys/kernel/random/boot_id");
-        // In a user namespace the capability does not reach the limit.
-        let is_outermost = text("/proc/self/uid_map").ends_with(&u32::MAX.to_string());
         Self {
             boot_id: if boot_id.is_empty() { name.clone() } else { boot_id },
             container: container().map(Into::into),
@@ -90,9 +87,7 @@ impl System {
             seccomp: text("/proc/self/status").contains("Seccomp:\t2"),
             open_files: Limit::of(Resource::Nofile),
             locked_memory: Limit::of(Resource::Memlock),
-            may_lock_all: is_outermost
-                && capabilities(None)
-                    .is_ok_and(|it| it.effective.contains(CapabilitySet::IPC_LOCK)),
+            may_lock_all: byway_sys::os::may_lock_all(),
             shm: Shm::survey(),
             temporary: env::temp_dir().to_string_lossy().into(),
             name,

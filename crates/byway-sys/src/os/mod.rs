@@ -16,7 +16,7 @@ pub use cache::{copy, fence_bypassing_stores, prefetch, store_past_caches};
 pub(crate) use descriptor::Foreign;
 pub use descriptor::{Descriptor, Lineage};
 pub use inherited::{after_exit_handlers, inherited_socket};
-pub use limit::{raise_locked_memory_limit, raise_open_file_limit};
+pub use limit::{may_lock_all, raise_locked_memory_limit, raise_open_file_limit};
 pub use lock::{Guard, Lock};
 pub use mapping::Mapping;
 pub use process::{Process, at_exit, context_switches, exit_now};

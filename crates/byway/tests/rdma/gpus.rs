@@ -102,6 +102,14 @@ fn dma_buf_comes_first_and_needs_no_file_in_sysfs() {
 }
 
 #[test]
+fn peer_memory_stands_in_for_a_dma_buf_that_cannot_be_mapped() {
+    assert_no_warning(&job().run(|_| {
+        wrapper::fail("ibv_reg_dmabuf_mr", 0, libc::ENOMEM);
+        assert_gpus_take(&join_with(WORKS, WORKS), Path::GpuDirect);
+    }));
+}
+
+#[test]
 fn peer_memory_stands_in_for_a_dma_buf_that_is_refused_or_leads_nowhere() {
     let outcome = job().run(|rank| {
         assert_gpus_take(

@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use byway_sys::cuda::Context;
-use rustix::thread::{CapabilitySet, capabilities};
 
 use super::topology;
 use crate::paths::Side;
@@ -38,8 +37,7 @@ pub(super) fn locked_memory_limit() -> Option<u64> {
 }
 
 fn binding_limit() -> usize {
-    let exempt =
-        capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
+    let exempt = byway_sys::os::may_lock_all();
     locked_memory_limit().filter(|_| !exempt).map_or(usize::MAX, |limit| limit as usize)
 }
 

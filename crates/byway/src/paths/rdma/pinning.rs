@@ -155,8 +155,10 @@ fn register_gpu(
     let as_peer_memory = || unsafe { device.register(address, len, access) }.map_err(failure);
     let (made, taken) = match by_dmabuf {
         None => (as_peer_memory(), Way::PeerMemory),
-        Some(Err((first, false))) if way.get() == Way::Either => (
-            as_peer_memory().map_err(|(second, full)| (format!("{first}, and {second}"), full)),
+        // Also after ENOMEM, which is what a dma-buf gives whenever it cannot be mapped.
+        Some(Err((first, was_full))) if way.get() == Way::Either => (
+            as_peer_memory()
+                .map_err(|(second, full)| (format!("{first}, and {second}"), was_full || full)),
             Way::PeerMemory,
         ),
         Some(made) => (made, Way::Dmabuf),
