@@ -14,11 +14,9 @@ pub const PMIX_OPERATION_SUCCEEDED: pmix_status_t = -157;
 pub const PMIX_GLOBAL: pmix_scope_t = 3;
 pub const PMIX_RANK_WILDCARD: u32 = u32::MAX - 1;
 pub const PMIX_BOOL: u16 = 1;
-pub const PMIX_INT: u16 = 6;
 pub const PMIX_BYTE_OBJECT: u16 = 27;
 pub const PMIX_COLLECT_DATA: &CStr = c"pmix.collect";
 pub const PMIX_IMMEDIATE: &CStr = c"pmix.immediate";
-pub const PMIX_TIMEOUT: &CStr = c"pmix.timeout";
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -37,7 +35,6 @@ pub struct pmix_byte_object_t {
 #[repr(C)]
 pub union Data {
     pub flag: bool,
-    pub integer: c_int,
     pub bo: pmix_byte_object_t,
     /// As large as the largest member.
     pub envar: [usize; 3],
@@ -59,10 +56,6 @@ pub struct pmix_info_t {
 impl pmix_info_t {
     pub fn flag(name: &CStr) -> Self {
         Self::new(name, pmix_value_t { r#type: PMIX_BOOL, data: Data { flag: true } })
-    }
-
-    pub fn integer(name: &CStr, integer: c_int) -> Self {
-        Self::new(name, pmix_value_t { r#type: PMIX_INT, data: Data { integer } })
     }
 
     fn new(name: &CStr, value: pmix_value_t) -> Self {

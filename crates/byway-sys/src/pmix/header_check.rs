@@ -57,8 +57,8 @@ fn the_table_matches_the_header() {
     }
     constants! {
         PMIX_SUCCESS PMIX_OPERATION_SUCCEEDED PMIX_GLOBAL PMIX_RANK_WILDCARD
-        PMIX_BOOL PMIX_INT PMIX_BYTE_OBJECT;
-        PMIX_COLLECT_DATA PMIX_IMMEDIATE PMIX_TIMEOUT
+        PMIX_BOOL PMIX_BYTE_OBJECT;
+        PMIX_COLLECT_DATA PMIX_IMMEDIATE
     }
     all.push("is_same_v<pmix_op_cbfunc_t, void (*)(int, void*)>".into());
     all.push("is_same_v<decltype(pmix_value_t::type), uint16_t>".into());

@@ -131,20 +131,26 @@ impl Client {
 
     /// What `rank` put under `key` before a fence that has ended.
     pub fn get(&self, rank: usize, key: &CStr) -> Result<Vec<u8>, Error> {
-        self.get_with(rank, key, pmix_info_t::flag(PMIX_IMMEDIATE))
+        self.get_with(rank, key, Some(pmix_info_t::flag(PMIX_IMMEDIATE)))
     }
 
-    /// Asks `rank`'s server for `key`, with no fence. The server is asked to give up after a
-    /// second, but need not.
+    /// Asks `rank`'s server for `key`, with no fence. It may wait for ever: after a `PMIX_TIMEOUT`,
+    /// versions before 3.2 read freed memory, and later ones have no timer for other nodes' ranks.
     pub fn fetch(&self, rank: usize, key: &CStr) -> Result<Vec<u8>, Error> {
-        self.get_with(rank, key, pmix_info_t::integer(PMIX_TIMEOUT, 1))
+        self.get_with(rank, key, None)
     }
 
-    fn get_with(&self, rank: usize, key: &CStr, how: pmix_info_t) -> Result<Vec<u8>, Error> {
+    fn get_with(
+        &self,
+        rank: usize,
+        key: &CStr,
+        how: Option<pmix_info_t>,
+    ) -> Result<Vec<u8>, Error> {
         let peer = pmix_proc_t { rank: rank as u32, ..self.own };
         let mut value = ptr::null_mut();
+        let (how, count) = how.as_ref().map_or((ptr::null(), 0), |it| (ptr::from_ref(it), 1));
         // SAFETY: every pointer is valid for the call.
-        let status = unsafe { (self.table.PMIx_Get)(&peer, key.as_ptr(), &how, 1, &mut value) };
+        let status = unsafe { (self.table.PMIx_Get)(&peer, key.as_ptr(), how, count, &mut value) };
         self.table.check("PMIx_Get", status)?;
         // SAFETY: on success the value and its bytes come from `malloc` and are the caller's.
         // The union is read as its type says.

@@ -61,13 +61,16 @@ impl Board for Pmix {
         Ok(self.client.get(rank, &key(round))?)
     }
 
-    /// Asks on another thread, because a server may never answer.
+    /// Asks on another thread, because a server keeps silent about a rank until that has posted.
     fn absentee(&mut self, round: u64, size: usize) -> Option<usize> {
-        let (client, (found, answer)) = (self.client.clone(), mpsc::channel());
-        let is_absent = move |&rank: &usize| client.fetch(rank, &key(round)).is_err();
-        let search = move || found.send((0..size).find(is_absent));
+        let (client, (tell, answers)) = (self.client.clone(), mpsc::channel());
+        let ask = move |rank| tell.send(client.fetch(rank, &key(round)).is_ok());
+        let search = move || (0..size).try_for_each(ask);
         std::thread::Builder::new().name("byway-pmix".into()).spawn(search).ok()?;
-        answer.recv_timeout(5 * GRACE).ok()?
+        let began = Instant::now();
+        (0..size)
+            .take_while(|_| began.elapsed() < 3 * GRACE)
+            .find(|_| answers.recv_timeout(2 * GRACE) != Ok(true))
     }
 }
 
