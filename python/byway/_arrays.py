@@ -11,6 +11,7 @@ from . import _native
 from ._errors import GpuError, InvalidBufferError
 
 _LEGACY_STREAM = 1
+_POINTERS_CONTEXT = 1
 
 _DLPACK_CPU, _DLPACK_CUDA, _DLPACK_PINNED, _DLPACK_MANAGED = 1, 2, 3, 13
 _DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 4: "E", 5: "c", 6: "b"}
@@ -60,6 +61,15 @@ def describe(array: Any, refusal: BaseException | None) -> Memory:
         f"a {_name(array)} is no array: it has no buffer protocol, DLPack or CUDA array "
         "interface. The calls for objects send anything that can be pickled"
     )
+
+
+def await_named_stream(array: Any) -> None:
+    """For an array that the CPU can reach, and a GPU perhaps too."""
+    try:
+        interface = array.__cuda_array_interface__
+    except (AttributeError, RuntimeError):
+        return
+    _wait(_of_interface(array, interface, gpu=True), interface.get("stream") or _LEGACY_STREAM)
 
 
 def _name(array: object) -> str:
@@ -169,8 +179,21 @@ def _of_dlpack(array: Any) -> Memory:
 
 def _wait(memory: Memory, stream: int) -> None:
     if memory.nbytes and not _native.wait_for_stream(memory.address, stream):
-        import ctypes
+        _wait_for_pinned(memory.address, stream)
 
-        # Pinned host memory has no context, so the stream is one of this thread's.
-        if code := ctypes.CDLL("libcuda.so.1").cuStreamSynchronize(ctypes.c_void_p(stream)):
-            raise GpuError(f"cannot use a GPU buffer: cuStreamSynchronize returned {code}")
+
+def _wait_for_pinned(address: int, stream: int) -> None:
+    """A default stream is the thread's, or if that has no context, that of the one that pinned it."""
+    from ctypes import CDLL, byref, c_int, c_uint64, c_void_p, pointer
+
+    cuda, context = CDLL("libcuda.so.1"), c_void_p()
+    cuda.cuCtxGetCurrent(byref(context))
+    if borrows := not context:
+        question, answer = c_int(_POINTERS_CONTEXT), pointer(context)
+        cuda.cuPointerGetAttributes(1, byref(question), byref(answer), c_uint64(address))
+        borrows = bool(context) and cuda.cuCtxPushCurrent_v2(context) == 0
+    code = cuda.cuStreamSynchronize(c_void_p(stream))
+    if borrows:
+        cuda.cuCtxPopCurrent_v2(byref(context))
+    if code:
+        raise GpuError(f"cannot use a GPU buffer: cuStreamSynchronize returned {code}")

@@ -49,7 +49,9 @@ class _Packer(pickle.Pickler):
             return _cupy_array, (arrays.stand_in(_CUPY, dense), obj.dtype, obj.shape)
         if kind.__name__ == "DeviceNDArray" and "numba" in kind.__module__:
             if arrays.copies:
-                original, obj = obj, import_module("numba.cuda").device_array_like(obj)
+                # On its own stream, the copy follows the work that fills it.
+                original, numba = obj, import_module("numba.cuda")
+                obj = numba.device_array_like(obj, stream=obj.stream)
                 obj.copy_to_device(original)
             return _numba_array, (arrays.stand_in(_NUMBA, obj), obj.dtype, obj.shape, obj.strides)
         return NotImplemented

@@ -148,8 +148,6 @@ static void exchange(size_t count, CUstream const *for_receives) {
     NCCL(ncclGroupEnd());
 }
 
-static void dawdle(void *nothing) { (void)nothing, usleep(200000); }
-
 void messages(void) {
     CUstream others[MOST_RANKS];
     join();
@@ -187,9 +185,12 @@ void messages(void) {
     }
 
     // A group's calls follow all of its streams. This sum's input comes late, on the other's stream.
+    volatile int *gate;
+    CUDA(cuMemHostAlloc((void **)&gate, sizeof *gate, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
+    *gate = 0;
+    EACH(it) put(it, 0);
     EACH(it) {
-        put(it, 0);
-        CUDA(cuLaunchHostFunc(others[it - ranks], dawdle, NULL));
+        CUDA(cuStreamWaitValue32(others[it - ranks], (CUdeviceptr)gate, 1, CU_STREAM_WAIT_VALUE_GEQ));
         CUDA(cuMemcpyAsync((CUdeviceptr)it->input, (CUdeviceptr)it->output + 4, 4, others[it - ranks]));
     }
     NCCL(ncclGroupStart());
@@ -198,6 +199,8 @@ void messages(void) {
         NCCL(ncclAllReduce(it->input, it->output + 8, 1, ncclFloat, ncclMax, it->comm, others[it - ranks]));
     }
     NCCL(ncclGroupEnd());
+    usleep(200000);
+    *gate = 1;
     EACH(it) {
         float found[3];
         copy(it, found, it->output, sizeof found);
@@ -205,6 +208,7 @@ void messages(void) {
         CUDA(cuStreamDestroy(others[it - ranks]));
     }
     leave();
+    CUDA(cuMemFreeHost((void *)gate));
 }
 
 // The captured calls are the communicator's first, so whatever they set up happens during the capture.

@@ -2,16 +2,17 @@
 
 use std::ffi::OsString;
 use std::fmt;
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
-use byway_sys::cuda::Context;
+use byway_sys::cuda::{Context, GpuMemory};
 use slotmap::{Key, KeyData};
 
 pub use crate::collectives::Multiplier;
 use crate::engine::OpId;
 use crate::error::Error;
 use crate::group::Group;
+use crate::paths::{Janitor, are_streams_parked};
 pub use crate::request::front::Claim;
 use crate::settings::{Interfaces, Level, MAX_TIMEOUT, Membership, launched};
 
@@ -151,6 +152,14 @@ pub fn is_set_up(group: &Group, rank: Option<usize>) -> bool {
         Some(rank) => rank < group.size() && streams.is_connected(rank),
         None => group.size() == 1 || streams.has_board(),
     })
+}
+
+/// Frees GPU memory, but not yet if that would wait for a stream that waits for another rank.
+pub fn free(memory: GpuMemory) {
+    static JANITOR: LazyLock<Janitor> = LazyLock::new(Janitor::default);
+    if are_streams_parked() {
+        drop(JANITOR.adopt(memory));
+    }
 }
 
 /// Why this would not do as `BYWAY_INTERFACES`, if it would not.

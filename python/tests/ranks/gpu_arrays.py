@@ -7,6 +7,7 @@ import ctypes
 import os
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -75,12 +76,24 @@ def test_the_producers_work_comes_first(world: byway.World, named: str) -> None:
         assert (array.get()[1:] == values(0)[1:]).all()
 
 
-def test_pinned_memory_that_poses_as_a_gpu_array(world: byway.World) -> None:
-    host, source, stream = driver.pinned(1000), Array(values(world.rank)), driver.new_stream()
-    interface = {**host.__array_interface__, "stream": stream}
-    driver.stall(stream)
-    driver.copy(host.ctypes.data, source.address, host.nbytes, stream)
-    swap(world, SimpleNamespace(__cuda_array_interface__=interface), got := np.zeros(1000, "i4"))
+class Mapped(np.ndarray):
+    """Like Numba's, it has both protocols."""
+
+
+@pytest.mark.parametrize("stream", ["own", "legacy"])
+@pytest.mark.parametrize("kind", ["bare", "mapped"])
+def test_pinned_memory_that_poses_as_a_gpu_array(
+    world: byway.World, kind: str, stream: str
+) -> None:
+    host, source = driver.pinned(1000), Array(values(world.rank))
+    handle = driver.new_stream() if stream == "own" else LEGACY
+    array = host.view(Mapped) if kind == "mapped" else SimpleNamespace()
+    array.__cuda_array_interface__ = {**host.__array_interface__, "stream": handle}
+    driver.stall(handle)
+    driver.copy(host.ctypes.data, source.address, host.nbytes, handle)
+    # A new thread has no context.
+    with ThreadPoolExecutor() as thread:
+        thread.submit(swap, world, array, got := np.zeros(1000, "i4")).result()
     assert (got == values(1 - world.rank)).all()
 
 
@@ -162,6 +175,16 @@ def test_mpi_buffers() -> None:
     assert (out.get() == own.get() * (rank + 1)).all()
     comm.Reduce_scatter_block(MPI.IN_PLACE, own)
     assert own.get()[:2].tolist() == [[16, 18], [20, 22]][rank]
+
+
+def test_scratch_memory_is_not_freed_behind_a_waiting_collective() -> None:
+    total, own, peer = Array(values(0)), Array(values(comm.rank)), 1 - comm.rank
+    comm.Allreduce(MPI.IN_PLACE, total)
+    request = comm.Iallreduce(MPI.IN_PLACE, total) if comm.rank == 0 else None
+    comm.Sendrecv_replace(own, peer, source=peer)
+    comm.sendrecv(None, peer, source=peer)
+    (request or comm.Iallreduce(MPI.IN_PLACE, total)).Wait()
+    assert (total.get() == 4 * values(0)).all() and (own.get() == values(peer)).all()
 
 
 def test_many_fresh_arrays(monkeypatch: pytest.MonkeyPatch) -> None:

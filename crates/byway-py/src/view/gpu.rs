@@ -1,9 +1,12 @@
 //! The front's own few calls to the CUDA driver.
 
+use std::ffi::c_ulong;
 use std::fmt::Display;
 
-use byway_sys::cuda::{self, Context, Pointer};
+use byway_sys::cuda::{self, Context, GpuMemory, Pointer};
+use pyo3::ffi;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 
 use super::View;
 
@@ -24,6 +27,21 @@ fn context_of(allocation: &cuda::Allocation) -> PyResult<&'static Context> {
     cuda::driver().map_err(failed)?.context_of(allocation).map_err(failed)
 }
 
+/// GPU memory that can be dropped while a collective is under way.
+pub struct Scratch(Option<GpuMemory>);
+
+impl From<GpuMemory> for Scratch {
+    fn from(memory: GpuMemory) -> Self {
+        Self(Some(memory))
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(byway::front::free);
+    }
+}
+
 impl View {
     /// `None` if the CPU can reach the memory.
     pub(super) fn context(&self) -> PyResult<Option<&'static Context>> {
@@ -39,7 +57,7 @@ impl View {
 }
 
 /// Waits for a stream of the context that owns `address`. Returns false, without waiting, for pinned
-/// host memory, which no context owns.
+/// host memory, whose stream may be of any context.
 #[pyfunction]
 pub fn wait_for_stream(py: Python, address: u64, stream: usize) -> PyResult<bool> {
     py.detach(|| match classify(address)? {
@@ -52,6 +70,21 @@ pub fn wait_for_stream(py: Python, address: u64, stream: usize) -> PyResult<bool
         // The operation itself says what is wrong with it.
         Pointer::Unknown => Ok(true),
     })
+}
+
+/// Waits for the stream of an object that has the buffer protocol, if it names one, as Numba's managed
+/// and mapped arrays do. Only classes written in Python are asked.
+#[inline]
+pub fn await_named_stream(object: &Bound<PyAny>) -> PyResult<()> {
+    /// `Py_TPFLAGS_IMMUTABLETYPE`, which the stable ABI of 3.9 lacks.
+    const IMMUTABLE: c_ulong = 1 << 8;
+    static AWAIT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    // SAFETY: the object keeps its type alive.
+    let flags = unsafe { ffi::PyType_GetFlags(ffi::Py_TYPE(object.as_ptr())) };
+    if flags & (ffi::Py_TPFLAGS_HEAPTYPE | IMMUTABLE) == ffi::Py_TPFLAGS_HEAPTYPE {
+        AWAIT.import(object.py(), "byway._arrays", "await_named_stream")?.call1((object,))?;
+    }
+    Ok(())
 }
 
 /// Whether what was given as host memory is a GPU's, and if so waits for the default stream. It does

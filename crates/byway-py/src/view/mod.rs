@@ -6,7 +6,6 @@ pub mod gpu;
 mod item;
 
 use byway::RawBuffer;
-use byway_sys::cuda::GpuMemory;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyByteArray, PyBytes, PyMemoryView};
@@ -36,7 +35,7 @@ enum Owner {
     Nobody,
     Exported(Exported),
     Object(Py<PyAny>),
-    Scratch(GpuMemory),
+    Scratch(gpu::Scratch),
 }
 
 impl View {
@@ -67,6 +66,7 @@ impl View {
             return Err(refuse(object, "refuse_layout", exported.is_contiguous(b'F')));
         }
         let (address, len, writable) = (exported.address(), exported.len(), exported.is_writable());
+        gpu::await_named_stream(object)?;
         // PyCUDA's `as_buffer` passes GPU memory off as a memoryview of nothing.
         let gpu = object.is_exact_instance_of::<PyMemoryView>()
             && object.getattr(pyo3::intern!(object.py(), "obj"))?.is_none()
@@ -184,7 +184,7 @@ impl Buffer {
         let (item, len) = (self.0.item, count.saturating_mul(self.0.item.size));
         if let Some(context) = self.0.context()? {
             let memory = py.detach(|| context.alloc(len)).map_err(gpu::failed)?;
-            let (address, _owner) = (memory.address(), Owner::Scratch(memory));
+            let (address, _owner) = (memory.address(), Owner::Scratch(memory.into()));
             return Ok(Self(View { address, len, item, gpu: true, writable: true, _owner }));
         }
         if len == 0 {
