@@ -66,7 +66,7 @@ int main(int count, char **arguments) {
         SCENE(words),       SCENE(transfers),   SCENE(signals),    SCENE(barriers), SCENE(contention), SCENE(flood),
         SCENE(collectives), SCENE(teams),       SCENE(allocation), SCENE(mapping),  SCENE(restart),    SCENE(outside),
         SCENE(bad_rank),    SCENE(misaligned),  SCENE(killed),     SCENE(exited),   SCENE(unfinalized),
-        SCENE(global_exit), SCENE(mismatch),    SCENE(stuck),      SCENE(order),
+        SCENE(global_exit), SCENE(mismatch),    SCENE(stuck),      SCENE(order),      SCENE(stores),
     };
     nvshmem_init();
     REQUIRE(nvshmemx_init_status() == NVSHMEM_STATUS_IS_BOOTSTRAPPED);

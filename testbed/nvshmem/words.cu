@@ -1,5 +1,7 @@
 // Single words, of every type, from the host and from a kernel.
 
+#include <dlfcn.h>
+
 #include "rig.cuh"
 
 // Each PE has `word`, and those beside it, to itself on the next PE.
@@ -64,6 +66,9 @@ static ANYWHERE void several(Rig rig, int *own) {
     EXPECT(!nvshmem_int_test_all(own, 4, nullptr, NVSHMEM_CMP_GT, 0) && nvshmem_int_test_all(own, 4, skipped, NVSHMEM_CMP_GT, 0));
     EXPECT(nvshmem_int_test_any(own, 4, nullptr, NVSHMEM_CMP_GT, 30) == SIZE_MAX);
     EXPECT(nvshmem_int_wait_until_any(own, 4, skipped, NVSHMEM_CMP_GE, 20) == 3);
+    int seen = 0;
+    for (int turn = 0; turn < 10000 && seen != 14; turn++) seen |= 1 << nvshmem_int_wait_until_any(own, 4, nullptr, NVSHMEM_CMP_GT, 0);
+    EXPECT(seen == 14);
     EXPECT(nvshmem_int_wait_until_any(own, 4, all, NVSHMEM_CMP_GE, 20) == SIZE_MAX);
     EXPECT(nvshmem_int_wait_until_some(own, 4, found, all, NVSHMEM_CMP_GE, 0) == 0);
     EXPECT(nvshmem_int_wait_until_some_vector(own, 4, found, nullptr, NVSHMEM_CMP_EQ, values) == 2 && found[0] == 1 && found[1] == 2);
@@ -104,4 +109,17 @@ void words(Rig rig, std::string) {
     nvshmemx_short_p_on_stream((short *)room, -rig.pe - 1, rig.next, rig.stream);
     nvshmemx_short_wait_until_on_stream((short *)room, NVSHMEM_CMP_LT, 0, rig.stream);
     EXPECT(nvshmemx_short_g_on_stream((short *)room, rig.pe, rig.stream) == -rig.last - 1);
+}
+
+// Sets words of the next PE from a stream, and says how many kernels the stand-in has run for that.
+void stores(Rig rig, std::string) {
+    auto counter = (uint64_t (*)(const char *))dlsym(RTLD_DEFAULT, "standin_counter");
+    uint64_t *room = rig.allocate<uint64_t>(3), before = counter ? counter("kernels") : 0;
+    nvshmemx_signal_op_on_stream(room, ~0ull - rig.pe, NVSHMEM_SIGNAL_SET, rig.next, rig.stream);
+    nvshmemx_int64_p_on_stream((int64_t *)room + 1, -2, rig.next, rig.stream);
+    nvshmemx_int_p_on_stream((int *)(room + 2), -3, rig.next, rig.stream);
+    CUDA(cudaStreamSynchronize(rig.stream));
+    if (counter) fprintf(stderr, "the stores took %d kernels\n", (int)(counter("kernels") - before));
+    rig.settle();
+    REQUIRE(rig.read(room, 3) == std::vector<uint64_t>({~0ull - rig.last, ~1ull, 0xfffffffd}));
 }

@@ -55,7 +55,7 @@ struct Thread {
     static u32 index() { return 0; }
     static u32 count() { return 1; }
     static void meet() {}
-    static u64 share(u64 value) { return value; }
+    static u32 share(u32 value, u32) { return value; }
 };
 typedef StandinBlock Block;
 typedef Block Warp;

@@ -122,7 +122,7 @@ struct StandinBlock {
     static u32 index() { return 0; }
     static u32 count() { return 1; }
     static void meet() {}
-    static u64 share(u64 value) { return value; }
+    static u32 share(u32 value, u32) { return value; }
 };
 
 #include "heap_standin.h"

@@ -71,7 +71,7 @@ struct StandinBlock {
         while (meeting.held == number) grid->yield();
     }
 
-    static unsigned long long share(unsigned long long value) {
+    static unsigned share(unsigned value, unsigned) {
         if (index() == 0) grid->meeting().shared = value;
         meet();
         value = grid->meeting().shared;

@@ -16,6 +16,7 @@ fn conform(job: Job, mapped: usize, why_in_host_memory: Option<&str>) -> Outcome
         "allocation",
         "mapping",
         "words",
+        "stores",
         transfers,
         "order",
         "signals",
@@ -42,6 +43,9 @@ fn scripted(size: usize, script: &str) -> Job {
 fn on_one_gpu_by_cuda_ipc() {
     let outcome = conform(on_a_gpu(3), 3, None);
     assert_says(outcome.stderr(2), "is 2 of 3 on its node");
+    if !byway_harness::standin::real_gpu() {
+        assert_says(outcome.stderr(0), "the stores took 0 kernels");
+    }
 }
 
 #[test]

@@ -15,7 +15,7 @@
         return 1;                                                                                                     \
     }                                                                                                                 \
     BYWAY_FUNCTION size_t nvshmem_##name##_test_any##form(T *ivars, size_t count, const int *status, int cmp, Value value) { \
-        for (size_t at = 0; at < count; at++) {                                                                       \
+        for (size_t left = count, at = byway_any_below(count); left > 0; left--, at = at + 1 < count ? at + 1 : 0) {  \
             if (!byway_is_skipped(status, at) && nvshmem_##name##_test(ivars + at, cmp, (values)[at * step])) return at; \
         }                                                                                                             \
         return SIZE_MAX;                                                                                              \
@@ -67,6 +67,17 @@
     BYWAY_WAITS_FOR_SEVERAL(name, T, _vector, T *, value, 1)
 
 BYWAY_FUNCTION int byway_is_skipped(const int *status, size_t at) { return status && status[at]; }
+
+static inline uint64_t byway_next_turn(void) {
+    static uint64_t turns;
+    return __atomic_fetch_add(&turns, 1, __ATOMIC_RELAXED);
+}
+
+/* Where a search begins. It varies, so that repeated calls come to every word that compares well. */
+BYWAY_FUNCTION size_t byway_any_below(size_t count) {
+    uint64_t turn = BYWAY_EITHER(byway_heap::now(), byway_next_turn());
+    return count ? (size_t)(turn * 0x9e3779b97f4a7c15ull >> 32) % count : 0;
+}
 
 BYWAY_FUNCTION int byway_are_all_skipped(const int *status, size_t count) {
     size_t at = 0;

@@ -2,8 +2,9 @@
 
 use std::mem::ManuallyDrop;
 
-use byway_sys::cuda::Stream;
+use byway_sys::cuda::{MemoryOp, Stream};
 
+use super::layout::Atomics;
 use super::memory::{Memory, driver_error};
 use super::{Atomic, Heap, Word};
 use crate::error::Result;
@@ -60,20 +61,38 @@ impl OnStream<'_> {
         unsafe { memory.enqueue(&self.stream, [puts, by_kernel], place, local, len) }
     }
 
-    fn send(&self, word: Word, errand: Errand) -> Result<()> {
-        self.memory.locate(word)?;
+    /// `stored` is the word's new value, if the errand does no more than store that.
+    fn send(&self, word: Word, errand: Errand, stored: Option<u64>) -> Result<()> {
+        let (offset, rank) = self.memory.locate(word)?;
+        // A write needs no room on the GPU, which a kernel that waits for it may have filled.
+        let write = |bits| match (self.memory.peers[rank] + offset as u64, word.width) {
+            (address, 8) => Some(MemoryOp::write(address, bits)),
+            (address, 4) => Some(MemoryOp::write_half(address, bits as u32)),
+            _ => None,
+        };
+        if let Some(write) = stored.filter(|_| self.memory.own_view().is_none()).and_then(write)
+            && self.stream.capture().map_err(driver_error)?.is_none()
+        {
+            // SAFETY: the word is the heap's, which is freed only after every stream has finished.
+            return unsafe { self.stream.operate(&mut [write]) }.map_err(driver_error);
+        }
         // SAFETY: it has no local bytes.
         unsafe { self.memory.send(&self.stream, errand) }
     }
 
     /// Like [`Heap::store`].
     pub fn store(&self, word: Word, bits: u64) -> Result<()> {
-        self.send(word, word.errand(Job::PutWord, 0, [bits, 0]))
+        self.send(word, word.errand(Job::PutWord, 0, [bits, 0]), Some(bits))
     }
 
     /// Like [`Heap::atomic`], without a result.
     pub fn atomic(&self, op: Atomic, word: Word, operands: [u64; 2]) -> Result<()> {
-        self.send(word, word.errand(Job::Atomic, op as u32, operands))
+        let stores = op == Atomic::Swap && self.memory.state.atomics == Atomics::Native;
+        self.send(
+            word,
+            word.errand(Job::Atomic, op as u32, operands),
+            stores.then_some(operands[0]),
+        )
     }
 
     /// Waits until each of `count` words from `first` on, which is this rank's, compares with `value` as

@@ -138,13 +138,15 @@ struct Slot {
         : ticket(ticket), head(state.desk + HEADS + ticket % SLOTS * HEAD_LEN),
           payload(state.desk + PAYLOADS + ticket % SLOTS * PAYLOAD_LEN) {}
 
+    // Only the first thread may post it or leave it.
     template <class Scope> static BYWAY_DEVICE Slot take(const State &state) {
         u64 ticket = 0;
         if (Scope::index() == 0) {
             ticket = fetch_add<u64>(state.counters, 1);
             await(state, Slot(state, ticket).head + LAP, ticket / SLOTS);
         }
-        return Slot(state, Scope::share(ticket));
+        u32 place = Scope::share(ticket % SLOTS, SLOTS);
+        return Slot(state, Scope::index() == 0 ? ticket : place);
     }
 
     // If it `waits`, it returns with the answer, and the slot must then be left.

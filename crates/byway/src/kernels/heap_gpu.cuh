@@ -53,26 +53,25 @@ template <class T> static BYWAY_DEVICE T compare_swap(u64 word, T expected, T va
     return atomicCAS_system((T *)word, expected, value);
 }
 
-// A scope is the threads that make one call together. `share` gives them all the first one's value.
+// A scope is the threads that make one call together. `share` gives them all the first one's value,
+// which is below `bound`.
 // `meet` also keeps the compiler from assuming that a copy has left bytes of another type alone.
 struct Thread {
     static BYWAY_DEVICE u32 index() { return 0; }
     static BYWAY_DEVICE u32 count() { return 1; }
     static BYWAY_DEVICE void meet() { asm volatile("" ::: "memory"); }
-    static BYWAY_DEVICE u64 share(u64 value) { return value; }
+    static BYWAY_DEVICE u32 share(u32 value, u32) { return value; }
 };
 
 struct Block {
     static BYWAY_DEVICE u32 index() { return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x; }
     static BYWAY_DEVICE u32 count() { return blockDim.x * blockDim.y * blockDim.z; }
     static BYWAY_DEVICE void meet() { __syncthreads(); }
-    static BYWAY_DEVICE u64 share(u64 value) {
-        __shared__ u64 first;
-        if (index() == 0) first = value;
-        meet();
-        value = first;
-        meet();
-        return value;
+    // By votes, since the program's kernel may need all the shared memory.
+    static BYWAY_DEVICE u32 share(u32 value, u32 bound) {
+        u32 first = 0;
+        for (u32 bit = 1; bit < bound; bit *= 2) first |= __syncthreads_or(index() == 0 && (value & bit)) ? bit : 0;
+        return first;
     }
 };
 
@@ -82,7 +81,7 @@ struct Warp {
     static BYWAY_DEVICE u32 count() { return min(32u, Block::count() - (Block::index() - index())); }
     static BYWAY_DEVICE u32 lanes() { return ~0u >> (32 - count()); }
     static BYWAY_DEVICE void meet() { __syncwarp(lanes()); }
-    static BYWAY_DEVICE u64 share(u64 value) { return __shfl_sync(lanes(), value, 0); }
+    static BYWAY_DEVICE u32 share(u32 value, u32) { return __shfl_sync(lanes(), value, 0); }
 };
 
 } // namespace byway_heap
