@@ -1,5 +1,5 @@
-"""Two ranks swap GPU arrays, written as for mpi4py. Every other array is from the driver's pool, for
-which cuIpcGetMemHandle fails. It needs only the driver.
+"""Two ranks swap GPU arrays, written as for mpi4py. Every other array is from the driver's pool,
+for which cuIpcGetMemHandle fails. It needs only the driver.
 
 mpirun -n 2 python examples/mpi_gpu_pool.py
 """

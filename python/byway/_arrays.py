@@ -183,7 +183,7 @@ def _wait(memory: Memory, stream: int) -> None:
 
 
 def _wait_for_pinned(address: int, stream: int) -> None:
-    """A default stream is the thread's, or if that has no context, that of the one that pinned it."""
+    """A default stream is of the thread's context, or else of the one that pinned the memory."""
     from ctypes import CDLL, byref, c_int, c_uint64, c_void_p, pointer
 
     cuda, context = CDLL("libcuda.so.1"), c_void_p()

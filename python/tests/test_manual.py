@@ -54,7 +54,9 @@ def examples(language: str) -> list[object]:
     return [
         pytest.param(f"{GIVEN.get((language, page.name, at), '')}\n{code}", id=f"{page.stem}-{at}")
         for page in PAGES
-        for at, code in enumerate(re.findall(f"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S))
+        for at, code in enumerate(
+            re.findall(f"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+        )
         if page.name != "testing.md"
     ]
 

@@ -30,7 +30,8 @@ def programs(tmp_path_factory: pytest.TempPathFactory) -> Path:
     if not folder.exists():
         if "TESTBED_BUILT" not in os.environ:
             missing("cargo's output in TESTBED_BUILT, as scripts/test-python sets it")
-        folder, build = tmp_path_factory.mktemp("reports"), EXAMPLES.parent / "testbed/reports/build"
+        folder = tmp_path_factory.mktemp("reports")
+        build = EXAMPLES.parent / "testbed/reports/build"
         run([str(build), os.environ["TESTBED_BUILT"], str(folder)]).check()
     return folder
 
@@ -40,7 +41,7 @@ def stand_in(programs: Path, machine: str) -> dict[str, str]:
 
 
 def show(title: str, outcome: Outcome) -> str:
-    """Prints what the program said, and what byway said of rank 0 or warned of. Gives all the latter."""
+    """Prints the program's words, and byway's about rank 0. Gives all of byway's."""
     said = sorted(set(re.findall(r"byway: .*", outcome.check().out + outcome.err)))
     own = [line for line in outcome.out.splitlines() if "byway: " not in line]
     shown = [line for line in said if not re.match(r"byway: rank [1-9]", line)]
@@ -55,7 +56,7 @@ def test_1_rpc_under_mpirun_on_a_gpu_without_an_aperture_file(
     mpirun, env = launcher("openmpi", 2)
     command = [*as_another_user(), *mpirun, *REPLACING, sys.executable]
     if not REAL_GPU:
-        command = ["unshare", "--map-root-user", "--mount", "sh", "-ec", NO_APERTURE, "sh", *command]
+        command[:0] = ["unshare", "--map-root-user", "--mount", "sh", "-ec", NO_APERTURE, "sh"]
         env.update(stand_in(programs, "name=NVIDIA H100 PCIe"))
     example = [str(EXAMPLES / "torch_rpc.py"), str(tmp_path / "place")]
     outcome = run([*command, *example], {**env, **TELLING})
@@ -75,7 +76,7 @@ def test_2_rpc_restarts_on_a_card_that_refuses_queues(programs: Path, tmp_path: 
     assert "verbs-feature-missing" in run([*PROGRAM, "explain", str(log)]).out
 
     # Ranks that share memory would never try the card.
-    env.update(TELLING, BYWAY_PATHS="^shm")
+    env.update(TELLING, BYWAY_PATHS="^shm,cma")
     outcome = run([*REPLACING, "-n2", *example, str(tmp_path)], env)
     said = show("2. PyTorch's RPC, started three times, where a verbs call gives EINVAL", outcome)
     assert re.findall(r"added up (\d+)", outcome.out) == ["0", "1048576", "2097152"]
@@ -100,7 +101,7 @@ def test_4_nvshmem_between_hosts_without_gpudirect(programs: Path) -> None:
     outcome = run([str(programs / "apart"), "2", str(programs / "nvshmem_ring")], env)
     said = show("4. A put from a kernel, between two hosts that only TCP joins", outcome)
     assert outcome.out.count("which is right; the next PE's heap is not mapped here") == 2
-    assert re.search(r"rank 0 to rank 1, GPU memory \(.*?\): staged", said) and "pinned" in said
+    assert "rank 0 to rank 1, host memory: tcp" in said and "heap is in pinned host memory" in said
 
 
 def test_5_mpi_with_arrays_that_cannot_be_exported(programs: Path) -> None:

@@ -174,7 +174,12 @@ impl Memory {
         let indirect = engine.routes().into_iter().find(is_indirect).map(|route| route.ranks[1]);
         let why = match indirect.or(self.peers.iter().position(|&heap| heap == 0)) {
             _ if !options.maps => "mapping peers has been turned off".into(),
-            Some(rank) => format!("ranks {own} and {rank} have no direct path between their GPUs"),
+            Some(rank) if indirect.is_some() => {
+                format!("ranks {own} and {rank} have no direct path between their GPUs")
+            }
+            Some(rank) => {
+                format!("ranks {own} and {rank} have no direct path between their memories")
+            }
             None => "a GPU has no room for it, or two other ranks have no direct path".into(),
         };
         engine.report_heap_in_host_memory(&why);
