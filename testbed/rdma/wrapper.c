@@ -232,7 +232,10 @@ static struct ibv_qp *wrap_ibv_create_qp(struct ibv_pd *domain, struct ibv_qp_in
 
 static int wrap_ibv_modify_qp(struct ibv_qp *pair, struct ibv_qp_attr *to, int mask) {
     if (mask & IBV_QP_PKEY_INDEX) NUMBER("partition") = to->pkey_index;
-    if (mask & IBV_QP_AV) NUMBER("level") = to->ah_attr.sl, NUMBER("class") = to->ah_attr.grh.traffic_class;
+    if (mask & IBV_QP_AV) {
+        NUMBER("level") = to->ah_attr.sl;
+        NUMBER("class") = to->ah_attr.grh.traffic_class;
+    }
     // A packet is sent again after 4 ms, for ever.
     if (NUMBER("hasty")) to->timeout = 10, to->retry_cnt = 7;
     return FAILURE(ibv_modify_qp) ?: REAL(ibv_modify_qp)(pair, to, mask);
