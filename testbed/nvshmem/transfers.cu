@@ -62,6 +62,7 @@ void transfers(Rig rig, std::string argument) {
         }
     }
     REQUIRE(nvshmemx_buffer_unregister(registered.data()) == 0);
+    nvshmem_free(remote), nvshmem_free(locals[0]);
 }
 
 // What the host has put comes before what a stream does next, and a call on a stream never waits for it.
