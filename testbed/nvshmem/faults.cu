@@ -50,6 +50,28 @@ void killed(Rig rig, std::string caller) { wait_in_vain(rig, caller, [] { raise(
 void exited(Rig rig, std::string caller) { wait_in_vain(rig, caller, [] { exit(0); }); }
 void stuck(Rig rig, std::string caller) { wait_in_vain(rig, caller, [] { for (;;) sleep(1); }); }
 
+static __global__ void crash_in_a_kernel() {
+#ifdef __CUDACC__
+    __trap();
+#else
+    standin_reach(running, 0, 1);
+#endif
+}
+
+// The program does not look for its kernel's error.
+void crashed(Rig rig, std::string caller) {
+    wait_in_vain(rig, caller, [=] { LAUNCH(crash_in_a_kernel, 1, 1, rig.stream, ), nvshmem_finalize(); });
+}
+
+// It needs two GPUs.
+void foreign(Rig rig, std::string caller) {
+    int *word = rig.allocate<int>(1), *elsewhere;
+    CUDA(cudaSetDevice(1 - rig.pe));
+    CUDA(cudaMalloc((void **)&elsewhere, sizeof(int)));
+    choose_gpu();
+    put(rig, caller_named(caller), word, elsewhere, 1, 0);
+}
+
 static __global__ void exit_in_a_kernel() { nvshmem_global_exit(7); }
 
 void global_exit(Rig rig, std::string caller) {

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <thread>
+
 #include "rig.cuh"
 
 typedef std::vector<int> Ints;
@@ -86,7 +88,14 @@ void teams(Rig rig, std::string) {
     }
     REQUIRE(nvshmem_team_split_2d(NVSHMEM_TEAM_WORLD, 2, nullptr, 0, &team, nullptr, 0, &column) == 0);
     REQUIRE(nvshmem_team_my_pe(team) == rig.pe % 2 && nvshmem_team_my_pe(column) == rig.pe / 2);
+    // A team lasts for the kernels that have been launched.
+    int row = rig.pe / 2 * 2;
+    nvshmem_int_p(room + 1, 0, rig.pe);
+    nvshmemx_int_wait_until_on_stream(room + 1, NVSHMEM_CMP_EQ, 1, rig.stream);
+    LAUNCH(use_team_in_a_kernel, 1, 1, rig.stream, rig, team, row, 1, std::min(2, rig.size - row), room);
+    std::thread opener([=] { usleep(300000), nvshmem_int_p(room + 1, 1, rig.pe); });
     nvshmem_team_destroy(team), nvshmem_team_destroy(column);
+    opener.join();
 
     Ints made;
     while (nvshmem_team_split_strided(NVSHMEM_TEAM_WORLD, 0, 1, rig.size, nullptr, 0, &team) == 0) made.push_back(team);

@@ -1,12 +1,14 @@
 // Puts and gets by every caller, and the signals and barriers that order them.
 
+#include <unistd.h>
+
 #include "rig.cuh"
 
 typedef std::vector<unsigned char> Bytes;
 
 static const Caller CALLERS[] = {HOST, STREAM, ONE_THREAD, WARP, BLOCK};
-// A block with a short last warp.
-static int threads_of(Caller caller) { return caller == BLOCK ? 200 : caller == WARP ? 32 : 1; }
+// The last warp is short.
+static int threads_of(Caller caller) { return caller == BLOCK ? 200 : caller == WARP ? 27 : 1; }
 
 static Bytes pattern(uint64_t seed, size_t len) {
     Bytes bytes(len);
@@ -181,6 +183,21 @@ void barriers(Rig rig, std::string) {
     REQUIRE(rig.read(words, 2) == std::vector<int>(2, 6 * ROUNDS));
 }
 
+// A team's barriers keep the order of their calls, although PE 0's first is held up and its second is not.
+void two_streams(Rig rig, std::string) {
+    uint64_t *gate = rig.allocate<uint64_t>(1);
+    int *word = rig.allocate<int>(1);
+    cudaStream_t second;
+    CUDA(cudaStreamCreateWithFlags(&second, cudaStreamNonBlocking));
+    if (rig.pe == 0) nvshmemx_signal_wait_until_on_stream(gate, NVSHMEM_CMP_EQ, 1, rig.stream);
+    nvshmemx_int_p_on_stream(word, 1, rig.next, rig.stream);
+    nvshmemx_barrier_all_on_stream(rig.stream);
+    nvshmemx_barrier_all_on_stream(second);
+    if (rig.pe == 0) usleep(300000), nvshmem_uint64_p(gate, 1, 0);
+    REQUIRE(rig.read(word, 1)[0] == 1);
+    CUDA(cudaStreamSynchronize(second));
+}
+
 // Far more requests than the queue has slots, from every thread there is.
 static __global__ void pour(Rig rig, int *places, int count, int threads) {
     for (int at = THREAD; at < count; at += threads) nvshmem_int_p(places + at, at ^ rig.pe, rig.next);
@@ -193,6 +210,10 @@ static __global__ void pour(Rig rig, int *places, int count, int threads) {
     nvshmem_int_get(back, places + count + 3 * THREAD, 3, rig.next);
     nvshmemx_int_get_block(shared, places + 256 * blockIdx.x, 256, rig.next);
     EXPECT(back[1] == THREAD && back[2] == 3 && shared[threadIdx.x] == (THREAD ^ rig.pe));
+    // Each warp makes a call of its own.
+    shared[threadIdx.x] = 0;
+    nvshmemx_int_get_warp(shared + threadIdx.x / 32 * 32, places + THREAD / 32 * 32, 32, rig.next);
+    EXPECT(shared[threadIdx.x] == (THREAD ^ rig.pe));
 #endif
 }
 

@@ -111,15 +111,16 @@ void words(Rig rig, std::string) {
     EXPECT(nvshmemx_short_g_on_stream((short *)room, rig.pe, rig.stream) == -rig.last - 1);
 }
 
-// Sets words of the next PE from a stream, and says how many kernels the stand-in has run for that.
+// Sets words of the next PE from a stream and from the host, and says how many kernels the stand-in has run for that.
 void stores(Rig rig, std::string) {
     auto counter = (uint64_t (*)(const char *))dlsym(RTLD_DEFAULT, "standin_counter");
-    uint64_t *room = rig.allocate<uint64_t>(3), before = counter ? counter("kernels") : 0;
+    uint64_t *room = rig.allocate<uint64_t>(4), before = counter ? counter("kernels") : 0;
     nvshmemx_signal_op_on_stream(room, ~0ull - rig.pe, NVSHMEM_SIGNAL_SET, rig.next, rig.stream);
     nvshmemx_int64_p_on_stream((int64_t *)room + 1, -2, rig.next, rig.stream);
     nvshmemx_int_p_on_stream((int *)(room + 2), -3, rig.next, rig.stream);
+    nvshmemx_signal_op(room + 3, 4, NVSHMEM_SIGNAL_SET, rig.next);
     CUDA(cudaStreamSynchronize(rig.stream));
     if (counter) fprintf(stderr, "the stores took %d kernels\n", (int)(counter("kernels") - before));
     rig.settle();
-    REQUIRE(rig.read(room, 3) == std::vector<uint64_t>({~0ull - rig.last, ~1ull, 0xfffffffd}));
+    REQUIRE(rig.read(room, 4) == std::vector<uint64_t>({~0ull - rig.last, ~1ull, 0xfffffffd, 4}));
 }

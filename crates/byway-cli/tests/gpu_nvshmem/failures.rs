@@ -57,6 +57,21 @@ fn a_peer_that_is_killed() {
 }
 
 #[test]
+fn a_peer_whose_kernel_has_crashed() {
+    for (caller, job) in CALLERS.into_iter().zip([on_a_gpu(2), on_a_gpu(2), apart(2)]) {
+        fails(job, &format!("crashed:{caller}"), Some(1), "a kernel on rank 1 has crashed");
+    }
+}
+
+#[test]
+fn a_buffer_on_another_gpu() {
+    for caller in ["host", "stream"] {
+        let job = nvshmem::prepare(Job::new(2), Some("gpus=2")).env("BYWAY_PATHS", "tcp,staged");
+        fails(job, &format!("foreign:{caller}"), Some(1), "on rank 1 gave a buffer on GPU 0");
+    }
+}
+
+#[test]
 fn a_peer_that_exits_while_a_kernel_waits() {
     fails(
         on_a_gpu(2),

@@ -21,6 +21,7 @@ fn conform(job: Job, mapped: usize, why_in_host_memory: Option<&str>) -> Outcome
         "order",
         "signals",
         "barriers",
+        "two_streams",
         "flood",
         "contention",
         "collectives",

@@ -33,6 +33,11 @@ impl Error {
     pub fn is_missing_symbol(&self) -> bool {
         self.code == MISSING_SYMBOL
     }
+
+    /// Whether a kernel or a copy has faulted, after which its context runs nothing more.
+    pub fn is_sticky(&self) -> bool {
+        matches!(self.code, 700 | 702 | 710 | 714..=719)
+    }
 }
 
 impl fmt::Display for Error {
@@ -89,12 +94,19 @@ pub(super) const CODE_NAMES: &[(i32, &str)] = &[
     (500, "NOT_FOUND"),
     (600, "NOT_READY"),
     (700, "ILLEGAL_ADDRESS"),
+    (702, "LAUNCH_TIMEOUT"),
     (704, "PEER_ACCESS_ALREADY_ENABLED"),
     (705, "PEER_ACCESS_NOT_ENABLED"),
     (709, "CONTEXT_IS_DESTROYED"),
+    (710, "ASSERT"),
     (711, "TOO_MANY_PEERS"),
     (712, "HOST_MEMORY_ALREADY_REGISTERED"),
     (713, "HOST_MEMORY_NOT_REGISTERED"),
+    (714, "HARDWARE_STACK_ERROR"),
+    (715, "ILLEGAL_INSTRUCTION"),
+    (716, "MISALIGNED_ADDRESS"),
+    (717, "INVALID_ADDRESS_SPACE"),
+    (718, "INVALID_PC"),
     (719, "LAUNCH_FAILED"),
     (800, "NOT_PERMITTED"),
     (801, "NOT_SUPPORTED"),

@@ -93,6 +93,17 @@ impl Memory {
         unsafe { self.kernel.launch(stream, self.state, errand) }.map_err(driver_error)
     }
 
+    /// The heap's kernels would fault on another GPU's memory.
+    fn check_own_gpu(&self, local: u64) -> Result<()> {
+        let (rank, own) = (self.rank(), self.context.ordinal());
+        match gpu::allocation_at(self.context.driver(), local).map(|it| it.ordinal) {
+            Some(other) if other != own => Err(misuse(format!(
+                "a call on rank {rank} gave a buffer on GPU {other}, but its symmetric heap is for GPU {own}"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     /// # Safety
     /// As for `send`. Unless a kernel is to move them, the local bytes may be any that the driver can copy.
     pub(super) unsafe fn enqueue(
@@ -104,6 +115,7 @@ impl Memory {
         len: usize,
     ) -> Result<()> {
         if by_kernel || self.peers[rank] == 0 {
+            self.check_own_gpu(local)?;
             let job = if puts { Job::MoveOut } else { Job::MoveIn };
             let (remote, count) = (self.state.base + offset as u64, len as u64);
             let errand =
@@ -226,7 +238,11 @@ impl Heap {
     pub fn atomic(&self, op: Atomic, word: Word, operands: [u64; 2], fetches: bool) -> Result<u64> {
         let memory = self.memory()?;
         let place @ (offset, rank) = memory.locate(word)?;
-        if memory.own_view().is_none() {
+        if memory.own_view().is_none() && !fetches {
+            // SAFETY: the stream is the heap's.
+            unsafe { self.on_stream(memory.stream.raw()) }?.atomic(op, word, operands)?;
+            return memory.stream.synchronize().map(|()| 0).map_err(driver_error);
+        } else if memory.own_view().is_none() {
             let _alone = memory.result.lock().unwrap_or_else(PoisonError::into_inner);
             let errand = word.errand(Job::Atomic, op as u32, operands);
             // SAFETY: the stream and the desk are the heap's.

@@ -1,5 +1,6 @@
-//! The *agent*: the thread that takes requests off the two queues, and serves those of other ranks. It
-//! makes no driver call, so nothing that a program does on its GPU can stop it.
+//! The *agent*: the thread that takes requests off the two queues, and serves those of other ranks. That
+//! takes no driver call, so what a program does on its GPU cannot stop it, unless the engine is proving a
+//! pair's GPU route just then.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::AtomicBool;

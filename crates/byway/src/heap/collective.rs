@@ -1,6 +1,6 @@
 //! A team's barriers and collectives, on memory of the heap.
 
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::PoisonError;
 
 use byway_sys::cuda::MemoryOp;
 
@@ -97,10 +97,14 @@ impl OnStream<'_> {
         let Some(page) = memory.commons().filter(|_| !is_captured) else {
             return self.of(&team)?.barrier();
         };
-        let count = team.barriers.fetch_add(1, SeqCst) + 1;
+        let mut barriers = team.barriers.lock().unwrap_or_else(PoisonError::into_inner);
+        *barriers += 1;
+        let count = *barriers;
         let arrivals = |rank| page.address(memory.arrivals_of(number as usize, rank));
         let others = team.members.iter().filter(|&&rank| rank != memory.rank());
-        let mut operations = vec![MemoryOp::write(arrivals(memory.rank()), count)];
+        // The last one may be on another stream.
+        let own = arrivals(memory.rank());
+        let mut operations = vec![MemoryOp::wait_for(own, count - 1), MemoryOp::write(own, count)];
         operations.extend(others.map(|&rank| MemoryOp::wait_for(arrivals(rank), count)));
         // SAFETY: the words are the heap's, which is freed only after every stream has finished.
         unsafe { self.stream.operate(&mut operations) }.map_err(driver_error)

@@ -9,6 +9,7 @@ mod allocation;
 mod collective;
 mod fault;
 mod layout;
+mod lookout;
 mod memory;
 mod post;
 mod ring;
@@ -92,7 +93,8 @@ struct Open {
     pinned: Mutex<BTreeMap<u64, Pinned>>,
     space: Mutex<Space>,
     stop: Arc<AtomicBool>,
-    agent: Mutex<Option<JoinHandle<()>>>,
+    /// The agent and the lookout.
+    threads: Mutex<Vec<JoinHandle<()>>>,
     memory: Deferred<Arc<Memory>>,
 }
 
@@ -109,18 +111,18 @@ impl Open {
         *no_frees = Some(Risk::take());
     }
 
-    fn dismiss_agent(&self) {
+    fn dismiss_threads(&self) {
         self.stop.store(true, SeqCst);
-        if let Some(agent) = self.agent.lock().unwrap_or_else(PoisonError::into_inner).take() {
-            agent.thread().unpark();
-            let _ = agent.join();
+        for thread in self.threads.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
+            thread.thread().unpark();
+            let _ = thread.join();
         }
     }
 }
 
 impl Drop for Open {
     fn drop(&mut self) {
-        self.dismiss_agent();
+        self.dismiss_threads();
     }
 }
 
@@ -178,17 +180,11 @@ impl Heap {
         )?;
 
         let stop = Arc::new(AtomicBool::new(false));
-        let (its, fatal) = (
-            (Arc::clone(&memory), self.post.clone(), self.teams.clone(), stop.clone()),
-            self.options.fatal,
-        );
-        let agent = setup::spawn("byway-agent", move || {
-            let ended =
-                catch_unwind(AssertUnwindSafe(|| agent::run(&its.0, &its.1, &its.2, &its.3)));
-            let bug =
-                |_| Err(Error::new(ErrorKind::System, "a bug in byway stopped the heap's agent"));
-            ended.unwrap_or_else(bug).unwrap_or_else(|error| fatal(&error))
-        })?;
+        let its = (Arc::clone(&memory), self.post.clone(), self.teams.clone(), stop.clone());
+        let agent =
+            self.spawn("byway-agent", move || agent::run(&its.0, &its.1, &its.2, &its.3))?;
+        let its = (Arc::clone(&memory), stop.clone());
+        let lookout = self.spawn("byway-lookout", move || lookout::run(&its.0, &its.1))?;
         memory.agent.get_or_init(|| agent.thread().clone());
         let open = self.open.get_or_init(|| Open {
             no_frees: Mutex::default(),
@@ -197,11 +193,31 @@ impl Heap {
                 RESERVED..RESERVED + self.options.len.next_multiple_of(space::GRANULE),
             )),
             stop,
-            agent: Mutex::new(Some(agent)),
+            threads: Mutex::new(vec![agent, lookout]),
             memory,
         });
+        if open.memory.commons().is_none() {
+            // The first barrier on a stream proves routes, which must not meet a program's waiting kernel.
+            // SAFETY: the stream is the heap's.
+            unsafe { self.on_stream(open.memory.stream.raw()) }?.meet(WORLD as i32)?;
+            open.memory.stream.synchronize().map_err(memory::driver_error)?;
+        }
         open.tidy(janitor);
         all.group.barrier()
+    }
+
+    /// Starts a thread whose error, or panic, ends the job.
+    fn spawn(
+        &self,
+        name: &'static str,
+        body: impl FnOnce() -> Result<()> + Send + 'static,
+    ) -> Result<JoinHandle<()>> {
+        let fatal = self.options.fatal;
+        setup::spawn(name, move || {
+            let bug = |_| Err(Error::new(ErrorKind::System, format!("a bug stopped `{name}`")));
+            let ended = catch_unwind(AssertUnwindSafe(body));
+            ended.unwrap_or_else(bug).unwrap_or_else(|error| fatal(&error))
+        })
     }
 
     fn opened(&self) -> Result<&Open> {
@@ -235,7 +251,7 @@ impl Heap {
             open.memory.quiet()?;
             (0..TEAMS).filter_map(|it| self.teams.get(it)).try_for_each(|it| it.group.check())?;
             all.group.barrier()?;
-            open.dismiss_agent();
+            open.dismiss_threads();
         }
         all.group.barrier()
     }

@@ -1,11 +1,10 @@
 //! Teams: groups that device code knows too. All members know one by the same number.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 
 use super::layout::{SEAT_LEN, TEAMS};
-use super::memory::Memory;
+use super::memory::{Memory, driver_error};
 use super::{Heap, misuse};
 use crate::collectives::Reduction;
 use crate::error::{Error, ErrorKind, Result};
@@ -22,7 +21,7 @@ pub(super) struct Team {
     pub group: Group,
     pub members: Vec<usize>,
     /// The number of the last barrier that has been put on a stream, outside graphs.
-    pub barriers: AtomicU64,
+    pub barriers: Mutex<u64>,
 }
 
 pub(super) struct Teams(RwLock<Vec<Option<Arc<Team>>>>);
@@ -44,23 +43,16 @@ impl Teams {
         std::mem::replace(&mut self.0.write().unwrap_or_else(PoisonError::into_inner)[number], team)
     }
 
-    /// For each team with a barrier on a stream that has not ended: its number, that of the last barrier
-    /// that this rank's stream has come to, and a member that is further behind, if one is.
-    fn unfinished(&self, memory: &Memory) -> Vec<(usize, u64, Option<usize>)> {
+    /// For each team at whose barrier a stream waits: its number, that of the barrier, and a member that
+    /// has not come to it.
+    pub(super) fn stalls(&self, memory: &Memory) -> Vec<(usize, u64, usize)> {
         let Some(page) = memory.commons() else { return Vec::new() };
         let of = |(number, team): (usize, &Option<Arc<Team>>)| {
             let (team, arrivals) = (team.as_ref()?, |it| page.get(memory.arrivals_of(number, it)));
             let own = arrivals(memory.rank());
-            let behind = team.members.iter().copied().find(|&rank| arrivals(rank) < own);
-            (behind.is_some() || own < team.barriers.load(SeqCst)).then_some((number, own, behind))
+            Some((number, own, team.members.iter().copied().find(|&rank| arrivals(rank) < own)?))
         };
         self.read().iter().enumerate().filter_map(of).collect()
-    }
-
-    /// The same, of the barriers at which a stream waits now.
-    pub(super) fn stalls(&self, memory: &Memory) -> Vec<(usize, u64, usize)> {
-        let unfinished = self.unfinished(memory).into_iter();
-        unfinished.filter_map(|(team, number, behind)| Some((team, number, behind?))).collect()
     }
 }
 
@@ -75,7 +67,7 @@ impl Team {
         let mut most = [arrivals.map_or(0, |it| it.load(SeqCst))];
         self.group.all_reduce(&mut most, Reduction::Max)?;
         arrivals.into_iter().for_each(|it| it.store(most[0], SeqCst));
-        self.barriers.store(most[0], SeqCst);
+        *self.barriers.lock().unwrap_or_else(PoisonError::into_inner) = most[0];
         self.group.barrier()
     }
 }
@@ -98,7 +90,7 @@ impl Heap {
         memory: Option<&Memory>,
     ) -> Result<()> {
         group.fatal = Some(self.options.fatal);
-        let team = Team { members: group.world_ranks(), group, barriers: AtomicU64::new(0) };
+        let team = Team { members: group.world_ranks(), group, barriers: Mutex::new(0) };
         memory.map_or(Ok(()), |memory| team.seat(number, memory))?;
         self.teams.replace(number, Some(Arc::new(team)));
         Ok(())
@@ -133,8 +125,8 @@ impl Heap {
             return Err(misuse(format!("team {number} is predefined, and cannot be destroyed")));
         }
         if let Ok(memory) = self.memory() {
-            let is_done = || self.teams.unfinished(memory).iter().all(|it| it.0 != number as usize);
-            memory.wait(|| is_done().then_some(()))?;
+            // Any kernel or stream may have yet to use it.
+            memory.context.synchronize().map_err(driver_error)?;
             memory.list_team(number as usize, &[])?;
         }
         team.group.barrier()?;
