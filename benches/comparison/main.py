@@ -17,7 +17,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from . import install, machine, pack, report
+from . import chart, install, machine, pack, report
 from .budgets import BUDGETS, Budget
 from .contenders import AsNccl, Contender, Rig, measure
 from .process import RunError, progress
@@ -78,6 +78,12 @@ def _parse() -> argparse.Namespace:
         type=Path,
         metavar="DIR",
         help="run what --pack put in DIR; needs no cargo, micromamba or network",
+    )
+    place.add_argument(
+        "--chart",
+        type=Path,
+        metavar="PAGE.md",
+        help="measure nothing, but draw the ratios in a page of these tables as PAGE.svg",
     )
     return parser.parse_args()
 
@@ -180,11 +186,21 @@ def _run(options: argparse.Namespace, scratch: Path) -> bool:
     return passed
 
 
+def _draw(page: Path) -> None:
+    try:
+        page.with_suffix(".svg").write_text(chart.draw(page.read_text("utf-8")), "utf-8")
+    except (OSError, ValueError, RunError) as error:
+        raise RunError(f"no chart of {page}: {error}") from error
+
+
 def main() -> int:
     options = _parse()
     # The contenders have sessions of their own, and are ended on the way out.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
+        if options.chart:
+            _draw(options.chart)
+            return 0
         with tempfile.TemporaryDirectory(prefix="byway-compare-") as scratch:
             return 0 if _run(options, Path(scratch)) else 1
     except RunError as error:
