@@ -103,8 +103,9 @@ pub struct Reduce {
     own: Span,
     /// The place of `own` among the operands.
     position: usize,
-    /// The others lie in scratch memory one after another, from here.
+    /// The others lie in scratch memory from here on, this far apart.
     others: usize,
+    pitch: usize,
     count: usize,
     /// No other reduction's operands were received between its own and it.
     alone: bool,
@@ -131,10 +132,11 @@ impl Reduce {
     /// The operands, in order.
     #[inline]
     pub fn operands(&self) -> impl ExactSizeIterator<Item = Span> + Clone {
-        let Self { own, position, others, .. } = *self;
+        let Self { own, position, others, pitch, .. } = *self;
+        let other = move |at| Span { area: Area::Scratch, offset: others + at * pitch, ..own };
         (0..self.count).map(move |at| match at {
             _ if at == position => own,
-            _ => Writer::slot(others, own.len, at - usize::from(at > position)),
+            _ => other(at - usize::from(at > position)),
         })
     }
 }
@@ -142,6 +144,8 @@ impl Reduce {
 /// The sizes at which algorithms change. All ranks must use the same.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
+    /// Up to here, messages count for more than rounds.
+    pub tiny: usize,
     /// Up to here, rounds count for more than bytes.
     pub small: usize,
     /// The best size for a message that passes through shared memory.
@@ -154,7 +158,7 @@ pub struct Tuning {
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { small: 32 << 10, near: 64 << 10, far: 1 << 20, scratch: 4 << 20 }
+        Self { tiny: 256, small: 32 << 10, near: 64 << 10, far: 1 << 20, scratch: 4 << 20 }
     }
 }
 
@@ -182,6 +186,8 @@ pub struct Plan {
     chunk: usize,
     small: bool,
     paired: bool,
+    /// Operands up to this long are gathered by doubling.
+    doubled: Option<usize>,
     /// The one of two ranks that sends an empty message in the first pass.
     answerer: Option<usize>,
 }
@@ -231,6 +237,7 @@ impl Plan {
             chunk,
             small,
             paired: false,
+            doubled: None,
             answerer: None,
         }
     }
@@ -246,7 +253,15 @@ impl Plan {
             tuning.small = tuning.small / 2 * (size - 1).min(4) / (size - 1);
         }
         let mut plan = Self::new(task, placement, own, &tuning);
+        let swaps = matches!(task.operation, Operation::AllGather | Operation::AllToAll);
+        let is_whole = plan.chunk == usize::MAX && !task.private_counts;
+        if swaps && is_whole && placement.is_near() && (2..=4).contains(&size) {
+            // No core is free to share a single copy, and chunks stay in the caches.
+            plan.chunk = tuning.near;
+            plan.passes = task.blocks.longest().div_ceil(plan.chunk).max(1);
+        }
         if size != 2 {
+            plan.doubled = (size == reducing::FEW).then_some(tuning.tiny);
             return plan;
         }
         if matches!(task.operation, Operation::Reduce | Operation::AllReduce) {

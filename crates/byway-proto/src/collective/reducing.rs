@@ -50,7 +50,9 @@ impl Writer<'_> {
     /// An all-reduce in few rounds: to each node's first rank, among those, and back.
     fn reduce_small(&mut self, mut own: Span, result: Span) {
         let (node, nodes) = (self.own_node(), self.placement.node_count());
-        if nodes == 1 && node.size <= FEW {
+        if nodes == 1 && self.plan.doubled.is_some_and(|most| own.len <= most) {
+            return self.gather_and_combine(node, own, result);
+        } else if nodes == 1 && node.size <= FEW {
             return self.exchange(node, own, result, true);
         } else if node.own > 0 {
             return self.delegate(self.member(node, 0), own, result);
@@ -85,6 +87,32 @@ impl Writer<'_> {
     fn exchange(&mut self, team: Team, own: Span, result: Span, last: bool) {
         team.others().for_each(|place| self.send(self.member(team, place), own));
         self.combine(team, own, result, last);
+    }
+
+    /// The same result by fewer messages, for a team whose size is a power of two. In each round a rank
+    /// swaps the operands that it has for as many more.
+    fn gather_and_combine(&mut self, team: Team, own: Span, into: Span) {
+        let (len, count) = (own.len, team.size);
+        let all = self.scratch(len * count, 1);
+        let run = |place: usize, held: usize| all.part(place / held * held * len, held * len);
+        self.copy(own, run(team.own, 1));
+        for held in (0..count.ilog2()).map(|round| 1 << round) {
+            let partner = self.member(team, team.own ^ held);
+            self.send(partner, run(team.own, held));
+            self.receive(partner, run(team.own ^ held, held));
+            self.wait();
+        }
+        let (own, others, pitch) = (run(0, 1), all.offset + len, len);
+        self.apply(Reduce {
+            into,
+            own,
+            position: 0,
+            others,
+            pitch,
+            count,
+            alone: false,
+            last: true,
+        });
     }
 
     fn delegate(&mut self, to: usize, own: Span, result: Span) {

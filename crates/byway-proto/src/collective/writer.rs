@@ -20,7 +20,7 @@ impl Span {
         Self::blocks(area, blocks, rank, rank + 1)
     }
 
-    fn part(self, start: usize, len: usize) -> Self {
+    pub(super) fn part(self, start: usize, len: usize) -> Self {
         let start = start.min(self.len);
         Self { area: self.area, offset: self.offset + start, len: len.min(self.len - start) }
     }
@@ -127,7 +127,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    pub(super) fn slot(first: usize, len: usize, index: usize) -> Span {
+    fn slot(first: usize, len: usize, index: usize) -> Span {
         Span { area: Area::Scratch, offset: first + index * len.next_multiple_of(LINE), len }
     }
 
@@ -175,7 +175,8 @@ impl<'a> Writer<'a> {
             let slot = Self::slot(others, own.len, place - usize::from(place > team.own));
             self.receive(self.member(team, place), slot);
         }
-        Reduce { into, own, position: team.own, others, count: team.size, alone: false, last }
+        let (position, pitch) = (team.own, own.len.next_multiple_of(LINE));
+        Reduce { into, own, position, others, pitch, count: team.size, alone: false, last }
     }
 
     pub(super) fn apply(&mut self, reduce: Reduce) {

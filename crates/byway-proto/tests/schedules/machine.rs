@@ -131,7 +131,7 @@ pub struct Machine<'a> {
 }
 
 impl<'a> Machine<'a> {
-    pub const TUNING: Tuning = Tuning { small: 8, near: 3, far: 8, scratch: 2048 };
+    pub const TUNING: Tuning = Tuning { tiny: 1, small: 8, near: 3, far: 8, scratch: 2048 };
 
     pub fn run(placement: &'a Placement, ranks: Vec<Rank>, rng: &mut Rng) -> Vec<Rank> {
         let size = ranks.len();

@@ -178,11 +178,10 @@ fn every_schedule_is_right_from_1_to_64_ranks() {
 }
 
 #[test]
-fn every_schedule_of_two_ranks_is_right_on_host_memory() {
+fn every_schedule_that_is_special_to_host_memory_is_right() {
     let mut rng = Rng::with_seed(5);
-    for (hosts, operation) in
-        [[0, 0], [0, 1], [1, 0]].iter().flat_map(|it| OPERATIONS.map(|op| (it, op)))
-    {
+    let placements: [&[usize]; 6] = [&[0, 0], &[0, 1], &[1, 0], &[0; 3], &[0; 4], &[0; 8]];
+    for (hosts, operation) in placements.iter().flat_map(|it| OPERATIONS.map(|op| (it, op))) {
         for count in 0..100 {
             let case = Case::new(operation, hosts.to_vec(), count, &mut rng);
             Case { on_host: true, ..case }.check(&mut rng);
@@ -215,6 +214,21 @@ fn a_small_all_reduce_takes_few_rounds_and_few_peers() {
     for size in [1000, 1024] {
         let ranks = all_reduce((0..size).collect(), 1, &Machine::TUNING);
         assert!(ranks.iter().all(|rank| rank.waits <= 7 && rank.sent_to.len() <= 15));
+    }
+}
+
+#[test]
+fn eight_ranks_combine_a_tiny_vector_in_the_same_order_with_fewer_messages() {
+    let mut rng = Rng::with_seed(6);
+    for count in [1, 2, 1, 2] {
+        let case = Case::new(AllReduce, vec![0; 8], count, &mut rng);
+        let case = Case { on_host: true, ..case };
+        let [doubled, direct] = [4, 0].map(|tiny| {
+            let tuning = Tuning { tiny, small: 64, ..Machine::TUNING };
+            case.run(&tuning, &mut rng).remove(5)
+        });
+        assert_eq!(doubled.memory[doubled.output], direct.memory[direct.output]);
+        assert_eq!([doubled.sent_to.len(), direct.sent_to.len()], [3, 7]);
     }
 }
 

@@ -97,7 +97,7 @@ impl Core {
         traffic: &mut Traffic,
     ) -> Result<u64> {
         let lap = SLOTS * Purpose::Collectives.ring(self.roll.members.len()).slot;
-        let tuning = Tuning { small: 128 << 10, near: lap, far: lap, scratch: 64 << 20 };
+        let tuning = Tuning { tiny: 0, small: 128 << 10, near: lap, far: lap, scratch: 64 << 20 };
         let schedule = Schedule::new(&call.task, &self.roll.placement, self.roll.own, &tuning);
         let (peers, scratch) =
             survey(&schedule, board.is_some()).map_err(|error| self.fail(error))?;

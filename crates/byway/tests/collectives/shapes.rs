@@ -22,6 +22,7 @@ fn on_one_host() {
     for size in 1..=5 {
         check_counts(Job::new(size), &[0, 1, 777, 8193, 300_001]);
     }
+    check_counts(Job::new(8), &[0, 1, 31, 65]);
 }
 
 #[test]
