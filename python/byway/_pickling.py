@@ -6,7 +6,7 @@ a letter for each of those, which tells the receiver what to allocate.
 
 from __future__ import annotations
 
-import io
+import copyreg
 import pickle
 import sys
 from importlib import import_module
@@ -20,88 +20,125 @@ _MOST_ARRAYS = 65_535
 _WORTH_A_PART = 128 << 10
 _HUGE_PAGE, _MADV_HUGEPAGE = 2 << 20, 14
 _PLAIN = frozenset([type(None), bool, int, float, str, bytes])
+# NumPy's letters for the types of plain numbers.
+_NUMBERS = frozenset("?bBhHiIlLqQefdFD")
 
 
 # The header, and the parts.
 Packed = tuple[bytes, list[Any]]
 
 
-class _Packer(pickle.Pickler):
-    """Takes tensors out of the stream. Each leaves an empty buffer there to stand for it."""
+class _Packer:
+    """Takes arrays out of a pickle. A tensor leaves an empty buffer there to stand for it."""
 
-    def __init__(self, file: io.BytesIO, arrays: _Arrays) -> None:
-        super().__init__(file, 5, buffer_callback=arrays.keeps_in_band)
-        self._arrays = arrays
+    def __init__(self) -> None:
+        self._chunks: list[bytes] = []
+        self._letters = bytearray()
+        self._parts: list[Any] = []
+        self._copies = False
+        self._standing_in: pickle.PickleBuffer | None = None
+        # It is its pickler's file.
+        self.write = self._chunks.append
+        self._pickler = pickle.Pickler(self, 5, buffer_callback=self._keeps_in_band)
 
-    def reducer_override(self, obj: Any) -> Any:
-        arrays, kind = self._arrays, type(obj)
-        if len(arrays.parts) >= _MOST_ARRAYS:
-            return NotImplemented
-        torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-        if torch is not None and kind is torch.Tensor and _is_plain(torch, obj):
-            is_flat = obj.is_contiguous() and not (obj.is_conj() or obj.is_neg())
-            dense = obj if is_flat else obj.detach().resolve_conj().resolve_neg().contiguous()
-            letter = _TORCH_GPU if obj.is_cuda else _TORCH_CPU
-            place = arrays.stand_in(letter, dense.detach().clone() if arrays.copies else dense)
-            return _tensor, (place, obj.dtype, tuple(obj.shape), obj.requires_grad)
-        if cupy is not None and kind is cupy.ndarray:
-            dense = obj.copy("C") if arrays.copies or not obj.flags.c_contiguous else obj
-            return _cupy_array, (arrays.stand_in(_CUPY, dense), obj.dtype, obj.shape)
-        if kind.__name__ == "DeviceNDArray" and "numba" in kind.__module__:
-            if arrays.copies:
-                # On its own stream, the copy follows the work that fills it.
-                original, numba = obj, import_module("numba.cuda")
-                obj = numba.device_array_like(obj, stream=obj.stream)
-                obj.copy_to_device(original)
-            return _numba_array, (arrays.stand_in(_NUMBA, obj), obj.dtype, obj.shape, obj.strides)
-        return NotImplemented
+    def pack(self, obj: object, copies: bool) -> Packed:
+        self._copies, modules = copies, sys.modules
+        reducers = copyreg.dispatch_table.copy()
+        for module, name, reducer in _REDUCERS:
+            if module in modules and (kind := getattr(modules[module], name, None)):
+                reducers.setdefault(kind, getattr(self, reducer))
+        self._pickler.dispatch_table = reducers
+        try:
+            self._pickler.dump(obj)
+            return bytes(self._letters), [b"".join(self._chunks), *self._parts]
+        finally:
+            # `clear_memo` would keep a large table, and go through it after each later pickle.
+            self._pickler.memo = {}
+            del self._chunks[:], self._letters[:], self._parts[:]
 
+    def _numpy(self, array: Any) -> Any:
+        """NumPy's own way pickles the type as an object, which takes longer than a message."""
+        dtype = array.dtype
+        is_plain = dtype.isbuiltin == 1 and dtype.char in _NUMBERS
+        if not (is_plain and array.size and array.flags.c_contiguous):
+            return array.__reduce_ex__(5)
+        return type(array), (array.shape, dtype.char, pickle.PickleBuffer(array))
 
-def _is_plain(torch: Any, tensor: Any) -> bool:
-    special = tensor.is_quantized or tensor.is_nested or tensor.__dict__
-    return tensor.layout is torch.strided and (tensor.is_cpu or tensor.is_cuda) and not special
+    def _torch(self, tensor: Any) -> Any:
+        if self._is_full() or not _is_plain(tensor):
+            return tensor.__reduce_ex__(5)
+        is_flat = tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+        dense = tensor if is_flat else tensor.detach().resolve_conj().resolve_neg().contiguous()
+        letter = _TORCH_GPU if tensor.is_cuda else _TORCH_CPU
+        place = self._stand_in(letter, dense.detach().clone() if self._copies else dense)
+        return _tensor, (place, tensor.dtype, tuple(tensor.shape), tensor.requires_grad)
 
+    def _cupy(self, array: Any) -> Any:
+        if self._is_full():
+            return array.__reduce_ex__(5)
+        dense = array.copy("C") if self._copies or not array.flags.c_contiguous else array
+        return _cupy_array, (self._stand_in(_CUPY, dense), array.dtype, array.shape)
 
-class _Arrays:
-    """The out-of-band buffers of one pickle, in its order."""
+    def _numba(self, array: Any) -> Any:
+        if self._is_full():
+            return array.__reduce_ex__(5)
+        if self._copies:
+            # On its own stream, the copy follows the work that fills it.
+            original = array
+            array = import_module("numba.cuda").device_array_like(array, stream=array.stream)
+            array.copy_to_device(original)
+        place = self._stand_in(_NUMBA, array)
+        return _numba_array, (place, array.dtype, array.shape, array.strides)
 
-    _standing_in: pickle.PickleBuffer | None = None
+    def _is_full(self) -> bool:
+        return len(self._parts) >= _MOST_ARRAYS
 
-    def __init__(self, copies: bool) -> None:
-        self.copies = copies
-        self.letters = bytearray()
-        self.parts: list[Any] = []
-
-    def stand_in(self, letter: int, array: object) -> pickle.PickleBuffer:
+    def _stand_in(self, letter: int, array: object) -> pickle.PickleBuffer:
         """The result has to be the next buffer that is pickled."""
-        self.letters.append(letter)
-        self.parts.append(array)
+        self._letters.append(letter)
+        self._parts.append(array)
         self._standing_in = pickle.PickleBuffer(bytearray())
         return self._standing_in
 
-    def keeps_in_band(self, buffer: pickle.PickleBuffer) -> bool:
+    def _keeps_in_band(self, buffer: pickle.PickleBuffer) -> bool:
         if buffer is self._standing_in:
             return False
         raw = buffer.raw()
-        if raw.nbytes < _WORTH_A_PART or len(self.parts) >= _MOST_ARRAYS:
+        if raw.nbytes < _WORTH_A_PART or self._is_full():
             return True
-        self.letters.append(_BYTES)
-        self.parts.append(bytes(raw) if self.copies else raw)
+        self._letters.append(_BYTES)
+        self._parts.append(bytes(raw) if self._copies else raw)
         return False
+
+
+# Each type of array, by its module and name, and the method that pickles it.
+_REDUCERS = (
+    ("numpy", "ndarray", "_numpy"),
+    ("torch", "Tensor", "_torch"),
+    ("cupy", "ndarray", "_cupy"),
+    ("numba.cuda.cudadrv.devicearray", "DeviceNDArray", "_numba"),
+)
+# Making a packer takes longer than a small message. Threads, and calls within calls, each need one.
+_idle: list[_Packer] = []
+
+
+def _is_plain(tensor: Any) -> bool:
+    special = tensor.is_quantized or tensor.is_nested or tensor.__dict__
+    is_strided = tensor.layout is sys.modules["torch"].strided
+    return is_strided and (tensor.is_cpu or tensor.is_cuda) and not special
 
 
 def pack(obj: object, copies: bool = False) -> Packed:
     """With `copies`, later changes to the object's arrays do not reach the message."""
     if type(obj) in _PLAIN:
         return b"", [pickle.dumps(obj, 5)]
-    arrays, modules = _Arrays(copies), sys.modules
-    if "torch" in modules or "cupy" in modules or "numba" in modules:
-        file = io.BytesIO()
-        _Packer(file, arrays).dump(obj)
-        pickled = file.getvalue()
-    else:
-        pickled = pickle.dumps(obj, 5, buffer_callback=arrays.keeps_in_band)
-    return (bytes(arrays.letters), [pickled, *arrays.parts]) if arrays.parts else (b"", [pickled])
+    try:
+        packer = _idle.pop()
+    except IndexError:
+        packer = _Packer()
+    packed = packer.pack(obj, copies)
+    _idle.append(packer)
+    return packed
 
 
 def unpack(packed: Packed) -> Any:

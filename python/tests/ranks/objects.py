@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import pickle
 import threading
 import tracemalloc
+import weakref
 
 import byway
 import numpy as np
@@ -27,6 +29,35 @@ def test_arrays_keep_shape_type_and_order(world: byway.World, ring: Ring) -> Non
         assert array.flags.writeable and array.flags.aligned
     assert got["arrays"][1].flags.f_contiguous
     assert got["objects"][0] == {1: 2} and got["bytes"] == bytes(3 << 20)
+
+
+def test_small_arrays_arrive_as_numpys_own_pickles_do(world: byway.World, ring: Ring) -> None:
+    types = [*np.typecodes["AllInteger"], *np.typecodes["AllFloat"], "?", ">i4", "U3", "M8[s]", "O"]
+    arrays = [np.arange(6).astype(kind).reshape(2, 3) for kind in types]
+    arrays += [np.zeros(2, "i1,f8"), np.zeros(2, np.dtype("f4", metadata={"unit": "m"}))]
+    arrays += [np.frombuffer(b"read only", "u1"), np.ma.array([1, 2], mask=[0, 1])]
+    arrays += [np.ones((3, 9000), order=order) for order in "CF"] + [np.arange(12_000.0)]
+    request = world.isend_object([arrays, arrays[0]], ring[0])
+    got, first = world.recv_object(ring[1])
+    request.wait()
+
+    def facts(it):
+        flags = it.flags.writeable, it.flags.aligned
+        return type(it), it.dtype.str, it.dtype.metadata, it.strides, flags
+
+    for array, expected in zip(got, pickle.loads(pickle.dumps(arrays, 5))):
+        assert facts(array) == facts(expected) and array.tolist() == expected.tolist()
+    assert first is got[0]
+
+
+def test_a_sent_object_is_let_go_of(world: byway.World, ring: Ring) -> None:
+    array = np.ones(1 << 20)
+    alive = weakref.ref(array)
+    with pytest.raises(TypeError, match="pickle"):
+        world.send_object([array, threading.Lock()], ring[0])
+    assert world.all_gather_objects([array])[ring[1]][0].all()
+    del array
+    assert alive() is None
 
 
 def test_arrays_are_not_copied(world: byway.World, ring: Ring) -> None:
