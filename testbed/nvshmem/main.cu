@@ -67,7 +67,7 @@ int main(int count, char **arguments) {
         SCENE(collectives), SCENE(teams),       SCENE(allocation), SCENE(mapping),  SCENE(restart),    SCENE(outside),
         SCENE(bad_rank),    SCENE(misaligned),  SCENE(killed),     SCENE(exited),   SCENE(unfinalized),
         SCENE(global_exit), SCENE(mismatch),    SCENE(stuck),      SCENE(order),      SCENE(stores),
-        SCENE(two_streams), SCENE(crashed),     SCENE(foreign),
+        SCENE(two_streams), SCENE(crashed),     SCENE(foreign),    SCENE(whole_gpu),
     };
     nvshmem_init();
     REQUIRE(nvshmemx_init_status() == NVSHMEM_STATUS_IS_BOOTSTRAPPED);

@@ -64,5 +64,5 @@ Caller caller_named(const std::string &name);
 
 // Each takes the word after its name on the command line.
 typedef void Scene(Rig rig, std::string argument);
-Scene words, stores, two_streams, transfers, order, signals, barriers, contention, flood, collectives, teams, allocation, mapping;
+Scene words, stores, two_streams, whole_gpu, transfers, order, signals, barriers, contention, flood, collectives, teams, allocation, mapping;
 Scene outside, bad_rank, misaligned, killed, exited, unfinalized, global_exit, mismatch, stuck, crashed, foreign;

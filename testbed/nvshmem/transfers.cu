@@ -183,6 +183,30 @@ void barriers(Rig rig, std::string) {
     REQUIRE(rig.read(words, 2) == std::vector<int>(2, 6 * ROUNDS));
 }
 
+#ifdef __CUDACC__
+// No block ends until all those of the PE before have run.
+static __global__ void count_blocks(Rig rig, uint64_t *signal, uint64_t blocks) {
+    EXPECT(gridDim.x == blocks);
+    if (threadIdx.x != 0) return;
+    nvshmemx_signal_op(signal, 1, NVSHMEM_SIGNAL_ADD, rig.next);
+    nvshmem_signal_wait_until(signal, NVSHMEM_CMP_EQ, blocks);
+}
+#endif
+
+// The largest grid whose blocks all run at once. The stand-in has no such launch.
+void whole_gpu(Rig rig, std::string) {
+#ifdef __CUDACC__
+    uint64_t *signal = rig.allocate<uint64_t>(1), blocks;
+    void *arguments[] = {&rig, &signal, &blocks};
+    int most = 0;
+    CUDA(nvshmemx_collective_launch_query_gridsize((const void *)count_blocks, 256, arguments, 0, &most));
+    REQUIRE((blocks = most) > 1);
+    CUDA(nvshmemx_collective_launch((const void *)count_blocks, 0, 256, arguments, 0, rig.stream));
+    rig.settle();
+    REQUIRE(nvshmem_signal_fetch(signal) == blocks);
+#endif
+}
+
 // A team's barriers keep the order of their calls, although PE 0's first is held up and its second is not.
 void two_streams(Rig rig, std::string) {
     uint64_t *gate = rig.allocate<uint64_t>(1);

@@ -22,6 +22,7 @@ fn conform(job: Job, mapped: usize, why_in_host_memory: Option<&str>) -> Outcome
         "signals",
         "barriers",
         "two_streams",
+        "whole_gpu",
         "flood",
         "contention",
         "collectives",
