@@ -253,9 +253,11 @@ impl Plan {
             tuning.small = tuning.small / 2 * (size - 1).min(4) / (size - 1);
         }
         let mut plan = Self::new(task, placement, own, &tuning);
-        let swaps = matches!(task.operation, Operation::AllGather | Operation::AllToAll);
-        let is_whole = plan.chunk == usize::MAX && !task.private_counts;
-        if swaps && is_whole && placement.is_near() && (2..=4).contains(&size) {
+        let swaps = match task.operation {
+            Operation::AllToAll => !task.in_place && !task.private_counts,
+            operation => operation == Operation::AllGather,
+        };
+        if swaps && placement.is_near() && (2..=4).contains(&size) {
             // No core is free to share a single copy, and chunks stay in the caches.
             plan.chunk = tuning.near;
             plan.passes = task.blocks.longest().div_ceil(plan.chunk).max(1);

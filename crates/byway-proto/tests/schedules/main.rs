@@ -233,6 +233,20 @@ fn eight_ranks_combine_a_tiny_vector_in_the_same_order_with_fewer_messages() {
 }
 
 #[test]
+fn a_few_ranks_of_one_host_swap_blocks_in_chunks() {
+    let mut rng = Rng::with_seed(7);
+    for (operation, (hosts, passes)) in [AllGather, AllToAll]
+        .into_iter()
+        .flat_map(|op| [(vec![0; 4], 4), (vec![0; 5], 1), (vec![0, 1], 1)].map(|it| (op, it)))
+    {
+        let placement = Placement::new(&hosts, true);
+        let case = Case::new(operation, hosts, 6, &mut rng);
+        let case = Case { unit: 2, uneven: false, in_place: false, on_host: true, ..case };
+        assert_eq!(case.rank(0, &placement, &Machine::TUNING).plan.passes, passes);
+    }
+}
+
+#[test]
 fn a_large_all_reduce_sends_little_and_less_between_hosts() {
     const LEN: usize = 9600;
     let tuning = Tuning { far: 50, ..Machine::TUNING };

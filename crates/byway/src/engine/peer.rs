@@ -109,6 +109,12 @@ pub(crate) struct Joined {
 }
 
 impl Link {
+    /// Whether nothing but credit keeps a message of this length from going eagerly.
+    #[inline]
+    pub(super) fn lacks_credit_for(&self, len: usize) -> bool {
+        len <= self.eager_limit && !self.credits.covers(len)
+    }
+
     /// Calls a mover, if the pair has it.
     #[inline]
     pub(super) fn with_mover<T>(

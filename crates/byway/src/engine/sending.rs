@@ -68,11 +68,7 @@ impl Engine {
         let (control, len) =
             (transfer.key.context == CONTROL, transfer.parts.iter().map(Region::len).sum());
         self.reach(dest);
-        if self.peers[dest]
-            .link
-            .as_ref()
-            .is_some_and(|link| len <= link.eager_limit && !link.credits.covers(len))
-        {
+        if self.peers[dest].link.as_ref().is_some_and(|link| link.lacks_credit_for(len)) {
             // A caller that only ever sends reads no frames, and credit may be waiting among them.
             self.poll_peer(dest, true);
         }
@@ -93,10 +89,14 @@ impl Engine {
     pub(super) fn send_queued(&mut self, dest: usize) -> bool {
         let mut moved = false;
         while let Some(&id) = self.peers[dest].queued.front().filter(|_| self.peers[dest].open) {
-            if self.ops.get(id).is_some_and(|op| matches!(op.state, State::Queued(_)))
-                && !self.emit(dest, id)
-            {
-                break;
+            let queued = self.ops.get(id).filter(|op| matches!(op.state, State::Queued(_)));
+            if let Some(len) = queued.map(|op| op.transfer.parts.iter().map(Region::len).sum()) {
+                // Credit may have come while these went, and an offer would be slower. The next poll
+                // reads it, or else offers.
+                let pauses = moved && self.peers[dest].link().lacks_credit_for(len);
+                if pauses || !self.emit(dest, id) {
+                    break;
+                }
             }
             self.peers[dest].queued.pop_front();
             moved = true;
