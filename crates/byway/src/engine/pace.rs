@@ -24,8 +24,9 @@ pub(super) enum Neighbours {
     /// Other ranks, most likely. Spinning only keeps them from answering. The scheduler does not
     /// switch at every yield, so they count as there for this many more that find none.
     Polite(u8),
-    /// Until then, sleep rather than yield: a thread that wakes gets the core back at once.
-    Hogging(Instant),
+    /// Until then, sleep rather than yield: a thread that wakes gets the core back at once. Dozens of
+    /// ranks look like this too, the more so if they spin, so the count of `Polite` goes on.
+    Hogging(Instant, u8),
 }
 
 impl Neighbours {
@@ -50,8 +51,15 @@ impl Neighbours {
             }
             None => away > ALONE && away.as_nanos() as u64 / 2 > QUICKEST.load(Relaxed),
         };
+        self.after_yield(after, away, shared)
+    }
+
+    fn after_yield(self, after: Instant, away: Duration, shared: bool) -> Self {
         match self {
-            _ if away > HOGGED => Self::Hogging(after + SHUN),
+            Self::Polite(doubt) | Self::Hogging(_, doubt) if away > HOGGED => {
+                Self::Hogging(after + SHUN, doubt.saturating_sub(1))
+            }
+            _ if away > HOGGED => Self::Hogging(after + SHUN, 0),
             _ if shared => Self::Polite(DOUBT),
             Self::Polite(doubt @ 1..) => Self::Polite(doubt - 1),
             _ => Self::None,
@@ -60,7 +68,13 @@ impl Neighbours {
 
     #[inline(always)]
     pub(super) fn allow_spinning(self) -> bool {
-        !matches!(self, Self::Polite(_))
+        !matches!(self, Self::Polite(_) | Self::Hogging(_, 1..))
+    }
+
+    /// Whether a yield is likely to be short, and to let a peer answer.
+    #[inline(always)]
+    pub(super) fn invite_yields(self) -> bool {
+        matches!(self, Self::Polite(_))
     }
 
     /// How many polls to make between looks at the clock.
@@ -117,9 +131,28 @@ impl Pace {
         match neighbours {
             _ if idle > self.stamina => Step::Sleep,
             Neighbours::Polite(_) => Step::Yield,
-            _ if idle < SPIN => Step::Spin,
-            Neighbours::Hogging(until) if now < until => Step::Sleep,
+            _ if idle < SPIN && neighbours.allow_spinning() => Step::Spin,
+            Neighbours::Hogging(until, _) if now < until => Step::Sleep,
             _ => Step::Yield,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crowd_of_ranks_never_spins_but_a_rank_beside_a_computing_thread_does() {
+        let (now, short, long) = (Instant::now(), ALONE * 5, HOGGED * 2);
+        let spins = |it| Pace::new(Duration::MAX, Duration::MAX).step(now, false, it) == Step::Spin;
+        assert!(spins(Neighbours::None.after_yield(now, long, true)));
+
+        let mut neighbours = Neighbours::None.after_yield(now, short, true);
+        for _ in 1..DOUBT {
+            neighbours = neighbours.after_yield(now, long, true);
+            assert!(!spins(neighbours) && !neighbours.invite_yields());
+        }
+        assert!(spins(neighbours.after_yield(now, long, true)));
     }
 }

@@ -130,7 +130,7 @@ impl Engine {
         let was_patient = std::mem::take(&mut scope.patient);
         loop {
             let Some(sight) = link.outlet.wire.look(patient && neighbours.allow_spinning()) else {
-                if !patient || neighbours.allow_spinning() || yields == YIELDS {
+                if !patient || !neighbours.invite_yields() || yields == YIELDS {
                     return None;
                 }
                 (*neighbours, yields) = (neighbours.meet(), yields + 1);
