@@ -55,6 +55,6 @@ impl Batch {
 impl Enqueuer<'_> {
     pub(crate) fn batch(&mut self, batch: &Batch) -> cuda::Result<()> {
         let blocks = BLOCKS.min(batch.lane_count * byway_proto::stream::SLOTS);
-        self.launch(self.kernels.0[0], blocks, batch)
+        self.launch(self.kernels.functions[0], blocks, batch)
     }
 }

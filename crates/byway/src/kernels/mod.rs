@@ -3,6 +3,7 @@
 mod batch;
 mod heap;
 mod step;
+mod turnstile;
 
 use std::ffi::CStr;
 use std::sync::{Mutex, PoisonError};
@@ -14,6 +15,7 @@ pub(crate) use heap::{Errand, HeapKernel, Job};
 pub(crate) use step::{Arithmetic, Check, Operand, SNAPSHOT_LEN, Step};
 
 use crate::collectives::Element;
+use turnstile::Turnstile;
 
 /// The most ranks whose buffers a step can look up.
 pub(crate) const MEMBERS: usize = 16;
@@ -44,7 +46,10 @@ const NAMES: [&CStr; 12] = [
 
 /// Every kernel, loaded in one context.
 #[derive(Clone, Copy)]
-pub(crate) struct Kernels([Function; NAMES.len()]);
+pub(crate) struct Kernels {
+    functions: [Function; NAMES.len()],
+    turnstile: &'static Turnstile,
+}
 
 impl Kernels {
     /// The first call for a context waits for every stream.
@@ -58,14 +63,17 @@ impl Kernels {
         let module = context.module(ptx)?;
         let functions = NAMES.iter().map(|name| module.function(name));
         let functions = functions.collect::<cuda::Result<Vec<_>>>()?;
-        let kernels = Self(functions.try_into().expect("there is one for each name"));
+        let kernels = Self {
+            functions: functions.try_into().expect("there is one for each name"),
+            turnstile: Box::leak(Box::new(Turnstile::new(turnstile::PATIENCE))),
+        };
         loaded.push((context, kernels));
         Ok(kernels)
     }
 
     /// The kernel that reduces such elements, or for `None` that copies.
     fn for_step(&self, element: Option<Element>) -> Function {
-        self.0[match element {
+        self.functions[match element {
             None => 1,
             Some(Element::F16) => 6,
             Some(Element::Bf16) => 7,
@@ -87,6 +95,8 @@ pub(crate) struct Enqueuer<'a> {
     operations: Vec<MemoryOp>,
     /// The work goes into a graph.
     pub is_captured: bool,
+    /// The stream has been given some of it.
+    has_begun: bool,
 }
 
 impl<'a> Enqueuer<'a> {
@@ -94,7 +104,16 @@ impl<'a> Enqueuer<'a> {
     /// The kernels are of the stream's context. Each address given to the result is one that this
     /// context can use, until the stream has passed it or for as long as a graph can replay it.
     pub(crate) unsafe fn new(stream: &'a Stream, kernels: &'a Kernels) -> Self {
-        Self { stream, kernels, operations: Vec::with_capacity(32), is_captured: false }
+        let operations = Vec::with_capacity(32);
+        Self { stream, kernels, operations, is_captured: false, has_begun: false }
+    }
+
+    fn give<T>(&mut self, call: impl FnOnce(&Stream, &mut [MemoryOp]) -> T) -> T {
+        let call = || call(self.stream, &mut self.operations);
+        match std::mem::replace(&mut self.has_begun, true) {
+            true => call(),
+            false => self.kernels.turnstile.pass(call),
+        }
     }
 
     pub(crate) fn operate(&mut self, operation: MemoryOp) {
@@ -103,8 +122,11 @@ impl<'a> Enqueuer<'a> {
 
     /// Gives the stream the memory operations that are still here.
     pub(crate) fn flush(&mut self) -> cuda::Result<()> {
+        if self.operations.is_empty() {
+            return Ok(());
+        }
         // SAFETY: see `new`.
-        let result = unsafe { self.stream.operate(&mut self.operations) };
+        let result = self.give(|stream, operations| unsafe { stream.operate(operations) });
         self.operations.clear();
         result
     }
@@ -113,13 +135,13 @@ impl<'a> Enqueuer<'a> {
     pub(crate) fn copy(&mut self, to: u64, from: u64, len: usize) -> cuda::Result<()> {
         self.flush()?;
         // SAFETY: see `new`.
-        unsafe { self.stream.copy(to, from, len) }
+        self.give(|stream, _| unsafe { stream.copy(to, from, len) })
     }
 
     /// `parameter` is what the kernel takes.
     fn launch<T>(&mut self, kernel: Function, blocks: usize, parameter: &T) -> cuda::Result<()> {
         self.flush()?;
         // SAFETY: see `new`. This module pairs each kernel with its parameter's type.
-        unsafe { self.stream.launch(kernel, [blocks as u32, THREADS], parameter) }
+        self.give(|stream, _| unsafe { stream.launch(kernel, [blocks as u32, THREADS], parameter) })
     }
 }

@@ -74,12 +74,12 @@ impl Core {
             return Ok(board.as_ref());
         }
         self.shared.collective(self.id, call.shadow(), self.timeout)?;
+        // Later, another rank of this process may have parked a stream, for which creating one can wait.
+        let tools = self.context.stream().and_then(|stream| Ok((stream, self.context.event()?)));
+        let tools = tools.map_err(super::driver_error)?;
         let board = Board::form(self)?;
         let board = self.board.get_or_init(|| board).as_ref();
         if board.is_some() {
-            let tools =
-                self.context.stream().and_then(|stream| Ok((stream, self.context.event()?)));
-            let tools = tools.map_err(super::driver_error)?;
             self.hire("byway-valet", &self.valet, move |core| {
                 valet::run(core, core.board().expect("it is set"), tools)
             })?;
