@@ -253,15 +253,6 @@ impl Plan {
             tuning.small = tuning.small / 2 * (size - 1).min(4) / (size - 1);
         }
         let mut plan = Self::new(task, placement, own, &tuning);
-        let swaps = match task.operation {
-            Operation::AllToAll => !task.in_place && !task.private_counts,
-            operation => operation == Operation::AllGather,
-        };
-        if swaps && placement.is_near() && (2..=4).contains(&size) {
-            // No core is free to share a single copy, and chunks stay in the caches.
-            plan.chunk = tuning.near;
-            plan.passes = task.blocks.longest().div_ceil(plan.chunk).max(1);
-        }
         if size != 2 {
             plan.doubled = (size == reducing::FEW).then_some(tuning.tiny);
             return plan;

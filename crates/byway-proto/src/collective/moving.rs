@@ -1,4 +1,4 @@
-//! The collectives that only move bytes. A block is mostly one message, so a large one takes a single copy.
+//! The collectives that only move bytes. A block is one message, so a large one takes a single copy.
 
 use super::writer::Writer;
 use super::{Area, Span};
@@ -43,9 +43,8 @@ impl Writer<'_> {
     /// A block crosses to each other node once, and is passed on there.
     pub(super) fn all_gather(&mut self) {
         let (placement, blocks, node) = (self.placement, &self.task.blocks, self.own_node());
-        let input = self.chunk(Span::whole(Area::Input, blocks.len(self.own)));
-        let (here, start, len) = (self.seat.node, self.pass * self.plan.chunk, self.plan.chunk);
-        let block = |rank| Span::block(Area::Output, blocks, rank).part(start, len);
+        let (input, here) = (Span::whole(Area::Input, blocks.len(self.own)), self.seat.node);
+        let block = |rank| Span::block(Area::Output, blocks, rank);
         let is_foreign = |rank: &usize| placement.seat(*rank).node != here;
         for other in (here + 1..placement.node_count()).chain(0..here) {
             self.send(placement.agent(other, self.own), input);
@@ -124,8 +123,8 @@ impl Writer<'_> {
         }
         if !task.in_place {
             self.copy(
-                self.chunk(Span::block(Area::Input, &task.blocks, own)),
-                self.chunk(Span::block(Area::Output, &task.incoming, own)),
+                Span::block(Area::Input, &task.blocks, own),
+                Span::block(Area::Output, &task.incoming, own),
             );
         }
     }

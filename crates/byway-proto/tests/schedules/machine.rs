@@ -40,7 +40,7 @@ pub struct Rank {
     pub memory: Vec<Value>,
     pub input: Range<usize>,
     pub output: Range<usize>,
-    pub plan: Plan,
+    plan: Plan,
     lanes: [Lane; MAX_LANES + 1],
     /// A bit for each rank of whose call it has heard.
     heard: Vec<u64>,

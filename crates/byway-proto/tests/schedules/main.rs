@@ -180,7 +180,7 @@ fn every_schedule_is_right_from_1_to_64_ranks() {
 #[test]
 fn every_schedule_that_is_special_to_host_memory_is_right() {
     let mut rng = Rng::with_seed(5);
-    let placements: [&[usize]; 6] = [&[0, 0], &[0, 1], &[1, 0], &[0; 3], &[0; 4], &[0; 8]];
+    let placements: [&[usize]; 4] = [&[0, 0], &[0, 1], &[1, 0], &[0; 8]];
     for (hosts, operation) in placements.iter().flat_map(|it| OPERATIONS.map(|op| (it, op))) {
         for count in 0..100 {
             let case = Case::new(operation, hosts.to_vec(), count, &mut rng);
@@ -229,20 +229,6 @@ fn eight_ranks_combine_a_tiny_vector_in_the_same_order_with_fewer_messages() {
         });
         assert_eq!(doubled.memory[doubled.output], direct.memory[direct.output]);
         assert_eq!([doubled.sent_to.len(), direct.sent_to.len()], [3, 7]);
-    }
-}
-
-#[test]
-fn a_few_ranks_of_one_host_swap_blocks_in_chunks() {
-    let mut rng = Rng::with_seed(7);
-    for (operation, (hosts, passes)) in [AllGather, AllToAll]
-        .into_iter()
-        .flat_map(|op| [(vec![0; 4], 4), (vec![0; 5], 1), (vec![0, 1], 1)].map(|it| (op, it)))
-    {
-        let placement = Placement::new(&hosts, true);
-        let case = Case::new(operation, hosts, 6, &mut rng);
-        let case = Case { unit: 2, uneven: false, in_place: false, on_host: true, ..case };
-        assert_eq!(case.rank(0, &placement, &Machine::TUNING).plan.passes, passes);
     }
 }
 
