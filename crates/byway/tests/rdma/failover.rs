@@ -9,8 +9,9 @@ use crate::support::traffic::Traffic;
 use crate::support::*;
 use crate::wrapper::{self, wrapped};
 
-/// Has rank 0 cut the link once `work` is well under way.
-fn under_a_cut<T>(rank: &Rank, cut: Cut, work: impl FnOnce() -> T) -> T {
+/// Has rank 0 cut the link once `work` is well under way. The guest can take longer over that than over
+/// the work, which so goes on until it says that it has met the cut.
+fn under_a_cut(rank: &Rank, cut: Cut, mut work: impl FnMut() -> bool) {
     rank.barrier();
     let goal = bytes_sent(0) + MIB;
     std::thread::scope(|scope| {
@@ -20,8 +21,8 @@ fn under_a_cut<T>(rank: &Rank, cut: Cut, work: impl FnOnce() -> T) -> T {
                 cut.strike(1);
             });
         }
-        work()
-    })
+        while !work() {}
+    });
 }
 
 /// Keeps small messages going until `rdma` is back on every route.
@@ -38,22 +39,23 @@ fn cut_a_transfer(cut: Cut, cause: &str) {
     let outcome = pair().run(|rank| {
         let (world, peer) = (join(), 1 - rank.index());
         assert_moves_by(&world, Path::Rdma);
-        let (out, into) = (Tensor::filled(Host, 5, 48 * MIB), Tensor::blank(Host, 48 * MIB));
-        let paths = under_a_cut(rank, cut, || {
+        let out = Tensor::filled(Host, 5, 48 * MIB);
+        under_a_cut(rank, cut, || {
+            let into = Tensor::blank(Host, 48 * MIB);
             let mut send = world.isend(out.raw(), peer, 1);
             let mut small: Vec<_> =
                 (0..100_u8).map(|number| world.isend(vec![number], peer, 2)).collect();
             let received = world.recv(&mut into.raw(), peer, 1).unwrap();
             small.iter_mut().for_each(|it| assert_eq!(it.wait().unwrap().len, 1));
-            [send.wait().unwrap().path, received.path]
+            let paths = [send.wait().unwrap().path, received.path];
+            into.check(5);
+            for number in 0..100 {
+                let mut byte = [0_u8];
+                world.recv(&mut byte, peer, 2).unwrap();
+                assert_eq!(byte, [number]);
+            }
+            paths == [Some(Path::Tcp); 2]
         });
-        into.check(5);
-        for number in 0..100 {
-            let mut byte = [0_u8];
-            world.recv(&mut byte, peer, 2).unwrap();
-            assert_eq!(byte, [number]);
-        }
-        assert_eq!(paths, [Some(Path::Tcp); 2]);
         assert_moves_by(&world, Path::Tcp);
         assert_degraded(&host_route(&world), Path::Rdma, Some(cause), "rxe");
         assert_eq!(refusal(&host_route(&world), Path::Rdma).verdict, Verdict::Died);
@@ -90,8 +92,12 @@ fn cut_an_all_reduce(cut: Cut) {
             assert!(words.into_iter().eq((0..count).map(|at| at * 6)));
         };
         sum(300_000);
-        under_a_cut(rank, cut, || sum(8 << 20));
-        assert!(total(rank, "over tcp", counted(&world, Path::Tcp)[0] as usize) > MIB);
+        under_a_cut(rank, cut, || {
+            sum(8 << 20);
+            let mut over_tcp = [counted(&world, Path::Tcp)[0]];
+            world.all_reduce(&mut over_tcp, Reduction::Sum).unwrap();
+            over_tcp[0] > MIB as u64
+        });
         assert!(total(rank, "failovers", counted(&world, Path::Rdma)[1] as usize) >= 2);
         if rank.index() == 0 {
             cut.mend(1);
