@@ -39,10 +39,8 @@ impl Outage {
         Self { closed, ..Self::default() }
     }
 
-    /// Time has passed. A long step counts as a short one: this rank was not running, and so was
-    /// not dialling.
+    /// Time has passed in which this rank was running, and so was dialling.
     pub fn elapse(&mut self, step: Duration) {
-        let step = step.min(ms(2000));
         self.unheard += step;
         self.refused = self.refused.map(|since| since + step);
     }
@@ -159,15 +157,6 @@ mod tests {
         assert_eq!([false, true].map(|walled| outage.ending(walled)), [None, Some(Ending::Dead)]);
         outage.refusal();
         assert_eq!(outage.ending(false), Some(Ending::Dead));
-    }
-
-    #[test]
-    fn a_rank_that_was_stopped_does_not_find_its_peers_vanished() {
-        let mut outage = Outage::new(false);
-        outage.elapse(VANISHED * 9);
-        assert_eq!(outage.ending(true), None);
-        (0..28).for_each(|_| outage.elapse(ms(1000)));
-        assert_eq!(outage.ending(true), Some(Ending::Vanished));
     }
 
     #[test]

@@ -26,6 +26,7 @@
 //! ```
 
 mod buffer;
+mod clock;
 mod collectives;
 mod counters;
 mod engine;

@@ -1,6 +1,5 @@
 //! Copies a message that has already arrived into its receive's buffers.
 
-use std::time::Instant;
 
 use byway_sys::cuda;
 use smallvec::SmallVec;
@@ -8,6 +7,7 @@ use smallvec::SmallVec;
 use super::fence::{GPU_GRACE, buffer_lost};
 use super::op::{Body, Place, State};
 use super::{Engine, MessageId, OpId};
+use crate::clock::Instant;
 use crate::error::{Error, ErrorKind};
 use crate::paths::{Activity, Copier};
 use crate::region::Region;

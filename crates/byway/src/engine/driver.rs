@@ -12,6 +12,7 @@ use byway_sys::os::{self, Lineage, Lock};
 use super::pace::{Pace, Step};
 use super::progress::NAP;
 use super::{Engine, GroupId, Interest, OpId, Orders, Patience, Sent, Simple, Slip, USER};
+use crate::clock::LONGEST_SLEEP;
 use crate::collectives::Call;
 use crate::error::Result;
 use crate::message::Status;
@@ -261,7 +262,7 @@ impl Shared {
         interest: Interest,
     ) -> (Guard<'a>, bool) {
         let now = Instant::now();
-        let left = pace.left(now);
+        let left = pace.left(now).min(LONGEST_SLEEP);
         if left.is_zero() {
             return (engine, true);
         }

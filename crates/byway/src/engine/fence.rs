@@ -1,11 +1,12 @@
 //! A buffer goes back to its owner only when nothing can touch it any more.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use byway_proto::path::PathSet;
 
 use super::op::{Place, State};
 use super::{Engine, MessageId, OpId};
+use crate::clock::Instant;
 use crate::error::{Error, ErrorKind};
 use crate::paths::{Activity, Hold, Side};
 

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use byway_sys::os::context_switches;
 
+use crate::clock;
+
 /// Long enough for the answer to a small message over any path.
 const SPIN: Duration = Duration::from_micros(30);
 /// A yield that takes no longer than this has let no other thread run.
@@ -96,7 +98,7 @@ pub(super) struct Pace {
     timeout: Duration,
     /// How long to stay awake with nothing to do.
     stamina: Duration,
-    began: Option<Instant>,
+    began: Option<clock::Instant>,
     idle_since: Option<Instant>,
 }
 
@@ -108,6 +110,7 @@ impl Pace {
 
     /// What remains of the timeout.
     pub(super) fn left(&mut self, now: Instant) -> Duration {
+        let now = clock::Instant::at(now);
         self.timeout.saturating_sub(now - *self.began.get_or_insert(now))
     }
 

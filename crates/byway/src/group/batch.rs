@@ -1,9 +1,9 @@
 //! Sends and receives that begin together, on borrowed buffers.
 
 use std::marker::PhantomData;
-use std::time::Instant;
 
 use super::Group;
+use crate::clock::Instant;
 use crate::buffer::{Buffer, BufferMut, Loan};
 use crate::error::Result;
 use crate::message::Status;

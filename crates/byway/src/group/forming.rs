@@ -1,10 +1,11 @@
 //! Making groups out of groups.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use byway_proto::matching::Key;
 
 use super::Group;
+use crate::clock::Instant;
 use crate::buffer::sealed::{Readable, Writable};
 use crate::collectives::digest;
 use crate::engine::{GroupId, Member, Parts, Roll, Space, Transfer, Verdict};

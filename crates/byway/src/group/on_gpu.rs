@@ -3,12 +3,13 @@
 
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use byway_proto::collective::{Blocks, Operation};
 use byway_sys::cuda::Context;
 
 use super::Group;
+use crate::clock::Instant;
 use crate::buffer::RawBuffer;
 use crate::buffer::sealed::Readable;
 use crate::collectives::{Call, Collective, Form};

@@ -3,7 +3,7 @@
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::thread::Thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use byway_sys::cuda::Stream;
 
@@ -11,6 +11,7 @@ use super::layout::{Atomic, IN_PAYLOAD, RESULT, Request};
 use super::memory::{Memory, driver_error};
 use super::ring::{Order, Slot};
 use super::{Heap, misuse, wire};
+use crate::clock::Instant;
 use crate::error::Result;
 use crate::gpu;
 use crate::kernels::{Errand, Job};

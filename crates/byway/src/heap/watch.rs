@@ -1,12 +1,13 @@
 //! What ends a job: a kernel's fault, another rank's, a death, or a wait that cannot end.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::fault::Fault;
 use super::layout::{FAULT, PATIENCE};
 use super::memory::Memory;
 use super::team::Teams;
+use crate::clock::Instant;
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Group;
 

@@ -8,7 +8,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
 
@@ -16,6 +16,7 @@ use super::guest::Guest;
 use super::message::{self, Frame, GREETING_LEN, MAX_BODY, Nonce};
 use super::roster::{Heard, Roster, Verdict};
 use super::{Cards, Failure, GRACE, Meeting, with_room};
+use crate::clock::Instant;
 use crate::settings::MAX_TIMEOUT;
 
 /// How long rank 0 keeps the file for ranks that have yet to read why the start failed. One that

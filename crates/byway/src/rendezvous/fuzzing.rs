@@ -7,7 +7,7 @@ use std::fs;
 use std::io::Write;
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType, sockopt};
 
@@ -18,6 +18,7 @@ use super::roster::{Heard, Roster};
 use super::rounds::Board;
 use super::store_client::Store;
 use super::{Cards, Failure, MAX_CARD, Meeting, WIRE_VERSION, ledger, pmi, tcp_guest};
+use crate::clock::Instant;
 use crate::UniqueId;
 use crate::fuzzing::{Input, assert_printable};
 use crate::settings::{Membership, Options, Settings};

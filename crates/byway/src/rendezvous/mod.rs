@@ -28,12 +28,13 @@ mod unique_id;
 
 use std::fmt::Display;
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::event::{EventfdFlags, PollFd, Timespec, eventfd};
 use rustix::io::Errno;
 
 use self::message::{Claim, Nonce};
+use crate::clock::Instant;
 use crate::settings::{MAX_SIZE, MAX_TIMEOUT, Membership, Place};
 use crate::{Error, ErrorKind, Result};
 
@@ -194,10 +195,9 @@ impl<'a> Meeting<'a> {
     }
 }
 
-/// Returns when a descriptor is ready, at the deadline, or on a signal.
+/// Returns when a descriptor is ready or at the deadline, and often sooner.
 fn poll_until(fds: &mut [PollFd<'_>], deadline: Instant) -> io::Result<()> {
-    let left = deadline.saturating_duration_since(Instant::now());
-    let left = Timespec::try_from(left).map_err(io::Error::other)?;
+    let left = Timespec::try_from(deadline.next_sleep(Instant::now())).map_err(io::Error::other)?;
     match rustix::event::poll(fds, Some(&left)) {
         Ok(_) | Err(Errno::INTR) => Ok(()),
         Err(error) => Err(error.into()),

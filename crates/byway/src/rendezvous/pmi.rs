@@ -6,12 +6,13 @@
 use std::os::fd::RawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags};
 
+use crate::clock::Instant;
 use super::message::MAX_CLAIM;
 use super::rounds::{self, Board, Rounds};
 use super::{Cards, Failure, GRACE, Meeting, poll_until};

@@ -5,10 +5,10 @@
 
 use std::ffi::CString;
 use std::sync::{Arc, Mutex, mpsc};
-use std::time::Instant;
 
 use byway_sys::pmix::{self, Client, Fence};
 
+use crate::clock::Instant;
 use super::rounds::{self, Board, Rounds};
 use super::{Cards, Failure, GRACE, Meeting};
 
@@ -52,9 +52,13 @@ impl Board for Pmix {
     }
 
     fn wait(&mut self, deadline: Instant) -> Result<bool, Failure> {
-        let patience = deadline.saturating_duration_since(Instant::now());
-        let outcome = self.fence.as_ref().and_then(|fence| fence.wait(patience));
-        Ok(outcome.transpose()?.is_some())
+        loop {
+            let sleep = deadline.next_sleep(Instant::now());
+            let outcome = self.fence.as_ref().and_then(|fence| fence.wait(sleep)).transpose()?;
+            if outcome.is_some() || sleep.is_zero() {
+                return Ok(outcome.is_some());
+            }
+        }
     }
 
     fn read(&mut self, round: u64, rank: usize) -> Result<Vec<u8>, Failure> {

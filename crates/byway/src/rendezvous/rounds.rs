@@ -6,8 +6,8 @@
 //! that the last one left open.
 
 use std::sync::{Mutex, TryLockError};
-use std::time::Instant;
 
+use crate::clock::Instant;
 use super::{Cards, Failure, GRACE, Meeting, ledger};
 
 /// What a launcher offers. Rounds are numbered from 0 for the life of the process.

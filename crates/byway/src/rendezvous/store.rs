@@ -6,8 +6,9 @@
 //! rank 0 reads in order. They watch only the head, which changes whenever rank 0 has written.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use crate::clock::Instant;
 use super::guest::Guest;
 use super::message::{self, Frame, GREETING_LEN, Nonce};
 use super::roster::{Heard, Roster};

@@ -5,10 +5,10 @@
 
 use std::io::{self, Write};
 use std::net::TcpStream;
-use std::time::Instant;
 
+use crate::clock::Instant;
 use super::message::MAX_BODY;
-use super::tcp_guest::{receive, time_left};
+use super::tcp_guest::receive;
 
 const VALIDATE: u8 = 0;
 const SET: u8 = 1;
@@ -62,7 +62,7 @@ impl Store {
 
     fn request(&mut self, command: u8, key: &str, rest: &[Vec<u8>]) -> io::Result<()> {
         let request = [vec![command], sized(format!("/byway/{key}").as_bytes()), rest.concat()];
-        self.stream.set_write_timeout(Some(time_left(self.deadline)))?;
+        self.stream.set_write_timeout(Some((self.deadline - Instant::now()).max(super::GRACE)))?;
         self.stream.write_all(&request.concat())
     }
 

@@ -2,8 +2,9 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use crate::clock::Instant;
 use super::guest::Guest;
 use super::message::{self, Frame, GREETING_LEN, MAX_BODY};
 use super::{Cards, Failure, GRACE, Meeting, is_out_of_descriptors};
@@ -70,7 +71,9 @@ pub(super) fn receive(
 ) -> io::Result<()> {
     let mut piece = [0; 16 << 10];
     while received.len() < len {
-        stream.set_read_timeout(Some(time_left(deadline)))?;
+        // A socket reads a timeout of zero as no limit.
+        let sleep = deadline.next_sleep(Instant::now()).max(Duration::from_millis(1));
+        stream.set_read_timeout(Some(sleep))?;
         let wanted = piece.len().min(len - received.len());
         match stream.read(&mut piece[..wanted]) {
             Ok(0) => return Err(io::Error::other("the connection was closed")),
@@ -83,10 +86,4 @@ pub(super) fn receive(
         }
     }
     Ok(())
-}
-
-/// Never zero, which a socket reads as no limit.
-pub(super) fn time_left(deadline: Instant) -> Duration {
-    let left = deadline.saturating_duration_since(Instant::now());
-    left.max(Duration::from_millis(1))
 }

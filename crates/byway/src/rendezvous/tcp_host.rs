@@ -3,7 +3,6 @@
 use std::io::{self, ErrorKind, Read};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
-use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
@@ -12,6 +11,7 @@ use rustix::net::{self, SendFlags, SocketFlags};
 use super::message::{self, Frame, MAX_CLAIM, Nonce};
 use super::roster::{Heard, Roster, Verdict};
 use super::{Cards, Failure, GRACE, Meeting, dial, poll_until, with_room};
+use crate::clock::Instant;
 use crate::settings::MAX_SIZE;
 
 /// How many connections without a claim are kept, beyond one per missing rank. The oldest makes

@@ -4,13 +4,14 @@ use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fs, io};
 
 use rustix::io::Errno;
 
 use super::message::{self, Nonce};
 use super::{Cards, Failure, Meeting, USHER, dial, tcp_guest, tcp_host};
+use crate::clock::Instant;
 use crate::settings::{Invitation, Membership, Options, Settings};
 use crate::{Error, ErrorKind, Result, UniqueId, setup};
 

@@ -1,7 +1,7 @@
 //! Blocking use of a wire, before the engine has it.
 
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use byway_proto::Malformed;
 use byway_proto::frame::MAX_NOTE;
@@ -9,6 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::clock::Instant;
 use crate::paths::{Hangup, Wire, decode};
 use crate::poller::Bell;
 
@@ -31,32 +32,50 @@ pub(super) struct Channel<'a> {
     pub deadline: Option<Instant>,
 }
 
+/// How far an exchange of bytes has got.
+#[derive(Default)]
+pub(super) struct Progress {
+    sent: usize,
+    received: usize,
+    /// The time spent moving bytes, which leaves out the waits for a peer that was not running.
+    busy: Duration,
+}
+
 impl Channel<'_> {
-    /// Writes all of `out` while filling all of `into`. Returns the time spent moving bytes, which
-    /// leaves out the waits for a peer that was not running.
-    pub(super) fn pump(&mut self, mut out: &[u8], into: &mut [u8]) -> Result<Duration, Stop> {
-        let (mut got, mut busy, mut idle) = (0, Duration::ZERO, 0);
-        while !out.is_empty() || got < into.len() {
-            let began = Instant::now();
-            let written = if out.is_empty() { 0 } else { self.wire.write(&[], out) };
-            let read = if got < into.len() { self.wire.read(&mut into[got..])? } else { 0 };
-            (out, got) = (&out[written..], got + read);
+    /// Writes all of `out` while filling all of `into`.
+    pub(super) fn pump(&mut self, out: &[u8], into: &mut [u8]) -> Result<(), Stop> {
+        self.resume(out, into, &mut Progress::default()).map(drop)
+    }
+
+    /// The same, from where an earlier call stopped. Returns the time that they spent moving bytes.
+    pub(super) fn resume(
+        &mut self,
+        out: &[u8],
+        into: &mut [u8],
+        Progress { sent, received, busy }: &mut Progress,
+    ) -> Result<Duration, Stop> {
+        let mut idle = 0;
+        while *sent < out.len() || *received < into.len() {
+            let (began, writes, reads) = (Instant::now(), *sent < out.len(), *received < into.len());
+            let written = if writes { self.wire.write(&[], &out[*sent..]) } else { 0 };
+            let read = if reads { self.wire.read(&mut into[*received..])? } else { 0 };
+            (*sent, *received) = (*sent + written, *received + read);
             if written + read > 0 {
-                (busy, idle) = (busy + began.elapsed(), 0);
+                (*busy, idle) = (*busy + began.elapsed(), 0);
             } else if self.wire.is_socket() || idle > 100 {
-                self.wait(got < into.len(), !out.is_empty())?;
+                self.wait(reads, writes)?;
             } else {
                 std::thread::yield_now();
                 idle += 1;
             }
         }
-        Ok(busy)
+        Ok(*busy)
     }
 
     /// Sleeps until a socket is readable or writable. On any other wire it naps: that one's
     /// descriptor is still in use as the pair's control channel.
     pub(super) fn wait(&mut self, readable: bool, writable: bool) -> Result<(), Stop> {
-        let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let left = self.deadline.map(|deadline| deadline.next_sleep(Instant::now()));
         if left.is_some_and(|left| left.is_zero()) {
             return Err(Stop::Deadline);
         }
@@ -86,7 +105,7 @@ impl Channel<'_> {
             postcard::to_extend(value, vec![0; 4]).expect("plain data always serialises");
         let len = (frame.len() - 4) as u32;
         frame[..4].copy_from_slice(&len.to_le_bytes());
-        self.pump(&frame, &mut []).map(drop)
+        self.pump(&frame, &mut [])
     }
 
     pub(super) fn hear<T: DeserializeOwned>(&mut self) -> Result<T, Stop> {

@@ -8,7 +8,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, ExitCode, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use byway_causes::Cause;
 use byway_proto::path::{Path, PathSet};
@@ -17,11 +17,13 @@ use serde::{Deserialize, Serialize};
 
 use super::Doors;
 use super::channel::{Channel, Stop};
+use super::deadline::ROUND;
 use super::trial::Trial;
+use crate::clock::Instant;
 use crate::error::Result;
 use crate::paths::SocketWire;
 use crate::report::printable_fault;
-use crate::settings::{Level, Settings};
+use crate::settings::{Level, MAX_TIMEOUT, Settings};
 use crate::world::World;
 use crate::{front, gpu};
 
@@ -100,30 +102,37 @@ pub(super) fn prove(trial: &Trial, uuid: [u8; 16]) -> Result<Result<(), Fault>> 
     let (Some(theirs), Some(_), Some(channel)) = (trial.swap(&own)?, own, &mut channel) else {
         return Ok(Ok(()));
     };
-    channel.deadline = Some(Instant::now() + VERDICT);
-    let own = match channel.tell(&theirs).and_then(|()| channel.hear::<Account>()) {
-        Ok(account) => account.unwrap_or(Ok(())).map_err(|fault| {
-            let ranks = roster.pair(peer);
-            let evidence = match fault.evidence.rsplit_once(" on rank ") {
-                Some((what, side)) => {
-                    format!("{what} in rank {}'s helper process", ranks[usize::from(side != "0")])
-                }
-                None => fault.evidence,
-            };
-            printable_fault(Fault { evidence, ..fault })
-        }),
-        Err(Stop::Deadline) => {
-            let fault = Fault::new(
-                Verdict::TimedOut,
-                format!("the proof's helper process did not finish in {VERDICT:?}"),
-            );
-            Err(trial.here(fault.because(Cause::P2pSilentFailure)))
-        }
-        Err(Stop::Hangup(_)) => {
-            Err(trial.here(Fault::new(Verdict::Failed, "the proof's helper process died")))
-        }
+    // A helper that cannot be told is found dead below.
+    channel.deadline = None;
+    let _ = channel.tell(&theirs);
+    let work = |is_last: bool| {
+        channel.deadline = Some(Instant::now() + ROUND);
+        let fault = match channel.hear::<Account>() {
+            Ok(None | Some(Ok(()))) => return Some(Ok(())),
+            Ok(Some(Err(fault))) => in_a_helper(fault, roster.pair(peer)),
+            Err(Stop::Deadline) if !is_last => return None,
+            Err(Stop::Deadline) => {
+                let evidence = format!("the proof's helper process did not finish in {VERDICT:?}");
+                trial.here(Fault::new(Verdict::TimedOut, evidence).because(Cause::P2pSilentFailure))
+            }
+            Err(Stop::Hangup(_)) => {
+                trial.here(Fault::new(Verdict::Failed, "the proof's helper process died"))
+            }
+        };
+        Some(Err(fault))
     };
-    Ok(trial.agree(own)?.map(drop))
+    Ok(trial.agree_within(VERDICT, work)?.map(drop))
+}
+
+/// Says which of the two `ranks` had the helper that saw a fault.
+fn in_a_helper(fault: Fault, ranks: [usize; 2]) -> Fault {
+    let evidence = match fault.evidence.rsplit_once(" on rank ") {
+        Some((what, side)) => {
+            format!("{what} in rank {}'s helper process", ranks[usize::from(side != "0")])
+        }
+        None => fault.evidence,
+    };
+    printable_fault(Fault { evidence, ..fault })
 }
 
 /// The body of `byway prove-gpu-pair`.
@@ -161,7 +170,8 @@ fn join(channel: &mut Channel) -> Option<(World, [u8; 16])> {
         interfaces: Default::default(),
         nics: Default::default(),
         ports: None,
-        timeout: VERDICT,
+        // Its rank keeps the deadline, and knows whether the other rank runs.
+        timeout: MAX_TIMEOUT,
         log: Level::Off,
     };
     let mut doors = Doors::open(&settings).ok()?;

@@ -1,13 +1,15 @@
 //! Makes and proves a pair's lane, and gives it to the wire.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use byway_proto::route::{Fault, Verdict};
 
+use super::deadline::ROUND;
 use super::host_route::LARGE;
 use super::specimen::{compare, pattern};
 use super::trial::{HOST_DEADLINE, SMALL, Trial};
+use crate::clock::Instant;
 use crate::error::Result;
 use crate::paths::rdma::{Lane, Tie};
 
@@ -27,10 +29,7 @@ pub(super) fn open(trial: &Trial, tie: &Arc<Tie>, number: u32) -> Result<Result<
         return Ok(Err(fault));
     }
     for len in [SMALL, LARGE] {
-        let arrived = exchange(trial, &mut lane, &pattern(seed, len))?;
-        if let Err(fault) =
-            trial.agree(arrived.and_then(|it| compare(expected, &it)).map_err(here))?
-        {
+        if let Err(fault) = exchange(trial, &mut lane, &pattern(seed, len), expected)? {
             return Ok(Err(fault));
         }
     }
@@ -43,32 +42,25 @@ pub(super) fn open(trial: &Trial, tie: &Arc<Tie>, number: u32) -> Result<Result<
     Ok(Ok(()))
 }
 
-/// Sends `bytes`, and returns as many of the peer's.
-fn exchange(trial: &Trial, lane: &mut Lane, bytes: &[u8]) -> Result<Result<Vec<u8>, Fault>> {
-    let (mut arrived, mut sent, mut got) = (vec![0; bytes.len()], 0, 0);
-    let mut deadline = Instant::now() + HOST_DEADLINE;
-    while sent < bytes.len() || got < bytes.len() {
-        let moved = lane
-            .send(&[&bytes[sent..]])
-            .and_then(|out| Ok((out, lane.receive(&mut arrived[got..])?)));
-        match moved {
-            Err(fault) => return Ok(Err(fault)),
-            Ok((0, 0)) if Instant::now() > deadline => {
-                let evidence = format!(
-                    "only {got} of {} bytes came in time through registered slots",
-                    bytes.len()
-                );
-                return Ok(Err(Fault::new(Verdict::TimedOut, evidence)));
-            }
-            Ok((0, 0)) => {
-                // A peer that has its verdict has failed, or its last bytes are on their way.
-                if trial.has_spoken()? {
-                    deadline = deadline.min(Instant::now() + super::rails::ANSWER);
+/// Sends `bytes`, and checks as many of the peer's against the pattern that is `expected`.
+fn exchange(trial: &Trial, lane: &mut Lane, bytes: &[u8], expected: u64) -> Result<Result<(), Fault>> {
+    let (len, mut arrived, mut sent, mut got) = (bytes.len(), vec![0; bytes.len()], 0, 0);
+    let mut round = |is_last: bool| {
+        let end = Instant::now() + ROUND;
+        while sent < len || got < len {
+            match (lane.send(&[&bytes[sent..]])?, lane.receive(&mut arrived[got..])?) {
+                (0, 0) if Instant::now() <= end => std::thread::sleep(PAUSE),
+                (0, 0) if !is_last => return Ok(None),
+                (0, 0) => {
+                    let evidence =
+                        format!("only {got} of {len} bytes came in time through registered slots");
+                    return Err(Fault::new(Verdict::TimedOut, evidence));
                 }
-                std::thread::sleep(PAUSE);
+                (out, back) => (sent, got) = (sent + out, got + back),
             }
-            Ok((out, back)) => (sent, got) = (sent + out, got + back),
         }
-    }
-    Ok(Ok(arrived))
+        compare(expected, &arrived).map(Some)
+    };
+    let work = |is_last| round(is_last).map_err(|fault| trial.here(fault)).transpose();
+    Ok(trial.agree_within(HOST_DEADLINE, work)?.map(drop))
 }

@@ -7,6 +7,7 @@
 mod card;
 mod channel;
 mod connect;
+mod deadline;
 mod doors;
 mod gpu_route;
 mod helper;
@@ -21,7 +22,7 @@ mod trial;
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use byway_proto::route::Sites;
 
@@ -29,6 +30,7 @@ pub(crate) use card::Roster;
 pub(crate) use doors::Doors;
 pub use helper::serve_gpu_proof;
 
+use crate::clock::Instant;
 use crate::engine::{Order, Shared};
 use crate::error::{Error, ErrorKind, Result};
 use connect::Connector;

@@ -3,7 +3,7 @@
 //! A later proof of the same path keeps the rails that are up, and looks for the missing ones.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use byway_causes::Cause;
 use byway_proto::nic::{self, Endpoint, Joint, MAX_RAILS};
@@ -14,11 +14,12 @@ use byway_sys::cuda::Context;
 use super::lane::{self, PAUSE};
 use super::specimen::Specimen;
 use super::trial::{Outcome, Trial};
+use crate::clock::Instant;
 use crate::error::Result;
 use crate::paths::rdma::{self, Bulk, Port, Rail, Tie};
 
 /// A NIC has had an answer, or given up, well within this time.
-pub(super) const ANSWER: Duration = Duration::from_secs(4);
+const ANSWER: Duration = Duration::from_secs(4);
 /// Once one pair of ports has answered, the others have this long.
 const STRAGGLERS: Duration = Duration::from_millis(500);
 

@@ -1,6 +1,5 @@
 //! The talks of two ranks of one host over their Unix socket, which end with their wires proved.
 
-use std::time::Instant;
 
 use byway_proto::path::Path;
 use byway_proto::route::{Fault, Ranking, Verdict};
@@ -9,11 +8,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Roster;
-use super::channel::{Channel, Stop};
+use super::channel::{Channel, Progress, Stop};
+use super::deadline::{ROUND, within};
 use super::host_route::LARGE;
 use super::slowness::weigh;
 use super::specimen;
 use super::trial::{HOST_DEADLINE, Outcome, SMALL};
+use crate::clock::Instant;
 use crate::paths::shm::{self, Segment, Segments};
 use crate::paths::tcp::Connection;
 use crate::paths::{SocketWire, Wire, os_fault};
@@ -114,25 +115,25 @@ impl<'a> Talks<'a> {
             Err(fault) => return Ok(Err(fault)),
         };
 
-        let mut channel = Channel {
-            wire,
-            closing: Some(&self.roster.closing),
-            deadline: Some(Instant::now() + HOST_DEADLINE),
+        let (roster, sent, mut arrived) =
+            (self.roster, specimen::pattern(seed, LARGE), vec![1; LARGE]);
+        let mut progress = Progress::default();
+        let work = |is_last: bool| {
+            let (closing, deadline) = (Some(&roster.closing), Some(Instant::now() + ROUND));
+            let mut channel = Channel { wire: &mut *wire, closing, deadline };
+            let mut pass = |len| channel.resume(&sent[..len], &mut arrived[..len], &mut progress);
+            let own = match pass(SMALL).and_then(|_| pass(LARGE)) {
+                Ok(time) => specimen::compare(expected, &arrived).map(|()| time),
+                Err(Stop::Hangup(hangup)) => Err(Fault::new(Verdict::Failed, hangup.to_string())),
+                Err(Stop::Deadline) if !is_last => return None,
+                Err(Stop::Deadline) => Err(Fault::new(
+                    Verdict::TimedOut,
+                    format!("{LARGE} bytes did not pass in {HOST_DEADLINE:?}"),
+                )),
+            };
+            Some(own.map_err(|fault| fault.on_rank(roster.rank)))
         };
-        let (sent, mut arrived) = (specimen::pattern(seed, LARGE), vec![1; LARGE]);
-        let pumped = channel
-            .pump(&sent[..SMALL], &mut arrived[..SMALL])
-            .and_then(|_| channel.pump(&sent[SMALL..], &mut arrived[SMALL..]));
-        let own = match pumped {
-            Ok(time) => specimen::compare(expected, &arrived).map(|()| time),
-            Err(Stop::Hangup(hangup)) => Err(Fault::new(Verdict::Failed, hangup.to_string())),
-            Err(Stop::Deadline) => Err(Fault::new(
-                Verdict::TimedOut,
-                format!("{LARGE} bytes did not pass in {HOST_DEADLINE:?}"),
-            )),
-        };
-        Ok(self
-            .agree(own.map_err(|fault| fault.on_rank(self.roster.rank)))?
-            .map(|[own, theirs]| own.max(theirs)))
+        let [own, theirs] = within(HOST_DEADLINE, work, |own| self.control().swap(own))?;
+        Ok(roster.merge(self.peer, own, theirs).map(|[own, theirs]| own.max(theirs)))
     }
 }

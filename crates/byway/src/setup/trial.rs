@@ -1,6 +1,6 @@
 //! The proof of a mover: real messages through the engine, with the path forced.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use byway_proto::frame::MAX_NOTE;
 use byway_proto::matching::Key;
@@ -10,8 +10,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Roster;
+use super::deadline::{ROUND, within};
 use super::specimen::Specimen;
-use crate::engine::{CONTROL, GroupId, Parts, Shared, Transfer};
+use crate::clock::Instant;
+use crate::engine::{CONTROL, GroupId, OpId, Parts, Shared, Transfer};
 use crate::error::{Error, ErrorKind, Result};
 use crate::paths::{Hangup, decode};
 use crate::region::Region;
@@ -83,12 +85,14 @@ impl<'a> Trial<'a> {
         Ok(self.roster.merge(self.peer, own, theirs))
     }
 
-    /// Whether the peer has said the next thing, without taking it.
-    pub(super) fn has_spoken(&self) -> Result<bool> {
-        let mut engine = self.shared.lock();
-        self.shared.step(&mut engine);
-        let Transfer { group, key, .. } = self.transfer(self.tag, Region::EMPTY, None);
-        Ok(engine.probe(group, &key, false)?.is_some())
+    /// Like [`agree`](Self::agree), for work that has [a deadline](within).
+    pub(super) fn agree_within<T: Serialize + DeserializeOwned>(
+        &self,
+        deadline: Duration,
+        work: impl FnMut(bool) -> Option<Result<T, Fault>>,
+    ) -> Result<Result<[T; 2], Fault>> {
+        let [own, theirs] = within(deadline, work, |own| self.swap(own))?;
+        Ok(self.roster.merge(self.peer, own, theirs))
     }
 
     /// Whether both ranks allow a path and have a mover for it.
@@ -144,28 +148,40 @@ impl<'a> Trial<'a> {
         let mut engine = self.shared.lock();
         let receive = engine.post_receive(self.transfer(tag, regions[1], Some(path)));
         let send = engine.post_send(self.transfer(tag, regions[0], Some(path)), &[]);
-        let received = self.shared.finish(engine, receive, deadline);
-        let sent =
-            self.shared.finish(self.shared.lock(), send, deadline.saturating_sub(began.elapsed()));
-        let took = began.elapsed();
-
-        let errors = [received.err(), sent.err()];
-        let own = match errors
-            .iter()
-            .flatten()
-            .map(|error| self.fault_in(error, len, deadline))
-            .reduce(Fault::more_telling)
-        {
-            None => into.check(*expected, len).map(|()| took).map_err(|fault| self.here(fault)),
-            Some(fault) => Err(fault),
-        };
-        if errors.iter().flatten().any(|error| error.kind() == ErrorKind::BufferLost) {
+        drop(engine);
+        let (mut under_way, mut is_lost) = (Some([receive, send]), false);
+        let agreed = self.agree_within(deadline, |is_last| {
+            let ops = under_way.take_if(|ops| self.await_round(*ops) || is_last)?;
+            let (took, errors) = (began.elapsed(), self.end(ops));
+            is_lost = errors.iter().any(|error| error.kind() == ErrorKind::BufferLost);
+            let faults = errors.iter().map(|error| self.fault_in(error, len, deadline));
+            Some(match faults.reduce(Fault::more_telling) {
+                None => into.check(*expected, len).map(|()| took).map_err(|fault| self.here(fault)),
+                Some(fault) => Err(fault),
+            })
+        });
+        let mut errors = under_way.into_iter().flat_map(|ops| self.end(ops));
+        if is_lost || errors.any(|error| error.kind() == ErrorKind::BufferLost) {
             std::mem::forget(std::mem::replace(
                 specimens,
                 Err(Fault::new(Verdict::NotTestable, "its buffers were lost")),
             ));
         }
-        Ok(self.agree(own)?.map(|[own, theirs]| own.max(theirs)))
+        Ok(agreed?.map(|[own, theirs]| own.max(theirs)))
+    }
+
+    /// Waits for up to a round. Returns whether both operations have ended.
+    fn await_round(&self, ops: [OpId; 2]) -> bool {
+        let end = Instant::now() + ROUND;
+        ops.into_iter().all(|op| {
+            self.shared.await_any([op].into_iter(), end - Instant::now(), || true, None).is_ok()
+        })
+    }
+
+    /// Gives up the operations that are still under way, and returns the errors of all.
+    fn end(&self, ops: [OpId; 2]) -> Vec<Error> {
+        let finish = |op| self.shared.finish(self.shared.lock(), op, Duration::ZERO).err();
+        ops.into_iter().filter_map(finish).collect()
     }
 
     fn fault_in(&self, error: &Error, len: usize, deadline: Duration) -> Fault {

@@ -1,12 +1,13 @@
 //! The talk of some members of a group while they set up their streams.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use byway_proto::matching::Key;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Core;
+use crate::clock::Instant;
 use crate::collectives::digest;
 use crate::engine::{Engine, Parts, Space, Transfer};
 use crate::error::{Error, ErrorKind, Result};

@@ -1,7 +1,7 @@
 //! The proof of a circle. A route's proof has used the GPU's copy engine, and a kernel's loads and
 //! stores can fail where that does not.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use byway_causes::Cause;
 use byway_proto::route::{Fault, Verdict};
@@ -10,6 +10,7 @@ use super::circle::Circle;
 use super::memory::Page;
 use super::parley::{Parley, poll};
 use super::track::SPARE;
+use crate::clock::Instant;
 use crate::error::Result;
 use crate::gpu;
 use crate::kernels::Enqueuer;

@@ -3,13 +3,14 @@
 
 use std::io::Write;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Core;
 use super::board::{self, Board, CLAIM, DONE, MARK, READY, seat};
 use super::pair::Pair;
 use super::parley::poll;
 use super::track::{self, COLLECTIVES, SPOILING, VERDICT};
+use crate::clock::Instant;
 use crate::collectives::Signature;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -188,7 +189,7 @@ impl Release {
         }
         match self.0 {
             Stage::Spoiling(since)
-                if board.leader().is_none() || now.saturating_duration_since(since) > SPOIL =>
+                if board.leader().is_none() || now - since > SPOIL =>
             {
                 if core.guarded && board.leader().is_some() {
                     core.end_the_process();

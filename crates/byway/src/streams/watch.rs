@@ -1,7 +1,7 @@
 //! Finds out why a stream stays parked: a peer has died or dropped the group, or the timeout has passed.
 
 use std::sync::PoisonError;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
@@ -9,6 +9,7 @@ use super::board::{self, Board, READY, seat};
 use super::pair::{self, Pair, Purpose};
 use super::relay::Relay;
 use super::{CENSUS, Core};
+use crate::clock::Instant;
 use crate::error::{Error, ErrorKind};
 
 /// After this long a parked stream's peers are asked about themselves, and again this often.

@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, Once, Weak};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use crate::clock::Instant;
 use crate::engine::{Engine, Orders, Roll, Shared};
 use crate::error::Result;
 use crate::paths::Janitor;

@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use byway_proto::Malformed;
 use byway_proto::frame::Ticket;
@@ -15,6 +15,7 @@ use super::Rail;
 use super::allowance::{Allowance, LEAST};
 use super::pinning::Refusal;
 use super::rail::{Grant, MAX_GRANTS};
+use crate::clock::Instant;
 use crate::paths::{Activity, Hold, Job, Loss, Mover, Origin, Post, Scope, Side, decode};
 use crate::report::printable_fault;
 

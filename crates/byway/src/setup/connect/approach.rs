@@ -1,10 +1,11 @@
 //! All dialling of one peer: to meet it, and then to keep a link on each interface that has one.
 
 use std::net::IpAddr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use byway_proto::braid::{Cut, MAX_LINKS};
 use byway_proto::liveness::{Ending, Outage, VANISHED};
+use byway_proto::route::Verdict;
 use rustix::io::Errno;
 
 use super::Scene;
@@ -12,6 +13,7 @@ use super::candidate::Candidate;
 use super::handshake::{Choice, Handshake, Medium, PATIENCE, Step};
 use super::meeting::Meeting;
 use super::miss::{Miss, sum_up};
+use crate::clock::Instant;
 use crate::error::Error;
 use crate::paths::tcp::Connection;
 use crate::setup::card::Card;
@@ -130,6 +132,10 @@ impl Approach {
     fn ended(&mut self, handshake: &Handshake, miss: Option<Miss>, now: Instant) {
         let dialled = |candidate: &Candidate| Some(candidate.address) == handshake.target;
         if let Some(at) = self.candidates.iter().position(dialled) {
+            let miss = miss.map(|miss| match miss.fault.verdict {
+                Verdict::TimedOut if handshake.is_authentic() => self.candidates[at].stalled(miss),
+                _ => miss,
+            });
             self.missed(at, miss, now);
         }
     }
@@ -265,7 +271,7 @@ impl Approach {
         self.queued = false;
         // Only a poll shows that nothing has come, and after a busy turn the last is long ago.
         let overdue = |this: &Self, handshake: &Handshake| {
-            let age = scene.polled.saturating_duration_since(handshake.began);
+            let age = scene.polled - handshake.began;
             if handshake.is_connecting() {
                 age > PATIENCE
             } else {
@@ -348,7 +354,7 @@ impl Approach {
         let step = now - std::mem::replace(&mut self.last_look, now);
         let open = self.handshakes.iter().filter(|it| !it.is_connecting() && self.is_telling(it));
         let age = open
-            .map(|handshake| now.saturating_duration_since(handshake.began))
+            .map(|handshake| now - handshake.began)
             .max()
             .unwrap_or_default();
         let Some(outage) = &mut self.outage else { return };
@@ -356,8 +362,7 @@ impl Approach {
         if age > LIVE {
             outage.sign_of_life();
         }
-        // After a long step it is this rank that was stopped.
-        if age > SILENT && step < PATIENCE && !std::mem::replace(&mut self.warned, true) {
+        if age > SILENT && !std::mem::replace(&mut self.warned, true) {
             scene.shared().peek().report_silence(self.peer);
         }
     }

@@ -1,11 +1,12 @@
 //! One of a peer's addresses, and when to dial it next.
 
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use byway_proto::liveness::Backoff;
 
 use super::miss::{Miss, Sense};
+use crate::clock::Instant;
 use crate::setup::Roster;
 
 const fn ms(millis: u64) -> Duration {
@@ -40,6 +41,8 @@ pub(super) struct Candidate {
     flaps: Backoff,
     /// How often it has failed while the pair had a link.
     failures: u32,
+    /// A proof here has timed out, and none has passed since.
+    has_stalled: bool,
 }
 
 impl Candidate {
@@ -65,6 +68,7 @@ impl Candidate {
             telling: is_nearby(address) || !any_nearby,
             doubtful: false,
             failures: 0,
+            has_stalled: false,
             proved: false,
             reached: false,
             walled: false,
@@ -90,7 +94,7 @@ impl Candidate {
         self.proved || self.reached
     }
 
-    fn is_blocked(&self) -> bool {
+    pub(super) fn is_blocked(&self) -> bool {
         self.last_miss.as_ref().is_some_and(|miss| !miss.sense.may_pass())
     }
 
@@ -98,6 +102,15 @@ impl Candidate {
     pub(super) fn peer_is_alive(&mut self, now: Instant) {
         if !self.reached && !self.walled && self.is_blocked() {
             (self.walled, self.doubtful, self.due) = (true, true, Some(now));
+        }
+    }
+
+    /// A proof has timed out. The first time is no evidence: a peer that is stopped reads nothing, and
+    /// the next dial waits for it.
+    pub(super) fn stalled(&mut self, miss: Miss) -> Miss {
+        match std::mem::replace(&mut self.has_stalled, true) {
+            true => miss,
+            false => Miss { sense: Sense::Interrupted, ..miss },
         }
     }
 
@@ -127,7 +140,7 @@ impl Candidate {
 
     /// Its interface has a link.
     pub(super) fn linked(&mut self) {
-        (self.proved, self.misses) = (true, Backoff::default());
+        (self.proved, self.has_stalled, self.misses) = (true, false, Backoff::default());
         self.walled &= !self.reached;
     }
 

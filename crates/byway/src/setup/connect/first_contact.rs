@@ -1,6 +1,5 @@
 //! How an approach ends its [`Meeting`]: with connections, with the peer's death, or with neither.
 
-use std::time::Instant;
 
 use byway_proto::liveness::Ending;
 use byway_proto::route::Fault;
@@ -11,16 +10,19 @@ use super::candidate::Candidate;
 use super::handshake::{Handshake, Medium};
 use super::meeting::{Meeting, Sockets};
 use super::miss::{Sense, sum_up};
+use crate::clock::Instant;
 use crate::setup::host_route;
 
 impl Approach {
     /// Ends the meeting if it is time.
     pub(super) fn meet(&mut self, scene: &mut Scene, now: Instant) {
+        if self.handshakes.iter().any(|it| self.is_stalled(it, now)) {
+            self.meeting.iter_mut().for_each(|meeting| meeting.wait_for_stopped_peer(now));
+        }
         let Some(meeting) = &self.meeting else { return };
         let running = [Medium::Unix, Medium::Tcp]
             .map(|medium| self.handshakes.iter().any(|it| it.medium == medium));
-        let hopeful =
-            |it: &Candidate| it.last_miss.as_ref().is_none_or(|miss| miss.sense.may_pass());
+        let hopeful = |it: &Candidate| !it.is_blocked();
         if meeting.is_won(running, self.candidates.iter().any(hopeful), now) {
             return if meeting.is_lopsided() {
                 self.give_up(scene, Ending::Dead)
@@ -54,6 +56,14 @@ impl Approach {
             }
             None => {}
         }
+    }
+
+    /// Whether a dial has been connected for a while, to an address that may yet work.
+    fn is_stalled(&self, handshake: &Handshake, now: Instant) -> bool {
+        let dialled = self.candidates.iter().find(|it| Some(it.address) == handshake.target);
+        dialled.is_some_and(|it| it.telling && !it.is_blocked())
+            && !handshake.is_connecting()
+            && now > handshake.began + super::YOUNG
     }
 
     /// Whether a descriptor was lacking at the last try, and the Unix socket will not be tried again.

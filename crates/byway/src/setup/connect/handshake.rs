@@ -5,7 +5,7 @@
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use byway_causes::Cause;
 use byway_proto::route::{Fault, Verdict};
@@ -17,6 +17,7 @@ use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, sockopt};
 use super::keys::{Callee, Caller, HELLO_LEN, REPLY_LEN, SEAL_LEN, Seed};
 use super::miss::{Miss, Sense};
 use super::proof::{Flaw, Proof};
+use crate::clock::Instant;
 use crate::paths::unix_peer;
 use crate::setup::Roster;
 use crate::setup::doors::{socket, unix_address};

@@ -5,10 +5,11 @@
 //! knock dials every rank of the other hosts itself.
 
 use std::collections::HashSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::candidate::Candidate;
 use super::handshake::Handshake;
+use crate::clock::Instant;
 use crate::setup::Roster;
 
 /// How long a rank waits for its knock,

@@ -1,6 +1,6 @@
 //! A pair's first contact: it ends with a connection of each medium, or with why there is none.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use byway_proto::route::{Fault, Verdict};
 use byway_sys::os::{Descriptor, Error};
@@ -8,6 +8,7 @@ use rustix::io::Errno;
 
 use super::handshake::{Choice, Handshake, Medium};
 use super::miss::{Miss, Sense};
+use crate::clock::Instant;
 use crate::paths::os_fault;
 use crate::paths::tcp::Connection;
 use crate::setup::Roster;
@@ -102,6 +103,12 @@ impl Meeting {
             Some(_) => handshake.announce(None),
             vacant => *vacant = Some(handshake),
         }
+    }
+
+    /// The peer's kernel holds a TCP connection on which the peer does nothing, so it may be stopped.
+    /// The wait for TCP begins anew.
+    pub(super) fn wait_for_stopped_peer(&mut self, now: Instant) {
+        self.unix_won = self.unix_won.and(Some(now));
     }
 
     /// Whether the pair has its connections. By `Medium`, `running` says whether a handshake is

@@ -13,7 +13,7 @@ mod proof;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::os::fd::{AsFd, AsRawFd};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use byway_proto::braid::Cut;
 use byway_sys::os::Descriptor;
@@ -25,6 +25,7 @@ use rustix::process::{Resource, getrlimit};
 pub(super) use meeting::Sockets;
 
 use super::{Crew, Doors, Roster};
+use crate::clock::{Instant, LONGEST_SLEEP};
 use crate::engine::Shared;
 use crate::poller::Bell;
 use approach::Approach;
@@ -188,8 +189,8 @@ impl Connector {
             .chain(self.scene.knocks.deadline())
             .chain(Some(self.fasting).filter(|&until| until > now))
             .min();
-        let patience =
-            next.and_then(|next| Timespec::try_from(next.saturating_duration_since(now)).ok());
+        // This thread keeps the clock going for whoever does not read it often.
+        let patience = Timespec::try_from(next.map_or(LONGEST_SLEEP, |next| next.next_sleep(now))).ok();
         let _ = poll(&mut watched, patience.as_ref());
         watched.pop();
         watched.iter().map(|fd| !fd.revents().is_empty()).collect()
