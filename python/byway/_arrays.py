@@ -65,11 +65,20 @@ def describe(array: Any, refusal: BaseException | None) -> Memory:
 
 def await_named_stream(array: Any) -> None:
     """For an array that the CPU can reach, and a GPU perhaps too."""
+    whole = array
+    # A slice of Numba's has lost its stream, but has the array that it was cut from.
+    while whole is not None and (interface := _cuda_interface(whole)) is None:
+        whole = whole.base if hasattr(whole, "__array_finalize__") else None
+    if whole is not None and interface is not None:
+        address, stream = interface["data"][0] or 0, interface.get("stream") or _LEGACY_STREAM
+        _wait(Memory(address, math.prod(interface["shape"]), "V1", False, True, whole), stream)
+
+
+def _cuda_interface(array: Any) -> dict[str, Any] | None:
     try:
-        interface = array.__cuda_array_interface__
+        return dict(array.__cuda_array_interface__)
     except (AttributeError, RuntimeError):
-        return
-    _wait(_of_interface(array, interface, gpu=True), interface.get("stream") or _LEGACY_STREAM)
+        return None
 
 
 def _name(array: object) -> str:

@@ -12,6 +12,8 @@ import sys
 from importlib import import_module
 from typing import Any
 
+from ._arrays import await_named_stream
+
 _BYTES, _TORCH_CPU, _TORCH_GPU, _CUPY, _NUMBA = b"btTCN"
 
 # The library's limit, less the pickle.
@@ -90,6 +92,10 @@ class _Packer:
         place = self._stand_in(_NUMBA, array)
         return _numba_array, (place, array.dtype, array.shape, array.strides)
 
+    def _numba_on_host(self, array: Any) -> Any:
+        await_named_stream(array)
+        return array.__reduce_ex__(5)
+
     def _is_full(self) -> bool:
         return len(self._parts) >= _MOST_ARRAYS
 
@@ -117,6 +123,8 @@ _REDUCERS = (
     ("torch", "Tensor", "_torch"),
     ("cupy", "ndarray", "_cupy"),
     ("numba.cuda.cudadrv.devicearray", "DeviceNDArray", "_numba"),
+    ("numba.cuda.cudadrv.devicearray", "ManagedNDArray", "_numba_on_host"),
+    ("numba.cuda.cudadrv.devicearray", "MappedNDArray", "_numba_on_host"),
 )
 # Making a packer takes longer than a small message. Threads, and calls within calls, each need one.
 _idle: list[_Packer] = []

@@ -59,3 +59,4 @@ class Counters:
     bytes_sent: int
     bytes_received: int
     failovers: int
+    checksum_errors: int

@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import atexit
-import logging
 import os
-import sys
 import threading
 import time
 from typing import Any, Callable
 
-from . import _errors, _log, _native
+from . import _errors, _exit, _log, _native
 from ._group import Group
 from ._records import Counters, Refusal, Route
 from ._threads import Errand
-
-# The seconds that a closing world gives to sends that nobody has waited for.
-_GRACE = 2.0
 
 
 class World(Group):
@@ -37,21 +31,20 @@ class World(Group):
         return [Counters(*fields) for fields in self._link.counters()]
 
     def close(self) -> None:
-        """Leaves the job without waiting for the other ranks. Exiting does so too."""
-        self._close(_GRACE)
+        """Leaves the job, once the other ranks have what was sent to them. Exiting does so too."""
+        self._close(failed=False)
 
     def __enter__(self) -> World:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._close(_GRACE if kind is None else 0)
+        self._close(failed=kind is not None and not issubclass(kind, SystemExit))
 
-    def _close(self, grace: float) -> None:
-        given_up = self._link.close(grace)
-        if given_up and grace:
-            sends = "1 send" if given_up == 1 else f"{given_up} sends"
-            _log.say(logging.WARNING, f"rank {self.rank} closed with {sends} that nobody received")
-        _process.forget(self)
+    def _close(self, failed: bool) -> None:
+        try:
+            self._link.close(failed)
+        finally:
+            _process.forget(self)
 
 
 class _Process:
@@ -63,7 +56,6 @@ class _Process:
     def reset(self) -> None:
         self._lock = threading.Lock()
         self._users: list[object] = []
-        self._is_used = False
         self._reader: _log.Reader | None = None
         self.interrupted: tuple[object, Errand[_native.Link]] | None = None
 
@@ -72,7 +64,7 @@ class _Process:
             # A world of PyTorch's closes without a word to Python.
             self._users = [it for it in self._users if not _has_closed(it)] + [user]
             self._reader = self._reader or _log.Reader()
-            self._is_used = True
+        _exit.register(self.exit)
 
     def forget(self, user: object) -> None:
         with self._lock:
@@ -81,13 +73,18 @@ class _Process:
                 self._reader.stop()
                 self._reader = None
 
-    def exit(self) -> None:
-        for world in reversed(self.worlds()):
-            world._close(0 if is_exiting_by_error() else _GRACE)
+    def exit(self, failed: bool) -> None:
+        try:
+            for world in reversed(self.worlds()):
+                world._close(failed)
+        finally:
+            # After Ctrl-C.
+            for world in self.worlds():
+                world._close(failed=True)
         # Python unwinds a daemon thread that wakes during its shutdown. In the wheel, which has an
         # unwinder of its own, that crashes. So the threads that the closing woke come out first.
         limit = time.monotonic() + 1
-        while self._is_used and _native.waiters() and time.monotonic() < limit:
+        while _native.waiters() and time.monotonic() < limit:
             time.sleep(0.001)
 
     def worlds(self) -> list[World]:
@@ -98,16 +95,11 @@ def _has_closed(user: object) -> bool:
     return isinstance(user, World) and user._link.is_closed
 
 
-def is_exiting_by_error() -> bool:
-    return hasattr(sys, "last_value") and not hasattr(sys, "ps1")
-
-
 def with_id(world_id: int) -> World:
     return next(world for world in _process.worlds() if world._link.world_id == world_id)
 
 
 _process = _Process()
-atexit.register(_process.exit)
 os.register_at_fork(after_in_child=_process.reset)
 
 
@@ -157,16 +149,19 @@ def init(
         comm.Allgather(own, everyone)
         return bytes(everyone)
 
-    return start(options, None if comm is None else all_gather, _errors.from_kind, patient=False)
+    return start(options, None if comm is None else all_gather, _errors.from_kind, _native.Role.OWN)
 
 
 def start(
     options: dict[str, Any],
     all_gather: Callable[[bytes], bytes] | None,
     factory: Callable[[str, str, int | None], BaseException],
-    patient: bool,
+    role: _native.Role,
 ) -> World:
-    """`factory` makes the world's exceptions. With `patient`, its operations have no timeout."""
+    """`factory` makes the world's exceptions."""
+    if _exit.is_importing_main():
+        # Whatever rank the program asks for, it is the parent's.
+        options, all_gather = {**options, "rank": 0, "size": 1}, None
     options = {**options, "log": options.get("log") or _log.default_level()}
     options = {name: value for name, value in options.items() if value is not None}
     starting = object()
@@ -174,10 +169,10 @@ def start(
     try:
         if all_gather is not None:
             # On this thread, since the MPI may allow no other.
-            link = _native.start(options, all_gather, factory, patient)
+            link = _native.start(options, all_gather, factory, role)
         else:
             key = (options, factory)
-            link = _resumably(key, lambda: _native.start(options, None, factory, patient))
+            link = _resumably(key, lambda: _native.start(options, None, factory, role))
         world = World(link)
         _process.remember(world)
         return world

@@ -168,7 +168,7 @@ def test_a_script_that_leaves_everything_open_exits(ending: str, status: int) ->
     assert "panic" not in outcome.err and (status or outcome.err == "")
 
 
-def test_an_exit_waits_briefly_for_unfinished_sends() -> None:
+def test_a_rank_that_waits_for_its_sends_tells_the_others_that_no_more_will_come() -> None:
     outcome = script("""
         import time, byway
         world = byway.init()

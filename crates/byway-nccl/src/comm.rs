@@ -211,12 +211,14 @@ impl Comm {
     }
 
     /// Ends what is under way, on every rank. With nothing under way the others are left to finish what
-    /// they have, since programs also abort as their ordinary way out.
-    fn interrupt(&self) {
+    /// they have, since programs also abort as their ordinary way out. Returns whether anything was.
+    fn interrupt(&self) -> bool {
         self.is_revoked.store(true, SeqCst);
-        if self.working.load(SeqCst) > 0 || self.is_enqueued() {
+        let is_busy = self.working.load(SeqCst) > 0 || self.is_enqueued();
+        if is_busy {
             self.group().into_iter().for_each(Group::abort);
         }
+        is_busy
     }
 
     pub fn interrupt_for_a_shrink(&self) {
@@ -237,8 +239,17 @@ impl Comm {
     pub fn abort(handle: ncclComm_t) -> Result {
         let (comm, (done, is_done)) = (Self::take(handle)?, mpsc::channel::<()>());
         comm.is_aborted.store(true, SeqCst);
-        comm.interrupt();
-        threads::detach(move || drop((comm, done)))?;
+        let has_failed = comm.interrupt() || comm.group().is_ok_and(|it| it.check().is_err());
+        threads::detach(move || {
+            let world = comm.membership.get().map(|it| it.world.clone()).filter(|_| has_failed);
+            drop(comm);
+            // The process may exit next, and must not wait there for a rank that is stuck.
+            world
+                .and_then(Arc::into_inner)
+                .into_iter()
+                .for_each(|it| it.close_while(true, || true));
+            drop(done);
+        })?;
         let _ = is_done.recv_timeout(ABORTING);
         Ok(())
     }

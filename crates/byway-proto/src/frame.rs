@@ -59,7 +59,7 @@ pub enum Kind {
     Retire,
     /// Prove the route between the sites in `value`, or after round 0 its dead paths.
     Prove,
-    /// The rank is closing in good order.
+    /// The rank has got as far with its end as the [`Farewell`] in `value` says.
     Goodbye,
     /// Is the rank running?
     Ping,
@@ -75,6 +75,29 @@ impl Kind {
             Self::Data => MAX_DATA,
             _ => MAX_NOTE,
         }
+    }
+}
+
+/// How far a rank has got with its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, TryFromBytes)]
+#[repr(u8)]
+pub enum Farewell {
+    /// Its process is exiting in good order, though an exit handler may still make calls.
+    Exiting = 1,
+    /// It receives nothing more.
+    Closing,
+    /// Nor does it begin another send. The offers that it has made still stand.
+    Closed,
+    /// Likewise, after an error. It waits for no receive.
+    Failed,
+}
+
+impl Farewell {
+    /// The reverse of a cast.
+    pub fn decode(value: u64) -> Result<Self, Malformed> {
+        let byte = u8::try_from(value).ok();
+        byte.and_then(|byte| Self::try_read_from_bytes(&[byte]).ok())
+            .ok_or(Malformed("its goodbye is of no known kind"))
     }
 }
 

@@ -7,6 +7,7 @@
 mod collective;
 mod failure;
 mod group;
+mod interrupt;
 mod link;
 mod log;
 mod message;
@@ -42,6 +43,24 @@ fn launched() -> bool {
     byway::World::launched()
 }
 
+/// Whether the rank in this process's environment is that of a process which started it.
+#[pyfunction]
+fn is_child_of_rank() -> bool {
+    byway::front::is_child_of_rank()
+}
+
+/// Like `time.monotonic`, but it leaves out the time for which the process was stopped.
+#[pyfunction]
+fn running_time() -> f64 {
+    byway::front::running_time().as_secs_f64()
+}
+
+/// The seconds that a process group may wait, if PyTorch has asked for these.
+#[pyfunction]
+fn group_timeout(seconds: f64) -> PyResult<f64> {
+    Ok(table::group_timeout(failure::duration(seconds)?).as_secs_f64())
+}
+
 /// Why this would not do as `BYWAY_INTERFACES`, if it would not.
 #[pyfunction]
 fn check_interfaces(names: &str) -> Option<String> {
@@ -55,14 +74,14 @@ mod _native {
         check_interfaces,
         collective::{Operation, Reduction},
         group::Group,
-        launched,
+        group_timeout, is_child_of_rank, launched,
         link::Link,
         log::{listen, next_lines},
         message::Message,
         mpi::{Comm, Datatype, specified, wait_all},
         request::{Request, Status},
-        run_program,
-        session::start,
+        run_program, running_time,
+        session::{Role, start},
         set_program,
         table::{lend, table},
         view::{Buffer, dlpack::read_dlpack, gpu::wait_for_stream},

@@ -308,19 +308,27 @@ impl Link {
         self.freed.store(true, Relaxed);
     }
 
-    /// Closes the world, after unfinished sends have had `grace` seconds. Returns how many were given up.
-    fn close(&self, py: Python, grace: f64) -> PyResult<usize> {
-        Ok(self.session.close(py, duration(grace)?))
+    fn close(&self, py: Python, failed: bool) -> PyResult<()> {
+        self.session.close(py, failed)
     }
 
     fn routes(&self, py: Python) -> Vec<RouteFields> {
         py.detach(|| self.session.world.routes()).into_iter().map(fields).collect()
     }
 
-    fn counters(&self) -> Vec<(usize, &'static str, u64, u64, u64)> {
+    fn counters(&self) -> Vec<(usize, &'static str, u64, u64, u64, u64)> {
         let counters = self.session.world.counters().into_iter();
         counters
-            .map(|it| (it.peer, it.path.name(), it.bytes_sent, it.bytes_received, it.failovers))
+            .map(|it| {
+                (
+                    it.peer,
+                    it.path.name(),
+                    it.bytes_sent,
+                    it.bytes_received,
+                    it.failovers,
+                    it.checksum_errors,
+                )
+            })
             .collect()
     }
 }

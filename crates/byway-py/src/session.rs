@@ -2,16 +2,19 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use byway::{World, front};
+use byway::World;
+use byway::front::{self, OnDeath};
 use byway_sys::os::Lineage;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
 use crate::failure::{Failure, duration};
+use crate::interrupt::Watcher;
 use crate::link::Link;
 use crate::request::Flight;
+use crate::waiting::interruptibly;
 
 /// What the groups of one world share.
 pub struct Session {
@@ -19,9 +22,21 @@ pub struct Session {
     /// Makes the exceptions.
     pub factory: Py<PyAny>,
     pub timeout: Duration,
+    pub role: Role,
+    watcher: Mutex<Option<Watcher>>,
     pub closed: AtomicBool,
     lineage: Lineage,
     orphans: Mutex<Orphans>,
+}
+
+/// The interface that a world is to serve.
+#[pyclass(frozen, from_py_object, module = "byway._native", rename_all = "SCREAMING_SNAKE_CASE")]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Own,
+    Mpi,
+    ProcessGroup,
+    Rpc,
 }
 
 /// Operations that go on although their requests were dropped.
@@ -33,13 +48,13 @@ struct Orphans {
 }
 
 /// Joins a job. `options` are the builder's, and `all_gather` takes this rank's bytes and returns all
-/// ranks'. With `patient`, operations have no timeout.
+/// ranks'.
 #[pyfunction]
 pub fn start(
     options: &Bound<PyDict>,
     all_gather: Option<Py<PyAny>>,
     factory: Bound<PyAny>,
-    patient: bool,
+    role: Role,
 ) -> PyResult<Link> {
     let mut builder = World::builder();
     macro_rules! set {
@@ -84,8 +99,22 @@ pub fn start(
         error.set_cause(factory.py(), raised);
         error
     })?;
+    match role {
+        Role::Own => {}
+        Role::Mpi => front::follow_mpi(&world),
+        Role::ProcessGroup => front::set_on_death(&world, OnDeath::Fail),
+        Role::Rpc => front::set_on_death(&world, OnDeath::Ignore),
+    }
+    // As in MPI, a call waits for ever unless the user says otherwise. An RPC has a timeout of its own.
+    let timeout = match role {
+        Role::Mpi => front::choose_timeout(Duration::MAX, Duration::MAX),
+        Role::Rpc => Duration::MAX,
+        Role::Own | Role::ProcessGroup => front::timeout(&world),
+    };
     let session = Session {
-        timeout: if patient { Duration::MAX } else { front::timeout(&world) },
+        timeout,
+        role,
+        watcher: Mutex::default(),
         world,
         factory: factory.unbind(),
         closed: AtomicBool::new(false),
@@ -114,24 +143,35 @@ impl Session {
         }
     }
 
-    /// Closes the world, after unfinished sends have had `grace`. Returns how many were given up.
-    pub fn close(&self, py: Python, grace: Duration) -> usize {
+    /// Until the world closes, has `release` called while the main thread is deaf to Ctrl-C.
+    pub fn watch_for_interrupts(&self, release: impl Fn() + Send + 'static) -> std::io::Result<()> {
+        let watcher = Watcher::start(release)?;
+        *self.watcher.lock().unwrap_or_else(PoisonError::into_inner) = Some(watcher);
+        Ok(())
+    }
+
+    /// Closes the world. Unless this rank has `failed`, that waits for its sends, until Ctrl-C.
+    pub fn close(&self, py: Python, failed: bool) -> PyResult<()> {
         if self.closed.swap(true, Relaxed) || !self.is_own() {
-            return 0;
+            return Ok(());
         }
-        let given_up = py.detach(|| {
-            let began = Instant::now();
-            for send in front::unfinished_sends(&self.world) {
-                let left = grace.saturating_sub(began.elapsed());
-                let _ = front::await_any(&self.world, &[send], left, || true, None);
-            }
-            let unfinished = front::unfinished_sends(&self.world).len();
-            self.world.close();
-            unfinished
+        let watcher = self.watcher.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let closed = interruptibly(py, |go_on| {
+            drop(watcher);
+            self.world.close_while(failed, go_on)
         });
         let orphans =
             std::mem::take(&mut *self.orphans.lock().unwrap_or_else(PoisonError::into_inner));
         drop(orphans);
-        given_up
+        closed
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if !self.is_own() {
+            // Its thread is the parent's.
+            std::mem::forget(self.watcher.get_mut().map(Option::take));
+        }
     }
 }

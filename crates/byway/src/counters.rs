@@ -20,6 +20,9 @@ pub struct Counters {
     pub bytes_received: u64,
     /// How often the path died, or for `tcp` lost a link, while the peer lived on.
     pub failovers: u64,
+    /// How many segments, in either direction, this rank has found changed by the network. Each was
+    /// sent again. One rank of the pair counts each.
+    pub checksum_errors: u64,
 }
 
 /// The counts of one pair and path.
@@ -28,18 +31,20 @@ pub(crate) struct Tally {
     pub sent: u64,
     pub received: u64,
     pub failovers: u64,
+    pub checksum_errors: u64,
 }
 
 impl Tally {
     /// `None` if nothing has happened.
     pub(crate) fn show(self, peer: usize, path: Path) -> Option<Counters> {
-        let Self { sent: bytes_sent, received: bytes_received, failovers } = self;
+        let Self { sent: bytes_sent, received: bytes_received, failovers, checksum_errors } = self;
         (self != Self::default()).then_some(Counters {
             peer,
             path,
             bytes_sent,
             bytes_received,
             failovers,
+            checksum_errors,
         })
     }
 }

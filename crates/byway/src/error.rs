@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use byway_proto::frame::Farewell;
 use byway_proto::matching::Key;
 use byway_proto::path::Path;
 use byway_proto::route::Fault;
@@ -88,6 +89,14 @@ impl Error {
 
     pub(crate) fn peer_gone(rank: usize, how: impl fmt::Display) -> Self {
         Self::new(ErrorKind::PeerGone, format!("rank {rank} is gone: {how}")).about(rank)
+    }
+
+    /// The peer has said goodbye.
+    pub(crate) fn peer_left(rank: usize, farewell: Farewell) -> Self {
+        match farewell {
+            Farewell::Failed => Self::peer_gone(rank, "it ended abruptly, as after an error"),
+            _ => Self::peer_gone(rank, "it closed its world"),
+        }
     }
 
     pub(crate) fn hung_up(rank: usize, wire: Path, hangup: Hangup) -> Self {

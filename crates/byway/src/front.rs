@@ -8,13 +8,18 @@ use std::time::Duration;
 use byway_sys::cuda::{Context, GpuMemory};
 use slotmap::{Key, KeyData};
 
+use crate::clock::Instant;
 pub use crate::collectives::Multiplier;
+pub use crate::engine::OnDeath;
 use crate::engine::OpId;
 use crate::error::Error;
 use crate::group::Group;
 use crate::paths::{Janitor, are_streams_parked};
 pub use crate::request::front::Claim;
-use crate::settings::{Interfaces, Level, MAX_TIMEOUT, Membership, launched};
+use crate::settings::{
+    Interfaces, Level, MAX_TIMEOUT, Membership, RankClaim, launched, timeout_variable,
+};
+use crate::world::{World, outwait};
 
 /// Names an operation without borrowing its request, so that one thread can wait for it while
 /// another cancels it. It means something to the groups of its own world only, and once the
@@ -44,7 +49,7 @@ pub enum Unfinished {
 }
 
 /// Waits until one of `operations` has ended, and asks `go_on` now and then: on the process's
-/// first thread, ten times a second.
+/// first thread ten times a second, and on others twice.
 ///
 /// `enough` ends the wait too. It is asked often, under the engine's lock, and after a [`nudge`].
 #[inline]
@@ -80,12 +85,51 @@ pub fn has_ended(group: &Group, operation: Pending, poll: bool) -> bool {
     engine.is_over(operation.0)
 }
 
-/// The sends of the group's world that have not ended.
-pub fn unfinished_sends(group: &Group) -> Vec<Pending> {
-    match group.shared().is_own() {
-        true => group.shared().peek().unfinished_sends().map(Pending).collect(),
-        false => Vec::new(),
+/// For a group that is about to be dropped. Refuses the messages that no receive waits for, and waits
+/// until its own sends have ended, as a world that closes does.
+pub fn finish_sends(group: &Group, mut go_on: impl FnMut() -> bool) {
+    if group.shared().is_own() {
+        group.shared().lock().stop_receiving(group.id());
+        outwait(group.shared(), group.timeout(), &mut go_on, |engine| {
+            engine.awaited_in(group.id())
+        });
     }
+}
+
+/// Whether the group has an operation that has not ended, on the host or on a stream.
+pub fn is_busy(group: &Group) -> bool {
+    group.shared().is_own()
+        && (is_enqueued(group, true) || { group.shared().peek().is_busy(group.id()) })
+}
+
+/// Chooses what a world's waits for any source do when a rank dies.
+pub fn set_on_death(world: &World, on_death: OnDeath) {
+    world.shared().peek().set_on_death(on_death);
+}
+
+/// Gives a world MPI's rules. A death fails a wait for any source, a small send to a rank that has
+/// finished succeeds, and the process keeps its rank from its children for as long as it lives.
+pub fn follow_mpi(world: &World) {
+    set_on_death(world, OnDeath::Fail);
+    world.shared().peek().drop_late_sends();
+    std::mem::forget(RankClaim::new(world.rank(), world.size()));
+}
+
+/// Whether the rank in this process's environment is that of a process which started it.
+pub fn is_child_of_rank() -> bool {
+    RankClaim::is_an_ancestors()
+}
+
+/// The time for which this process has run, from some moment on. It leaves out stops, provided
+/// that a world is open.
+pub fn running_time() -> Duration {
+    Instant::now().since_origin()
+}
+
+/// The timeout for a program that has `asked` for one, where `BYWAY_TIMEOUT` is to have a say too.
+/// That replaces the `usual` one, and shortens any other.
+pub fn choose_timeout(asked: Duration, usual: Duration) -> Duration {
+    timeout_variable().map_or(asked, |set| if asked == usual { set } else { set.min(asked) })
 }
 
 /// How long the group's operations may take.
@@ -97,17 +141,6 @@ pub fn timeout(group: &Group) -> Duration {
 /// call on a GPU.
 pub fn lift_timeout(group: &mut Group) {
     group.timeout = MAX_TIMEOUT;
-}
-
-/// How a member has gone without closing its world, if one has. Only ranks that this one has dealt
-/// with are watched, unless `watch_all`.
-pub fn death_in(group: &Group, watch_all: bool) -> Option<Error> {
-    let mut engine = group.shared().is_own().then(|| group.shared().peek())?;
-    let others = || group.world_ranks().into_iter().enumerate().filter(|it| it.0 != group.rank());
-    if watch_all {
-        others().for_each(|(_, rank)| engine.reach(rank));
-    }
-    others().find_map(|(_, rank)| engine.death_of(rank))
 }
 
 /// For a front whose users read outputs without asking whether they are sound. Where a failed

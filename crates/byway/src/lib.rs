@@ -41,6 +41,7 @@ mod group;
 #[doc(hidden)]
 pub mod heap;
 mod kernels;
+mod memory;
 mod message;
 mod paths;
 mod poller;

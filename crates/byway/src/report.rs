@@ -11,6 +11,7 @@ use byway_sys::os::Descriptor;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
+use crate::error::Error;
 use crate::front;
 use crate::route::Route;
 use crate::settings::Level;
@@ -36,6 +37,17 @@ pub(crate) fn printable(text: &str) -> String {
 
 pub(crate) fn printable_fault(fault: Fault) -> Fault {
     Fault { evidence: printable(&fault.evidence), ..fault }
+}
+
+/// `rank 1`, or `ranks 1, 2`. A long list is cut short.
+pub(crate) fn list_ranks(ranks: &[usize]) -> String {
+    const SHOWN: usize = 16;
+    let shown: Vec<_> = ranks.iter().take(SHOWN).map(usize::to_string).collect();
+    match ranks.len() {
+        1 => format!("rank {}", shown[0]),
+        ..=SHOWN => format!("ranks {}", shown.join(", ")),
+        count => format!("ranks {} and {} more", shown.join(", "), count - SHOWN),
+    }
 }
 
 pub(crate) struct Reporter {
@@ -159,7 +171,7 @@ impl Reporter {
     pub(crate) fn silent(&mut self, own: usize, peer: usize) {
         let seconds = SILENT.as_secs();
         self.warn_once(&format!("silent-{peer}"), format_args!(
-            "rank {peer} is not answering: it is alive but has been silent for over {seconds} s, so it may be stopped, as by a debugger, or starved of CPU. Rank {own} goes on waiting for it, until BYWAY_TIMEOUT."
+            "rank {peer} is not answering: it is alive but has been silent for over {seconds} s, so it may be stopped, as by a debugger, or starved of CPU. Rank {own} goes on waiting for it, until the timeout, which BYWAY_TIMEOUT sets."
         ));
     }
 
@@ -169,8 +181,46 @@ impl Reporter {
         self.say(Level::Info, format_args!("rank {peer} answers rank {own} again"));
     }
 
-    pub(crate) fn unflushed(&mut self, [own, peer]: [usize; 2]) {
-        self.warn_once(&format!("unflushed-{peer}"), format_args!("rank {own} is leaving before rank {peer} has taken all that was sent to it, so its last messages may be lost."));
+    /// `address` is the peer's, or `None` for `rdma`.
+    pub(crate) fn checksum_error(&mut self, [own, peer]: [usize; 2], address: Option<IpAddr>) {
+        let link =
+            address.map_or("`rdma` connection".into(), |address| format!("link at {address}"));
+        let line = format!(
+            "a segment between rank {own} and rank {peer} failed its checksum: the {link} has changed it"
+        );
+        self.spoken.retain(|it| it.topic != "checksum" || it.at.elapsed() < LINK_NEWS);
+        let warning = format_args!(
+            "{line}. Nothing is lost: it is sent again, and a link that goes on doing so is given up for any other. Have the NICs, cables and switches checked."
+        );
+        if !self.warn_once("checksum", warning) {
+            self.say(Level::Info, format_args!("{line}"));
+        }
+    }
+
+    /// This rank's end is taking long. Each peer comes with what it has yet to do.
+    pub(crate) fn slow_end(&self, own: usize, peers: &str) {
+        self.say(Level::Warn, format_args!("rank {own} is ending, and waits for {peers}. It goes on waiting while they live and have not closed, until Ctrl-C or the timeout."));
+    }
+
+    pub(crate) fn unflushed(&self, own: usize, peers: &str) {
+        self.say(Level::Warn, format_args!("rank {own} ends without waiting any longer for {peers}, so its last messages may be lost."));
+    }
+
+    pub(crate) fn unreceived(&self, own: usize, count: usize) {
+        let sends = if count == 1 { "send" } else { "sends" };
+        self.say(
+            Level::Warn,
+            format_args!("rank {own} closed with {count} {sends} that nobody received"),
+        );
+    }
+
+    pub(crate) fn child_of_rank(&self) {
+        let pid = std::process::id();
+        self.say(Level::Warn, format_args!("process {pid} has inherited the environment of the rank that started it, so it is a world of one. To have it join other processes, give it a rank and a size."));
+    }
+
+    pub(crate) fn death(&mut self, [own, peer]: [usize; 2], error: &Error) {
+        self.warn_once(&format!("death-{peer}"), format_args!("{error}. Rank {own} waits for a message from any rank, which may have been due from it."));
     }
 
     /// A path could not move one buffer, which takes the next.

@@ -11,11 +11,10 @@ from ._comm import wrap
 from ._constants import THREAD_MULTIPLE
 from ._errors import from_kind
 
-# As in MPI, a program that no launcher started is a world of one, and a call waits for ever.
-_ALONE = not (_native.launched() or os.environ.get("RANK") or os.environ.get("WORLD_SIZE"))
-_WORLD = _world.start(
-    {"size": 1} if _ALONE else {}, None, from_kind, patient=not os.environ.get("BYWAY_TIMEOUT")
-)
+# As in MPI, a program that no launcher started is a world of one. So is one that a rank started.
+_HAS_RANK = _native.launched() or os.environ.get("RANK") or os.environ.get("WORLD_SIZE")
+_PLACE = {} if _HAS_RANK and not _native.is_child_of_rank() else {"rank": 0, "size": 1}
+_WORLD = _world.start(_PLACE, None, from_kind, _native.Role.MPI)
 _MAIN_THREAD = threading.get_ident()
 _finalized = False
 
@@ -65,7 +64,7 @@ def Is_finalized() -> bool:
 
 
 def Finalize() -> None:
-    """Leaves the job without waiting for the other ranks. The interpreter's exit does so too."""
+    """Leaves the job, once the other ranks have what was sent to them. An exit does so too."""
     global _finalized
     _finalized = True
     _WORLD.close()

@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Callable
 
-from .. import _errors, _world
+from .. import _errors, _native, _world
 from ._calls import Future, WorkerInfo
 from ._worker import Worker
 
@@ -69,7 +69,7 @@ def init_rpc(
     with _lock:
         if _current is not None:
             raise RuntimeError("RPC is already initialized")
-        world = _world.start(settings, None, _errors.from_kind, patient=True)
+        world = _world.start(settings, None, _errors.from_kind, _native.Role.RPC)
         try:
             _current = Worker(world, name, options.rpc_timeout, options.num_worker_threads)
         except BaseException:
@@ -118,10 +118,11 @@ def shutdown(graceful: bool = True, timeout: float = 0) -> None:
     """Leaves the job. If `graceful`, it first serves on until every worker has called this and no
     call is unanswered, or for `timeout` seconds if that is not 0."""
     global _current
-    worker = _worker()
+    worker, is_quiet = _worker(), False
     try:
         if graceful:
             worker.await_quiet(timeout)
+            is_quiet = True
     finally:
         _current = None
-        worker.world.close()
+        worker.world._close(failed=not is_quiet)

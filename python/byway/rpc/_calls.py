@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import pickle
 import threading
-import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import _errors, _native, _objects
@@ -29,10 +28,10 @@ class Call:
     ) -> None:
         self.worker, self.to, self.number = worker, to, number
         self._request, self._timeout = request, timeout
-        self._deadline = time.monotonic() + timeout
+        self._deadline = _native.running_time() + timeout
 
     def left(self) -> float | None:
-        return max(self._deadline - time.monotonic(), 0) if self._timeout else None
+        return max(self._deadline - _native.running_time(), 0) if self._timeout else None
 
     def receipt(self) -> _objects.ObjectRequest:
         return _objects.ObjectRequest(self.worker.answers, self.to.id, self.number)

@@ -6,7 +6,7 @@ import itertools
 import time
 from array import array
 
-from .. import _errors, _pickling, _workers
+from .. import _errors, _native, _pickling, _workers
 from .._world import World
 from ._calls import Call, Future, WorkerInfo
 from ._server import Server
@@ -51,16 +51,16 @@ class Worker:
 
     def await_quiet(self, timeout: float) -> None:
         """All is quiet once every worker has been idle twice, and has made no call in between."""
-        deadline, last = time.monotonic() + timeout, None
+        deadline, last = _native.running_time() + timeout, None
         for turn in itertools.count():
             while self._sweep() or self.unanswered or not self.server.is_idle():  # type: ignore[func-returns-value]
-                if timeout and time.monotonic() > deadline:
+                if timeout and _native.running_time() > deadline:
                     text = f"calls are still under way after {timeout:g} s"
                     raise _errors.from_kind("Timeout", text, None)
                 time.sleep(0.002)
             # Reading the count takes a number too.
             total = array("q", [next(self._numbers) - turn])
-            left = max(deadline - time.monotonic(), 0) if timeout else None
+            left = max(deadline - _native.running_time(), 0) if timeout else None
             self.world.iall_reduce(total).wait(left)
             if total == last:
                 return

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import atexit
 from datetime import timedelta
 from typing import Any
 
 import torch
 
-from .. import _errors, _native, _workers
+from .. import _errors, _exit, _native, _workers
 from ._build import loaded
 from ._meeting import join
 
@@ -43,7 +42,8 @@ def _start(
     # Its prefix counts this process's attempts, of which the others may have made fewer.
     store = getattr(store, "underlying_store", store)
     try:
-        world = join(store, rank, world_size, max(options.rpc_timeout or _START, _LEAST_START))
+        patience = max(options.rpc_timeout or _START, _LEAST_START)
+        world = join(store, rank, world_size, patience, _native.Role.RPC)
         try:
             own = (torch.cuda.device_count(), options.device_maps, options.devices)
             names, facts = _workers.introduce(world, name, own)
@@ -54,7 +54,7 @@ def _start(
             devices = checks._create_device_list(lists[name], maps[name], back)
             if devices and torch.cuda.is_available():
                 torch.cuda.init()
-            group, threads = _native.lend(world._link, False), options.num_worker_threads
+            group, threads = _native.lend(world._link), options.num_worker_threads
             timeout = timedelta(seconds=options.rpc_timeout)
             agent = shim.Agent(group, names, rank, threads, timeout, maps[name], back, devices)
         except BaseException:
@@ -62,6 +62,6 @@ def _start(
             raise
     except _errors.Error as error:
         raise RuntimeError(f"byway: {error}") from None
-    # Later than the package's own handler, so it runs before the world closes.
-    atexit.register(agent._leave)
+    # Later than the package's own hook, so it runs before the world closes.
+    _exit.register(lambda _: agent._leave())
     return agent

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import atexit
 import functools
 from typing import Any
 
 import torch.distributed as dist
 
-from .. import _errors, _native, _world
+from .. import _errors, _exit, _native, _world
 from .._threads import Errand
 from ._build import loaded
 from ._meeting import join
@@ -16,10 +15,11 @@ from ._meeting import join
 
 @functools.cache
 def _shim() -> Any:
-    shim = loaded("c10d")
-    # Later than the package's own handler, so it runs before the worlds close.
-    atexit.register(lambda: shim.close_all(not _world.is_exiting_by_error()))
-    return shim
+    return loaded("c10d")
+
+
+def _close_all(failed: bool) -> None:
+    _shim().close_all(not failed)
 
 
 def _backend_of(group: Any) -> Any:
@@ -53,12 +53,14 @@ def create(options: Any) -> Any:
         ).result()
     rank, size, timeout = options.group_rank, options.group_size, options.timeout.total_seconds()
     try:
-        joined = join(options.store, rank, size, timeout)
+        joined = join(options.store, rank, size, timeout, _native.Role.PROCESS_GROUP)
         try:
-            group = _native.lend(joined._link, shares_fate=True)
+            group = _native.lend(joined._link)
         except BaseException:
             joined.close()
             raise
     except _errors.Error as error:
         raise dist.DistBackendError(f"byway: {error}") from None
+    # Later than the package's own hook, so it runs before the worlds close.
+    _exit.register(_close_all)
     return shim.Backend(group, rank, size, options.timeout, joined._link.world_id)

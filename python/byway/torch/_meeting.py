@@ -15,16 +15,22 @@ from typing import Any, Callable
 
 import torch.distributed as dist
 
-from .. import _errors, _log, _native, _world
+from .. import _errors, _exit, _log, _native, _world
 
 _NONCE = 16
 
 
-def join(store: Any, rank: int, size: int, timeout: float) -> _world.World:
+def join(store: Any, rank: int, size: int, timeout: float, role: _native.Role) -> _world.World:
+    if _exit.is_importing_main():
+        raise dist.DistBackendError(
+            f"byway: a child of rank {rank} is importing the program again, and would take that "
+            'rank. Start the job under `if __name__ == "__main__":`'
+        )
+    timeout = _native.group_timeout(timeout)
     settings = {"rank": rank, "size": size, "timeout": timeout, "interfaces": _interfaces()}
     meeting = _Meeting(store, rank, size, timeout)
     try:
-        return _world.start(settings, meeting.all_gather, _errors.from_kind, patient=False)
+        return _world.start(settings, meeting.all_gather, _errors.from_kind, role)
     except _errors.Error as error:
         # The store's own error, or Ctrl-C.
         raise error.__cause__ or error from None
@@ -47,7 +53,7 @@ class _Meeting:
     def __init__(self, store: Any, rank: int, size: int, timeout: float) -> None:
         self._store = dist.PrefixStore("byway", store)
         self._rank, self._size, self._timeout = rank, size, timeout
-        self._deadline = time.monotonic() + timeout
+        self._deadline = _native.running_time() + timeout
         self._epoch = 0
         self._round = 0
 
@@ -96,9 +102,9 @@ class _Meeting:
         return self._wait(answer)
 
     def _wait(self, found: Callable[[], bytes | None]) -> bytes:
-        began = time.monotonic()
+        began = _native.running_time()
         while (value := found()) is None:
-            if (now := time.monotonic()) > self._deadline:
+            if (now := _native.running_time()) > self._deadline:
                 raise dist.DistBackendError(
                     f"byway: {self._absentees()} did not join within {self._timeout:g} s"
                 )

@@ -7,7 +7,7 @@ use std::ops::Range;
 pub(super) const MAX_PIECES: usize = 4;
 /// The room for copies that is kept through a quiet spell.
 const KEPT: usize = 64 << 10;
-/// Stands in for bytes that were acknowledged while a replay of them was half sent.
+/// Stands in for the rest of a half-sent segment that the peer has dropped, and has had by another link.
 static FILLER: [u8; 4096] = [0; 4096];
 
 enum Bytes<L> {
@@ -110,16 +110,14 @@ impl<L: AsRef<[u8]>> Log<L> {
         self.ring.shrink_to(KEPT);
     }
 
-    /// The first bytes of `range`, and how many pieces they are in.
-    pub(super) fn pieces(&self, mut range: Range<u64>) -> ([&[u8]; MAX_PIECES], usize) {
-        let (mut pieces, mut count) = ([&[][..]; MAX_PIECES], 0);
-        while count < MAX_PIECES && !range.is_empty() {
-            let piece = self.from(range.start);
-            pieces[count] = &piece[..piece.len().min((range.end - range.start) as usize)];
-            range.start += pieces[count].len() as u64;
-            count += 1;
-        }
-        (pieces, count)
+    /// The bytes of `range`.
+    pub(super) fn pieces(&self, mut range: Range<u64>) -> impl Iterator<Item = &[u8]> {
+        std::iter::from_fn(move || {
+            let piece = (!range.is_empty()).then(|| self.from(range.start))?;
+            let piece = &piece[..piece.len().min((range.end - range.start) as usize)];
+            range.start += piece.len() as u64;
+            Some(piece)
+        })
     }
 
     /// Some bytes from `offset` on, which is before the end.

@@ -5,17 +5,23 @@
 //! receiver drops what it already has. So every byte arrives once and in order, for as long as some
 //! link comes back.
 //!
+//! No byte is used before it has passed a checksum. A bad block is asked for again, and a bad head
+//! cuts its link.
+//!
 //! One link may be *express*: far quicker than the others, and read without a system call. It takes
 //! all the traffic while it lasts, and the plain links tell of the peer's end.
 
 mod link;
 mod log;
 mod meter;
+mod reader;
 mod receive;
+mod resend;
 mod segment;
 mod send;
 mod spill;
 mod watch;
+mod writer;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -38,6 +44,9 @@ pub trait Pipe {
 
     /// Fills the start of `into`, which is not empty. Returns 0 if nothing has arrived.
     fn receive(&mut self, into: &mut [u8]) -> Result<usize, Cut>;
+
+    /// How many of the bytes taken would be lost if the connection were reset now.
+    fn unsent(&mut self) -> usize;
 
     /// What the layer below has seen of the connection.
     fn gauge(&mut self) -> Gauge;
@@ -67,6 +76,8 @@ pub enum Cut {
     Silent,
     /// The peer has given it up.
     Reported,
+    /// It has changed a segment's head, or the bytes of several segments.
+    Corrupted,
 }
 
 /// The sizes that bound a braid's memory and shape its traffic. Both ends must use the same.
@@ -78,12 +89,20 @@ pub struct Limits {
     pub copies: usize,
     /// No more is taken while this many bytes wait for a link.
     pub slack: usize,
-    /// The longest segment when there are several links.
+    /// The length of the segments that a long stretch is cut into.
     pub stripe: usize,
     /// A segment up to this long goes by the quickest link, without a look at the queues.
     pub small: usize,
-    /// How much is fetched from a link before it is asked for.
-    pub read_ahead: usize,
+    /// The most bytes under one checksum, and about how much is fetched before it is asked for.
+    pub block: usize,
+}
+
+impl Limits {
+    /// A few bytes more than a stripe are not worth a segment of their own.
+    #[inline]
+    fn longest_segment(&self) -> usize {
+        self.stripe + self.stripe / 4
+    }
 }
 
 impl Default for Limits {
@@ -94,7 +113,7 @@ impl Default for Limits {
             slack: 256 << 10,
             stripe: 256 << 10,
             small: 16 << 10,
-            read_ahead: 8 << 10,
+            block: 16 << 10,
         }
     }
 }
@@ -113,7 +132,7 @@ pub struct Braid<P, L> {
     assigned: u64,
     /// Which link has each unacknowledged stretch.
     flights: VecDeque<(Range<u64>, u32)>,
-    /// Stretches whose link was cut.
+    /// Stretches that are to go again, in order.
     orphans: VecDeque<Range<u64>>,
     /// The peer has been asked to acknowledge this much.
     asked: u64,
@@ -138,6 +157,7 @@ pub struct Braid<P, L> {
     /// Where the stream ends, once the peer has said.
     last: Option<u64>,
 
+    errors: resend::Errors,
     watch: watch::Watch,
 }
 
@@ -164,13 +184,14 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
             latest: 0,
             glances: 0,
             last: None,
+            errors: resend::Errors::default(),
             watch: watch::Watch::default(),
         }
     }
 
     /// Adds a link. Both ends know it by `number`, which no other link has had.
     pub fn attach(&mut self, number: u32, pipe: P) {
-        self.links.push(Link::new(number, pipe, Standing::Plain, self.limits.read_ahead));
+        self.links.push(Link::new(number, pipe, Standing::Plain, &self.limits));
         self.spread_the_news();
     }
 
@@ -179,7 +200,7 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
         if let Some(at) = self.links.iter().position(|link| link.standing != Standing::Plain) {
             self.cut(at, Cut::Reported);
         }
-        self.links.push(Link::new(number, pipe, Standing::Unheard, self.limits.read_ahead));
+        self.links.push(Link::new(number, pipe, Standing::Unheard, &self.limits));
         self.spread_the_news();
     }
 
@@ -197,7 +218,7 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
     /// The links that are up, each with whether it waits for room to send.
     pub fn pipes(&mut self) -> impl Iterator<Item = (&mut P, bool)> {
         self.links.iter_mut().map(|link| {
-            let blocked = link.is_sending() && link.broken.is_none();
+            let blocked = link.writer.is_sending() && link.broken.is_none();
             (&mut link.pipe, blocked)
         })
     }
@@ -210,6 +231,44 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
     /// Whether the peer has read everything that was written.
     pub fn is_delivered(&self) -> bool {
         self.log.is_empty()
+    }
+
+    /// How many bytes the peer is known to have read.
+    pub fn acknowledged(&self) -> u64 {
+        self.log.start
+    }
+
+    /// Whether all that was written has reached the peer's host, which may be holding it for a peer
+    /// that is stopped.
+    pub fn has_reached_host(&mut self) -> bool {
+        self.departed() == self.log.end
+            && self.links.iter_mut().all(|link| link.pipe.gauge().queued == 0)
+    }
+
+    /// How many bytes have been written.
+    #[inline]
+    pub fn written(&self) -> u64 {
+        self.log.end
+    }
+
+    /// How many of them have left this host, and so no longer need this process on a healthy link.
+    #[inline]
+    pub fn departed(&mut self) -> u64 {
+        let mut departed = self.orphans.front().map_or(self.assigned, |orphan| orphan.start);
+        for link in self.links.iter_mut().filter(|link| link.loaded) {
+            let unsent = link.writer.unsent() + link.pipe.unsent();
+            link.loaded = unsent > 0;
+            // The start of a block is of no use without its end. The pipe counts heads too, which errs
+            // on the safe side.
+            let mut held = if link.loaded { (unsent + self.limits.block) as u64 } else { 0 };
+            let mut flights =
+                self.flights.iter().rev().filter(|(_, number)| *number == link.number);
+            while let Some((range, _)) = flights.next().filter(|_| held > 0) {
+                let len = held.min(range.end - range.start);
+                (departed, held) = (departed.min(range.end - len), held - len);
+            }
+        }
+        departed.max(self.log.start)
     }
 
     /// The bytes that either end is known to have read.

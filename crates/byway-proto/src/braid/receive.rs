@@ -1,6 +1,7 @@
 //! Putting the links' segments back in order.
 
 use super::link::Standing;
+use super::reader::Halt;
 use super::segment::{Head, Kind};
 use super::{Braid, Cut, Pipe};
 use crate::Malformed;
@@ -10,36 +11,29 @@ const GLANCES: u8 = 4;
 /// And an express link this many, since a look costs far more than a read of it.
 const EXPRESS_GLANCES: u8 = 255;
 
-/// What stops a link from being read.
-enum Halt {
-    Cut(Cut),
-    /// The peer has given up the link at this place.
-    Reported(usize),
+/// What ends a search for bytes.
+enum Stop {
+    /// The link at this place is to be cut.
+    Cut(usize, Cut),
     Malformed(Malformed),
 }
 
-impl From<Cut> for Halt {
-    fn from(cut: Cut) -> Self {
-        Self::Cut(cut)
-    }
-}
-
-impl From<Malformed> for Halt {
+impl From<Malformed> for Stop {
     fn from(malformed: Malformed) -> Self {
         Self::Malformed(malformed)
     }
 }
 
 impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
-    /// Fills the start of `into`, which is not empty. Returns 0 if the next byte has not arrived.
+    /// Fills the start of `into`, which is not empty, and may overwrite the rest. Returns 0 if the
+    /// next byte has not arrived.
     #[inline]
     pub fn read(&mut self, into: &mut [u8]) -> Result<usize, Malformed> {
         let got = loop {
             match self.find(into) {
                 Ok(got) => break got,
-                Err((_, Halt::Malformed(malformed))) => return Err(malformed),
-                Err((at, Halt::Cut(cut))) => self.cut(at, cut),
-                Err((_, Halt::Reported(at))) => self.cut(at, Cut::Reported),
+                Err(Stop::Malformed(malformed)) => return Err(malformed),
+                Err(Stop::Cut(at, cut)) => self.cut(at, cut),
             }
         };
         self.received += got as u64;
@@ -57,7 +51,12 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
 
     /// Whether a read may find bytes although no pipe has any.
     pub fn has_unread(&self) -> bool {
-        self.spill.reaches(self.received) || self.links.iter().any(|link| link.has_unread())
+        self.spill.reaches(self.received) || self.links.iter().any(|link| link.reader.has_unread())
+    }
+
+    /// The peer may write more, but is gone once its links are.
+    pub fn expect_end(&mut self) {
+        self.last.get_or_insert(u64::MAX);
     }
 
     /// Whether the peer has closed, and nothing more will come.
@@ -70,7 +69,7 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
     }
 
     #[inline]
-    fn find(&mut self, into: &mut [u8]) -> Result<usize, (usize, Halt)> {
+    fn find(&mut self, into: &mut [u8]) -> Result<usize, Stop> {
         if self.spill.reaches(self.received)
             && let got @ 1.. = self.spill.take(self.received, into)
         {
@@ -81,15 +80,12 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
         for at in (first..count).chain(0..first) {
             let link = &self.links[at];
             let is_likely = link.standing != Standing::Plain || (at == first && !self.is_express);
-            if is_likely || everywhere || link.has_unread() || !link.incoming.is_empty() {
-                match self.read_link(at, into) {
-                    Ok(0) => {}
-                    Ok(got) => {
-                        self.latest = at;
-                        return Ok(got);
-                    }
-                    Err(halt) => return Err((at, halt)),
-                }
+            let is_begun = link.reader.has_unread() || !link.reader.incoming().is_empty();
+            if (is_likely || everywhere || is_begun)
+                && let got @ 1.. = self.read_link(at, into)?
+            {
+                self.latest = at;
+                return Ok(got);
             }
         }
         let glances = if self.is_express { EXPRESS_GLANCES } else { GLANCES };
@@ -97,7 +93,7 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
         // With nothing else to do, what is early is put aside. A link is so never held up by a
         // slower one, and a replay can be reached behind later segments.
         for at in 0..count {
-            if let got @ 1.. = self.set_aside(at, into).map_err(|halt| (at, halt))? {
+            if let got @ 1.. = self.set_aside(at, into)? {
                 return Ok(got);
             }
         }
@@ -106,42 +102,59 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
 
     /// Reads a link up to its first byte that is not a repeat, and on if that is the next.
     #[inline]
-    fn read_link(&mut self, at: usize, into: &mut [u8]) -> Result<usize, Halt> {
+    fn read_link(&mut self, at: usize, into: &mut [u8]) -> Result<usize, Stop> {
         loop {
-            let link = &mut self.links[at];
-            if link.incoming.is_empty() {
-                let Some(head) = link.fetch_head()? else { return Ok(0) };
-                self.on_head(at, head)?;
-            } else if link.incoming.start < self.received {
-                match link.skip(self.received.min(link.incoming.end) - link.incoming.start)? {
-                    0 => return Ok(0),
-                    skipped => link.incoming.start += skipped as u64,
+            let (reader, mut source) = self.links[at].reading();
+            let (incoming, cut) = (reader.incoming(), |cut| Stop::Cut(at, cut));
+            if incoming.is_empty() {
+                let head = reader.next_head(&mut source);
+                drop(source);
+                match head {
+                    Ok(Some(head)) => self.on_head(at, head)?,
+                    Ok(None) => return Ok(0),
+                    Err(Halt::Cut(how)) => return Err(cut(how)),
+                    Err(Halt::Malformed(malformed)) => return Err(malformed.into()),
+                    Err(Halt::BadHead) => {
+                        self.on_bad_head(at);
+                        return Err(cut(Cut::Corrupted));
+                    }
                 }
-            } else if link.incoming.start == self.received {
-                let len = into.len().min((link.incoming.end - self.received) as usize);
-                let got = link.fetch(&mut into[..len])?;
-                link.incoming.start += got as u64;
+                continue;
+            }
+            let (got, skipped) = match self.received.checked_sub(incoming.start) {
+                Some(0) => (reader.read(into, &mut source).map_err(cut)?, 0),
+                Some(repeats) => {
+                    (0, reader.take(repeats as usize, &mut source).map_err(cut)?.len())
+                }
+                None => return Ok(0),
+            };
+            drop(source);
+            let has_dropped = self.ask_for_dropped(at)?;
+            if got > 0 || (skipped == 0 && !has_dropped) {
                 return Ok(got);
-            } else {
-                return Ok(0);
             }
         }
     }
 
     /// Moves a link's early bytes to the spill: one pipe's worth, and all that it had fetched.
-    fn set_aside(&mut self, at: usize, into: &mut [u8]) -> Result<usize, Halt> {
+    fn set_aside(&mut self, at: usize, into: &mut [u8]) -> Result<usize, Stop> {
         loop {
-            let link = &mut self.links[at];
-            let start = link.incoming.start;
-            if link.incoming.is_empty() || start <= self.received {
+            let (reader, mut source) = self.links[at].reading();
+            let (incoming, cut) = (reader.incoming(), |cut| Stop::Cut(at, cut));
+            if incoming.is_empty() || incoming.start <= self.received {
                 return Ok(0);
             }
-            let got = link.fetch(self.spill.room(self.received, &link.incoming))? as u64;
-            link.incoming.start += got;
-            if got > 0 {
-                self.spill.hold(start..start + got)?;
+            // Unchecked bytes must not land on those that are held.
+            match self.spill.room(self.received, &incoming) {
+                Ok(room) => {
+                    let got = reader.read(room, &mut source).map_err(cut)? as u64;
+                    self.spill.hold(incoming.start..incoming.start + got)?;
+                }
+                Err(repeats) => drop(reader.take(repeats, &mut source).map_err(cut)?),
             }
-            if !link.has_unread() {
+            drop(source);
+            self.ask_for_dropped(at)?;
+            if !self.links[at].reader.has_unread() {
                 return Ok(0);
             } else if let got @ 1.. = self.read_link(at, into)? {
                 return Ok(got);
@@ -150,7 +163,7 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
     }
 
     #[inline]
-    fn on_head(&mut self, at: usize, head: Head) -> Result<(), Halt> {
+    fn on_head(&mut self, at: usize, head: Head) -> Result<(), Stop> {
         let kind = head.kind()?;
         if self.links[at].standing == Standing::Unheard {
             self.links[at].standing = Standing::Favoured;
@@ -167,7 +180,6 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
                 return Err(Malformed("a segment lies outside the window").into());
             }
             Kind::Data => {
-                self.links[at].incoming = head.offset()..head.end();
                 if head.is_urgent() {
                     self.owed = Some(self.owed.map_or(head.end(), |owed| owed.min(head.end())));
                 }
@@ -178,9 +190,12 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
                     .links
                     .iter()
                     .position(named)
-                    .map_or(Ok(()), |at| Err(Halt::Reported(at)));
+                    .map_or(Ok(()), |at| Err(Stop::Cut(at, Cut::Reported)));
             }
             Kind::Last => self.last = Some(head.offset()),
+            Kind::Resend => {
+                return self.resend(at, &head)?.map_or(Ok(()), |cut| Err(Stop::Cut(at, cut)));
+            }
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::link::Link;
-use super::segment::{Head, Kind};
+use super::segment::{Checksum, Head, Kind};
 use super::{Braid, Gauge, Pipe, TICK};
 
 /// A link that is passed over gets a large segment now and then, so that a rate that was measured
@@ -38,10 +38,12 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
             return 0;
         }
         let in_line = self.assigned == self.log.end && self.orphans.is_empty();
-        let first = (in_line && len <= self.longest()).then(|| self.pick(len)).flatten();
+        let first =
+            (in_line && len <= self.limits.longest_segment()).then(|| self.pick(len)).flatten();
         // The bytes leave before they are copied, so that the copy does not delay them.
         let sent = first.is_some_and(|at| {
-            self.begin_data(at, self.assigned..self.assigned + len as u64);
+            let segment = self.assign(at, self.assigned..self.assigned + len as u64);
+            self.links[at].writer.begin(segment, [head, body]);
             self.links[at].send(&[head, body])
         });
         self.log.copy(head);
@@ -80,18 +82,9 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
 
     /// Tells the peer, on the links that have room, that this end is closing.
     pub fn finish(&mut self) {
-        self.end_at(self.log.end);
-    }
-
-    /// Likewise, that it may write more, but will be gone once its links are.
-    pub fn announce_exit(&mut self) {
-        self.end_at(u64::MAX);
-    }
-
-    fn end_at(&mut self, offset: u64) {
-        let head = Head::new(Kind::Last, offset, 0, self.received, false);
+        let head = Head::new(Kind::Last, self.log.end, 0, self.received, false);
         for link in self.links.iter_mut().filter(|link| link.is_free()) {
-            link.begin(head, 0..0);
+            link.writer.begin(head, []);
             link.send(&[]);
         }
     }
@@ -115,14 +108,25 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
             while self.links[at].is_free() && self.links[at].untold > 0 {
                 let number = self.mourned[self.mourned.len() - self.links[at].untold];
                 self.links[at].untold -= 1;
-                moved |=
-                    self.signal(at, Head::new(Kind::Lost, number.into(), 0, self.received, false));
+                let head = Head::new(Kind::Lost, number.into(), 0, self.received, false);
+                moved |= self.signal(at, head, Checksum::ZERO);
+            }
+            while self.links[at].is_free()
+                && let Some((range, checksum)) = self.links[at].wanted.pop_front()
+            {
+                let len = (range.end - range.start) as usize;
+                let head = Head::new(Kind::Resend, range.start, len, self.received, false);
+                moved |= self.signal(at, head, checksum);
             }
         }
         while let Some(range) = self.next_stretch()
             && let Some(at) = self.pick((range.end - range.start) as usize)
         {
-            self.begin_data(at, range);
+            let (is_replay, head) = (!self.orphans.is_empty(), self.assign(at, range.clone()));
+            match is_replay {
+                true => self.links[at].writer.begin_replay(head, &self.log),
+                false => self.links[at].writer.begin(head, self.log.pieces(range)),
+            }
             moved |= self.links[at].resume(&self.log);
         }
         let owing = |braid: &Self| braid.owed.is_some_and(|owed| owed <= braid.received);
@@ -130,25 +134,23 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
             if self.links[at].is_free() && (self.links[at].poked || owing(self)) {
                 let urgent = self.links[at].poked && !self.log.is_empty();
                 let head = self.data_head(self.assigned..self.assigned, urgent);
-                moved |= self.signal(at, head);
+                self.links[at].poked = false;
+                moved |= self.signal(at, head, Checksum::ZERO);
             }
         }
-        let waits = |link: &Link<P>| link.is_sending() || link.poked || link.untold > 0;
+        let waits = |link: &Link<P>| {
+            link.writer.is_sending() || link.poked || link.untold > 0 || !link.wanted.is_empty()
+        };
         self.restless =
             self.links.iter().any(waits) || self.next_stretch().is_some() || owing(self);
         moved
     }
 
     /// Sends a segment without bytes on a free link.
-    fn signal(&mut self, at: usize, head: Head) -> bool {
-        self.links[at].begin(head, 0..0);
+    fn signal(&mut self, at: usize, head: Head, checksum: Checksum) -> bool {
+        self.links[at].writer.begin_sealed(head.sealed(checksum));
         self.watch.stir();
         self.links[at].resume(&self.log)
-    }
-
-    #[inline]
-    fn longest(&self) -> usize {
-        if self.links.len() > 1 { self.limits.stripe } else { self.limits.window }
     }
 
     /// What the next segment would carry.
@@ -156,9 +158,9 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
         while self.orphans.pop_front_if(|range| range.end <= self.log.start).is_some() {}
         let Range { start, end } =
             self.orphans.front().cloned().unwrap_or(self.assigned..self.log.end);
-        let (start, longest) = (start.max(self.log.start), self.longest() as u64);
-        // A few bytes more are not worth a segment of their own.
-        let end = if end - start > longest + longest / 4 { start + longest } else { end };
+        let start = start.max(self.log.start);
+        let is_long = end - start > self.limits.longest_segment() as u64;
+        let end = if is_long { start + self.limits.stripe as u64 } else { end };
         (start < end).then_some(start..end)
     }
 
@@ -181,7 +183,7 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
         for (at, link) in self.links.iter_mut().enumerate().filter(|(_, link)| link.is_in_service())
         {
             let gauge = link.pipe.gauge();
-            let seconds = seconds_for(link.unsent() + len, &gauge);
+            let seconds = seconds_for(link.writer.unsent() + len, &gauge);
             let rested = now.saturating_sub(link.last_tried + 1) as f64 * TICK.as_secs_f64();
             let seconds = match gauge.timeouts {
                 0 if link.is_free() && rested > LONGEST_REST.min(seconds * TRIAL_SHARE) => 0.0,
@@ -208,9 +210,9 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
         )
     }
 
-    /// Gives a free link the next stretch.
+    /// Gives a free link the next stretch, and returns the head for it.
     #[inline]
-    fn begin_data(&mut self, at: usize, range: Range<u64>) {
+    fn assign(&mut self, at: usize, range: Range<u64>) -> Head {
         match self.orphans.front_mut() {
             Some(orphan) if orphan.end > range.end => orphan.start = range.end,
             Some(_) => drop(self.orphans.pop_front()),
@@ -229,8 +231,8 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
         if urgent {
             self.asked = range.end;
         }
-        let head = self.data_head(range.clone(), urgent);
-        self.links[at].begin(head, range);
+        (self.links[at].poked, self.links[at].loaded) = (false, true);
         self.watch.stir();
+        self.data_head(range, urgent)
     }
 }

@@ -33,9 +33,16 @@ impl Spill {
         self.held.first().is_some_and(|first| first.start <= received)
     }
 
-    /// Where to put the first bytes of `range`, which lies past `received`.
-    pub(super) fn room(&mut self, received: u64, range: &Range<u64>) -> &mut [u8] {
+    /// Where to put the first bytes of `range`, which lies past `received`. If they are held already,
+    /// the error is how many.
+    pub(super) fn room(&mut self, received: u64, range: &Range<u64>) -> Result<&mut [u8], usize> {
         self.trim(received);
+        let range = match self.held.get(self.held.partition_point(|held| held.end <= range.start)) {
+            Some(held) if held.start <= range.start => {
+                return Err((held.end - range.start) as usize);
+            }
+            next => &(range.start..next.map_or(range.end, |held| held.start.min(range.end))),
+        };
         let span = (range.end - received) as usize;
         if span > self.ring.len() {
             let mut ring = vec![0; span.next_power_of_two()];
@@ -50,11 +57,14 @@ impl Spill {
             self.ring = ring;
         }
         let room = place(&self.ring, range);
-        &mut self.ring[room]
+        Ok(&mut self.ring[room])
     }
 
     /// Notes that `range` has been put in its room.
     pub(super) fn hold(&mut self, range: Range<u64>) -> Result<(), Malformed> {
+        if range.is_empty() {
+            return Ok(());
+        }
         let first = self.held.partition_point(|held| held.end < range.start);
         let after = self.held.partition_point(|held| held.start <= range.end);
         let touched = self.held.drain(first..after);

@@ -13,6 +13,8 @@ const UNEASY: u8 = 7;
 const ALARMED: u8 = 2;
 /// While there is traffic, every link is tried once in this many ticks.
 const ROUND: u64 = 10;
+/// The stream is stalled when no byte has left for this many ticks.
+const STALLED: u32 = 20;
 
 #[derive(Default)]
 pub(super) struct Watch {
@@ -23,6 +25,8 @@ pub(super) struct Watch {
     progress: (u64, u64),
     /// They had grown, so memory may have been taken that a quiet round will give back.
     busy: bool,
+    /// How much had departed at the last tick, and for how many ticks more had been waiting to.
+    stall: (u64, u32),
 }
 
 impl Watch {
@@ -40,6 +44,13 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
         stirred || busy || progress != (self.log.end, self.received)
     }
 
+    /// Whether the stream has been stuck for a while at what has `departed`: the links are out, or the
+    /// peer is stopped.
+    #[inline]
+    pub fn is_stalled_at(&self, departed: u64) -> bool {
+        self.watch.stall.1 >= STALLED && self.watch.stall.0 == departed
+    }
+
     /// One [`TICK`](super::TICK) has passed.
     pub fn tick(&mut self) {
         self.watch.ticks += 1;
@@ -50,6 +61,9 @@ impl<P: Pipe, L: AsRef<[u8]>> Braid<P, L> {
         if self.watch.ticks.is_multiple_of(ROUND) {
             self.end_round();
         }
+        let ((before, ticks), departed) = (self.watch.stall, self.departed());
+        let is_stuck = departed == before && departed < self.log.end;
+        self.watch.stall = (departed, if is_stuck { ticks.saturating_add(1) } else { 0 });
         self.judge_links();
         self.push();
     }

@@ -1,7 +1,8 @@
-//! Two ranks' braids under seeded schedules of loss, reset, delay, stops and death.
+//! Two ranks' braids under seeded schedules of loss, changed bytes, reset, delay, stops and death.
 //!
 //! `TESTBED_SEED=n` runs the one schedule that a failure names.
 
+mod checksums;
 mod network;
 mod rank;
 
@@ -92,7 +93,8 @@ impl Pair {
 
     fn strike(&mut self) {
         let (side, cable) = (self.rng.usize(..2), self.rng.usize(..self.cables.len()));
-        match (self.rng.u8(..8), &self.cables[cable].connection) {
+        match (self.rng.u8(..12), &self.cables[cable].connection) {
+            (7..11, Some(connection)) => connection.borrow_mut().flip(side, self.rng.usize(..300)),
             (0..4, Some(connection)) => connection.borrow_mut().reset(side),
             (..7, _) => self.darken(cable, !self.cables[cable].dark),
             _ => self.ranks[side].stopped = self.rng.u32(..200),
@@ -176,7 +178,7 @@ fn every_byte_arrives_once_and_in_order() {
     if let Ok(seed) = std::env::var("TESTBED_SEED") {
         return drop(schedule(seed.parse().expect("TESTBED_SEED is a number")));
     }
-    let (mut fates, mut cuts) = ([0; 4], [0; 4]);
+    let (mut fates, mut cuts) = ([0; 4], [0; 5]);
     for seed in 0..SCHEDULES {
         let Ok((fate, seen)) = catch_unwind(|| schedule(seed)) else {
             panic!("the schedule failed; TESTBED_SEED={seed} repeats it");
@@ -188,6 +190,7 @@ fn every_byte_arrives_once_and_in_order() {
                 Cut::Broken(_) => 1,
                 Cut::Silent => 2,
                 Cut::Reported => 3,
+                Cut::Corrupted => 4,
             }] += 1;
         }
     }
@@ -207,6 +210,22 @@ fn equal_links_add_up_and_a_slow_one_does_no_harm() {
     let ((one, _), (two, shares), (mixed, _)) = (race(&[20]), race(&[20, 20]), race(&[2, 20]));
     assert!(two < one * 6 / 10 && shares[0].abs_diff(shares[1]) < 10_000, "{one} {two} {shares:?}");
     assert!(mixed < one * 115 / 100, "{one} {mixed}");
+}
+
+#[test]
+fn what_has_departed_survives_a_reset_by_its_sender() {
+    let mut partial = 0;
+    for seed in 0..1000 {
+        let mut pair = Pair::new(seed, &[20, 90, 600][..1 + seed as usize % 3], [6000; 2]);
+        (0..seed % 40).for_each(|_| pair.step());
+        let departed = pair.ranks[0].braid.departed() as usize;
+        partial += usize::from(0 < departed && departed < pair.ranks[0].written);
+        pair.connections.iter().for_each(|(_, link)| link.borrow_mut().abort(0));
+        pair.ranks[0].gone = true;
+        pair.run_until("the news of the death", |pair| pair.ranks[1].ending.is_some());
+        assert!(pair.ranks[1].read >= departed, "seed {seed}");
+    }
+    assert!(partial > 500, "{partial}");
 }
 
 #[test]

@@ -19,6 +19,8 @@ struct Flow {
     /// Steps for which the sender's kernel has heard nothing.
     unanswered: u32,
     carried: usize,
+    /// The places in the flow at which the network changes a byte.
+    flips: Vec<usize>,
 }
 
 pub struct Connection {
@@ -30,6 +32,8 @@ pub struct Connection {
     leaving: [Option<Cut>; 2],
     /// Every packet is dropped.
     pub dark: bool,
+    /// How many bytes have been changed.
+    pub flipped: usize,
     buffer: usize,
     /// Bytes per step.
     rate: usize,
@@ -41,7 +45,7 @@ pub type Shared = Rc<RefCell<Connection>>;
 impl Connection {
     pub fn open(buffer: usize, rate: usize, rng: Rng) -> (Shared, [End; 2]) {
         let (flows, ends, leaving) = Default::default();
-        let connection = Self { flows, ends, leaving, dark: false, buffer, rate, rng };
+        let connection = Self { flows, ends, leaving, dark: false, flipped: 0, buffer, rate, rng };
         let shared = Rc::new(RefCell::new(connection));
         (shared.clone(), [0, 1].map(|side| End { connection: shared.clone(), side }))
     }
@@ -63,12 +67,36 @@ impl Connection {
             }
             let len = flow.queued.len().min(self.buffer - flow.arrived.len());
             let len = len.min(self.rng.usize(self.rate / 2..=self.rate * 3 / 2));
+            for at in flow.flips.extract_if(.., |at| *at < flow.carried + len) {
+                flow.queued[at - flow.carried] ^= self.rng.u8(1..);
+                self.flipped += 1;
+            }
             flow.arrived.extend(flow.queued.drain(..len));
             flow.carried += len;
             if flow.queued.is_empty() {
                 self.ends[1 - side] = self.leaving[side].take();
             }
         }
+    }
+
+    /// Changes a byte that one side sends, so many after the last that has crossed.
+    pub fn flip(&mut self, side: usize, ahead: usize) {
+        let flow = &mut self.flows[side];
+        flow.flips.push(flow.carried + ahead);
+    }
+
+    /// Changes each queued run of eight such bytes, as a NIC that trips over a pattern does.
+    pub fn replace_runs_of(&mut self, byte: u8) {
+        let queued = self.flows[0].queued.make_contiguous();
+        while let Some(at) = queued.windows(8).position(|run| run == [byte; 8]) {
+            queued[at + 7] = !byte;
+        }
+    }
+
+    /// One side's process ends with bytes unread, so its kernel drops what it has not sent.
+    pub fn abort(&mut self, side: usize) {
+        self.flows[side].queued.clear();
+        (self.leaving[side], self.ends[side]) = (Some(RESET), Some(RESET));
     }
 
     /// One side's kernel drops the connection. The other may be told, or find out when it sends.
@@ -125,6 +153,10 @@ impl Pipe for End {
             0 => connection.ends[self.side].map_or(Ok(0), Err),
             got => Ok(got),
         }
+    }
+
+    fn unsent(&mut self) -> usize {
+        self.connection.borrow().flows[self.side].queued.len()
     }
 
     fn gauge(&mut self) -> Gauge {

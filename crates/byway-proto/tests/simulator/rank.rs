@@ -12,7 +12,7 @@ use crate::network::End;
 
 /// Small, so that a short schedule meets every limit.
 pub const LIMITS: Limits =
-    Limits { window: 4096, copies: 512, slack: 128, stripe: 160, small: 40, read_ahead: 64 };
+    Limits { window: 4096, copies: 512, slack: 128, stripe: 160, small: 40, block: 48 };
 
 /// Bytes that their lender may reuse once it has called them in.
 pub struct Loan(Vec<u8>, Rc<Cell<bool>>);
@@ -40,6 +40,7 @@ pub struct Rank {
     pub outage: Option<Outage>,
     pub ending: Option<Ending>,
     pub cuts: Vec<Cut>,
+    pub checksum_errors: usize,
     loans: Vec<(u64, Rc<Cell<bool>>)>,
     steps: u32,
     rng: Rng,
@@ -58,6 +59,7 @@ impl Rank {
             outage: None,
             ending: None,
             cuts: Vec::new(),
+            checksum_errors: 0,
             loans: Vec::new(),
             steps: 0,
             rng,
@@ -128,6 +130,7 @@ impl Rank {
     }
 
     fn mourn(&mut self) {
+        self.checksum_errors += std::iter::from_fn(|| self.braid.take_checksum_error()).count();
         while let Some((end, cut)) = self.braid.take_cut() {
             end.connection.borrow_mut().reset(self.side);
             self.cuts.push(cut);

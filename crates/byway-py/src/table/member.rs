@@ -1,25 +1,32 @@
 //! A process group's share of a world.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
 use byway::{Error, ErrorKind, Group, Result, front};
+use pyo3::prelude::*;
 
-use crate::session::Session;
+use crate::interrupt::raise_later;
+use crate::session::{Role, Session};
+
+type Members = Arc<Mutex<Vec<Weak<Member>>>>;
 
 /// Closes the world when its last process group has gone.
 struct Tenancy {
     session: Arc<Session>,
-    shares_fate: bool,
+    members: Members,
     /// The latest that any of them has met.
     death: Mutex<Option<Error>>,
+    /// The last to leave did so because something had gone wrong.
+    has_failed: AtomicBool,
 }
 
 impl Drop for Tenancy {
     fn drop(&mut self) {
-        self.session.closed.store(true, Relaxed);
-        self.session.world.close();
+        let close = |py: Python| self.session.close(py, self.has_failed.load(Relaxed));
+        Python::try_attach(|py| close(py).unwrap_or_else(raise_later));
     }
 }
 
@@ -27,52 +34,81 @@ pub struct Member {
     // Declared first, so that it ends before the world.
     pub group: Group,
     tenancy: Arc<Tenancy>,
-    /// It has received from any rank, so any rank's death may leave it waiting.
-    pub hears_all: AtomicBool,
+    /// The calls that are putting work on a stream, and may be waiting for other ranks to set it up.
+    enqueuing: AtomicUsize,
 }
 
 impl Member {
-    pub fn first(session: Arc<Session>, shares_fate: bool) -> Result<Self> {
-        let mut group = session.world.duplicate()?;
+    pub fn first(session: Arc<Session>, group: Group) -> std::io::Result<Arc<Self>> {
+        let (members, is_rpc) = (Members::default(), session.role == Role::Rpc);
+        let watched = members.clone();
+        // An agent fails its own calls instead, and goes on serving.
+        session.watch_for_interrupts(move || {
+            let members = watched.lock().unwrap_or_else(PoisonError::into_inner).clone();
+            members
+                .iter()
+                .filter(|_| !is_rpc)
+                .filter_map(Weak::upgrade)
+                .for_each(|it| it.interrupt());
+        })?;
+        let (death, has_failed) = Default::default();
+        Ok(Self::new(group, Arc::new(Tenancy { session, members, death, has_failed })))
+    }
+
+    fn new(mut group: Group, tenancy: Arc<Tenancy>) -> Arc<Self> {
         front::guard_results(&mut group);
-        let tenancy = Arc::new(Tenancy { session, shares_fate, death: Mutex::default() });
-        Ok(Self { group, tenancy, hears_all: false.into() })
+        let new = Arc::new(Self { group, tenancy, enqueuing: AtomicUsize::new(0) });
+        let mut members = new.tenancy.members.lock().unwrap_or_else(PoisonError::into_inner);
+        members.retain(|member| member.strong_count() > 0);
+        members.push(Arc::downgrade(&new));
+        drop(members);
+        new
     }
 
     /// It is made of the world, which no process group's failure touches, so survivors can go on.
-    pub fn subgroup(&self, ranks: &[usize], timeout: Duration) -> Result<Self> {
+    pub fn subgroup(&self, ranks: &[usize], timeout: Duration) -> Result<Arc<Self>> {
         let in_world = self.group.world_ranks();
         let ranks: Vec<_> =
             ranks.iter().map(|&it| *in_world.get(it).unwrap_or(&usize::MAX)).collect();
-        let mut group = self.tenancy.session.world.subgroup_within(&ranks, timeout)?;
-        front::guard_results(&mut group);
-        Ok(Self { group, tenancy: self.tenancy.clone(), hears_all: false.into() })
+        let group = self.tenancy.session.world.subgroup_within(&ranks, timeout)?;
+        Ok(Self::new(group, self.tenancy.clone()))
+    }
+
+    pub fn is_rpc(&self) -> bool {
+        self.tenancy.session.role == Role::Rpc
+    }
+
+    pub fn enqueue<T>(&self, call: impl FnOnce() -> T) -> T {
+        self.enqueuing.fetch_add(1, Relaxed);
+        let result = call();
+        self.enqueuing.fetch_sub(1, Relaxed);
+        result
+    }
+
+    /// Ends whatever the main thread may be waiting for.
+    fn interrupt(&self) {
+        if self.enqueuing.load(Relaxed) > 0 || front::is_busy(&self.group) {
+            self.group.abort();
+        }
     }
 
     /// A death ends the group's messages too, so that a rank which waits for a survivor hears of it.
     pub fn note(&self, error: &Error) {
         let is_member = |rank| self.group.world_ranks().contains(&rank);
         let is_death = error.kind() == ErrorKind::PeerGone && error.rank().is_some_and(is_member);
-        if is_death && self.tenancy.shares_fate {
+        if is_death && !self.is_rpc() {
             *self.tenancy.death.lock().unwrap_or_else(PoisonError::into_inner) =
                 Some(error.clone());
             front::abort_because(&self.group, error.clone());
         }
     }
 
-    /// For a wait that is taking a while. Its operation may not name the rank that it depends on.
-    pub fn look_for_deaths(&self) {
-        if self.tenancy.shares_fate
-            && let Some(error) = front::death_in(&self.group, self.hears_all.load(Relaxed))
-        {
-            self.note(&error);
-        }
-    }
-
-    /// After a death, the members of every group are told of that rather than of this rank's leaving.
-    pub fn forsake(&self) {
+    /// If it has `failed` after a death, the members of every group are told of that rather than of
+    /// this rank's leaving.
+    pub fn leave(&self, failed: bool) {
+        self.tenancy.has_failed.store(failed, Relaxed);
         let death = self.tenancy.death.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        if let Some(error) = death {
+        if let Some(error) = death.filter(|_| failed) {
             front::abort_because(&self.group, error);
         }
     }

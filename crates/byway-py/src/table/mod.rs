@@ -18,7 +18,9 @@ use byway::front::{self, Pending};
 use byway::{ErrorKind, Request};
 use pyo3::prelude::*;
 
+use crate::interrupt;
 use crate::link::Link;
+use crate::waiting::abortably;
 use arguments::{Buffer, Call, Message, list};
 use member::Member;
 use parts::{Claim, Envelope};
@@ -79,7 +81,11 @@ table! {
     subgroup(Group, *const usize, usize, u64, &mut *mut Arc<Member>) -> *mut Failure;
     release(Box<Arc<Member>>);
     abort(Group);
-    forsake(Group);
+    leave(Group, bool);
+    finish_sends(Group, &Wait);
+    choose_timeout(u64) -> u64;
+    now() -> u64;
+    is_interrupted() -> bool;
     start_collective(Group, &Call, &mut *mut Operation) -> *mut Failure;
     start_message(Group, &Message, &mut *mut Operation) -> *mut Failure;
     pending(&mut Operation, bool) -> u64;
@@ -106,17 +112,37 @@ pub fn table() -> usize {
 }
 
 /// The address of a new group of all the world's ranks, for the table. It is a collective. The world
-/// closes when this group and all that come of it have been released. With `shares_fate`, the death of
-/// a member ends a whole group.
+/// closes when this group and all that come of it have been released.
 #[pyfunction]
-pub fn lend(py: Python, world: &Link, shares_fate: bool) -> PyResult<usize> {
-    world.open(py)?;
-    let member = py.detach(|| Member::first(world.session.clone(), shares_fate));
-    Ok(boxed(member.map_err(|error| world.raise(py, error))?).expose_provenance())
+pub fn lend(py: Python, world: &Link) -> PyResult<usize> {
+    let all = world.open(py)?;
+    let group = abortably(py, all, || all.duplicate())?.map_err(|error| world.raise(py, error))?;
+    Ok(boxed(Member::first(world.session.clone(), group)?).expose_provenance())
 }
 
-fn boxed(member: Member) -> *mut Arc<Member> {
-    Box::into_raw(Box::new(Arc::new(member)))
+fn boxed(member: Arc<Member>) -> *mut Arc<Member> {
+    Box::into_raw(Box::new(member))
+}
+
+/// How long a process group's operations may take, if PyTorch has `asked` for this.
+pub fn group_timeout(asked: Duration) -> Duration {
+    const PYTORCHS_DEFAULT: Duration = Duration::from_secs(1800);
+    front::choose_timeout(asked, PYTORCHS_DEFAULT)
+}
+
+/// The same in milliseconds.
+extern "C" fn choose_timeout(ms: u64) -> u64 {
+    group_timeout(Duration::from_millis(ms)).as_micros().div_ceil(1000) as u64
+}
+
+/// In nanoseconds, on a clock that stands still while the process is stopped.
+extern "C" fn now() -> u64 {
+    front::running_time().as_nanos() as u64
+}
+
+/// Whether the main thread waits for a future, and has had Ctrl-C.
+extern "C" fn is_interrupted() -> bool {
+    interrupt::is_stuck()
 }
 
 /// Runs a call that can fail. A panic becomes a failure here, and elsewhere ends the process.
@@ -159,9 +185,14 @@ extern "C" fn abort(member: Group) {
     member.group.abort();
 }
 
-/// Says that this rank leaves the group because something went wrong.
-extern "C" fn forsake(member: Group) {
-    member.forsake();
+/// Says whether this rank leaves the group because something went wrong.
+extern "C" fn leave(member: Group, failed: bool) {
+    member.leave(failed);
+}
+
+/// For a group that is being destroyed. Of the `wait`, only `go_on` counts.
+extern "C" fn finish_sends(member: Group, wait: &Wait) {
+    front::finish_sends(&member.group, || (wait.go_on)(wait.context));
 }
 
 /// An operation whose arguments are wrong fails here.
@@ -201,9 +232,6 @@ unsafe extern "C" fn start_message(
     started: &mut *mut Operation,
 ) -> *mut Failure {
     let Message { peer, tag, sends, .. } = *message;
-    if peer < 0 {
-        member.hears_all.store(true, SeqCst);
-    }
     // SAFETY: as for a collective.
     start(member, started, |group| unsafe {
         match sends {
@@ -244,10 +272,7 @@ unsafe extern "C" fn await_any(member: Group, wait: &Wait) {
         &member.group,
         &operations.iter().copied().map(Pending::from_bits).collect::<Vec<_>>(),
         Duration::from_micros(wait.microseconds),
-        || {
-            member.look_for_deaths();
-            (wait.go_on)(wait.context)
-        },
+        || (wait.go_on)(wait.context) && !(member.is_rpc() && interrupt::is_stuck()),
         has_rung.as_mut().map(|it| it as _),
     );
 }
@@ -264,13 +289,14 @@ unsafe extern "C" fn enqueue_collective(
     overlaps: bool,
 ) -> *mut Failure {
     // SAFETY: the shim keeps the buffers until the stream, which is PyTorch's, has run it.
-    attempt(member, || unsafe {
+    let enqueue = || unsafe {
         let on = member.group.on_stream(stream).guarded(overlaps);
         call.with(member.group.size(), |collective, input, output| match input {
             Some(input) => on.run(collective, input, output),
             None => on.run_in_place(collective, output),
         })
-    })
+    };
+    member.enqueue(|| attempt(member, enqueue))
 }
 
 unsafe extern "C" fn enqueue_messages(
@@ -280,7 +306,7 @@ unsafe extern "C" fn enqueue_messages(
     count: usize,
 ) -> *mut Failure {
     // SAFETY: as for a collective.
-    attempt(member, || unsafe {
+    let enqueue = || unsafe {
         let mut batch = member.group.on_stream(stream).batch();
         for Message { buffer, peer, tag, sends } in list(messages, count) {
             batch = match sends {
@@ -289,7 +315,8 @@ unsafe extern "C" fn enqueue_messages(
             };
         }
         batch.run()
-    })
+    };
+    member.enqueue(|| attempt(member, enqueue))
 }
 
 /// Whether a stream has a collective of the group's yet to finish, or with `or_messages` anything.

@@ -2,6 +2,7 @@
 
 mod cache;
 mod descriptor;
+mod float;
 mod inherited;
 mod limit;
 mod lock;
@@ -15,12 +16,15 @@ use std::{fmt, io};
 pub use cache::{copy, fence_bypassing_stores, prefetch, store_past_caches};
 pub(crate) use descriptor::Foreign;
 pub use descriptor::{Descriptor, Lineage};
+pub use float::with_default_floats;
 pub use inherited::{after_exit_handlers, inherited_socket};
-pub use limit::{may_lock_all, raise_locked_memory_limit, raise_open_file_limit};
+pub use limit::{mappable_bytes, may_lock_all, raise_locked_memory_limit, raise_open_file_limit};
 pub use lock::{Guard, Lock};
 pub use mapping::Mapping;
 pub use process::{Process, at_exit, context_switches, exit_now};
-pub use socket::{Credentials, TcpState, peer_credentials, tcp_state};
+pub use socket::{
+    Credentials, TcpState, peer_credentials, set_tcp_unsent_limit, tcp_state, tcp_unsent,
+};
 pub use stores::Stores;
 
 /// A system call that failed.

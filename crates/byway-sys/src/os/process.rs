@@ -78,10 +78,26 @@ pub fn context_switches() -> i64 {
     usage.ru_nvcsw + usage.ru_nivcsw
 }
 
-/// Has `hook` run when the process exits normally.
-pub fn at_exit(hook: extern "C" fn()) {
-    // SAFETY: the hook is a safe function, and the C library runs it before unloading its code.
-    unsafe { libc::atexit(hook) };
+/// Has `hook` run when the process exits normally. It is given the exit status.
+pub fn at_exit(hook: fn(i32)) {
+    type Handler = extern "C" fn(*mut libc::c_void, libc::c_int);
+    unsafe extern "C" {
+        /// Unlike `on_exit`, it runs a library's handlers before that library is unloaded. glibc
+        /// passes them the status too, or 0 at an unloading.
+        fn __cxa_atexit(
+            handler: Handler,
+            argument: *mut libc::c_void,
+            library: *const u8,
+        ) -> libc::c_int;
+        static __dso_handle: u8;
+    }
+    extern "C" fn run(hook: *mut libc::c_void, status: libc::c_int) {
+        // SAFETY: it is the function that was cast below.
+        let hook = unsafe { std::mem::transmute::<*mut libc::c_void, fn(i32)>(hook) };
+        hook(if cfg!(target_env = "gnu") { status } else { 0 });
+    }
+    // SAFETY: `run` is sound with this argument, and the handle is this library's own.
+    unsafe { __cxa_atexit(run, hook as *mut _, &raw const __dso_handle) };
 }
 
 /// Ends the process without running exit handlers, which can wait for ever on a stuck GPU.

@@ -47,6 +47,29 @@ pub struct TcpState {
     pub timeouts: u8,
 }
 
+/// The written bytes that a TCP socket has not transmitted even once.
+#[inline]
+pub fn tcp_unsent(socket: impl AsFd) -> Result<usize, Error> {
+    let mut unsent: libc::c_int = 0;
+    // SAFETY: the descriptor is open, and this request writes one `int`.
+    if unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCOUTQNSD, &mut unsent) } != 0 {
+        return Err(Error::last("ioctl(SIOCOUTQNSD)"));
+    }
+    Ok(unsent as usize)
+}
+
+/// Has a TCP socket count as writable only while fewer than `limit` bytes are unsent. Zero is the
+/// system's default.
+pub fn set_tcp_unsent_limit(socket: impl AsFd, limit: libc::c_int) -> Result<(), Error> {
+    let (fd, len) = (socket.as_fd().as_raw_fd(), size_of_val(&limit) as libc::socklen_t);
+    let (level, name) = (libc::IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT);
+    // SAFETY: the descriptor is open, and `len` is the size of `limit`.
+    if unsafe { libc::setsockopt(fd, level, name, (&raw const limit).cast(), len) } != 0 {
+        return Err(Error::last("setsockopt(TCP_NOTSENT_LOWAT)"));
+    }
+    Ok(())
+}
+
 /// Reads `TCP_INFO`.
 pub fn tcp_state(socket: impl AsFd) -> Result<TcpState, Error> {
     // SAFETY: the structure is all integers.

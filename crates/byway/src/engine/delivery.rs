@@ -1,6 +1,5 @@
 //! Copies a message that has already arrived into its receive's buffers.
 
-
 use byway_sys::cuda;
 use smallvec::SmallVec;
 

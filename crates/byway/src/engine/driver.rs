@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use byway_proto::matching::Key;
 use byway_sys::os::{self, Lineage, Lock};
 
 use super::pace::{Pace, Step};
@@ -98,8 +99,9 @@ impl Shared {
     #[inline(never)]
     pub(crate) fn send_now(&self, dest: usize, tag: u64, bytes: &[u8]) -> Sent {
         let mut engine = self.engine.lock();
-        let sent = engine.send_now(dest, USER, tag, bytes, false);
-        if engine.waiters.sleeping && matches!(sent, Sent::By(_)) && engine.needs_a_driver(dest) {
+        let key = Key { context: USER, source: Some(dest as u32), tag: Some(tag) };
+        let sent = engine.send_now(GroupId::WORLD, key, bytes, false);
+        if engine.waiters.sleeping && !matches!(sent, Sent::No) && engine.needs_a_driver(dest) {
             self.rouse(&mut engine);
         }
         sent

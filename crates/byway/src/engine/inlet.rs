@@ -1,7 +1,7 @@
 //! Cuts a wire's bytes into frames, and reads each body straight to where it belongs.
 
 use byway_proto::Malformed;
-use byway_proto::frame::{HEADER_LEN, Header, Kind};
+use byway_proto::frame::{Farewell, HEADER_LEN, Header, Kind};
 use byway_proto::matching::Key;
 use zerocopy::IntoBytes;
 
@@ -202,11 +202,7 @@ impl Engine {
                 self.on_pong(rank);
                 Ok(())
             }
-            Kind::Goodbye => {
-                (self.peers[rank].hung_up, self.peers[rank].said_goodbye) = (true, true);
-                self.lose(rank, crate::Error::peer_gone(rank, "it closed its world"));
-                Ok(())
-            }
+            Kind::Goodbye => Farewell::decode(header.value()).map(|it| self.on_farewell(rank, it)),
             Kind::Eager | Kind::Bundle | Kind::Offer | Kind::Data => {
                 unreachable!("{kind:?} has a sink of its own")
             }

@@ -2,9 +2,13 @@
 //!
 //! Everything here runs under one lock and never blocks. [`Shared`] decides which thread drives it.
 
+mod any_source;
+mod closing;
 mod delivery;
+mod departure;
 mod driver;
 mod express;
+mod farewell;
 mod fence;
 mod groups;
 mod inlet;
@@ -31,6 +35,8 @@ use byway_proto::matching::Queue;
 use byway_sys::cuda::Context;
 use slotmap::SlotMap;
 
+pub use any_source::OnDeath;
+pub(crate) use closing::Awaited;
 pub(crate) use driver::Shared;
 pub(crate) use express::{Simple, Slip};
 pub(crate) use groups::{GroupId, Member, Roll, Space, Verdict};
@@ -43,6 +49,8 @@ use crate::paths::Copiers;
 use crate::paths::rdma::Nic;
 use crate::poller::Poller;
 use crate::report::Reporter;
+use any_source::AnySource;
+use closing::Closing;
 use delivery::Delivery;
 use express::Express;
 use fence::Fence;
@@ -66,7 +74,7 @@ pub(crate) struct Engine {
     linked: Vec<usize>,
     /// How many of those links are read by a system call.
     sockets: usize,
-    /// How many other ranks are gone.
+    /// How many other ranks will send nothing new.
     lost: usize,
     ops: SlotMap<OpId, Op>,
     messages: SlotMap<MessageId, Message>,
@@ -92,6 +100,10 @@ pub(crate) struct Engine {
     next_tending: Instant,
     next_vigil: Instant,
     probes: Probes,
+    any_source: AnySource,
+    /// A small send to a rank that has closed succeeds, and goes nowhere.
+    drops_late_sends: bool,
+    closing: Option<Closing>,
     closed: bool,
     waiters: Waiters,
     poller: Arc<Poller>,
@@ -134,6 +146,9 @@ impl Engine {
             next_tending: now,
             next_vigil: now,
             probes: Probes::default(),
+            any_source: AnySource::default(),
+            drops_late_sends: false,
+            closing: None,
             closed: false,
             waiters: Waiters::default(),
             poller,

@@ -8,7 +8,7 @@ use byway_proto::path::{Path, PathSet};
 use byway_proto::route::Fault;
 use smallvec::SmallVec;
 
-use super::{CONTROL, Engine, GroupId, Interest};
+use super::{CONTROL, Engine, GroupId, Interest, Space};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::Status;
 use crate::paths::Side;
@@ -64,10 +64,23 @@ pub(super) struct Op {
     pub claim: Option<MessageId>,
 }
 
+impl Op {
+    /// Whether it is a send of a program's message that has not ended.
+    pub(super) fn is_unfinished_send(&self) -> bool {
+        let is_message =
+            matches!(GroupId::of(self.transfer.key.context), Some((_, Space::Messages)));
+        is_message
+            && self.side == Side::Sender
+            && !matches!(self.state, State::Done(_) | State::Failed(_))
+    }
+}
+
 #[repr(u64)]
 pub(super) enum State {
     /// A send that waits for its route or for room on the wire, with its header.
     Queued(Vec<u8>),
+    /// A small send that has been copied to the wire, and will succeed once it has left this host.
+    Departing(Status),
     /// A send whose offer is out, with the paths that have worked on it and what it has booked.
     Offered {
         movers: PathSet,
@@ -192,6 +205,12 @@ impl Engine {
     /// Ends an operation whose buffers nothing can touch any more.
     #[inline(always)]
     pub(super) fn finish(&mut self, id: OpId, result: Result<Status>) {
+        let result = result.or_else(|error| match &self.ops[id] {
+            Op { side: Side::Sender, transfer, .. } => {
+                self.excuse_send(transfer, &error).ok_or(error)
+            }
+            _ => Err(error),
+        });
         let op = &mut self.ops[id];
         if let Ok(Status { peer, len, path: Some(path), .. }) = result
             && op.transfer.key.context != CONTROL
@@ -264,6 +283,8 @@ impl Engine {
     pub(super) fn fail(&mut self, id: OpId, error: Error) {
         match &mut self.ops[id].state {
             State::Queued(_) => self.finish(id, Err(error)),
+            // It cannot be taken back.
+            &mut State::Departing(status) => self.finish(id, Ok(status)),
             State::Offered { .. } => self.take_back(id, error),
             State::Posted(handle) => {
                 self.posted.remove(*handle);

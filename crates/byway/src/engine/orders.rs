@@ -3,23 +3,28 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Mutex, PoisonError};
 
-use byway_proto::braid::Cut;
+use byway_proto::frame::Farewell;
 use byway_proto::path::PathSet;
 use byway_proto::route::Sites;
 use byway_sys::cuda::Context;
 use byway_sys::os;
 
+use crate::paths::tcp::Mishap;
 use crate::poller::Bell;
 
 pub(crate) enum Order {
     /// Connect to this rank and prove the host route.
     Dial(usize),
-    /// Replace a link that has ended.
-    Redial {
+    /// Count it, and replace a link that has ended.
+    Mishap {
         peer: usize,
         link: u32,
-        cut: Cut,
+        mishap: Mishap,
     },
+    /// Notice the end of this rank, without setting the pair up.
+    Watch(usize),
+    /// Tell this rank, which has no link, of this one's end.
+    SayGoodbye(usize, Farewell),
     /// This rank is gone.
     Forget(usize),
     /// Prove a GPU route, in this context if the user has worked in one on that GPU.

@@ -5,16 +5,17 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
 use byway_proto::credit::{Credits, Offers};
-use byway_proto::frame::{Header, Kind};
+use byway_proto::frame::Farewell;
 use byway_proto::liveness::Vigil;
 use byway_proto::path::{PATHS, Path, PathSet};
 use byway_proto::route::{Fault, Sites};
 use rustc_hash::FxHashMap;
 
+use super::departure::Departures;
 use super::inlet::Inlet;
-use super::op::{Offer, Owner, State};
+use super::op::{Offer, State};
 use super::routes::PairRoute;
-use super::{CONTROL, Engine, GroupId, Interest, MessageId, OpId, Order};
+use super::{Engine, Interest, MessageId, OpId, Order};
 use crate::counters::{Counters, Tally};
 use crate::error::{Error, ErrorKind, Result};
 use crate::paths::rdma::Bulk;
@@ -34,8 +35,11 @@ pub(super) struct Peer {
     pub gone: Option<Error>,
     /// It is gone by its own doing, and so is no longer at work on this rank's buffers.
     pub hung_up: bool,
-    /// It has closed its world.
-    pub said_goodbye: bool,
+    /// What it has said of its end, and what this rank has said of its own.
+    pub farewell: Option<Farewell>,
+    pub told: Option<Farewell>,
+    /// The connecting thread watches for its end, although the pair has not met.
+    pub watched: bool,
     /// Sends that are not on the wire yet, in order. Those given up since are skipped.
     pub queued: VecDeque<OpId>,
     pub routes: Vec<PairRoute>,
@@ -50,6 +54,23 @@ pub(super) struct Peer {
 }
 
 impl Peer {
+    /// Whether a new message may yet come from it.
+    #[inline]
+    pub(super) fn may_send(&self) -> bool {
+        self.gone.is_none() && self.farewell < Some(Farewell::Closed)
+    }
+
+    /// Whether it may yet receive one.
+    #[inline]
+    pub(super) fn may_receive(&self) -> bool {
+        self.gone.is_none() && self.farewell < Some(Farewell::Closing)
+    }
+
+    /// Whether it has said that it ends in good order.
+    pub(super) fn is_orderly(&self) -> bool {
+        self.farewell.is_some_and(|said| said != Farewell::Failed)
+    }
+
     /// The link of a peer that has sent a frame or has a move under way.
     #[inline]
     pub(super) fn link(&mut self) -> &mut Link {
@@ -76,6 +97,7 @@ pub(super) struct Link {
     pub is_socket: bool,
     /// A socket may have bytes to read.
     pub readable: bool,
+    pub departures: Departures,
     pub vigil: Vigil,
     /// What the wire had carried at the vigil's last tick.
     pub crossed: u64,
@@ -194,6 +216,7 @@ impl Engine {
             shown: (rank != self.rank).then_some(path),
             is_socket: wire.is_socket(),
             readable: true,
+            departures: Departures::default(),
             vigil: Vigil::default(),
             crossed: 0,
             outlet: Outlet::new(wire),
@@ -237,27 +260,6 @@ impl Engine {
         self.peers[rank].gone.clone().map_or(Ok(()), Err)
     }
 
-    pub(crate) fn death_of(&self, rank: usize) -> Option<Error> {
-        self.peers[rank].gone.clone().filter(|_| !self.peers[rank].said_goodbye && !self.closed)
-    }
-
-    /// Fails if no new message can come from `source`, or for `None` from any other rank of the group.
-    #[inline]
-    pub(super) fn check_source(&self, group: GroupId, source: Option<usize>) -> Result<()> {
-        match source {
-            Some(rank) => self.check_present(rank),
-            None if self.lost == 0 => Ok(()),
-            None => self.nobody_left(group).map_or(Ok(()), Err),
-        }
-    }
-
-    fn nobody_left(&self, group: GroupId) -> Option<Error> {
-        let mut others =
-            self.groups.roll(group)?.others().map(|it| self.peers[it.rank].gone.as_ref());
-        let last = others.try_fold(None, |_, gone| gone.map(Some))??;
-        Some(last.reworded(format!("no other rank is left to send: {last}")))
-    }
-
     /// Ends all business with a peer. What it has delivered stays receivable.
     #[cold]
     pub(crate) fn lose(&mut self, rank: usize, error: Error) {
@@ -265,14 +267,14 @@ impl Engine {
         if peer.gone.is_some() {
             return;
         }
-        let error = error.about(rank);
+        let error = peer.farewell.map_or(error, |said| Error::peer_left(rank, said)).about(rank);
+        self.lost += usize::from(rank != self.rank && peer.may_send());
         if peer.dialled && rank != self.rank && !self.closed {
             self.orders.give(Order::Forget(rank));
         }
         (peer.gone, peer.open, peer.dialled) = (Some(error.clone()), false, true);
         peer.quick = false;
         peer.queued.clear();
-        self.lost += usize::from(rank != self.rank);
         let offers: Vec<_> =
             peer.link.iter().flat_map(|link| link.offers.values().copied()).collect();
         for message in offers {
@@ -314,67 +316,10 @@ impl Engine {
         }
     }
 
-    /// Gives up the operations that were leaked.
-    pub(crate) fn fail_all(&mut self) {
-        let leaked = self.ops.iter().filter(|(_, op)| {
-            op.transfer.key.context != CONTROL && !matches!(op.owner, Owner::Nobody)
-        });
-        for id in leaked.map(|(id, _)| id).collect::<Vec<_>>() {
-            self.fail(id, closed());
-        }
-    }
-
     /// Whether no buffer is waiting to be safe.
     #[inline]
     pub(crate) fn is_fenced(&self) -> bool {
         self.fences.is_empty() && self.deliveries.is_empty()
-    }
-
-    /// Tells every peer that this rank is closing.
-    pub(crate) fn say_goodbye(&mut self) {
-        for &rank in self.linked.iter().filter(|&&rank| rank != self.rank) {
-            self.peers[rank].link().outlet.send(Header::new(Kind::Goodbye), &[]);
-        }
-    }
-
-    /// Asks every peer to acknowledge what it has, without the usual delay.
-    pub(crate) fn hasten(&mut self) {
-        for &rank in &self.linked {
-            let wire = &mut self.peers[rank].link().outlet.wire;
-            if !wire.is_delivered() {
-                wire.poke();
-            }
-        }
-    }
-
-    /// Whether every finished send would survive this process.
-    pub(crate) fn is_flushed(&self) -> bool {
-        let links = self.linked.iter().filter_map(|&rank| self.peers[rank].link.as_ref());
-        links.map(|link| &link.outlet).all(Outlet::is_delivered) && self.has_given_notice()
-    }
-
-    /// Warns of the peers that a flush has not reached in its time.
-    pub(crate) fn report_unflushed(&mut self) {
-        for &rank in self.linked.iter().filter(|&&rank| rank != self.rank) {
-            if !self.peers[rank].link().outlet.is_delivered() {
-                self.reporter.unflushed([self.rank, rank]);
-            }
-        }
-    }
-
-    /// Tells every peer that when its links end, this process has.
-    pub(crate) fn announce_exit(&mut self) {
-        for &rank in &self.linked {
-            self.peers[rank].link().outlet.wire.announce_exit();
-        }
-    }
-
-    /// Ends all business with every peer.
-    pub(crate) fn close(&mut self) {
-        self.closed = true;
-        (0..self.peers.len()).for_each(|rank| self.lose(rank, closed()));
-        self.waiters.wake_background();
-        self.orders.give(Order::Close);
     }
 }
 

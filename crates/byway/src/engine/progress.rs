@@ -99,6 +99,7 @@ impl Engine {
             Some(link)
                 if link.active != PathSet::default()
                     || !link.outlet.is_empty()
+                    || !link.departures.is_empty()
                     || !peer.queued.is_empty() =>
             {
                 activity.max(self.work(rank))
@@ -109,7 +110,7 @@ impl Engine {
 
     #[cold]
     fn on_hangup(&mut self, rank: usize, hangup: Hangup) {
-        self.peers[rank].hung_up = !matches!(hangup, Hangup::Malformed(_));
+        self.peers[rank].hung_up = matches!(hangup, Hangup::Closed | Hangup::Broken(_));
         let wire = self.peers[rank].link().wire;
         self.lose(rank, Error::hung_up(rank, wire, hangup));
     }
@@ -128,6 +129,7 @@ impl Engine {
         let moved = self.digest(rank)
             | self.peers[rank].link().outlet.flush()
             | self.send_queued(rank)
+            | self.end_departed(rank)
             | self.peers[rank].link().outlet.pour();
         if moved { Activity::Moved } else { activity }
     }
@@ -206,11 +208,12 @@ impl Engine {
             Activity::Idle | Activity::Expecting => Duration::MAX,
         };
         self.waiters.ticking = false;
-        for &rank in &self.linked {
+        for at in 0..self.linked.len() {
+            let rank = self.linked[at];
             let peer = &mut self.peers[rank];
             let sending = peer.open && !peer.queued.is_empty();
             let (gone, link) = (peer.gone.is_some(), peer.link());
-            let blocked = sending || !link.outlet.is_empty();
+            let blocked = sending || !link.outlet.is_empty() || !link.departures.is_empty();
             if !gone && !link.outlet.wire.arm(blocked) {
                 link.readable = true;
                 return None;
@@ -218,6 +221,10 @@ impl Engine {
             self.waiters.ticking |= link.is_socket && link.outlet.wire.needs_ticks();
             if link.movers.iter().flatten().any(|mover| mover.needs_tending()) {
                 patience = patience.min(TENDING);
+            }
+            // No signal comes for bytes that left just before the wire was armed.
+            if self.end_departed(rank) {
+                return None;
             }
         }
         let timers =
@@ -234,7 +241,7 @@ impl Engine {
     pub(super) fn needs_a_driver(&mut self, dest: usize) -> bool {
         let link = self.peers[dest].link();
         let unwatched = link.is_socket && (!self.waiters.ticking || link.outlet.wire.is_sending());
-        dest == self.rank || !link.outlet.is_clear() || unwatched
+        dest == self.rank || !link.outlet.is_clear() || !link.departures.is_empty() || unwatched
     }
 
     pub(super) fn disarm(&mut self) {

@@ -39,7 +39,7 @@ impl Engine {
             return self.pair_up(id, message);
         }
         if let Err(error) =
-            self.check_group(group, &key).and_then(|()| self.check_source(group, source))
+            self.check_group(group, &key).and_then(|()| self.check_source(group, &key))
         {
             return self.finish(id, Err(error));
         }
@@ -183,11 +183,11 @@ impl Engine {
                 self.peers[source].awaited = true;
                 self.reach(source);
             } else {
-                self.probes.note_wild(group);
+                self.any_source.note_probe(group)?;
             }
             return self
                 .check_group(group, key)
-                .and_then(|()| self.check_source(group, source))
+                .and_then(|()| self.check_source(group, key))
                 .map(|()| None);
         };
         let message = &mut self.messages[id];

@@ -185,9 +185,10 @@ impl Engine {
         self.count_rails(rank, sites);
         self.on_route_change(rank, sites);
         let peer = &mut self.peers[rank];
+        let may_receive = peer.may_receive();
         if let Some(link) = peer.link.as_mut().filter(|_| peer.gone.is_none()) {
             peer.open |= sites == Sites::HOST;
-            peer.quick = peer.open && !self.groups.world_aborted;
+            peer.quick = peer.open && may_receive && !self.groups.world_aborted;
             for message in std::mem::take(&mut link.parked) {
                 self.resume(rank, message);
             }

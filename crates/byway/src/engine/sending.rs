@@ -3,6 +3,7 @@
 use byway_proto::Malformed;
 use byway_proto::frame::{Header, Kind};
 use byway_proto::manifest::{self, Piece};
+use byway_proto::matching::Key;
 use byway_proto::path::{Path, PathSet};
 use byway_proto::route::{Site, Sites};
 use slotmap::{Key as _, KeyData};
@@ -10,7 +11,7 @@ use slotmap::{Key as _, KeyData};
 use super::fence::Then;
 use super::inlet::NO_MOVER;
 use super::op::{State, cancelled};
-use super::{CONTROL, Engine, OpId, Transfer, Verdict};
+use super::{CONTROL, Engine, GroupId, OpId, Parts, Space, Transfer, Verdict};
 use crate::error::{Error, Result};
 use crate::message::Status;
 use crate::paths::{Job, Side, decode};
@@ -21,31 +22,48 @@ use crate::region::Region;
 pub(crate) enum Sent {
     /// With the path for its status.
     By(Option<Path>),
+    /// It is on the wire, but has yet to leave this host.
+    Departing(OpId),
     No,
 }
 
 impl Engine {
-    /// Sends a small host message if it can go this instant, with no operation to keep.
+    /// Sends a small host message if it can go this instant, with no operation to keep unless it has
+    /// to wait for its departure.
     #[inline(always)]
     pub(super) fn send_now(
         &mut self,
-        dest: usize,
-        context: u32,
-        tag: u64,
+        group: GroupId,
+        key: Key,
         bytes: &[u8],
         in_one_piece: bool,
     ) -> Sent {
-        let peer = &mut self.peers[dest];
+        let (dest, tag) = (key.source.unwrap_or_default() as usize, key.tag.unwrap_or_default());
+        let (peer, header) =
+            (&mut self.peers[dest], Header::message(Kind::Eager, key.context, tag));
         if let Some(link) = peer.link.as_mut().filter(|_| peer.quick && peer.queued.is_empty())
             && bytes.len() <= link.eager_limit
             && link.credits.covers(bytes.len())
-            && link.outlet.try_send(Header::message(Kind::Eager, context, tag), bytes, in_one_piece)
+            && link.outlet.try_send(header, bytes, in_one_piece)
         {
             link.credits.spend(bytes.len());
+            if link.is_socket && !link.departures.has_left(&mut link.outlet) {
+                let status = Status { peer: dest, tag, len: bytes.len(), path: link.shown };
+                return Sent::Departing(self.new_departure(group, key.context, status));
+            }
             peer.tally[link.carrier as usize].sent += bytes.len() as u64;
             return Sent::By(link.shown);
         }
         Sent::No
+    }
+
+    #[cold]
+    fn new_departure(&mut self, group: GroupId, context: u32, status: Status) -> OpId {
+        let key = Key { context, source: Some(status.peer as u32), tag: Some(status.tag) };
+        let transfer = Transfer { group, key, parts: Parts::new(), proving: None };
+        let id = self.new_op(transfer, None, State::Queued(Vec::new()));
+        self.await_departure(id, status);
+        id
     }
 
     /// Sends a short message in the control space, to a peer that has been joined.
@@ -72,9 +90,11 @@ impl Engine {
             // A caller that only ever sends reads no frames, and credit may be waiting among them.
             self.poll_peer(dest, true);
         }
-        let allowed = self.check_group(transfer.group, &transfer.key);
+        let allowed = self
+            .check_group(transfer.group, &transfer.key)
+            .and_then(|()| self.check_destination(dest, &transfer.key));
         let id = self.new_op(transfer, None, State::Queued(header.to_vec()));
-        if let Err(error) = allowed.and_then(|()| self.check_present(dest)) {
+        if let Err(error) = allowed {
             self.finish(id, Err(error));
         } else if control {
             self.emit(dest, id);
@@ -153,8 +173,14 @@ impl Engine {
             link.outlet.send(Header::message(Kind::Bundle, key.context, tag), &self.scratch);
         }
         link.credits.spend(eager_len);
-        let path = link.shown;
-        self.finish(id, Ok(Status { peer: dest, tag, len, path }));
+        let status = Status { peer: dest, tag, len, path: link.shown };
+        // Nobody waits for a notice.
+        let is_notice = matches!(GroupId::of(key.context), Some((_, Space::Notices)));
+        if link.is_socket && !is_notice && !link.departures.has_left(&mut link.outlet) {
+            self.await_departure(id, status);
+        } else {
+            self.finish(id, Ok(status));
+        }
         true
     }
 

@@ -6,14 +6,13 @@ use rustix::process::getpid;
 use rustix::thread::gettid;
 
 use super::driver::CALLER_STAMINA;
-use super::op::{Owner, State};
 use super::pace::Pace;
 use super::{Engine, Interest, OpId, Shared};
 use crate::front::Unfinished;
 
 const SLICE: Duration = Duration::from_millis(100);
 /// For threads other than the process's first. An interpreter's signals seldom go to those.
-const LONG_SLICE: Duration = Duration::from_secs(2);
+const LONG_SLICE: Duration = crate::clock::LONGEST_SLEEP;
 
 impl Shared {
     /// Waits until one of `ops` has ended or been forgotten, or until `enough`.
@@ -83,12 +82,5 @@ impl Engine {
     #[inline]
     pub(crate) fn is_over(&self, id: OpId) -> bool {
         !self.ops.contains_key(id) || self.has_ended(id)
-    }
-
-    /// The sends that their callers have begun, and that still wait for a receive or for room.
-    pub(crate) fn unfinished_sends(&self) -> impl Iterator<Item = OpId> {
-        let sends = |state: &State| matches!(state, State::Queued(_) | State::Offered { .. });
-        let own = self.ops.iter().filter(|(_, op)| matches!(op.owner, Owner::Caller));
-        own.filter(move |(_, op)| sends(&op.state)).map(|(id, _)| id)
     }
 }

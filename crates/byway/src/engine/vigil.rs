@@ -6,10 +6,8 @@ use byway_proto::frame::{Header, Kind};
 use byway_proto::liveness::Call;
 use byway_proto::path::Path;
 
-use smallvec::SmallVec;
-
 use super::op::{Owner, State};
-use super::{Engine, GroupId, Interest};
+use super::{Engine, Interest};
 use crate::error::Error;
 use crate::paths::Activity;
 use crate::paths::tcp::Connection;
@@ -20,23 +18,10 @@ const CROWD: usize = 256;
 /// The waits that are no operation.
 #[derive(Default)]
 pub(super) struct Probes {
-    /// One has found nothing since the last tick,
+    /// One has found nothing since the last tick.
     pub any: bool,
-    /// and in these groups it was for any source.
-    wild: SmallVec<[GroupId; 2]>,
     /// One had before the last tick, and may not have looked again yet.
     lingering: bool,
-    /// For how many ticks running any source has been waited for.
-    wild_ticks: usize,
-}
-
-impl Probes {
-    /// Any source of this group is waited for.
-    pub(super) fn note_wild(&mut self, group: GroupId) {
-        if !self.wild.contains(&group) {
-            self.wild.push(group);
-        }
-    }
 }
 
 impl Engine {
@@ -61,17 +46,16 @@ impl Engine {
             match (&op.state, op.transfer.peer()) {
                 (State::Done(_) | State::Failed(_) | State::Collective, _) => {}
                 (_, Some(rank)) | (&State::Filling(rank), _) => self.peers[rank].awaited = true,
-                (_, None) => self.probes.note_wild(op.transfer.group),
+                (_, None) => self.any_source.note_wait(op.transfer.group),
             }
         }
-        let wild = std::mem::take(&mut self.probes.wild);
-        self.probes.wild_ticks = if !wild.is_empty() { self.probes.wild_ticks + 1 } else { 0 };
+        let wild_ticks = self.watch_any_source();
         let turns = self.linked.len().div_ceil(CROWD);
         for at in 0..self.linked.len() {
             let rank = self.linked[at];
             let peer = &mut self.peers[rank];
             let awaited = std::mem::take(&mut peer.awaited)
-                || (!wild.is_empty() && (at + self.probes.wild_ticks).is_multiple_of(turns));
+                || (wild_ticks > 0 && (at + wild_ticks).is_multiple_of(turns));
             if !awaited || rank == self.rank || peer.gone.is_some() {
                 continue;
             }
@@ -88,19 +72,6 @@ impl Engine {
                 Some(Call::Warn) => self.report_silence(rank),
                 None => {}
             }
-        }
-        if self.probes.wild_ticks > 1 {
-            wild.into_iter().for_each(|group| self.find_a_live_peer(group));
-        }
-    }
-
-    /// A wait for any source would never end if all the others had died before meeting this rank.
-    fn find_a_live_peer(&mut self, group: GroupId) {
-        let Some(roll) = self.groups.roll(group).cloned() else { return };
-        let others = roll.others().map(|member| member.rank);
-        if others.clone().all(|rank| !self.peers[rank].dialled || self.peers[rank].gone.is_some()) {
-            let unmet = others.filter(|&rank| !self.peers[rank].dialled).take(self.lost + 1);
-            unmet.collect::<Vec<_>>().into_iter().for_each(|rank| self.reach(rank));
         }
     }
 
@@ -144,6 +115,13 @@ impl Engine {
             peer.tally[Path::Tcp as usize].failovers += 1;
             self.reporter.link_lost([self.rank, rank], addresses, why);
         }
+    }
+
+    /// A link has changed a segment. `address` is the peer's, or `None` for `rdma`.
+    pub(crate) fn count_checksum_error(&mut self, rank: usize, address: Option<IpAddr>) {
+        let path = if address.is_some() { Path::Tcp } else { Path::Rdma };
+        self.peers[rank].tally[path as usize].checksum_errors += 1;
+        self.reporter.checksum_error([self.rank, rank], address);
     }
 
     /// Ends all business with a peer that cannot be reached, once what it had sent has been read.

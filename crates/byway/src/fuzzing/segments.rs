@@ -1,4 +1,5 @@
-//! The `segments` target: a braid whose peer says anything, but with the true bytes of each place.
+//! The `segments` target: a braid whose peer says anything, but only the true bytes of a
+//! place have their checksum.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -9,8 +10,9 @@ use byway_proto::braid::{Braid, Cut, Gauge, Limits, MAX_LINKS, Pipe};
 
 use super::Input;
 
+const BLOCK: usize = 24;
 const LIMITS: Limits =
-    Limits { window: 1024, copies: 256, slack: 64, stripe: 50, small: 10, read_ahead: 40 };
+    Limits { window: 1024, copies: 256, slack: 64, stripe: 200, small: 10, block: BLOCK };
 /// The first of the kinds of segment, which are numbered in a row.
 const DATA: u16 = 0xb1;
 
@@ -36,6 +38,10 @@ impl Pipe for Shared {
             0 if line.cut => Err(Cut::Closed),
             got => Ok(got),
         }
+    }
+
+    fn unsent(&mut self) -> usize {
+        self.0.borrow().gauge.queued
     }
 
     fn gauge(&mut self) -> Gauge {
@@ -88,24 +94,34 @@ pub fn segments(bytes: &[u8]) {
             }
         }
         braid.push();
+        assert!(braid.departed() <= braid.written());
         while braid.take_cut().is_some() {}
     }
 }
 
 /// A segment near the reader's place, as a rule.
 fn segment(input: &mut Input, read: u64) -> Vec<u8> {
-    let kind = DATA + [0, 0, 0, 0, 0, 1, 2, 3][input.below(8)];
-    let len = if kind == DATA { input.byte() } else { input.byte() / 250 };
+    let kind = DATA + [0, 0, 0, 0, 0, 0, 1, 2, 3, 4][input.below(10)];
+    let len = input.byte();
     let offset = if input.flag() { input.number() } else { read.wrapping_add(input.number()) };
+    let places = (0..len.into()).filter(|_| kind == DATA);
+    let body: Vec<_> = places.map(|at| byte(offset.wrapping_add(at))).collect();
+    let checksum = |bytes: &[u8]| crc32fast::hash(bytes).to_le_bytes();
+    let list: Vec<_> =
+        body.chunks(BLOCK).filter(|_| body.len() > BLOCK).flat_map(checksum).collect();
     let head = [
         &kind.to_le_bytes()[..],
         &[input.byte(), 0],
         &u32::from(len).to_le_bytes(),
         &offset.to_le_bytes(),
         &(input.number() * u64::from(input.flag())).to_le_bytes(),
-    ];
-    head.concat()
-        .into_iter()
-        .chain((0..len).map(|at| byte(offset.wrapping_add(at.into()))))
-        .collect()
+        &checksum(if list.is_empty() { &body } else { &list }),
+    ]
+    .concat();
+    let mut segment = [&head[..], &checksum(&head), &list, &body].concat();
+    if input.below(4) == 1 {
+        let at = input.below(segment.len().min(256));
+        segment[at] ^= input.byte();
+    }
+    segment
 }

@@ -3,8 +3,8 @@
 use std::marker::PhantomData;
 
 use super::Group;
-use crate::clock::Instant;
 use crate::buffer::{Buffer, BufferMut, Loan};
+use crate::clock::Instant;
 use crate::error::Result;
 use crate::message::Status;
 use crate::request::Request;

@@ -261,10 +261,14 @@ impl Group {
     #[inline(always)]
     pub(super) unsafe fn post_one(&self, buffer: Loan, dest: usize, tag: u64) -> Progress {
         // SAFETY: the caller's promise.
-        if let Some(region) = unsafe { buffer.host_region() }.filter(|_| self.is_direct(dest))
-            && let Sent::By(path) = self.shared().send_now(dest, tag, region.bytes())
-        {
-            return Progress::ended(Status { peer: dest, tag, len: region.len(), path });
+        if let Some(region) = unsafe { buffer.host_region() }.filter(|_| self.is_direct(dest)) {
+            match self.shared().send_now(dest, tag, region.bytes()) {
+                Sent::By(path) => {
+                    return Progress::ended(Status { peer: dest, tag, len: region.len(), path });
+                }
+                Sent::Departing(id) => return Progress::posted(Ok(id)),
+                Sent::No => {}
+            }
         }
         // SAFETY: the caller's promise.
         unsafe { self.post_send(&[], [buffer].into_iter(), dest, tag) }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use byway_proto::matching::Key;
 
 use super::Group;
-use crate::clock::Instant;
 use crate::buffer::sealed::{Readable, Writable};
+use crate::clock::Instant;
 use crate::collectives::digest;
 use crate::engine::{GroupId, Member, Parts, Roll, Space, Transfer, Verdict};
 use crate::error::{Error, ErrorKind, Result};

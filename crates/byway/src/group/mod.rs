@@ -143,6 +143,10 @@ impl Group {
         Status { peer: self.place_of(status.peer), ..status }
     }
 
+    pub(crate) fn id(&self) -> GroupId {
+        self.id
+    }
+
     #[inline(always)]
     pub(crate) fn shared(&self) -> &Shared {
         &self.shared

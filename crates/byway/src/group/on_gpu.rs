@@ -9,9 +9,9 @@ use byway_proto::collective::{Blocks, Operation};
 use byway_sys::cuda::Context;
 
 use super::Group;
-use crate::clock::Instant;
 use crate::buffer::RawBuffer;
 use crate::buffer::sealed::Readable;
+use crate::clock::Instant;
 use crate::collectives::{Call, Collective, Form};
 use crate::engine::{OpId, Patience};
 use crate::error::{Error, ErrorKind, Result};

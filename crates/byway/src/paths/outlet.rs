@@ -53,9 +53,10 @@ impl Outlet {
         self.is_clear() && self.runs.is_empty()
     }
 
-    /// Whether every frame would reach the peer if this process ended now.
-    pub(crate) fn is_delivered(&self) -> bool {
-        self.is_clear() && self.wire.is_delivered()
+    /// Where the last frame ends in a socket's stream. No `Data` frame may be half written.
+    #[inline]
+    pub(crate) fn end(&self) -> u64 {
+        self.wire.written() + self.backlog.len() as u64
     }
 
     /// Sends a frame, keeping a copy of whatever the wire does not take.

@@ -20,6 +20,8 @@ pub(crate) enum Hangup {
     Closed,
     Broken(byway_sys::os::Error),
     Malformed(Malformed),
+    /// Replays do not get past the same bytes.
+    Corrupted,
 }
 
 impl From<Malformed> for Hangup {
@@ -33,6 +35,9 @@ impl std::fmt::Display for Hangup {
         match self {
             Self::Closed => f.write_str("its connection closed"),
             Self::Broken(error) => write!(f, "{error}"),
+            Self::Corrupted => f.write_str(
+                "the network changes the same bytes however often they are sent, so they never pass their checksum",
+            ),
             Self::Malformed(what) => write!(f, "it broke the protocol: {what}"),
         }
     }
@@ -152,7 +157,7 @@ pub(crate) trait Wire: Send {
     /// The descriptor was found readable.
     fn signalled(&mut self) {}
 
-    /// Asks for the descriptor to signal the next bytes, and room to write if `blocked`. Returns
+    /// Asks for the descriptor to signal the next bytes, and any progress in writing if `blocked`. Returns
     /// false if it is already time to poll again. What the peer does during the call may go
     /// unsignalled, so it must be repeated a moment later before a long sleep.
     fn arm(&mut self, _blocked: bool) -> bool {
@@ -165,12 +170,27 @@ pub(crate) trait Wire: Send {
     /// Undoes `arm`.
     fn disarm(&mut self) {}
 
-    /// Whether all that was written would reach the peer if this process ended now.
-    fn is_delivered(&self) -> bool {
-        true
+    // The rest is for a wire that runs over links, which can fail.
+
+    /// How many bytes it has taken.
+    fn written(&self) -> u64 {
+        0
     }
 
-    // The rest is for a wire that runs over links, which can fail.
+    /// How many of them have left this host. If none are leaving, all count, since a wait would be in vain.
+    fn departed(&mut self) -> u64 {
+        u64::MAX
+    }
+
+    /// How many of them the peer has read.
+    fn acknowledged(&self) -> u64 {
+        u64::MAX
+    }
+
+    /// Whether all of them have reached the peer's host.
+    fn has_arrived(&mut self) -> bool {
+        true
+    }
 
     /// Whether it holds bytes that it has taken and not sent.
     fn is_sending(&self) -> bool {
@@ -213,8 +233,8 @@ pub(crate) trait Wire: Send {
         0
     }
 
-    /// Tells the peer that when the links end, this process has.
-    fn announce_exit(&mut self) {}
+    /// The peer is exiting, so when the links end it has.
+    fn expect_end(&mut self) {}
 
     /// Whether it has no link.
     fn is_cut_off(&self) -> bool {

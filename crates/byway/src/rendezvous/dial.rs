@@ -9,8 +9,8 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
-use crate::clock::Instant;
 use super::{poll_until, with_room};
+use crate::clock::Instant;
 
 /// How long the earlier addresses have to themselves before the next one is tried as well.
 const HEAD_START: Duration = Duration::from_millis(100);

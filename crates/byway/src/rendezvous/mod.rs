@@ -39,7 +39,7 @@ use crate::settings::{MAX_SIZE, MAX_TIMEOUT, Membership, Place};
 use crate::{Error, ErrorKind, Result};
 
 /// The version of all that ranks say to each other. Ranks whose versions differ refuse to start.
-const WIRE_VERSION: u32 = 1;
+const WIRE_VERSION: u32 = 2;
 
 /// The longest card, in bytes.
 const MAX_CARD: usize = 4096;

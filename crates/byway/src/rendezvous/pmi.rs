@@ -12,10 +12,10 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags};
 
-use crate::clock::Instant;
 use super::message::MAX_CLAIM;
 use super::rounds::{self, Board, Rounds};
 use super::{Cards, Failure, GRACE, Meeting, poll_until};
+use crate::clock::Instant;
 
 /// The longest line that servers take.
 const MAX_LINE: usize = 1024;

@@ -8,9 +8,9 @@ use std::sync::{Arc, Mutex, mpsc};
 
 use byway_sys::pmix::{self, Client, Fence};
 
-use crate::clock::Instant;
 use super::rounds::{self, Board, Rounds};
 use super::{Cards, Failure, GRACE, Meeting};
+use crate::clock::Instant;
 
 static ROUNDS: Mutex<Option<Rounds<Pmix>>> = Mutex::new(None);
 
@@ -34,7 +34,7 @@ pub(super) fn gather(meeting: &Meeting<'_>) -> Result<Cards, Failure> {
 
 /// `mpirun` kills the job when a rank exits without this. That is left to happen if the others may
 /// be waiting for this rank.
-extern "C" fn disconnect() {
+fn disconnect(_status: i32) {
     if let Ok(mut rounds) = ROUNDS.try_lock() {
         rounds.take_if(|rounds| rounds.is_at_rest());
     }

@@ -7,8 +7,8 @@
 
 use std::sync::{Mutex, TryLockError};
 
-use crate::clock::Instant;
 use super::{Cards, Failure, GRACE, Meeting, ledger};
+use crate::clock::Instant;
 
 /// What a launcher offers. Rounds are numbered from 0 for the life of the process.
 pub(super) trait Board {

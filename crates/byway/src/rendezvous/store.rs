@@ -8,12 +8,12 @@
 use std::io;
 use std::time::Duration;
 
-use crate::clock::Instant;
 use super::guest::Guest;
 use super::message::{self, Frame, GREETING_LEN, Nonce};
 use super::roster::{Heard, Roster};
 use super::store_client::Store;
 use super::{Cards, Failure, GRACE, Meeting, dial, is_out_of_descriptors};
+use crate::clock::Instant;
 
 const HEAD: &str = "head";
 

@@ -6,9 +6,9 @@
 use std::io::{self, Write};
 use std::net::TcpStream;
 
-use crate::clock::Instant;
 use super::message::MAX_BODY;
 use super::tcp_guest::receive;
+use crate::clock::Instant;
 
 const VALIDATE: u8 = 0;
 const SET: u8 = 1;

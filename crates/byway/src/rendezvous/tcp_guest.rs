@@ -4,10 +4,10 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::time::Duration;
 
-use crate::clock::Instant;
 use super::guest::Guest;
 use super::message::{self, Frame, GREETING_LEN, MAX_BODY};
 use super::{Cards, Failure, GRACE, Meeting, is_out_of_descriptors};
+use crate::clock::Instant;
 
 /// An I/O error means another try: the host may not listen yet, and its name may not resolve yet.
 pub(super) fn join(

@@ -79,20 +79,26 @@ impl Environment {
         }
     }
 
-    /// Refuses a `BYWAY_*` variable that is not a setting. Its value may be a secret, and is not shown.
+    /// Refuses a variable whose name is a near miss of a setting's. Its value may be a secret, and is
+    /// not shown. Other `BYWAY_*` variables are somebody else's.
     pub fn check_names(&self) -> Result<()> {
-        let mut names = self.0.keys().map(String::as_str);
-        let Some(unknown) = names.find(|n| n.starts_with(PREFIX) && !NAMES.contains(n)) else {
-            return Ok(());
-        };
-        let upper = unknown.to_ascii_uppercase();
-        let distances = NAMES.map(|name| (strsim::osa_distance(&upper, name), name));
-        let advice = match distances.into_iter().min() {
-            Some((..=3, nearest)) => format!("did you mean {nearest}?"),
-            _ => format!("the settings are {}", NAMES.join(", ")),
-        };
-        let text = format!("{} is not a setting; {advice}", unknown.escape_debug());
-        Err(Error::new(ErrorKind::Setting, text))
+        for (name, value) in self.0.iter().filter(|(name, _)| !NAMES.contains(&name.as_str())) {
+            let Some(word) = name.strip_prefix(PREFIX).map(str::to_ascii_uppercase) else {
+                continue;
+            };
+            // Kubernetes sets BYWAY_PORT=tcp://... for a service of that name.
+            let is_a_service = word == "PORT" && value.to_string_lossy().contains("://");
+            let is_near = |setting: &&str| {
+                let setting = &setting[PREFIX.len()..];
+                strsim::osa_distance(&word, setting) <= (setting.len() + 1) / 4
+            };
+            if let Some(setting) = NAMES.into_iter().find(is_near).filter(|_| !is_a_service) {
+                let text =
+                    format!("{} is not a setting; did you mean {setting}?", name.escape_debug());
+                return Err(Error::new(ErrorKind::Setting, text));
+            }
+        }
+        Ok(())
     }
 }
 

@@ -15,15 +15,15 @@ const PMI: Names = ["PMI_RANK", "PMI_SIZE"];
 const SLURM: Names = ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS"];
 
 /// In order of precedence: a launcher inherits the variables of the one that started it.
-const LAUNCHERS: [Names; 4] = [PLAIN, OPEN_MPI, PMI, SLURM];
+pub(super) const LAUNCHERS: [Names; 4] = [PLAIN, OPEN_MPI, PMI, SLURM];
 
 /// A job step's port is one of these, which lie above those that Linux hands out by default.
 const FIRST_STEP_PORT: u64 = 61_000;
 const STEP_PORTS: u64 = 4_500;
 
-/// Whether a launcher's variables give this process a rank and a size.
+/// Whether a launcher's variables give this very process a rank and a size.
 pub(crate) fn launched() -> bool {
-    launcher(&Environment::of_process()).is_some()
+    launcher(&Environment::of_process()).is_some() && !super::RankClaim::is_an_ancestors()
 }
 
 pub(super) fn launcher(env: &Environment) -> Option<Names> {

@@ -5,6 +5,7 @@ mod interfaces;
 mod launcher;
 mod membership;
 mod nics;
+mod rank_claim;
 #[cfg(test)]
 mod tests;
 mod unique_id;
@@ -21,6 +22,7 @@ pub(crate) use interfaces::Interfaces;
 pub(crate) use launcher::launched;
 pub(crate) use membership::{MAX_SIZE, Membership, Place};
 pub(crate) use nics::NicChoice;
+pub(crate) use rank_claim::RankClaim;
 pub(crate) use unique_id::Invitation;
 pub use unique_id::UniqueId;
 
@@ -87,7 +89,7 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    /// Fails on a bad value, and on a `BYWAY_*` variable that is not a setting.
+    /// Fails on a bad value, and on a misspelt `BYWAY_*` variable.
     pub fn resolve(options: &Options) -> Result<Self> {
         Self::resolve_in(options, &Environment::with_nccls_files())
     }
@@ -117,6 +119,11 @@ impl Settings {
             log: log.unwrap_or_default(),
         })
     }
+}
+
+/// `BYWAY_TIMEOUT`, if it is set and sound.
+pub(crate) fn timeout_variable() -> Option<Duration> {
+    Environment::of_process().variable("BYWAY_TIMEOUT", parse_timeout).ok()?
 }
 
 fn parse_paths(text: &str) -> Result<PathSet, String> {

@@ -88,7 +88,17 @@ fn bad_names_get_a_suggestion() {
     assert_refused(settings("BYWAY_PATH=tcp"), "did you mean BYWAY_PATHS?");
     assert_refused(settings("BYWAY_strict=1"), "did you mean BYWAY_STRICT?");
     assert_refused(membership("BYWAY_RENDEVOUS=x"), "did you mean BYWAY_RENDEZVOUS?");
-    assert_refused(settings("BYWAY_COMPRESSION\n=1"), "the settings are");
+    assert_refused(settings("BYWAY_PORT=5000"), "did you mean BYWAY_PORTS?");
+    assert_refused(settings("BYWAY_TIME_OUT\n=1"), "BYWAY_TIME_OUT\\n is not a setting");
+}
+
+#[test]
+fn other_programs_variables_are_left_alone() {
+    let kubernetes = "BYWAY_API_SERVICE_HOST=10.0.0.1 BYWAY_SERVICE_PORT=80 BYWAY_PORT=tcp://10.0.0.1:80 \
+                      BYWAY_PORT_80_TCP=tcp://10.0.0.1:80 BYWAY_UI_PORT=tcp://10.0.0.2:80";
+    for variables in [kubernetes, "BYWAY_JOB=1 BYWAY_HOSTS=a,b BYWAY_HOME=/opt BYWAY_SCRIPT=x"] {
+        settings(variables).unwrap();
+    }
 }
 
 #[test]

@@ -56,7 +56,8 @@ impl Channel<'_> {
     ) -> Result<Duration, Stop> {
         let mut idle = 0;
         while *sent < out.len() || *received < into.len() {
-            let (began, writes, reads) = (Instant::now(), *sent < out.len(), *received < into.len());
+            let (began, writes, reads) =
+                (Instant::now(), *sent < out.len(), *received < into.len());
             let written = if writes { self.wire.write(&[], &out[*sent..]) } else { 0 };
             let read = if reads { self.wire.read(&mut into[*received..])? } else { 0 };
             (*sent, *received) = (*sent + written, *received + read);

@@ -161,7 +161,7 @@ impl<'a> Proof<'a> {
         let specimen = || match Specimen::new(self.context, LARGE, &roster.janitor) {
             // The floor must work on a full GPU too, so the driver copies host memory instead.
             Err(fault) if !direct && fault.cause == Some(Cause::GpuOutOfMemory) => {
-                Ok(Specimen::Host(vec![0; LARGE], self.context))
+                Ok(Specimen::Host(crate::memory::zeroed(LARGE)?, self.context))
             }
             specimen => specimen,
         };

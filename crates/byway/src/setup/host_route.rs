@@ -15,6 +15,7 @@ use super::trial::{Outcome, Trial};
 use super::{Crew, Roster};
 use crate::engine::{Joined, Order, Shared};
 use crate::error::{Error, ErrorKind, Result};
+use crate::memory::zeroed;
 use crate::paths::shm::Segments;
 use crate::paths::tcp::{self, Connection};
 use crate::paths::{self, Hangup, Mover, Pair, Streamed, Wire};
@@ -93,8 +94,8 @@ fn braid(
     first: Connection,
 ) -> Result<Box<dyn Wire>> {
     let orders = roster.orders.clone();
-    let mut wire = tcp::open(shared.watch(peer), move |link, cut| {
-        orders.give(Order::Redial { peer, link, cut })
+    let mut wire = tcp::open(shared.watch(peer), move |link, mishap| {
+        orders.give(Order::Mishap { peer, link, mishap })
     });
     wire.attach(first)?;
     Ok(wire)
@@ -222,5 +223,5 @@ fn prove_rdma(trial: &mut Trial) -> Result<Outcome> {
 }
 
 fn specimens() -> Result<[Specimen; 2], Fault> {
-    Ok([(); 2].map(|()| Specimen::Host(vec![0; LARGE], None)))
+    Ok([Specimen::Host(zeroed(LARGE)?, None), Specimen::Host(zeroed(LARGE)?, None)])
 }

@@ -43,7 +43,12 @@ pub(super) fn open(trial: &Trial, tie: &Arc<Tie>, number: u32) -> Result<Result<
 }
 
 /// Sends `bytes`, and checks as many of the peer's against the pattern that is `expected`.
-fn exchange(trial: &Trial, lane: &mut Lane, bytes: &[u8], expected: u64) -> Result<Result<(), Fault>> {
+fn exchange(
+    trial: &Trial,
+    lane: &mut Lane,
+    bytes: &[u8],
+    expected: u64,
+) -> Result<Result<(), Fault>> {
     let (len, mut arrived, mut sent, mut got) = (bytes.len(), vec![0; bytes.len()], 0, 0);
     let mut round = |is_last: bool| {
         let end = Instant::now() + ROUND;

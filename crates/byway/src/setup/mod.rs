@@ -33,14 +33,16 @@ pub use helper::serve_gpu_proof;
 use crate::clock::Instant;
 use crate::engine::{Order, Shared};
 use crate::error::{Error, ErrorKind, Result};
-use connect::Connector;
+use connect::{Connector, Purpose};
 use trial::Trial;
 
 /// How long closing waits for a proof that is inside a driver call.
 const LAST_WAIT: Duration = Duration::from_secs(10);
 
 pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    let spawned = std::thread::Builder::new().name(name.into()).spawn(body);
+    const STACK: usize = 2 << 20;
+    let thread = std::thread::Builder::new().name(name.into());
+    let spawned = crate::memory::with_room(STACK, || thread.spawn(body))?;
     spawned
         .map_err(|error| Error::new(ErrorKind::System, format!("cannot start a thread: {error}")))
 }
@@ -54,7 +56,11 @@ pub(crate) fn run(doors: Doors, roster: Roster, shared: Arc<Shared>) {
         for order in orders.take() {
             match order {
                 Order::Dial(peer) => connector.dial(peer),
-                Order::Redial { peer, link, cut } => connector.redial(peer, link, cut),
+                Order::Mishap { peer, link, mishap } => connector.on_mishap(peer, link, mishap),
+                Order::Watch(peer) => connector.greet(peer, Purpose::Watch),
+                Order::SayGoodbye(peer, farewell) => {
+                    connector.greet(peer, Purpose::Goodbye(farewell))
+                }
                 Order::Forget(peer) => connector.forget(peer),
                 Order::Prove { peer, sites, context } => {
                     connector.scene.crew.start(peer, sites, move |roster, shared| {

@@ -3,9 +3,9 @@
 use byway_proto::route::{Fault, Verdict};
 use byway_sys::cuda::{Context, GpuMemory};
 
-use crate::gpu;
 use crate::paths::{Deferred, Janitor};
 use crate::region::Region;
+use crate::{gpu, memory};
 
 pub(crate) fn pattern(seed: u64, len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
@@ -15,15 +15,21 @@ pub(crate) fn pattern(seed: u64, len: usize) -> Vec<u8> {
 
 /// Checks what arrived against the pattern that was sent.
 pub(crate) fn compare(seed: u64, arrived: &[u8]) -> Result<(), Fault> {
-    let sent = pattern(seed, arrived.len());
-    if sent == arrived {
-        return Ok(());
+    const PIECE: usize = 4096;
+    let (mut rng, mut sent, mut count, mut first) =
+        (fastrand::Rng::with_seed(seed), [0; PIECE], 0, None);
+    for (index, piece) in arrived.chunks(PIECE).enumerate() {
+        let sent = &mut sent[..piece.len()];
+        rng.fill(sent);
+        if sent != piece {
+            let wrong = || (0..piece.len()).filter(|&at| sent[at] != piece[at]);
+            first = first.or(wrong().next().map(|at| index * PIECE + at));
+            count += wrong().count();
+        }
     }
-    let differs = || sent.iter().zip(arrived).map(|(sent, arrived)| sent != arrived);
-    let (count, first) =
-        (differs().filter(|&wrong| wrong).count(), differs().position(|wrong| wrong).unwrap_or(0));
+    let Some(first) = first else { return Ok(()) };
     let evidence =
-        format!("{count} of {} bytes arrived changed, the first at offset {first}", sent.len());
+        format!("{count} of {} bytes arrived changed, the first at offset {first}", arrived.len());
     Err(Fault::new(Verdict::Corrupted, evidence))
 }
 
@@ -41,7 +47,7 @@ impl Specimen {
         len: usize,
         janitor: &Janitor,
     ) -> Result<Self, Fault> {
-        let Some(context) = context else { return Ok(Self::Host(vec![0; len], None)) };
+        let Some(context) = context else { return Ok(Self::Host(memory::zeroed(len)?, None)) };
         match context.alloc(len) {
             Ok(memory) => Ok(Self::Gpu(janitor.adopt(memory), context)),
             Err(error) => Err(Fault { verdict: Verdict::NotTestable, ..gpu::fault(error) }),

@@ -1,6 +1,5 @@
 //! The talks of two ranks of one host over their Unix socket, which end with their wires proved.
 
-
 use byway_proto::path::Path;
 use byway_proto::route::{Fault, Ranking, Verdict};
 use byway_sys::os::{self, Descriptor};
@@ -15,6 +14,7 @@ use super::slowness::weigh;
 use super::specimen;
 use super::trial::{HOST_DEADLINE, Outcome, SMALL};
 use crate::clock::Instant;
+use crate::memory::{with_room, zeroed};
 use crate::paths::shm::{self, Segment, Segments};
 use crate::paths::tcp::Connection;
 use crate::paths::{SocketWire, Wire, os_fault};
@@ -77,9 +77,12 @@ impl<'a> Talks<'a> {
     fn share_memory(&mut self) -> Result<Result<Shm, Fault>, Stop> {
         let rank = self.roster.rank;
         let here = |error: os::Error| os_fault(error).on_rank(rank);
+        let lacking = |lack| Fault::from(lack).on_rank(rank);
         let doorbell = Descriptor::open(|| rustix::io::fcntl_dupfd_cloexec(&self.unix.0, 0));
         let doorbell = doorbell.map_err(os::Error::of("dup"));
-        let made = doorbell.and_then(|doorbell| Ok((Segment::create()?, doorbell))).map_err(here);
+        let create =
+            || doorbell.and_then(|doorbell| Ok((Segment::create()?, doorbell))).map_err(here);
+        let made = with_room(Segment::LEN, create).map_err(lacking).flatten();
         let agreed = self.agree(made.as_ref().map(drop).map_err(Fault::clone))?;
         let ((inbound, file), doorbell) = match agreed.and(made) {
             Ok(made) => made,
@@ -92,11 +95,12 @@ impl<'a> Talks<'a> {
             control.pump(&[0], &mut [])?;
         }
         let taken = loop {
-            match Segment::take(&doorbell) {
-                Err(error) if error.errno == rustix::io::Errno::AGAIN => {
+            match with_room(Segment::LEN, || Segment::take(&doorbell)) {
+                Ok(Err(error)) if error.errno == rustix::io::Errno::AGAIN => {
                     control.wait(true, false)?
                 }
-                taken => break taken.map_err(here),
+                Ok(taken) => break taken.map_err(here),
+                Err(lack) => break control.pump(&[], &mut [0]).map(|()| Err(lacking(lack)))?,
             }
         };
         let outbound = given.and(taken);
@@ -110,20 +114,22 @@ impl<'a> Talks<'a> {
     /// Passes a small and a large pattern each way over a wire.
     fn time(&mut self, wire: &mut dyn Wire) -> Result<Outcome, Stop> {
         let seed = fastrand::u64(..);
-        let [_, expected] = match self.agree(Ok(seed))? {
-            Ok(seeds) => seeds,
-            Err(fault) => return Ok(Err(fault)),
+        let roster = self.roster;
+        let buffers = zeroed(2 * LARGE).map_err(|lack| Fault::from(lack).on_rank(roster.rank));
+        let seeds = self.agree(buffers.as_ref().map(|_| seed).map_err(Fault::clone))?;
+        let (expected, mut buffers) = match (seeds, buffers) {
+            (Ok([_, expected]), Ok(buffers)) => (expected, buffers),
+            (Err(fault), _) | (_, Err(fault)) => return Ok(Err(fault)),
         };
-
-        let (roster, sent, mut arrived) =
-            (self.roster, specimen::pattern(seed, LARGE), vec![1; LARGE]);
+        let (sent, arrived) = buffers.split_at_mut(LARGE);
+        fastrand::Rng::with_seed(seed).fill(sent);
         let mut progress = Progress::default();
         let work = |is_last: bool| {
             let (closing, deadline) = (Some(&roster.closing), Some(Instant::now() + ROUND));
             let mut channel = Channel { wire: &mut *wire, closing, deadline };
             let mut pass = |len| channel.resume(&sent[..len], &mut arrived[..len], &mut progress);
             let own = match pass(SMALL).and_then(|_| pass(LARGE)) {
-                Ok(time) => specimen::compare(expected, &arrived).map(|()| time),
+                Ok(time) => specimen::compare(expected, arrived).map(|()| time),
                 Err(Stop::Hangup(hangup)) => Err(Fault::new(Verdict::Failed, hangup.to_string())),
                 Err(Stop::Deadline) if !is_last => return None,
                 Err(Stop::Deadline) => Err(Fault::new(

@@ -188,9 +188,7 @@ impl Release {
             core.alert_valet();
         }
         match self.0 {
-            Stage::Spoiling(since)
-                if board.leader().is_none() || now - since > SPOIL =>
-            {
+            Stage::Spoiling(since) if board.leader().is_none() || now - since > SPOIL => {
                 if core.guarded && board.leader().is_some() {
                     core.end_the_process();
                 }

@@ -9,7 +9,8 @@ use crate::engine::GroupId;
 use crate::error::{Error, ErrorKind, Result};
 use crate::group::Group;
 use crate::rendezvous;
-use crate::settings::{MAX_SIZE, Membership, Options, Settings, UniqueId};
+use crate::report::Reporter;
+use crate::settings::{MAX_SIZE, Membership, Options, RankClaim, Settings, UniqueId};
 use crate::setup::Doors;
 
 /// Options for a [`World`]. Each overrides the environment variable that it names.
@@ -65,9 +66,21 @@ impl Builder {
     }
 
     /// Joins the job. It returns when all ranks have arrived, and can be tried again if it fails.
-    pub fn build(self) -> Result<World> {
-        let (settings, member) = (Settings::resolve(&self.0)?, Membership::resolve(&self.0)?);
-        let timeout = settings.timeout;
+    ///
+    /// A program that a rank has started inherits the rank's environment. Unless it is given a rank or a
+    /// rendezvous of its own, it becomes a world of one, with a warning.
+    pub fn build(mut self) -> Result<World> {
+        let (settings, Options { rank, rendezvous, unique_id, .. }) =
+            (Settings::resolve(&self.0)?, &self.0);
+        if rank.is_none()
+            && rendezvous.is_none()
+            && unique_id.is_none()
+            && RankClaim::is_an_ancestors()
+        {
+            Reporter::new(settings.log, String::new()).child_of_rank();
+            self = self.rank(0).size(1);
+        }
+        let (member, timeout) = (Membership::resolve(&self.0)?, settings.timeout);
         World::join(member.rank, settings, |card| rendezvous::gather(&member, card, timeout))
     }
 
@@ -141,7 +154,7 @@ impl World {
         cards: &[Vec<u8>],
         settings: Settings,
     ) -> Result<Self> {
-        let (threads, roll) = Threads::start(rank, doors, cards, settings.log)?;
+        let (threads, roll) = Threads::start(rank, doors, cards, &settings)?;
         let (shared, janitor) = (threads.shared.clone(), threads.janitor.clone());
         let group = Group::open(shared, GroupId::WORLD, roll, settings.timeout, janitor);
         Ok(Self { group, strict: settings.strict, threads: Some(threads).into() })

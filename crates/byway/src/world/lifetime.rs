@@ -4,22 +4,26 @@ use std::sync::{Arc, Mutex, MutexGuard, Once, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use byway_proto::frame::Farewell;
+
 use crate::clock::Instant;
-use crate::engine::{Engine, Orders, Roll, Shared};
+use crate::engine::{Awaited, Engine, Orders, Roll, Shared};
 use crate::error::Result;
 use crate::paths::Janitor;
 use crate::report::Reporter;
-use crate::settings::Level;
+use crate::settings::{RankClaim, Settings};
 use crate::setup::{self, Doors, Roster};
 
-/// How long finished sends have to leave, and freed GPU memory to be released.
-const FLUSH: Duration = Duration::from_secs(5);
+/// After this long an orderly end says whom it waits for, and any other waits no more.
+const BRIEF: Duration = Duration::from_secs(5);
+/// How often an end asks whether to go on waiting.
+const SLICE: Duration = Duration::from_millis(100);
 
-/// The process's open worlds. A forked child inherits the list, but none of the threads.
-static OPEN: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
+/// The process's open worlds, with their timeouts. A forked child inherits the list, but none of the threads.
+static OPEN: Mutex<Vec<(Weak<Shared>, Duration)>> = Mutex::new(Vec::new());
 
 /// `None` after a fork at a moment when another thread had the list, since that one never lets go.
-fn open_worlds() -> Option<MutexGuard<'static, Vec<Weak<Shared>>>> {
+fn open_worlds() -> Option<MutexGuard<'static, Vec<(Weak<Shared>, Duration)>>> {
     (0..2000).find_map(|_| {
         OPEN.try_lock().inspect_err(|_| std::thread::sleep(Duration::from_millis(1))).ok()
     })
@@ -28,6 +32,9 @@ fn open_worlds() -> Option<MutexGuard<'static, Vec<Weak<Shared>>>> {
 pub(super) struct Threads {
     pub shared: Arc<Shared>,
     pub janitor: Janitor,
+    timeout: Duration,
+    _claim: Option<RankClaim>,
+    /// Empty once the world is closed.
     running: Vec<JoinHandle<()>>,
 }
 
@@ -36,7 +43,7 @@ impl Threads {
         rank: usize,
         doors: Doors,
         cards: &[Vec<u8>],
-        level: Level,
+        &Settings { log, timeout, .. }: &Settings,
     ) -> Result<(Self, Roll)> {
         let orders = Arc::new(Orders::new()?);
         let roster = Roster::new(rank, &doors, cards, orders.clone())?;
@@ -44,10 +51,15 @@ impl Threads {
             rank,
             cards.len(),
             orders,
-            Reporter::new(level, roster.job_name()),
+            Reporter::new(log, roster.job_name()),
         )?);
-        let mut threads =
-            Self { shared: shared.clone(), janitor: roster.janitor.clone(), running: Vec::new() };
+        let mut threads = Self {
+            shared: shared.clone(),
+            janitor: roster.janitor.clone(),
+            timeout,
+            _claim: RankClaim::new(rank, cards.len()),
+            running: Vec::new(),
+        };
         let (background, roll) = (shared.clone(), roster.roll());
         threads.running.push(setup::spawn("byway-progress", move || background.run_background())?);
         threads
@@ -55,54 +67,109 @@ impl Threads {
             .push(setup::spawn("byway-connect", move || setup::run(doors, roster, shared))?);
 
         static HOOK: Once = Once::new();
-        HOOK.call_once(|| byway_sys::os::at_exit(flush_all));
+        HOOK.call_once(|| byway_sys::os::at_exit(exit));
         if let Some(mut open) = open_worlds() {
-            open.retain(|world| world.strong_count() > 0);
-            open.push(Arc::downgrade(&threads.shared));
+            open.retain(|(world, _)| world.strong_count() > 0);
+            open.push((Arc::downgrade(&threads.shared), timeout));
         }
         Ok((threads, roll))
     }
 }
 
-/// Drives an engine until `done`, or until the deadline. No signal comes for what is waited for here.
-fn drive_until(shared: &Shared, deadline: Instant, done: fn(&Engine) -> bool) {
-    let step = Duration::from_millis(2);
-    while shared.wait(shared.lock(), None, step, |engine| done(engine).then_some(())).is_none()
-        && Instant::now() < deadline
-    {}
+/// Says whether to go on waiting.
+type GoOn<'a> = &'a mut dyn FnMut() -> bool;
+
+/// Drives an engine until `done`, which it returns, or for `time`. No signal comes for what is waited
+/// for here.
+fn drive_until(shared: &Shared, time: Duration, mut done: impl FnMut(&mut Engine) -> bool) -> bool {
+    let began = Instant::now();
+    while !done(&mut shared.lock()) {
+        let waited = began.elapsed();
+        if waited >= time {
+            return false;
+        }
+        let step = (waited / 4).clamp(Duration::from_micros(50), Duration::from_millis(10));
+        shared.wait(shared.lock(), None, step, |_| None::<()>);
+    }
+    true
 }
 
-extern "C" fn flush_all() {
-    let Some(open) = open_worlds().map(|open| open.clone()) else { return };
-    let deadline = Instant::now() + FLUSH;
-    for shared in open.iter().filter_map(Weak::upgrade).filter(|shared| shared.is_own()) {
-        flush(&shared, deadline);
-        shared.lock().announce_exit();
+/// Says goodbye to every peer, and waits until they have all that was sent to them.
+fn flush(shared: &Shared, farewell: Farewell, timeout: Duration, go_on: GoOn) {
+    let timeout = if farewell == Farewell::Failed { timeout.min(BRIEF) } else { timeout };
+    shared.lock().begin_closing(farewell);
+    outwait(shared, timeout, go_on, Engine::step_closing);
+    shared.peek().report_unreceived();
+}
+
+/// Waits until no peer is `awaited`, and says which are if that takes long.
+pub(crate) fn outwait(
+    shared: &Shared,
+    timeout: Duration,
+    go_on: GoOn,
+    awaited: impl Fn(&mut Engine) -> Awaited,
+) {
+    let (began, mut has_warned) = (Instant::now(), false);
+    while !drive_until(shared, SLICE, |engine| awaited(engine).is_empty()) {
+        let is_over = began.elapsed() >= timeout || !go_on();
+        let mut engine = shared.lock();
+        let awaited = awaited(&mut engine);
+        if is_over {
+            return engine.report_early_end(&awaited);
+        } else if began.elapsed() >= BRIEF
+            && !awaited.is_empty()
+            && !std::mem::replace(&mut has_warned, true)
+        {
+            engine.report_slow_end(&awaited);
+        }
     }
 }
 
-fn flush(shared: &Shared, deadline: Instant) {
-    shared.lock().hasten();
-    drive_until(shared, deadline, Engine::is_flushed);
-    shared.lock().report_unflushed();
+/// Other threads, and later exit handlers, may still be using the worlds. So these stay open, unless
+/// a send waits for its receive: two ranks that exit might then wait for each other.
+fn exit(status: i32) {
+    let Some(open) = open_worlds().map(|open| open.clone()) else { return };
+    let worlds = open.iter().filter_map(|(world, timeout)| Some((world.upgrade()?, *timeout)));
+    for (shared, timeout) in
+        worlds.filter(|(shared, _)| shared.is_own() && !shared.peek().is_closed())
+    {
+        let farewell = match shared.peek().has_unfinished_sends() {
+            _ if status != 0 => Farewell::Failed,
+            true => Farewell::Closed,
+            false => Farewell::Exiting,
+        };
+        flush(&shared, farewell, timeout, &mut || true);
+    }
+}
+
+impl Threads {
+    /// Closes the world. Unless this rank has `failed`, its sends go on for as long as `go_on` agrees.
+    pub(super) fn close(&mut self, failed: bool, go_on: GoOn) {
+        let (shared, running) = (&*self.shared, std::mem::take(&mut self.running));
+        if !shared.is_own() || running.is_empty() {
+            // In a forked child the threads are the parent's. Their shares of the engine keep it
+            // from being dropped.
+            return std::mem::forget(running);
+        }
+        let give_up = |keeps_sends| {
+            shared.lock().fail_all(keeps_sends);
+            drive_until(shared, BRIEF, |engine| engine.is_fenced());
+        };
+        give_up(!failed);
+        let farewell = if failed { Farewell::Failed } else { Farewell::Closed };
+        flush(shared, farewell, self.timeout, go_on);
+        give_up(false);
+        shared.lock().close();
+        for thread in running {
+            thread.thread().unpark();
+            let _ = thread.join();
+        }
+        self.janitor.wait_unless_held_off(BRIEF);
+    }
 }
 
 impl Drop for Threads {
     fn drop(&mut self) {
-        if !self.shared.is_own() {
-            // The threads are the parent's. Their shares of the engine keep it from being dropped.
-            return std::mem::forget(std::mem::take(&mut self.running));
-        }
-        let (shared, deadline) = (&*self.shared, Instant::now() + FLUSH);
-        shared.lock().fail_all();
-        drive_until(shared, deadline, |engine| engine.is_fenced() && engine.has_given_notice());
-        shared.lock().say_goodbye();
-        flush(shared, deadline);
-        shared.lock().close();
-        for thread in self.running.drain(..) {
-            thread.thread().unpark();
-            let _ = thread.join();
-        }
-        self.janitor.wait_unless_held_off(FLUSH);
+        self.close(std::thread::panicking(), &mut || true);
     }
 }

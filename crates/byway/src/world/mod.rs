@@ -11,6 +11,7 @@ use byway_proto::matching::Key;
 use byway_proto::route::{Site, Sites};
 
 pub use builder::Builder;
+pub(crate) use lifetime::outwait;
 
 use crate::counters::Counters;
 use crate::engine::{Engine, USER};
@@ -22,8 +23,8 @@ use lifetime::Threads;
 /// One rank of a job. It is the [`Group`] of all ranks, and has that type's methods.
 ///
 /// Any number of threads may use it at once. Messages between two ranks are matched in the order
-/// in which they were sent. Dropping it closes it, after finished sends have had up to five seconds
-/// to leave. In a forked child every call fails, and dropping it does nothing.
+/// in which they were sent. Dropping it closes it. That waits until its peers have what was sent to
+/// them, for as long as they live and have not closed, and at most for the timeout. In a forked child every call fails, and dropping it does nothing.
 pub struct World {
     group: Group,
     strict: bool,
@@ -102,11 +103,15 @@ impl World {
     /// are under way, and later ones, fail.
     #[doc(hidden)]
     pub fn close(&self) {
-        if self.shared().is_own()
-            && let Ok(mut threads) = self.threads.lock()
-        {
-            *threads = None;
-        }
+        self.close_while(false, || true);
+    }
+
+    /// The same. If this rank has `failed`, its peers take that for a death. Otherwise it waits for its
+    /// sends, and asks `go_on` ten times a second.
+    #[doc(hidden)]
+    pub fn close_while(&self, failed: bool, mut go_on: impl FnMut() -> bool) {
+        let threads = self.shared().is_own().then(|| self.threads.lock().ok()?.take()).flatten();
+        threads.into_iter().for_each(|mut threads| threads.close(failed, &mut go_on));
     }
 
     fn await_route(

@@ -124,7 +124,7 @@ fn the_exit_of_a_rank_behind_a_firewall_is_no_lost_link() {
             std::process::exit(0);
         }
         let error = (0..).find_map(|tag| world.send(&bytes, 1, tag).err()).unwrap();
-        assert_mentions(&error, "died or exited");
+        assert_mentions(&error, "it closed its world");
     });
     assert_no_warning(&outcome);
 }

@@ -27,7 +27,8 @@ fn greetings_of_another_job() -> [Vec<u8>; 2] {
         let first = 51000 + 2 * absent as u16;
         let builder = World::builder().paths("tcp").ports(&format!("{first}-{}", first + 1));
         let mut worlds = builder.log("off").build_local(2).unwrap();
-        drop(worlds.remove(absent));
+        // After a goodbye the other would not dial.
+        worlds.remove(absent).close_while(true, || true);
         let listener = TcpListener::bind(("::", first + absent as u16)).unwrap();
         let _send = worlds[0].isend(vec![0u8], absent, 0);
         let mut greeting = vec![0; 4 * KIB];

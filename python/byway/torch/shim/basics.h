@@ -22,12 +22,19 @@
 namespace byway {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
 using Milliseconds = std::chrono::milliseconds;
 using Tensors = std::vector<at::Tensor>;
 using FuturePtr = c10::intrusive_ptr<c10::ivalue::Future>;
 
 inline const table::Table* engine = nullptr;
+
+// It stands still while the process is stopped, so a job that is resumed finds no deadline passed.
+struct Clock {
+    using duration = std::chrono::nanoseconds;
+    using time_point = std::chrono::time_point<Clock, duration>;
+
+    static time_point now() { return time_point(duration(engine->now())); }
+};
 
 // Goes up in a forked child, which has none of the threads and must take none of the locks.
 inline std::atomic<int> lineage{0};

@@ -81,7 +81,11 @@ struct Table {
     Failure* (*subgroup)(const Group*, const size_t* ranks, size_t count, uint64_t ms, Group**);
     void (*release)(Group*);
     void (*abort)(const Group*);
-    void (*forsake)(const Group*);
+    void (*leave)(const Group*, bool failed);
+    void (*finish_sends)(const Group*, const Wait*);
+    uint64_t (*choose_timeout)(uint64_t ms);
+    uint64_t (*now)();
+    bool (*is_interrupted)();
     Failure* (*start_collective)(const Group*, const Call*, Operation**);
     Failure* (*start_message)(const Group*, const Message*, Operation**);
     uint64_t (*pending)(Operation*, bool poll);

@@ -2,6 +2,7 @@
 
 use byway_proto::collective::{Area, MAX_LANES, Plan, Reduce, Span};
 use byway_sys::os;
+use byway_sys::os::with_default_floats;
 use smallvec::SmallVec;
 
 use super::scripts::Part;
@@ -9,6 +10,7 @@ use super::{GroupId, Roll, Run};
 use crate::collectives::arithmetic::{self, Finish};
 use crate::collectives::sums::{Adder, Sum};
 use crate::collectives::{Call, Reduction};
+use crate::memory::{OutOfMemory, zeroed};
 use crate::region::Region;
 
 /// The most bytes that are copied or combined before the engine gets a turn.
@@ -70,22 +72,27 @@ impl Lane {
 
     /// Makes the next pass's steps the current ones, if there is a next.
     #[inline(always)]
-    pub(super) fn begin_pass(&mut self, part: &mut Part, index: usize, scope: &Scope) -> bool {
+    pub(super) fn begin_pass(
+        &mut self,
+        part: &mut Part,
+        index: usize,
+        scope: &Scope,
+    ) -> Result<bool, OutOfMemory> {
         let Scope { plan, roll, run, .. } = scope;
         let pass = self.pass;
         if pass >= if index == AGREEMENT { 1 } else { plan.passes } {
-            return false;
+            return Ok(false);
         }
         if part.pass.replace(pass) != Some(pass) {
             let pass = Some(pass).filter(|_| index != AGREEMENT);
             let needed =
                 plan.write(&run.call.task, &roll.placement, roll.own, pass, &mut part.steps);
             if needed > self.scratch.len().saturating_sub(LINE) {
-                self.scratch = vec![0; needed + LINE];
+                self.scratch = zeroed(needed + LINE).inspect_err(|_| part.pass = None)?;
             }
         }
         (self.at, self.copied, self.pass) = (0, 0, pass + plan.lanes);
-        true
+        Ok(true)
     }
 
     /// Copies a stint's worth. Returns whether that was all.
@@ -114,7 +121,9 @@ impl Lane {
         };
         let [from, to] = spans.map(|span| self.region(scope.run, span));
         let finish = Finish::Multiply(factor);
-        arithmetic::reduce(call.signature.element, reduction, &[from], finish, to);
+        with_default_floats(|| {
+            arithmetic::reduce(call.signature.element, reduction, &[from], finish, to)
+        });
         scope.budget = scope.budget.saturating_sub(to.len());
     }
 
@@ -138,7 +147,9 @@ impl Lane {
             reduce.operands().map(|span| self.region(run, span)).collect();
         let finish = scope.divisor(reduce).map_or(Finish::Nothing, Finish::Divide);
         let into = self.region(run, reduce.into);
-        arithmetic::reduce(call.signature.element, reduction, &operands, finish, into);
+        with_default_floats(|| {
+            arithmetic::reduce(call.signature.element, reduction, &operands, finish, into)
+        });
         scope.budget = scope.budget.saturating_sub(into.len() * operands.len());
     }
 
@@ -164,8 +175,9 @@ impl Lane {
                 .then(|| (input.address() as usize + next) as *const u8),
             bypasses: uncached && ends_pass && !input.overlaps(output),
         };
+        let add = scope.adder.expect("the call is a sum");
         // SAFETY: the caller's promise, and a schedule never splits an element.
-        unsafe { scope.adder.expect("the call is a sum")(&sum) };
+        with_default_floats(|| unsafe { add(&sum) });
         scope.budget = scope.budget.saturating_sub(into.len() * operands.len());
     }
 }

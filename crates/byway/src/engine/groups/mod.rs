@@ -54,6 +54,8 @@ struct Slot {
     /// Why it cannot send or receive either.
     abort: Option<Error>,
     destroyed: bool,
+    /// It is about to be, and a message that no receive waits for is refused.
+    leaving: bool,
     /// It had not failed, and was running nothing, when it was dropped.
     ended_well: bool,
     presence: streams::Presence,
@@ -132,6 +134,12 @@ impl Engine {
         }
     }
 
+    /// Whether an operation of a group has not ended.
+    pub(crate) fn is_busy(&self, id: GroupId) -> bool {
+        let mut own = self.ops.iter().filter(|(_, op)| op.transfer.group == id);
+        own.any(|(op, _)| !self.has_ended(op))
+    }
+
     /// Forgets a group and its unreceived messages, once its leaked operations have ended.
     pub(crate) fn destroy_group(&mut self, id: GroupId) {
         let Some(slot) = self.groups.slot(id) else { return };
@@ -183,6 +191,20 @@ impl Engine {
         for op in doomed.map(|(op, _)| op).collect::<Vec<_>>() {
             self.fail(op, error.clone());
         }
+        self.discard_refused();
+        self.groups.stir(id);
+        self.waiters.notify(super::Interest::News);
+    }
+
+    /// This rank will post no more receives in a group. Another member that leaves it then need not
+    /// wait for its own sends.
+    pub(crate) fn stop_receiving(&mut self, id: GroupId) {
+        self.groups.slot(id).into_iter().for_each(|slot| slot.leaving = true);
+        self.discard_refused();
+    }
+
+    /// Forgets the held messages that will never be received.
+    fn discard_refused(&mut self) {
         let held = self.messages.iter().filter_map(|(message, it)| match it.place {
             Place::Held(handle) => Some((message, handle, it.key.context)),
             _ => None,
@@ -193,8 +215,6 @@ impl Engine {
                 self.discard(message, error);
             }
         }
-        self.groups.stir(id);
-        self.waiters.notify(super::Interest::News);
     }
 
     /// Fails if a group can no longer send and receive.
@@ -211,7 +231,10 @@ impl Engine {
     /// Why no message in this context will ever be received.
     fn refusal(&mut self, context: u32) -> Option<Error> {
         let (id, space) = GroupId::of(context)?;
-        let Some(slot) = self.groups.slot(id).filter(|slot| !slot.destroyed) else {
+        let is_open = |slot: &&mut Slot| {
+            !slot.destroyed && !(slot.leaving && matches!(space, Space::Messages))
+        };
+        let Some(slot) = self.groups.slot(id).filter(is_open) else {
             return Some(Error::new(
                 ErrorKind::Aborted,
                 format!("rank {} has dropped the group", self.rank),
@@ -310,14 +333,6 @@ impl Engine {
         self.groups.busy.retain(|&busy| busy != id);
     }
 
-    /// Whether every notice is on its wire.
-    pub(crate) fn has_given_notice(&self) -> bool {
-        !self
-            .ops
-            .values()
-            .any(|op| matches!((op.owner, &op.state), (Owner::Nobody, State::Queued(_))))
-    }
-
     /// Acts on what has happened to the groups since the last poll.
     #[inline(never)]
     pub(super) fn poll_groups(&mut self) -> Activity {
@@ -327,9 +342,12 @@ impl Engine {
         }
         while let Some(op) = self.groups.ended.pop() {
             let (id, owner) = (self.ops[op].transfer.group, self.ops[op].owner);
-            let expected = self.ops[op].transfer.parts.first().map_or(0, |part| part.len());
+            // A send that was made at once keeps no buffer.
+            let expected = self.ops[op].transfer.parts.first().map(|part| part.len());
             let result = self.take_result(op);
             if let Owner::Lane(lane) = owner {
+                let expected =
+                    expected.or(result.as_ref().ok().map(|it| it.len)).unwrap_or_default();
                 self.with_business(id, |engine, business| {
                     business.runner.count_ended(lane);
                     let run = business.queue.front().expect("it waits for its lanes");

@@ -15,12 +15,10 @@ use crate::engine::op::Owner;
 use crate::engine::{Engine, OpId, Parts, Patience, Transfer};
 use crate::error::{Error, ErrorKind};
 use crate::paths::{Hangup, decode};
-use crate::report::printable;
+use crate::report::{list_ranks, printable};
 
 /// How many ticks of the vigil the members have to say whether they have arrived.
 const CENSUS: u32 = 3;
-/// The most ranks that an error lists.
-const SHOWN: usize = 16;
 
 /// An error on its way to another rank.
 #[derive(Serialize, Deserialize)]
@@ -358,7 +356,7 @@ impl Engine {
         let clauses = [(&absent, "never arrived"), (&silent, "did not answer")].into_iter();
         let clauses: Vec<_> = clauses
             .filter(|(ranks, _)| !ranks.is_empty())
-            .map(|(ranks, what)| format!("{} {what}", list(ranks)))
+            .map(|(ranks, what)| format!("{} {what}", list_ranks(ranks)))
             .collect();
         let why = if clauses.is_empty() {
             "every rank had arrived".into()
@@ -379,14 +377,5 @@ impl Engine {
         // One that is known to be dead is the better explanation.
         let dead = missing().find_map(|rank| self.check_present(rank).err());
         self.fail_group(id, dead.unwrap_or_else(|| missing().take(1).fold(timeout, Error::about)));
-    }
-}
-
-fn list(ranks: &[usize]) -> String {
-    let shown: Vec<_> = ranks.iter().take(SHOWN).map(usize::to_string).collect();
-    match ranks.len() {
-        1 => format!("rank {}", shown[0]),
-        ..=SHOWN => format!("ranks {}", shown.join(", ")),
-        count => format!("ranks {} and {} more", shown.join(", "), count - SHOWN),
     }
 }

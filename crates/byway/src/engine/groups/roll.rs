@@ -4,7 +4,7 @@ use byway_proto::collective::Placement;
 use rustc_hash::FxHashMap;
 
 /// A rank's own number for a group. Each member has its own, so no two groups can get the same.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct GroupId(pub u32);
 
 /// The message spaces of a group.
@@ -27,7 +27,7 @@ impl GroupId {
         self.0 * 4 + space as u32
     }
 
-    pub(super) fn of(context: u32) -> Option<(Self, Space)> {
+    pub(crate) fn of(context: u32) -> Option<(Self, Space)> {
         let spaces = [Space::Messages, Space::Collectives, Space::Forming, Space::Notices];
         (context / 4 < Self::END).then(|| (Self(context / 4), spaces[context as usize % 4]))
     }

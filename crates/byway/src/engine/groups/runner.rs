@@ -14,8 +14,8 @@ use super::scripts::{Part, Script, Scripts};
 use super::{GroupId, Roll, Run, Space};
 use crate::collectives::{Call, sums};
 use crate::engine::op::State;
-use crate::engine::{Engine, OpId, Parts, Transfer};
-use crate::error::Result;
+use crate::engine::{Engine, OpId, Parts, Sent, Transfer};
+use crate::error::{Error, Result};
 use crate::message::Status;
 
 /// How a lane's turn ended, in rising order of what is left to do now.
@@ -152,10 +152,16 @@ impl Engine {
     ) -> Turn {
         loop {
             let Some(steps @ [step, ..]) = part.steps.get(lane.at..) else {
-                if lane.begin_pass(part, index, scope) {
-                    continue;
+                match lane.begin_pass(part, index, scope) {
+                    Ok(true) => continue,
+                    Ok(false) => return Turn::Finished,
+                    Err(lack) => {
+                        let error = Error::from(lack);
+                        let text = format!("rank {} cannot run the collective: {error}", self.rank);
+                        self.fail_group(scope.id, error.reworded(text).about(self.rank));
+                        return Turn::Blocked;
+                    }
                 }
-                return Turn::Finished;
             };
             if let [Step::Receive(..), ..] = steps
                 && scope.shared
@@ -178,7 +184,8 @@ impl Engine {
                 Step::Send(peer, span) => {
                     let region = lane.region(scope.run, span);
                     let sent = self.send_at_once(scope, index, peer, region.bytes());
-                    (!sent).then_some((peer, region, true))
+                    lane.unfinished += usize::from(matches!(sent, Sent::Departing(_)));
+                    matches!(sent, Sent::No).then_some((peer, region, true))
                 }
                 Step::Receive(..) if self.add_off_the_wires(lane, steps, index, scope) => continue,
                 Step::Receive(peer, span) => {

@@ -62,7 +62,7 @@ impl Engine {
         }
     }
 
-    /// Returns whether the bytes have gone.
+    /// A send that has yet to depart becomes the lane's.
     #[inline(always)]
     pub(super) fn send_at_once(
         &mut self,
@@ -70,12 +70,13 @@ impl Engine {
         lane: usize,
         peer: usize,
         bytes: &[u8],
-    ) -> bool {
-        let (Key { context, tag, .. }, rank) =
-            (scope.key(lane, peer, true), scope.roll.members[peer].rank);
+    ) -> Sent {
         let sent =
-            self.send_now(rank, context, tag.unwrap_or_default(), bytes, scope.adder.is_some());
-        matches!(sent, Sent::By(_))
+            self.send_now(scope.id, scope.key(lane, peer, true), bytes, scope.adder.is_some());
+        if let Sent::Departing(op) = sent {
+            self.hand_to(op, Owner::Lane(lane as u8));
+        }
+        sent
     }
 
     /// Returns whether the bytes have come.

@@ -20,7 +20,6 @@ const TABLES: usize = PAGE;
 const RING: usize = TABLES + PATHS.len() * TABLE_LEN;
 /// Aligned for any page size, so that it can be pinned on its own.
 const STAGING: usize = (RING + ring::LEN).next_multiple_of(64 << 10);
-const LEN: usize = STAGING + staged::RING_LEN;
 
 /// What one direction of a pair shares. Its receiver creates it. Pages that no path touches,
 /// such as the staging ring of a pair without GPUs, cost nothing.
@@ -35,6 +34,8 @@ pub(crate) struct Segments {
 }
 
 impl Segment {
+    pub(crate) const LEN: usize = STAGING + staged::RING_LEN;
+
     /// Set once the sender has taken a buffer back without waiting for the receiver's consent.
     pub(crate) fn wary(&self) -> &AtomicU64 {
         self.0.word(0)
@@ -55,7 +56,7 @@ impl Segment {
 
     /// A new segment, and the descriptor to [`give`](Self::give) the peer.
     pub(crate) fn create() -> Result<(Self, Descriptor), Error> {
-        Mapping::create(LEN).map(|(mapping, file)| (Self(mapping), file))
+        Mapping::create(Self::LEN).map(|(mapping, file)| (Self(mapping), file))
     }
 
     /// Sends one byte over a Unix socket, with the descriptor.
@@ -86,6 +87,6 @@ impl Segment {
         });
         // The kernel drops a descriptor that there is no room for, and reports no error.
         let file = file.ok_or(Error { call: CALL, errno: Errno::MFILE })?;
-        Mapping::open(Descriptor::from(file), LEN).map(Self)
+        Mapping::open(Descriptor::from(file), Self::LEN).map(Self)
     }
 }

@@ -21,6 +21,7 @@ use super::kit::copier::{self, Copiers};
 use super::kit::janitor::Deferred;
 use super::kit::relay::Relay;
 use super::{Activity, Hold, Janitor, Job, Mover, Origin, Pair, Post, Side, os_fault};
+use crate::memory::with_room;
 use crate::region::Region;
 use rings::Rings;
 
@@ -44,7 +45,7 @@ struct Staged {
 }
 
 pub(super) fn open(pair: &Pair) -> Result<Box<dyn Mover>, Fault> {
-    let private = || Mapping::private(RING_LEN).map_err(os_fault);
+    let private = || with_room(RING_LEN, || Mapping::private(RING_LEN))?.map_err(os_fault);
     let rings = match &pair.segments {
         Some(segments) => Rings::new(segments.inbound.staging(), segments.outbound.staging()),
         None => Rings::new(private()?, private()?),

@@ -10,6 +10,7 @@ use std::os::fd::BorrowedFd;
 
 use byway_proto::braid::{Braid, Cut, Limits};
 use byway_proto::frame::{HEADER_LEN, MAX_EAGER};
+use byway_proto::route::{Fault, Verdict};
 use byway_sys::os::{self, Descriptor};
 
 use super::rdma::Lane;
@@ -30,6 +31,14 @@ pub(crate) struct Connection {
     pub address: IpAddr,
 }
 
+/// What has happened to a link.
+#[derive(Clone, Copy)]
+pub(crate) enum Mishap {
+    /// It has changed a segment, which goes again.
+    ChecksumError,
+    Ended(Cut),
+}
+
 struct Loan(Region);
 
 impl AsRef<[u8]> for Loan {
@@ -45,12 +54,12 @@ struct Tcp<F> {
     report: F,
 }
 
-/// A wire with no link yet. `report` is told the number of each link that ends, and how it did.
-pub(crate) fn open(watch: Watch, report: impl Fn(u32, Cut) + Send + 'static) -> Box<dyn Wire> {
+/// A wire with no link yet. `report` is told of each link's mishaps, with its number.
+pub(crate) fn open(watch: Watch, report: impl Fn(u32, Mishap) + Send + 'static) -> Box<dyn Wire> {
     Box::new(Tcp { braid: Braid::new(Limits::default()), lanes: 0, watch, report })
 }
 
-impl<F: Fn(u32, Cut)> Tcp<F> {
+impl<F: Fn(u32, Mishap)> Tcp<F> {
     /// Rates matter only where there is a choice of links.
     #[inline]
     fn measure(&mut self) {
@@ -60,18 +69,27 @@ impl<F: Fn(u32, Cut)> Tcp<F> {
     }
 
     #[inline]
-    fn report_cuts(&mut self) {
+    fn report_mishaps(&mut self) {
+        while let Some(link) = self.braid.take_checksum_error() {
+            (self.report)(link, Mishap::ChecksumError);
+        }
         while let Some((strand, cut)) = self.braid.take_cut() {
             match strand {
-                Strand::Socket(socket) => (self.report)(socket.abort(), cut),
-                // Its rail has the fault, or is about to hear of it from the peer.
-                Strand::Lane(_) => self.lanes -= 1,
+                Strand::Socket(socket) => (self.report)(socket.abort(), Mishap::Ended(cut)),
+                // Otherwise its rail has the fault, or is about to hear of it from the peer.
+                Strand::Lane(lane) => {
+                    if cut == Cut::Corrupted {
+                        lane.tie()
+                            .sever(Fault::new(Verdict::Failed, "messages failed their checksum"));
+                    }
+                    self.lanes -= 1;
+                }
             }
         }
     }
 }
 
-impl<F: Fn(u32, Cut) + Send> Wire for Tcp<F> {
+impl<F: Fn(u32, Mishap) + Send> Wire for Tcp<F> {
     fn write(&mut self, head: &[u8], body: &[u8]) -> usize {
         self.braid.write(head, body)
     }
@@ -88,8 +106,10 @@ impl<F: Fn(u32, Cut) + Send> Wire for Tcp<F> {
         let got = self.braid.read(into)?;
         if got == 0 && self.braid.is_over() {
             return Err(Hangup::Closed);
+        } else if got == 0 && self.braid.is_hopeless() {
+            return Err(Hangup::Corrupted);
         }
-        self.report_cuts();
+        self.report_mishaps();
         Ok(got)
     }
 
@@ -118,15 +138,30 @@ impl<F: Fn(u32, Cut) + Send> Wire for Tcp<F> {
         self.braid.look_everywhere();
     }
 
-    fn arm(&mut self, _blocked: bool) -> bool {
+    fn arm(&mut self, waiting: bool) -> bool {
         self.measure();
-        let armed =
-            self.braid.pipes().fold(true, |all, (strand, blocked)| all & strand.arm(blocked));
+        let armed = self
+            .braid
+            .pipes()
+            .fold(true, |all, (strand, blocked)| all & strand.arm(blocked, waiting));
         armed && !self.braid.has_unread() && !self.braid.is_over()
     }
 
-    fn is_delivered(&self) -> bool {
-        self.braid.is_delivered()
+    fn written(&self) -> u64 {
+        self.braid.written()
+    }
+
+    fn departed(&mut self) -> u64 {
+        let departed = self.braid.departed();
+        if self.braid.is_stalled_at(departed) { u64::MAX } else { departed }
+    }
+
+    fn acknowledged(&self) -> u64 {
+        self.braid.acknowledged()
+    }
+
+    fn has_arrived(&mut self) -> bool {
+        self.braid.is_delivered() || self.braid.has_reached_host()
     }
 
     fn is_sending(&self) -> bool {
@@ -144,7 +179,7 @@ impl<F: Fn(u32, Cut) + Send> Wire for Tcp<F> {
 
     fn tick(&mut self) {
         self.braid.tick();
-        self.report_cuts();
+        self.report_mishaps();
     }
 
     fn attach(&mut self, connection: Connection) -> Result<(), os::Error> {
@@ -157,7 +192,7 @@ impl<F: Fn(u32, Cut) + Send> Wire for Tcp<F> {
     fn attach_lane(&mut self, lane: Box<Lane>, number: u32) {
         self.braid.attach_express(LANE | number, Strand::Lane(lane));
         self.lanes += 1;
-        self.report_cuts();
+        self.report_mishaps();
         self.braid.push();
     }
 
@@ -173,8 +208,8 @@ impl<F: Fn(u32, Cut) + Send> Wire for Tcp<F> {
         self.braid.crossed()
     }
 
-    fn announce_exit(&mut self) {
-        self.braid.announce_exit();
+    fn expect_end(&mut self) {
+        self.braid.expect_end();
     }
 
     fn is_cut_off(&self) -> bool {

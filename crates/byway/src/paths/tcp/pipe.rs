@@ -24,6 +24,10 @@ pub(super) struct Socket {
     connection: Connection,
     watch: Watch,
     watching_room: bool,
+    /// Only an empty queue counts as room.
+    draining: bool,
+    /// How often it has been found to have unsent bytes since it was last given any.
+    lagging: u8,
     joined: Vec<u8>,
     meter: Meter,
     began: Instant,
@@ -39,6 +43,8 @@ impl Socket {
             connection,
             watch,
             watching_room: false,
+            draining: false,
+            lagging: 0,
             joined,
             meter,
             began,
@@ -58,10 +64,21 @@ impl Socket {
         }
     }
 
-    /// Sets whether room to write wakes the engine.
-    pub(super) fn watch_room(&mut self, watch: bool) {
+    /// Sets whether room to write wakes the engine, and whether the departure of the last byte does.
+    pub(super) fn arm(&mut self, for_room: bool, for_departure: bool) {
+        let draining = !for_room && for_departure && self.unsent() > 0;
+        self.set_draining(draining);
+        let watch = for_room || self.draining;
         if std::mem::replace(&mut self.watching_room, watch) != watch {
             self.watch.room(self.connection.socket.as_fd(), watch);
+        }
+    }
+
+    #[inline]
+    fn set_draining(&mut self, draining: bool) {
+        if self.draining != draining {
+            let set = os::set_tcp_unsent_limit(&self.connection.socket, draining.into());
+            self.draining = draining && set.is_ok();
         }
     }
 
@@ -89,6 +106,8 @@ fn moved(result: Result<usize, Errno>) -> Result<usize, Cut> {
 impl Pipe for Socket {
     #[inline]
     fn send(&mut self, pieces: &[&[u8]]) -> Result<usize, Cut> {
+        self.set_draining(false);
+        self.lagging = 0;
         let socket = &self.connection.socket;
         moved(if pieces.iter().map(|piece| piece.len()).sum::<usize>() <= JOIN {
             self.joined.clear();
@@ -107,6 +126,18 @@ impl Pipe for Socket {
             Ok((0, _)) => Err(Cut::Closed),
             result => moved(result.map(|(got, _)| got)),
         }
+    }
+
+    #[inline]
+    fn unsent(&mut self) -> usize {
+        let unsent = os::tcp_unsent(&self.connection.socket).unwrap_or_default();
+        self.lagging = self.lagging.saturating_add((unsent > 0).into());
+        if unsent > 0 && self.lagging == 2 {
+            // The kernel may be holding a short packet back for more bytes, but the sender now waits
+            // for it. Setting this again sends it.
+            let _ = sockopt::set_tcp_nodelay(&self.connection.socket, true);
+        }
+        unsent
     }
 
     fn gauge(&mut self) -> Gauge {

@@ -35,11 +35,12 @@ impl Strand {
         }
     }
 
-    /// Has bytes wake the engine, and room too if `blocked`. Returns false if it is time to poll again.
-    pub(super) fn arm(&mut self, blocked: bool) -> bool {
+    /// Has bytes wake the engine, and room too if `blocked`, and the last byte's departure if
+    /// `departing`. Returns false if it is time to poll again.
+    pub(super) fn arm(&mut self, blocked: bool, departing: bool) -> bool {
         match self {
             Self::Socket(socket) => {
-                socket.watch_room(blocked);
+                socket.arm(blocked, departing);
                 true
             }
             Self::Lane(lane) => lane.arm(blocked).map_err(|fault| cut(lane, fault)) == Ok(true),
@@ -67,6 +68,15 @@ impl Pipe for Strand {
         match self {
             Self::Socket(socket) => socket.receive(into),
             Self::Lane(lane) => lane.receive(into).map_err(|fault| cut(lane, fault)),
+        }
+    }
+
+    /// A NIC needs no more than microseconds for what it has been given.
+    #[inline]
+    fn unsent(&mut self) -> usize {
+        match self {
+            Self::Socket(socket) => socket.unsent(),
+            Self::Lane(_) => 0,
         }
     }
 

@@ -11,8 +11,10 @@ use rustix::io::Errno;
 use super::Scene;
 use super::candidate::Candidate;
 use super::handshake::{Choice, Handshake, Medium, PATIENCE, Step};
+use super::keys::Purpose;
 use super::meeting::Meeting;
 use super::miss::{Miss, sum_up};
+use super::quarantine::Quarantine;
 use crate::clock::Instant;
 use crate::error::Error;
 use crate::paths::tcp::Connection;
@@ -50,6 +52,7 @@ pub(super) struct Approach {
     queued: bool,
     pub meeting: Option<Meeting>,
     links: Vec<Link>,
+    quarantine: Quarantine,
     /// The pair's wire is `tcp`, so its links are kept up.
     pub braided: bool,
     /// The lower rank's number for the next link.
@@ -73,6 +76,7 @@ impl Approach {
             queued: true,
             meeting: Some(meeting),
             links: Vec::new(),
+            quarantine: Quarantine::default(),
             braided: false,
             next_number: 0,
             outage: Some(Outage::new(false)),
@@ -90,10 +94,13 @@ impl Approach {
     pub(super) fn take(
         &mut self,
         scene: &mut Scene,
-        handshake: Handshake,
+        mut handshake: Handshake,
         step: Result<Step, Miss>,
         now: Instant,
     ) {
+        if self.is_shunned(scene, &handshake, now) {
+            handshake.decline();
+        }
         if step.is_ok()
             && handshake.is_authentic()
             && let Some(candidate) = self.candidate(&handshake)
@@ -108,7 +115,7 @@ impl Approach {
             outage.doubt_refusals();
         }
         match (step, &mut self.meeting) {
-            (Ok(Step::Pending | Step::Knocked(_)), _) => self.handshakes.push(handshake),
+            (Ok(Step::Pending | Step::Greeted(_)), _) => self.handshakes.push(handshake),
             (Ok(step @ (Step::Verified | Step::Chosen(Some(_)))), Some(meeting)) => {
                 if let Step::Chosen(choice) = step {
                     meeting.chosen = choice;
@@ -178,6 +185,17 @@ impl Approach {
         Some(Link { number, interfaces, addresses: [own.ip(), peer.ip()], since: now })
     }
 
+    /// Whether it would bring back a link that changes bytes, while the pair has another.
+    fn is_shunned(&self, scene: &Scene, handshake: &Handshake, now: Instant) -> bool {
+        let is_held = |link: Link| self.quarantine.holds(link.interfaces, now);
+        !self.links.is_empty() && self.link_of(scene, handshake, 0, now).is_some_and(is_held)
+    }
+
+    /// The peer's address on a link that is up.
+    pub(super) fn address_of(&self, number: u32) -> Option<IpAddr> {
+        self.links.iter().find(|link| link.number == number).map(|link| link.addresses[1])
+    }
+
     /// For the lower rank: keeps a further link if it joins two interfaces that have none.
     fn judge(&mut self, scene: &mut Scene, handshake: Handshake, now: Instant) {
         let most = if scene.roster().same_network(self.peer) { 1 } else { MAX_LINKS };
@@ -185,6 +203,7 @@ impl Approach {
         let is_new = |new: Link| self.links.iter().all(|link| link.interfaces != new.interfaces);
         if self.braided
             && self.links.len() < most
+            && !self.is_shunned(scene, &handshake, now)
             && self.link_of(scene, &handshake, number, now).is_some_and(is_new)
         {
             handshake.announce(Some(Choice { media: [false, true], number }));
@@ -235,6 +254,9 @@ impl Approach {
         let Some(at) = self.links.iter().position(|link| link.number == number) else { return };
         let link = self.links.remove(at);
         self.braided |= cut.is_some();
+        if cut == Some(Cut::Corrupted) {
+            self.quarantine.admit(link.interfaces, now);
+        }
         self.losses.extend(cut.map(|cut| (now, link.addresses, cut)));
         for candidate in &mut self.candidates {
             if link.interfaces[1].is_none_or(|interface| interface == candidate.interface) {
@@ -255,6 +277,7 @@ impl Approach {
                 Cut::Closed => "the connection was closed".into(),
                 Cut::Broken(errno) => Errno::from_raw_os_error(errno).to_string(),
                 Cut::Silent => "its packets went unanswered".into(),
+                Cut::Corrupted => "it changed the bytes that it carried".into(),
                 Cut::Reported => format!("rank {} found it dead", self.peer),
             };
             scene.shared().peek().count_lost_link(self.peer, addresses, &why);
@@ -298,7 +321,7 @@ impl Approach {
             self.give_up(scene, ending);
         }
         self.report_losses(scene, |(at, _, cut)| {
-            matches!(cut, Cut::Silent | Cut::Reported) || now > *at + MOURNING
+            matches!(cut, Cut::Silent | Cut::Reported | Cut::Corrupted) || now > *at + MOURNING
         });
         let busy = self.outage.is_some() || !self.losses.is_empty() || !self.handshakes.is_empty();
         let dues =
@@ -327,7 +350,7 @@ impl Approach {
         if let Some(meeting) = &mut self.meeting
             && meeting.take_unix_turn(now)
         {
-            match Handshake::dial_unix(scene.roster(), self.peer) {
+            match Handshake::dial_unix(scene.roster(), self.peer, Purpose::Link) {
                 Ok(handshake) => self.handshakes.push(handshake),
                 Err(miss) => meeting.unix_missed(miss, now),
             }
@@ -340,7 +363,7 @@ impl Approach {
                     scene.roster(),
                     self.peer,
                     self.candidates[at].address,
-                    false,
+                    Purpose::Link,
                 ) {
                     Ok(handshake) => self.handshakes.push(handshake),
                     Err(miss) => self.missed(at, Some(miss), now),
@@ -353,10 +376,7 @@ impl Approach {
     fn watch(&mut self, scene: &Scene, now: Instant) {
         let step = now - std::mem::replace(&mut self.last_look, now);
         let open = self.handshakes.iter().filter(|it| !it.is_connecting() && self.is_telling(it));
-        let age = open
-            .map(|handshake| now - handshake.began)
-            .max()
-            .unwrap_or_default();
+        let age = open.map(|handshake| now - handshake.began).max().unwrap_or_default();
         let Some(outage) = &mut self.outage else { return };
         outage.elapse(step);
         if age > LIVE {

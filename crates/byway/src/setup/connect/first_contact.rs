@@ -1,6 +1,5 @@
 //! How an approach ends its [`Meeting`]: with connections, with the peer's death, or with neither.
 
-
 use byway_proto::liveness::Ending;
 use byway_proto::route::Fault;
 

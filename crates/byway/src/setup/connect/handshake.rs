@@ -14,7 +14,7 @@ use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, sockopt};
 
-use super::keys::{Callee, Caller, HELLO_LEN, REPLY_LEN, SEAL_LEN, Seed};
+use super::keys::{Callee, Caller, HELLO_LEN, Purpose, REPLY_LEN, SEAL_LEN, Seed};
 use super::miss::{Miss, Sense};
 use super::proof::{Flaw, Proof};
 use crate::clock::Instant;
@@ -25,7 +25,11 @@ use crate::setup::doors::{socket, unix_address};
 /// How long the other host may leave anything unanswered before the connection is given up.
 pub(super) const PATIENCE: Duration = Duration::from_secs(3);
 const KEEPALIVE: Duration = Duration::from_secs(5);
+/// It is sent twice, so that a byte which the network has changed shows.
 const CHOICE_LEN: usize = 5;
+/// What the higher rank says of a connection that has passed its proof.
+const CONTENT: u8 = 1;
+const UNWANTED: u8 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Medium {
@@ -34,14 +38,9 @@ pub(super) enum Medium {
 }
 
 enum Stage {
-    Connecting {
-        knock: bool,
-    },
+    Connecting,
     AwaitingHello,
-    AwaitingReply {
-        caller: Caller,
-        knock: bool,
-    },
+    AwaitingReply(Caller),
     AwaitingSeal(Callee),
     Proving(Box<Proof>),
     /// The lower rank waits for the higher to be content, and the higher for the choice.
@@ -57,6 +56,10 @@ pub(super) struct Handshake {
     pub target: Option<SocketAddr>,
     /// This rank's address on a TCP connection, and the peer's.
     pub ends: Option<[SocketAddr; 2]>,
+    /// For an accepted connection it is `Link` until the hello says otherwise.
+    pub purpose: Purpose,
+    /// The higher rank has no use for this link.
+    unwanted: bool,
     stage: Stage,
     pub began: Instant,
     inbox: [u8; HELLO_LEN],
@@ -84,8 +87,8 @@ pub(super) enum Greeting {
 /// How a step went, when it did not fail.
 pub(super) enum Step {
     Pending,
-    /// A knock of this rank got through, or of the one that is named.
-    Knocked(usize),
+    /// A dial that is for no link has got through, from this rank or from the one that is named.
+    Greeted(usize),
     /// For the lower rank: the connection is proved, and is its to keep or decline.
     Verified,
     /// For the higher rank: the lower has kept it, or with `None` has no need of it.
@@ -93,25 +96,33 @@ pub(super) enum Step {
 }
 
 impl Handshake {
-    fn new(socket: Descriptor, medium: Medium, peer: Option<usize>, stage: Stage) -> Self {
+    fn new(socket: Descriptor, medium: Medium, peer: Option<usize>, purpose: Purpose) -> Self {
+        let stage = if peer.is_some() { Stage::Connecting } else { Stage::AwaitingHello };
         let (began, inbox) = (Instant::now(), [0; HELLO_LEN]);
-        Self { socket, medium, peer, target: None, ends: None, stage, began, inbox, got: 0 }
+        Self {
+            socket,
+            medium,
+            peer,
+            target: None,
+            ends: None,
+            purpose,
+            unwanted: false,
+            stage,
+            began,
+            inbox,
+            got: 0,
+        }
     }
 
     pub(super) fn accepted(socket: Descriptor, medium: Medium) -> Self {
-        Self::new(socket, medium, None, Stage::AwaitingHello)
+        Self::new(socket, medium, None, Purpose::Link)
     }
 
-    pub(super) fn dial_unix(roster: &Roster, peer: usize) -> Result<Self, Miss> {
+    pub(super) fn dial_unix(roster: &Roster, peer: usize, purpose: Purpose) -> Result<Self, Miss> {
         let target = format!("rank {peer}'s Unix socket");
         let socket = socket(AddressFamily::UNIX).map_err(|error| Miss::of(&target, error))?;
         let Err(errno) = net::connect(&socket, &unix_address(&roster.cards[peer])) else {
-            return Ok(Self::new(
-                socket,
-                Medium::Unix,
-                Some(peer),
-                Stage::Connecting { knock: false },
-            ));
+            return Ok(Self::new(socket, Medium::Unix, Some(peer), purpose));
         };
         let Miss { fault, sense } = Miss::of(&target, Error { call: "connect", errno });
         let cause =
@@ -123,7 +134,7 @@ impl Handshake {
         roster: &Roster,
         peer: usize,
         address: SocketAddr,
-        knock: bool,
+        purpose: Purpose,
     ) -> Result<Self, Miss> {
         let failed = |error| Miss::of(&address.to_string(), error);
         let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
@@ -132,9 +143,8 @@ impl Handshake {
             Ok(()) | Err(Errno::INPROGRESS) => {}
             Err(errno) => return Err(failed(Error { call: "connect", errno })),
         }
-        let stage = Stage::Connecting { knock };
         let mut new =
-            Self { target: Some(address), ..Self::new(socket, Medium::Tcp, Some(peer), stage) };
+            Self { target: Some(address), ..Self::new(socket, Medium::Tcp, Some(peer), purpose) };
         new.ends = new.find_ends();
         if new.ends.is_some_and(|[own, _]| roster.shunned.contains(&own.ip())) {
             let evidence =
@@ -153,14 +163,12 @@ impl Handshake {
     }
 
     pub(super) fn is_connecting(&self) -> bool {
-        matches!(self.stage, Stage::Connecting { .. })
+        matches!(self.stage, Stage::Connecting)
     }
 
-    pub(super) fn is_knock(&self) -> bool {
-        matches!(
-            self.stage,
-            Stage::Connecting { knock: true } | Stage::AwaitingReply { knock: true, .. }
-        )
+    /// For the higher rank: has the lower decline this link.
+    pub(super) fn decline(&mut self) {
+        self.unwanted = true;
     }
 
     /// Whether an accepted connection has yet to say anything that a stranger could not.
@@ -175,7 +183,7 @@ impl Handshake {
 
     pub(super) fn interest(&self) -> (BorrowedFd<'_>, PollFlags) {
         let flags = match &self.stage {
-            Stage::Connecting { .. } => PollFlags::OUT,
+            Stage::Connecting => PollFlags::OUT,
             Stage::Proving(proof) if !proof.is_receiving() => PollFlags::OUT,
             Stage::Proving(proof) if proof.is_sending() => PollFlags::IN | PollFlags::OUT,
             _ => PollFlags::IN,
@@ -191,12 +199,12 @@ impl Handshake {
     ) -> Result<Step, Miss> {
         let leads = self.peer.is_some_and(|peer| roster.rank < peer);
         let wanted = match self.stage {
-            Stage::Connecting { .. } | Stage::Proving(_) => 0,
+            Stage::Connecting | Stage::Proving(_) => 0,
             Stage::AwaitingHello => HELLO_LEN,
-            Stage::AwaitingReply { .. } => REPLY_LEN,
+            Stage::AwaitingReply(_) => REPLY_LEN,
             Stage::AwaitingSeal(_) => SEAL_LEN,
             Stage::Proved if leads => 1,
-            Stage::Proved => CHOICE_LEN,
+            Stage::Proved => 2 * CHOICE_LEN,
         };
         if !self.receive(wanted)? {
             return Ok(Step::Pending);
@@ -204,14 +212,14 @@ impl Handshake {
         let (inbox, peer) = (self.inbox, self.peer.unwrap_or_default());
         let heard = &inbox[..wanted];
         match std::mem::replace(&mut self.stage, Stage::Proved) {
-            Stage::Connecting { knock } => {
+            Stage::Connecting => {
                 let connected = sockopt::socket_error(&self.socket).flatten();
                 connected.map_err(|errno| self.miss("connect", errno))?;
                 let (caller, hello) =
-                    Caller::greet(roster, peer, knock).ok_or_else(|| self.impostor())?;
+                    Caller::greet(roster, peer, self.purpose).ok_or_else(|| self.impostor())?;
                 self.prepare()?;
                 self.send(&hello)?;
-                self.stage = Stage::AwaitingReply { caller, knock };
+                self.stage = Stage::AwaitingReply(caller);
             }
             Stage::AwaitingHello => {
                 let known = Callee::reply(roster, heard);
@@ -223,19 +231,20 @@ impl Handshake {
                 };
                 self.prepare()?;
                 self.send(&reply)?;
-                if callee.knock {
-                    return Ok(Step::Knocked(callee.peer));
+                self.purpose = callee.purpose;
+                if callee.purpose != Purpose::Link {
+                    return Ok(Step::Greeted(callee.peer));
                 }
                 self.stage = Stage::AwaitingSeal(callee);
             }
-            Stage::AwaitingReply { .. } if heard == [Greeting::Full as u8; REPLY_LEN] => {
+            Stage::AwaitingReply(_) if heard == [Greeting::Full as u8; REPLY_LEN] => {
                 let Miss { sense, fault } = self.miss("accept", Errno::MFILE);
                 return Err(Miss::new(sense, fault.on_rank(peer)));
             }
-            Stage::AwaitingReply { caller, knock } => {
+            Stage::AwaitingReply(caller) => {
                 let (seal, seed) = caller.seal(heard).ok_or_else(|| self.impostor())?;
-                if knock {
-                    return Ok(Step::Knocked(peer));
+                if self.purpose != Purpose::Link {
+                    return Ok(Step::Greeted(peer));
                 }
                 self.send(&seal)?;
                 self.begin_proof(&seed, leads)?;
@@ -247,10 +256,18 @@ impl Handshake {
                 self.begin_proof(&seed, roster.rank < peer)?;
             }
             Stage::Proving(proof) => self.prove(proof, leads)?,
+            Stage::Proved if leads && heard == [UNWANTED] => {
+                self.announce(None);
+                return Ok(Step::Chosen(None));
+            }
             Stage::Proved if leads => return Ok(Step::Verified),
             Stage::Proved => {
+                let (choice, again) = heard.split_at(CHOICE_LEN);
+                if choice != again {
+                    return Err(self.miss("recv", Errno::CONNABORTED));
+                }
                 let [media, number @ ..]: [u8; CHOICE_LEN] =
-                    heard.try_into().expect("it is as long");
+                    choice.try_into().expect("it is as long");
                 let choice = Choice {
                     media: [media & 1 != 0, media & 2 != 0],
                     number: u32::from_le_bytes(number),
@@ -304,7 +321,7 @@ impl Handshake {
     }
 
     fn end_proof(&self, leads: bool) -> Result<(), Miss> {
-        if leads { Ok(()) } else { self.send(&[1]) }
+        if leads { Ok(()) } else { self.send(&[if self.unwanted { UNWANTED } else { CONTENT }]) }
     }
 
     /// Sends a few bytes. In the rare case that there is no room, the connection is made anew.
@@ -364,10 +381,19 @@ impl Handshake {
             bytes[0] = u8::from(unix) | u8::from(tcp) << 1;
             bytes[1..].copy_from_slice(&number.to_le_bytes());
         }
-        if self.send(&bytes).is_err() {
+        if self.send([bytes; 2].as_flattened()).is_err() {
             // The first use of the socket then shows that it is of no use.
             let _ = net::shutdown(&self.socket, net::Shutdown::Both);
         }
+    }
+
+    /// For a connection that is only watched. Its dialler sees it end if the other host goes silent.
+    pub(super) fn into_watched(self) -> Descriptor {
+        if self.medium == Medium::Tcp {
+            let _ = sockopt::set_tcp_keepidle(&self.socket, KEEPALIVE);
+            let _ = sockopt::set_socket_keepalive(&self.socket, self.target.is_some());
+        }
+        self.socket
     }
 
     pub(super) fn into_socket(self) -> Descriptor {

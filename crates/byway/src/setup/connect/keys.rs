@@ -1,6 +1,7 @@
 //! How two ranks show each other that they hold the keys on their cards: a Noise `KK` handshake,
 //! and then a seal, which shows that the dialler is not replaying an old hello.
 
+use byway_proto::frame::Farewell;
 use snow::{Builder, HandshakeState, TransportState};
 
 use crate::error::{Error, ErrorKind, Result};
@@ -50,19 +51,46 @@ fn conclude(state: HandshakeState) -> Option<(TransportState, Seed)> {
     Some((state.into_transport_mode().ok()?, seed))
 }
 
+/// Why a rank dials.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// To carry the pair's traffic. The others need no seal and no proof.
+    Link,
+    /// To know whether it gets through.
+    Knock,
+    /// To see the connection end when the other rank does.
+    Watch,
+    Goodbye(Farewell),
+}
+
+impl Purpose {
+    fn encode(self) -> u8 {
+        match self {
+            Self::Link => 0,
+            Self::Knock => 1,
+            Self::Watch => 2,
+            Self::Goodbye(farewell) => 2 + farewell as u8,
+        }
+    }
+
+    fn decode(byte: u8) -> Option<Self> {
+        let plain = [Self::Link, Self::Knock, Self::Watch].get(usize::from(byte)).copied();
+        plain.or_else(|| Farewell::decode((byte - 2).into()).ok().map(Self::Goodbye))
+    }
+}
+
 /// The dialler's side.
 pub(super) struct Caller(Box<HandshakeState>);
 
 impl Caller {
-    /// `knock` says that the caller only wants to know whether it gets through.
     pub(super) fn greet(
         roster: &Roster,
         peer: usize,
-        knock: bool,
+        purpose: Purpose,
     ) -> Option<(Self, [u8; HELLO_LEN])> {
         let (mut state, mut hello) = (begin(roster, peer, true)?, [0; HELLO_LEN]);
         hello[..12].copy_from_slice(&prologue(roster.rank));
-        state.write_message(&[knock.into()], &mut hello[12..]).ok()?;
+        state.write_message(&[purpose.encode()], &mut hello[12..]).ok()?;
         Some((Self(Box::new(state)), hello))
     }
 
@@ -78,7 +106,7 @@ impl Caller {
 /// The side that was dialled, once it has heard a hello that a rank of this job made for it.
 pub(super) struct Callee {
     pub peer: usize,
-    pub knock: bool,
+    pub purpose: Purpose,
     transport: Box<TransportState>,
     seed: Seed,
 }
@@ -89,11 +117,20 @@ impl Callee {
         if peer >= roster.cards.len() || peer == roster.rank {
             return None;
         }
-        let (mut state, mut knock, mut reply) = (begin(roster, peer, false)?, [0], [0; REPLY_LEN]);
-        state.read_message(&hello[12..], &mut knock).ok()?;
+        let (mut state, mut purpose, mut reply) =
+            (begin(roster, peer, false)?, [0], [0; REPLY_LEN]);
+        state.read_message(&hello[12..], &mut purpose).ok()?;
         state.write_message(&[], &mut reply).ok()?;
         let (transport, seed) = conclude(state)?;
-        Some((Self { peer, knock: knock != [0], transport: Box::new(transport), seed }, reply))
+        Some((
+            Self {
+                peer,
+                purpose: Purpose::decode(purpose[0])?,
+                transport: Box::new(transport),
+                seed,
+            },
+            reply,
+        ))
     }
 
     /// `None` unless the seal is the peer's, and answers this very reply.
@@ -123,26 +160,32 @@ mod tests {
     #[test]
     fn only_the_rank_that_was_dialled_can_answer_and_only_a_member_can_dial() {
         let (mut ranks, others) = (job(), job());
-        let (caller, hello) = Caller::greet(&ranks[0], 1, false).unwrap();
+        let (caller, hello) = Caller::greet(&ranks[0], 1, Purpose::Link).unwrap();
         assert!(
             [&ranks[0], &ranks[2], &others[1]].iter().all(|it| Callee::reply(it, &hello).is_none())
         );
         let (callee, reply) = Callee::reply(&ranks[1], &hello).unwrap();
         let (seal, seed) = caller.seal(&reply).unwrap();
-        assert_eq!((callee.peer, callee.knock, callee.check(&seal)), (0, false, Some(seed)));
+        assert_eq!(
+            (callee.peer, callee.purpose, callee.check(&seal)),
+            (0, Purpose::Link, Some(seed))
+        );
 
         // Rank 2 has every card, and still cannot pass for rank 0.
         ranks[2].rank = 0;
-        assert!(Callee::reply(&ranks[1], &Caller::greet(&ranks[2], 1, false).unwrap().1).is_none());
+        assert!(
+            Callee::reply(&ranks[1], &Caller::greet(&ranks[2], 1, Purpose::Link).unwrap().1)
+                .is_none()
+        );
     }
 
     #[test]
     fn a_recorded_handshake_is_of_no_use() {
         let ranks = job();
-        let (caller, hello) = Caller::greet(&ranks[0], 1, false).unwrap();
+        let (caller, hello) = Caller::greet(&ranks[0], 1, Purpose::Link).unwrap();
         let (_, reply) = Callee::reply(&ranks[1], &hello).unwrap();
         let (seal, _) = caller.seal(&reply).unwrap();
         assert_eq!(Callee::reply(&ranks[1], &hello).unwrap().0.check(&seal), None);
-        assert_eq!(Caller::greet(&ranks[0], 1, false).unwrap().0.seal(&reply), None);
+        assert_eq!(Caller::greet(&ranks[0], 1, Purpose::Link).unwrap().0.seal(&reply), None);
     }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use super::candidate::Candidate;
 use super::handshake::Handshake;
+use super::keys::Purpose;
 use crate::clock::Instant;
 use crate::setup::Roster;
 
@@ -40,8 +41,9 @@ impl Knocks {
         });
         let knock = |peer| {
             let candidates = Candidate::all(roster, peer, now).into_iter();
-            candidates
-                .filter_map(move |it| Handshake::dial_tcp(roster, peer, it.address, true).ok())
+            candidates.filter_map(move |it| {
+                Handshake::dial_tcp(roster, peer, it.address, Purpose::Knock).ok()
+            })
         };
         let knocks = run.filter(|_| roster.own().tcp.is_ok()).flat_map(knock).collect();
         let unheard = roster.own().tcp.is_ok() && (0..size).any(|rank| !roster.same_network(rank));
@@ -66,6 +68,11 @@ impl Knocks {
         self.open.insert(network(roster, peer));
     }
 
+    /// Whether `peer`'s host has ever answered a dial.
+    pub(super) fn is_open(&self, roster: &Roster, peer: usize) -> bool {
+        self.open.contains(&network(roster, peer))
+    }
+
     pub(super) fn deadline(&self) -> Option<Instant> {
         self.unheard.then_some(self.began + self.wait)
     }
@@ -77,6 +84,6 @@ impl Knocks {
 
     /// Whether a live `peer` would have answered a dial, or dialled this rank, by now.
     pub(super) fn would_have_met(&self, roster: &Roster, peer: usize, now: Instant) -> bool {
-        now > self.began + self.wait * 5 / 2 || self.open.contains(&network(roster, peer))
+        now > self.began + self.wait * 5 / 2 || self.is_open(roster, peer)
     }
 }

@@ -10,27 +10,31 @@ mod knocks;
 mod meeting;
 mod miss;
 mod proof;
+mod quarantine;
+mod unmet;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
-use byway_proto::braid::Cut;
 use byway_sys::os::Descriptor;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{self, SocketFlags};
 use rustix::process::{Resource, getrlimit};
 
+pub(super) use keys::Purpose;
 pub(super) use meeting::Sockets;
 
 use super::{Crew, Doors, Roster};
 use crate::clock::{Instant, LONGEST_SLEEP};
 use crate::engine::Shared;
+use crate::paths::tcp::Mishap;
 use crate::poller::Bell;
 use approach::Approach;
 use handshake::{Greeting, Handshake, Medium, Step};
 use knocks::Knocks;
+use unmet::Unmet;
 
 /// The most accepted connections that may be waiting to say who they are. The oldest makes way.
 const MAX_STRANGERS: usize = 256;
@@ -69,6 +73,7 @@ pub(super) struct Connector {
     /// Accepted connections that are nobody's yet, and this rank's knocks. The oldest is first.
     strangers: VecDeque<Handshake>,
     approaches: BTreeMap<usize, Approach>,
+    unmet: Unmet,
     /// The approaches that have something to do, and when.
     agenda: BTreeMap<usize, Instant>,
     /// The listeners are not looked at until then.
@@ -91,6 +96,7 @@ impl Connector {
             doors,
             strangers,
             approaches: BTreeMap::new(),
+            unmet: Unmet::default(),
             agenda: BTreeMap::new(),
             fasting: now,
             max_strangers: getrlimit(Resource::Nofile)
@@ -112,9 +118,20 @@ impl Connector {
         self.approach(peer, Instant::now());
     }
 
-    pub(super) fn redial(&mut self, peer: usize, number: u32, cut: Cut) {
+    /// Greets a peer for something else than a link.
+    pub(super) fn greet(&mut self, peer: usize, purpose: Purpose) {
+        self.unmet.greet(peer, purpose, Instant::now());
+    }
+
+    pub(super) fn on_mishap(&mut self, peer: usize, link: u32, mishap: Mishap) {
         let now = Instant::now();
-        self.approach(peer, now).0.lose_link(number, Some(cut), now);
+        let (approach, scene) = self.approach(peer, now);
+        match mishap {
+            Mishap::Ended(cut) => approach.lose_link(link, Some(cut), now),
+            Mishap::ChecksumError => {
+                scene.shared().peek().count_checksum_error(peer, approach.address_of(link))
+            }
+        }
     }
 
     /// Stops dialling a peer that is gone.
@@ -138,9 +155,11 @@ impl Connector {
                 approach.map_or(Some(*due), |approach| approach.advance(&mut self.scene, now));
             next.map(|next| *due = next).is_some()
         });
+        self.unmet.dial(&self.scene, now);
         let mut ready = self.wait(wake, now).into_iter();
         let now = Instant::now();
         self.scene.polled = now;
+        self.unmet.step(&self.scene, &mut ready, now);
         for peer in self.agenda.keys().copied().collect::<Vec<_>>() {
             let handshakes = &self.approaches[&peer].handshakes;
             let signalled = handshakes.iter().zip(&mut ready).filter(|(_, ready)| *ready);
@@ -171,8 +190,8 @@ impl Connector {
         }
     }
 
-    /// Says which descriptors have signalled: those of the agenda's handshakes, of the strangers,
-    /// and of the doors.
+    /// Says which descriptors have signalled: those to unmet ranks, of the agenda's handshakes, of the
+    /// strangers, and of the doors.
     fn wait(&self, wake: impl AsFd, now: Instant) -> Vec<bool> {
         let known = self.agenda.keys().filter_map(|peer| self.approaches.get(peer));
         let handshakes = known.flat_map(|approach| &approach.handshakes).chain(&self.strangers);
@@ -181,17 +200,26 @@ impl Connector {
             .flatten()
             .filter(|_| self.fasting <= now);
         let others = doors.map(AsFd::as_fd).chain([wake.as_fd()]).map(|fd| (fd, PollFlags::IN));
-        let interests = handshakes.map(Handshake::interest).chain(others);
+        let interests =
+            self.unmet.interests().chain(handshakes.map(Handshake::interest)).chain(others);
         let mut watched: Vec<_> =
             interests.map(|(fd, flags)| PollFd::from_borrowed_fd(fd, flags)).collect();
         let next = (self.agenda.values().copied())
             .chain(self.strangers.front().map(|stranger| stranger.began + STRANGER_PATIENCE))
             .chain(self.scene.knocks.deadline())
+            .chain(self.unmet.deadline())
             .chain(Some(self.fasting).filter(|&until| until > now))
             .min();
         // This thread keeps the clock going for whoever does not read it often.
-        let patience = Timespec::try_from(next.map_or(LONGEST_SLEEP, |next| next.next_sleep(now))).ok();
-        let _ = poll(&mut watched, patience.as_ref());
+        loop {
+            let now = Instant::now();
+            let sleep = next.map_or(LONGEST_SLEEP, |next| next.next_sleep(now));
+            if poll(&mut watched, Timespec::try_from(sleep).ok().as_ref()) != Ok(0)
+                || sleep < LONGEST_SLEEP
+            {
+                break;
+            }
+        }
         watched.pop();
         watched.iter().map(|fd| !fd.revents().is_empty()).collect()
     }
@@ -226,7 +254,7 @@ impl Connector {
 
     fn step(&mut self, mut handshake: Handshake, now: Instant) {
         let (scene, was_known) = (&mut self.scene, handshake.peer.is_some());
-        let is_knock = handshake.is_knock();
+        let is_knock = handshake.purpose == Purpose::Knock;
         let greet = |peer| match scene.shared().peek().check_present(peer) {
             Err(_) => Greeting::Unwelcome,
             Ok(()) if self.spare.is_some() => Greeting::Welcome,
@@ -236,10 +264,17 @@ impl Connector {
         };
         let step = handshake.step(scene.roster(), greet);
         match (step, handshake.peer.filter(|_| !is_knock)) {
-            (Ok(Step::Knocked(peer)), _) if is_knock => {
+            (Ok(Step::Greeted(peer)), _) if is_knock => {
                 scene.knocks.got_through(scene.crew.roster(), peer)
             }
-            (Ok(Step::Knocked(peer)), _) => scene.knocks.heard(scene.crew.roster(), peer),
+            (Ok(Step::Greeted(peer)), _) => {
+                scene.knocks.heard(scene.crew.roster(), peer);
+                match handshake.purpose {
+                    Purpose::Watch => self.unmet.keep(peer, handshake),
+                    Purpose::Goodbye(farewell) => scene.shared().lock().on_farewell(peer, farewell),
+                    Purpose::Link | Purpose::Knock => {}
+                }
+            }
             (Ok(_), None) => self.strangers.push_back(handshake),
             (Err(_), None) => {
                 drop(handshake);

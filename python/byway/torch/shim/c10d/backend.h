@@ -34,7 +34,7 @@ public:
     };
 
     Backend(Group group, int rank, int size, Milliseconds timeout, uintptr_t world)
-        : c10d::Backend(rank, size), world(world), team_(Team::make(std::move(group), timeout)) {}
+        : c10d::Backend(rank, size), world(world), team_(Team::make(std::move(group), Team::chooseTimeout(timeout))) {}
 
     ~Backend() override {
         if (!team_->isOwn()) new std::shared_ptr(team_);
@@ -54,6 +54,7 @@ public:
         if (own == ranks.end()) return {};
         std::vector<size_t> listed(ranks.begin(), ranks.end());
         table::Group* made = nullptr;
+        timeout = Team::chooseTimeout(timeout);
         Detached detached;
         raise(errorOf(engine->subgroup(team_->group().get(), listed.data(), listed.size(), timeout.count(), &made),
                       "new_group"));
@@ -69,7 +70,7 @@ public:
     bool supportsCoalescing() const { return true; }
     bool supportsSplitting() const { return true; }
     bool isInitialized() { return true; }
-    void setTimeout(Milliseconds timeout) { team_->timeout = timeout; }
+    void setTimeout(Milliseconds timeout) { team_->timeout = Team::chooseTimeout(timeout); }
     void abort() { team_->abort(); }
     void shutdown() { team_->close(!isUnwinding()); }
 

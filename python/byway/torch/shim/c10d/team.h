@@ -9,6 +9,11 @@ class Team {
 public:
     Team(Group group, Milliseconds timeout) : timeout(timeout), group_(std::move(group)) {}
 
+    // BYWAY_TIMEOUT has a say in it.
+    static Milliseconds chooseTimeout(Milliseconds asked) {
+        return Milliseconds(engine->choose_timeout(std::max(asked, 0ms).count()));
+    }
+
     std::atomic<Milliseconds> timeout;
     // Of its collectives.
     std::atomic<uint64_t> count{0};
@@ -97,10 +102,11 @@ public:
         auto tasks = underWay();
         std::exception_ptr interrupt;
         try {
-            inOrder ? outlast(group, tasks) : engine->forsake(group.get());
+            if (inOrder) outlast(group, tasks);
         } catch (const pybind11::error_already_set&) {
             interrupt = std::current_exception();
         }
+        engine->leave(group.get(), !inOrder || interrupt);
         for (auto& task : tasks) {
             if (!task->test()) task->giveUp("its process group was destroyed");
         }
@@ -113,10 +119,16 @@ public:
         std::unique_lock lock(everyone->mutex);
         auto teams = everyone->teams;
         lock.unlock();
+        std::exception_ptr interrupt;
         for (auto known = teams.rbegin(); known != teams.rend(); known++) {
-            if (auto team = known->lock()) team->close(inOrder);
+            try {
+                if (auto team = known->lock()) team->close(inOrder && !interrupt);
+            } catch (const pybind11::error_already_set&) {
+                interrupt = std::current_exception();
+            }
         }
         pollUntil(after(5s), [] { return Finisher::threads <= 0; });
+        raise(interrupt);
     }
 
     static void forgetAll() {
@@ -126,9 +138,6 @@ public:
     }
 
 private:
-    // For sends that nobody has waited for.
-    static constexpr auto GRACE = 2000ms;
-
     struct Everyone {
         std::mutex mutex;
         std::vector<std::weak_ptr<Team>> teams;
@@ -197,11 +206,12 @@ private:
     }
 
     void outlast(const Group& group, const std::vector<std::shared_ptr<Task>>& tasks) {
+        Signals signals;
+        table::Wait wait{nullptr, 0, 0, Signals::goOn, &signals, nullptr};
+        engine->finish_sends(group.get(), &wait);
+        raise(signals.raised);
         for (auto& task : tasks) {
-            if (task->type == c10d::OpType::SEND) task->arm(GRACE);
-        }
-        for (auto& task : tasks) {
-            if (!task->isReceive()) task->wait();
+            if (task->isCollective()) task->wait();
         }
         awaitStreams(group, true);
     }

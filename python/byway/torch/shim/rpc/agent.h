@@ -88,6 +88,7 @@ public:
                         " still has unanswered calls after ", seconds, " s");
             last = std::exchange(total, sumOfAll(calls_.made, deadline, timeout));
         }
+        hasJoined_ = true;
     }
 
     // For the exit, which a function that never returns must not hold up.
@@ -123,6 +124,8 @@ private:
     std::shared_ptr<Crew> crew_;
     std::shared_ptr<Agent> self_;
     Clock::time_point patience_ = Clock::time_point::max();
+    // The shutdown is a graceful one, whose last messages the other workers need.
+    std::atomic<bool> hasJoined_{false};
     std::atomic<int64_t> serving_{0}, gilWait_{0}, gilWaits_{0};
 
     void addGilWaitTime(const std::chrono::microseconds time) override {
@@ -138,6 +141,9 @@ private:
 
     void lead() {
         post_.turn(calls_.nextLook());
+        if (engine->is_interrupted()) {
+            for (auto& call : calls_.takeAll()) fail(std::move(call), "byway: Ctrl-C has ended the wait for the answer");
+        }
         for (auto& call : calls_.takeOverdue()) {
             // PyTorch's RRefs and its tests know a timeout by this form.
             auto text = c10::str("RPC ran for more than set timeout (", call.timeout.count(), " ms): ",
@@ -300,6 +306,7 @@ private:
         crew_->stop();
         post_.ring();
         while (crew_->hasLeader()) std::this_thread::sleep_for(100us);
+        if (auto group = post_.group()) engine->leave(group.get(), !hasJoined_);
         post_.close();
         for (auto& call : calls_.close()) fail(std::move(call), "byway: RPC was shut down before the answer came");
         // If any are left they still need the agent.

@@ -42,6 +42,11 @@ public:
         return takeIf([&](const Call& call) { return call.peer == peer; });
     }
 
+    std::vector<Call> takeAll() {
+        std::lock_guard lock(mutex_);
+        return takeIf([](const Call&) { return true; });
+    }
+
     std::vector<Call> takeOverdue() {
         auto now = Clock::now();
         std::lock_guard lock(mutex_);

@@ -1,0 +1,69 @@
+"""What happens as the process ends: by an exit, an uncaught exception, or a worker's return."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import sys
+import threading
+import traceback
+from typing import Callable
+
+Hook = Callable[[bool], object]
+
+_hooks: list[Hook] = []
+os.register_at_fork(after_in_child=_hooks.clear)
+
+
+def register(hook: Hook) -> None:
+    """`hook` is told whether the process has failed. It runs before those that were registered
+    earlier, and once, unless it is registered again after that."""
+    _intercept_shutdown()
+    if hook not in _hooks:
+        _hooks.append(hook)
+
+
+def is_importing_main() -> bool:
+    """Whether this is a worker of `multiprocessing` that is running its parent's program again."""
+    process = sys.modules.get("multiprocessing.process")
+    return process is not None and getattr(process.current_process(), "_inheriting", False)
+
+
+def _run(failed: bool) -> None:
+    try:
+        while _hooks:
+            _hooks.pop()(failed)
+    finally:
+        # Ctrl-C has ended a wait, and the other hooks must not begin theirs.
+        if _hooks:
+            _run(True)
+
+
+def _has_raised() -> bool:
+    return hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+
+
+@functools.cache
+def _intercept_shutdown() -> None:
+    """Python waits for its other threads before it runs `atexit`, and those may wait in byway. A
+    forked worker runs no `atexit` at all. Both call this private function, and nothing public."""
+    wait_for_threads = threading._shutdown  # type: ignore[attr-defined]
+
+    def shutdown() -> None:
+        callers = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+        # A worker of `multiprocessing` has caught its function's exception, and kept a status.
+        worker = next((it for it in callers if it.f_code.co_name == "_bootstrap"), None)
+        try:
+            if worker.f_locals.get("exitcode") if worker else _has_raised():
+                _run(True)
+        finally:
+            wait_for_threads()
+        if worker and callers[callers.index(worker) + 2].f_code.co_name != "spawn_main":
+            _run(False)
+
+    threading._shutdown = shutdown  # type: ignore[attr-defined]
+
+
+# Handlers that the program registers later run sooner, and may still use their worlds.
+atexit.register(lambda: _run(_has_raised()))
