@@ -8,7 +8,9 @@ import os
 import sys
 import threading
 import traceback
-from typing import Callable
+from typing import Callable, NoReturn
+
+from . import _native
 
 Hook = Callable[[bool], object]
 
@@ -20,6 +22,7 @@ def register(hook: Hook) -> None:
     """`hook` is told whether the process has failed. It runs before those that were registered
     earlier, and once, unless it is registered again after that."""
     _intercept_shutdown()
+    _intercept_quick_exit()
     if hook not in _hooks:
         _hooks.append(hook)
 
@@ -63,6 +66,22 @@ def _intercept_shutdown() -> None:
             _run(False)
 
     threading._shutdown = shutdown  # type: ignore[attr-defined]
+
+
+@functools.cache
+def _intercept_quick_exit() -> None:
+    """Once the process has ended, its kernel answers a peer's acknowledgement with a reset, and so
+    does not send again what a congested link has dropped."""
+    exit_now = os._exit
+
+    @functools.wraps(exit_now)
+    def exit_soon(status: int) -> NoReturn:
+        try:
+            _native.linger()
+        finally:
+            exit_now(status)
+
+    os._exit = exit_soon
 
 
 # Handlers that the program registers later run sooner, and may still use their worlds.

@@ -49,6 +49,12 @@ fn is_child_of_rank() -> bool {
     byway::front::is_child_of_rank()
 }
 
+/// Waits for what has been sent to reach the other hosts. The interpreter's other threads stand still.
+#[pyfunction]
+fn linger() {
+    byway::front::linger();
+}
+
 /// Like `time.monotonic`, but it leaves out the time for which the process was stopped.
 #[pyfunction]
 fn running_time() -> f64 {
@@ -74,7 +80,7 @@ mod _native {
         check_interfaces,
         collective::{Operation, Reduction},
         group::Group,
-        group_timeout, is_child_of_rank, launched,
+        group_timeout, is_child_of_rank, launched, linger,
         link::Link,
         log::{listen, next_lines},
         message::Message,

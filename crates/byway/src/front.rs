@@ -19,6 +19,7 @@ pub use crate::request::front::Claim;
 use crate::settings::{
     Interfaces, Level, MAX_TIMEOUT, Membership, RankClaim, launched, timeout_variable,
 };
+pub use crate::world::linger;
 use crate::world::{World, outwait};
 
 /// Names an operation without borrowing its request, so that one thread can wait for it while

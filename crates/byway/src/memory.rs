@@ -11,7 +11,7 @@ use crate::error::{Error, ErrorKind};
 const HEADROOM: u64 = 2 << 20;
 
 /// So many bytes could not be had.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct OutOfMemory(usize);
 
 impl From<OutOfMemory> for Error {

@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 
 use super::op::State;
+use super::peer::Link;
 use super::{Engine, OpId};
 use crate::message::Status;
 use crate::paths::Outlet;
@@ -44,6 +45,16 @@ impl Engine {
         let departures = &mut self.peers[status.peer].link().departures;
         departures.waiting.push_back((id, departures.last));
         self.ops[id].state = State::Departing(status);
+    }
+
+    /// The bytes of small sends that peers have yet to read, or `None` once their hosts have them all.
+    pub(crate) fn unacknowledged(&mut self) -> Option<u64> {
+        let unread = |&rank: &usize| {
+            let Link { departures, outlet, .. } = self.peers[rank].link();
+            let unread = departures.last.saturating_sub(outlet.wire.acknowledged());
+            (unread > 0 && !outlet.wire.has_arrived()).then_some(unread)
+        };
+        self.linked.iter().filter_map(unread).reduce(u64::saturating_add)
     }
 
     /// Ends the sends to a peer that have left. Returns whether there were any.

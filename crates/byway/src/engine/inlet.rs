@@ -105,7 +105,7 @@ impl Engine {
 
     /// Decides where the body goes, now that its header is whole.
     #[inline]
-    fn choose_sink(&mut self, rank: usize) -> Result<(), Malformed> {
+    fn choose_sink(&mut self, rank: usize) -> Result<(), Hangup> {
         let link = self.peers[rank].link();
         let header = link.inlet.header;
         let (kind, len) = (header.check()?, header.body_len());
@@ -127,7 +127,7 @@ impl Engine {
             });
             link.inlet.sink = landing.ok_or(NO_MOVER)??.map_or(Sink::Dropped, Sink::Data);
         } else {
-            link.inlet.sink = Sink::Kept(kind, self.pool.take(len));
+            link.inlet.sink = Sink::Kept(kind, self.pool.take(len).map_err(Hangup::OutOfMemory)?);
         }
         Ok(())
     }
@@ -214,7 +214,10 @@ impl Engine {
     pub(super) fn divert_filling(&mut self, rank: usize) {
         let inlet = &mut self.peers[rank].link().inlet;
         if let Sink::User(_, region) = inlet.sink {
-            let mut frame = self.pool.take(inlet.header.body_len());
+            // The frame's buffer must be given up in any case, so this cannot be refused.
+            let len = inlet.header.body_len();
+            let mut frame =
+                self.pool.take(len).unwrap_or_else(|_| vec![0; len.next_power_of_two()]);
             frame[..inlet.got].copy_from_slice(&region.bytes()[..inlet.got]);
             inlet.sink = Sink::Kept(Kind::Eager, frame);
         }

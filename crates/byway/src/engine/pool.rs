@@ -3,6 +3,9 @@
 use byway_proto::credit::WINDOW;
 use byway_proto::frame::MAX_EAGER;
 
+use crate::memory::{OutOfMemory, zeroed};
+
+const SHORT: usize = 4096;
 const SMALLEST: usize = 64;
 const CLASSES: usize = (MAX_EAGER / SMALLEST).ilog2() as usize + 1;
 /// The most bytes kept unused: one peer's full window, rounded up.
@@ -22,12 +25,15 @@ fn class(len: usize) -> usize {
 impl Pool {
     /// A buffer of at least `len` bytes, with whatever it last held.
     #[inline]
-    pub(super) fn take(&mut self, len: usize) -> Vec<u8> {
-        let Some(unused) = self.classes.get_mut(class(len)) else {
-            return vec![0; len];
-        };
+    pub(super) fn take(&mut self, len: usize) -> Result<Vec<u8>, OutOfMemory> {
+        let Some(unused) = self.classes.get_mut(class(len)) else { return zeroed(len) };
         let reused = unused.pop().inspect(|buffer| self.bytes -= buffer.len());
-        reused.unwrap_or_else(|| vec![0; SMALLEST << class(len)])
+        match (reused, SMALLEST << class(len)) {
+            (Some(buffer), _) => Ok(buffer),
+            // Whatever reports a lack of memory is short, and must get through.
+            (None, len @ ..=SHORT) => Ok(vec![0; len]),
+            (None, len) => zeroed(len),
+        }
     }
 
     /// Takes back what `take` gave.

@@ -11,6 +11,7 @@ use zerocopy::IntoBytes;
 use super::mover::{Job, Mover, Origin, Post, Side};
 use super::rdma::Lane;
 use super::tcp::Connection;
+use crate::memory::OutOfMemory;
 use crate::region::Region;
 
 /// Why nothing more will come from a wire.
@@ -22,6 +23,8 @@ pub(crate) enum Hangup {
     Malformed(Malformed),
     /// Replays do not get past the same bytes.
     Corrupted,
+    /// This rank has no room for a frame.
+    OutOfMemory(OutOfMemory),
 }
 
 impl From<Malformed> for Hangup {
@@ -38,6 +41,7 @@ impl std::fmt::Display for Hangup {
             Self::Corrupted => f.write_str(
                 "the network changes the same bytes however often they are sent, so they never pass their checksum",
             ),
+            Self::OutOfMemory(lack) => write!(f, "this rank ran {}", crate::Error::from(*lack)),
             Self::Malformed(what) => write!(f, "it broke the protocol: {what}"),
         }
     }

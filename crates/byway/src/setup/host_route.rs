@@ -69,9 +69,10 @@ fn prove_nearby(
     let process = paths::unix_peer(&unix).and_then(|process| process.ok_or_else(outside));
     let process = process.map_err(|fault| fault.on_rank(roster.rank));
     let (ranking, shm, tcp) = Talks::hold(roster, peer, unix, tcp).map_err(|stop| match stop {
-        Stop::Hangup(Hangup::Closed) | Stop::Deadline => {
-            Error::peer_gone(peer, "it died or exited while the pair was connecting")
-        }
+        Stop::Hangup(Hangup::Closed) | Stop::Deadline => Error::peer_gone(
+            peer,
+            "it died, exited or ran out of memory while the pair was connecting",
+        ),
         Stop::Hangup(hangup) => {
             Error::peer_gone(peer, format_args!("while the pair was connecting, {hangup}"))
         }

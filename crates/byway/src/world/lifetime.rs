@@ -1,6 +1,6 @@
 //! The threads behind a world, and its orderly end: when it is dropped, or the process exits.
 
-use std::sync::{Arc, Mutex, MutexGuard, Once, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Once, Weak, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -125,14 +125,36 @@ pub(crate) fn outwait(
     }
 }
 
+fn own_worlds() -> Vec<(Arc<Shared>, Duration)> {
+    let open = open_worlds().map(|open| open.clone()).unwrap_or_default();
+    let worlds = open.into_iter().filter_map(|(world, timeout)| Some((world.upgrade()?, timeout)));
+    worlds.filter(|(shared, _)| shared.is_own()).collect()
+}
+
+/// For a process that is about to end without its exit handlers. Waits until what it has sent has
+/// reached the other hosts, or until that has made no progress for five seconds.
+pub fn linger() {
+    let (worlds, (progress, watched)) = (own_worlds(), mpsc::channel());
+    if worlds.is_empty() {
+        return;
+    }
+    // A program often ends so because it is stuck, perhaps with an engine's lock.
+    let _ = setup::spawn("byway-linger", move || {
+        for (shared, _) in worlds {
+            let mut last = None;
+            drive_until(&shared, Duration::MAX, |engine| {
+                let before = std::mem::replace(&mut last, engine.unacknowledged());
+                last.is_none() || (last != before && progress.send(()).is_err())
+            });
+        }
+    });
+    while watched.recv_timeout(BRIEF).is_ok() {}
+}
+
 /// Other threads, and later exit handlers, may still be using the worlds. So these stay open, unless
 /// a send waits for its receive: two ranks that exit might then wait for each other.
 fn exit(status: i32) {
-    let Some(open) = open_worlds().map(|open| open.clone()) else { return };
-    let worlds = open.iter().filter_map(|(world, timeout)| Some((world.upgrade()?, *timeout)));
-    for (shared, timeout) in
-        worlds.filter(|(shared, _)| shared.is_own() && !shared.peek().is_closed())
-    {
+    for (shared, timeout) in own_worlds().into_iter().filter(|(it, _)| !it.peek().is_closed()) {
         let farewell = match shared.peek().has_unfinished_sends() {
             _ if status != 0 => Farewell::Failed,
             true => Farewell::Closed,

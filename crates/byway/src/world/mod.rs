@@ -11,6 +11,7 @@ use byway_proto::matching::Key;
 use byway_proto::route::{Site, Sites};
 
 pub use builder::Builder;
+pub use lifetime::linger;
 pub(crate) use lifetime::outwait;
 
 use crate::counters::Counters;
