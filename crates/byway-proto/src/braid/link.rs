@@ -19,7 +19,7 @@ pub(super) enum Standing {
 pub(super) struct Link<P> {
     pub number: u32,
     pub pipe: P,
-    /// Sending has failed. The link is cut once all that had arrived is read.
+    /// A call has failed. The link is cut once all that had arrived is read.
     pub broken: Option<Cut>,
     pub standing: Standing,
 
@@ -89,12 +89,12 @@ impl<P: Pipe> Link<P> {
                 == Ok(true)
     }
 
-    /// The reader, and where it gets its bytes.
+    /// The reader, and where it gets its bytes. Once that has failed, it goes on failing.
     #[inline]
     pub(super) fn reading(&mut self) -> (&mut Reader, impl Source) {
         let Self { reader, pipe, broken, .. } = self;
         (reader, |into: &mut [u8]| {
-            let got = pipe.receive(into)?;
+            let got = pipe.receive(into).map_err(|cut| *broken.get_or_insert(cut))?;
             broken.filter(|_| got == 0).map_or(Ok(got), Err)
         })
     }

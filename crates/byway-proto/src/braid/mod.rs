@@ -111,7 +111,8 @@ impl Default for Limits {
             window: 32 << 20,
             copies: 2 << 20,
             slack: 256 << 10,
-            stripe: 256 << 10,
+            // With its head it just fits four of the kernel's largest packets, with jumbo frames too.
+            stripe: 244 << 10,
             small: 16 << 10,
             block: 16 << 10,
         }

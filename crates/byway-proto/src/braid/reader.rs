@@ -210,13 +210,20 @@ impl Reader {
         let (begun, rest) = into.split_at_mut(self.unread.len());
         let got @ 1.. = source(rest)? else { return Ok(0) };
         begun.copy_from_slice(&self.buffer[std::mem::take(&mut self.unread)]);
-        let (arrived, mut good) = (begun.len() + got, 0);
-        while let Some(block) = into[good..arrived].get(..self.next_block().max(1)) {
-            if !self.passes(checksum(block), arrived - good) {
-                return Ok(good);
+        let (mut arrived, mut good) = (begun.len() + got, 0);
+        loop {
+            while let Some(block) = into[good..arrived].get(..self.next_block().max(1)) {
+                if !self.passes(checksum(block), arrived - good) {
+                    return Ok(good);
+                }
+                good += block.len();
+                self.incoming.start += block.len() as u64;
             }
-            good += block.len();
-            self.incoming.start += block.len() as u64;
+            // Its rest has often come meanwhile. A failure is left for the next call.
+            match (good < arrived).then(|| source(&mut into[arrived..])) {
+                Some(Ok(got @ 1..)) => arrived += got,
+                _ => break,
+            }
         }
         self.unread = 0..arrived - good;
         self.buffer[self.unread.clone()].copy_from_slice(&into[good..arrived]);
