@@ -20,10 +20,14 @@ def stand_in(script: str) -> dict[str, str]:
 
 @pytest.fixture
 def tidy() -> Iterator[None]:
-    """Nothing is left in /dev/shm."""
-    before = set(Path("/dev/shm").iterdir())
+    """Nothing of byway's or the driver's is left in /dev/shm, which other tests use meanwhile."""
+
+    def files() -> set[Path]:
+        return {it for name in ("*byway*", "*cuda*") for it in Path("/dev/shm").glob(name)}
+
+    before = files()
     yield
-    assert set(Path("/dev/shm").iterdir()) <= before
+    assert files() <= before
 
 
 @pytest.mark.usefixtures("tidy")

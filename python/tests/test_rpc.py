@@ -180,6 +180,30 @@ def test_a_timeout_ends_one_call_and_its_late_answer_harms_nothing(workers: Work
     workers(code).check()
 
 
+def test_ctrl_c_ends_the_wait_for_an_answer(workers: Workers) -> None:
+    code = """
+        released = threading.Event()
+
+        def wait():
+            released.wait()
+
+        def release():
+            released.set()
+
+        start(rpc_timeout=600)
+        if rank == 0:
+            threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+            with pytest.raises(KeyboardInterrupt):
+                try:
+                    rpc.rpc_sync(1, wait)
+                finally:
+                    time.sleep(0.1)
+            rpc.rpc_sync(1, release)
+        rpc.shutdown()
+    """
+    workers(code).check()
+
+
 def test_a_start_that_failed_can_be_made_again(workers: Workers, tmp_path: Path) -> None:
     code = """
         place = f"file://{os.environ['FOLDER']}/place"

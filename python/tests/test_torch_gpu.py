@@ -32,11 +32,12 @@ def test_training_matches_one_process() -> None:
     assert suite(["c10d/training.py"], 2, env=CUDA) == 13
 
 
-def test_a_killed_rank() -> None:
-    tests = [str(Path(__file__).with_name("test_torch_life.py")), "-k", "a_killed_rank"]
+@pytest.mark.parametrize(("names", "count"), [("a_killed_rank", 2), ("ctrl_c_ends", 2)])
+def test_a_rank_that_is_killed_or_interrupted(names: str, count: int) -> None:
+    tests = [str(Path(__file__).with_name("test_torch_life.py")), "-k", names]
     outcome = run([sys.executable, "-m", "pytest", "-qs", *tests], CUDA).check()
     print(outcome.out)
-    assert "2 passed" in outcome.out
+    assert f"{count} passed" in outcome.out
 
 
 def test_the_example_converges_as_on_gloo() -> None:

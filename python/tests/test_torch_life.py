@@ -266,6 +266,66 @@ def test_ctrl_c_and_an_error_end_a_rank_that_has_work_under_way() -> None:
     assert "KeyboardInterrupt" in outcome.err and "told" in outcome.out, outcome.err
 
 
+def test_ctrl_c_ends_ddps_backward() -> None:
+    code = """
+        import threading
+        dist.init_process_group("byway")
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4, device=device))
+        loss = model(torch.ones(4, device=device)).sum()
+        store = dist.distributed_c10d._get_default_store()
+        if rank == 0:
+            sys.exit(store.wait(["interrupted"]))
+        threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
+        print("killed at", time.time() + 1)
+        with pytest.raises(KeyboardInterrupt):
+            try:
+                loss.backward()
+                model.module.weight.grad.cpu()
+            finally:
+                time.sleep(0.1)
+        print("raised at", time.time())
+        store.set("interrupted", "")
+    """
+    assert_told_in_time(ranks(code), 1)
+
+
+def test_the_timeout_variable_is_honoured() -> None:
+    code = """
+        store = dist.TCPStore("127.0.0.1", int(os.environ["MASTER_PORT"]), size, rank == 0)
+        dist.init_process_group("byway", store=store, rank=rank, world_size=size)
+        if rank == 1:
+            with pytest.raises(dist.DistBackendError, match="timeout.* 5"):
+                works()
+            store.set("late", "")
+        else:
+            store.wait(["late"])
+    """
+    ranks(code, BYWAY_TIMEOUT="5").check()
+
+
+def test_destroying_a_group_delivers_its_sends_and_disturbs_no_other_pair() -> None:
+    """Each rank is a forked worker, and the last only returns."""
+    code = """
+        import multiprocessing
+
+        def work():
+            dist.init_process_group("byway")
+            dist.barrier()
+            if rank == 0:
+                dist.isend(torch.ones(1 << 20), 1)
+                dist.destroy_process_group()
+            elif rank == 1:
+                time.sleep(3)
+                dist.recv(got := torch.zeros(1 << 20), 0)
+                print(int(got.sum()))
+
+        (worker := multiprocessing.get_context("fork").Process(target=work)).start()
+        worker.join()
+        sys.exit(worker.exitcode)
+    """
+    assert ranks(code, 3).check().out == f"{1 << 20}\n"
+
+
 def test_a_forked_child_gets_errors_and_harms_nothing() -> None:
     code = """
         dist.init_process_group("byway")
@@ -291,3 +351,22 @@ if os.environ.get("TESTBED_DEVICE", "cpu") != "cpu":
         outcome = ranks(TRAINING, 3, FREES="1")
         print("MEASURED", outcome.err[-600:])
         assert "AssertionError" not in outcome.err and "raised at" in outcome.out, outcome.err
+
+    def test_ctrl_c_ends_a_groups_first_gpu_call() -> None:
+        code = """
+            import threading
+            dist.init_process_group("byway")
+            store, one = dist.distributed_c10d._get_default_store(), torch.ones(1, device=device)
+            if rank == 0:
+                sys.exit(store.wait(["interrupted"]))
+            threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
+            print("killed at", time.time() + 1)
+            with pytest.raises(KeyboardInterrupt):
+                try:
+                    dist.all_reduce(one)
+                finally:
+                    time.sleep(0.1)
+            print("raised at", time.time())
+            store.set("interrupted", "")
+        """
+        assert_told_in_time(ranks(code), 1)

@@ -81,14 +81,15 @@ class Mapped(np.ndarray):
 
 
 @pytest.mark.parametrize("stream", ["own", "legacy"])
-@pytest.mark.parametrize("kind", ["bare", "mapped"])
+@pytest.mark.parametrize("kind", ["bare", "mapped", "slice"])
 def test_pinned_memory_that_poses_as_a_gpu_array(
     world: byway.World, kind: str, stream: str
 ) -> None:
     host, source = driver.pinned(1000), Array(values(world.rank))
     handle = driver.new_stream() if stream == "own" else LEGACY
-    array = host.view(Mapped) if kind == "mapped" else SimpleNamespace()
+    array = SimpleNamespace() if kind == "bare" else host.view(Mapped)
     array.__cuda_array_interface__ = {**host.__array_interface__, "stream": handle}
+    array = array[:] if kind == "slice" else array
     driver.stall(handle)
     driver.copy(host.ctypes.data, source.address, host.nbytes, handle)
     # A new thread has no context.

@@ -64,6 +64,27 @@ def test_the_current_streams_work_comes_first(
         assert (tensor == 5).all()
 
 
+@pytest.mark.parametrize("form", ["whole", "slice", "object"])
+@pytest.mark.parametrize("make", [cuda.managed_array, cuda.mapped_array])
+def test_numbas_arrays_that_the_cpu_can_reach_are_waited_for(
+    world: byway.World, stream: Any, make: Any, form: str
+) -> None:
+    array = make(COUNT, "f4", stream=stream)
+    array[:] = -1
+    view = cupy.asarray(cuda.as_cuda_array(array))
+    view.fill(0)
+    torch.cuda.synchronize()
+    world.barrier()
+    torch.cuda._sleep(CYCLES)
+    view.fill(5)
+    if form == "object":
+        got = world.all_gather_objects(array)[1 - world.rank]
+    else:
+        sent = array[1:][1:] if form == "slice" else array
+        swap(world, sent, got := np.zeros(len(sent), "f4"))
+    assert (got == 5).all()
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.int64])
 @pytest.mark.parametrize("shape", [(), (0,), (COUNT,)], ids=str)
 def test_tensors(world: byway.World, dtype: torch.dtype, shape: tuple[int, ...]) -> None:

@@ -1,10 +1,11 @@
-//! Training and RPC between two test hosts, with a link cut on the way.
+//! Python programs on two test hosts, with a link cut on the way.
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
+use std::{fs, thread};
 
 use byway_harness::hosts::{Family, Hosts, Network};
 use byway_harness::{Job, Rank, program, wait_until};
@@ -105,4 +106,29 @@ fn the_agent_survives_a_cut_and_with_a_secret_does_not_warn() {
         let job = two_hosts().env("BYWAY_SECRET", "known to both");
         assert_eq!(a_link_cut_during_a_call_runs_it_once("agent", job), 0);
     }
+}
+
+/// The switch drops the message, and after the reset the kernel has no copy of it.
+#[test]
+fn a_message_that_was_dropped_outlives_os_exit() {
+    if !are_installed() {
+        return;
+    }
+    Job::new(2).on(Hosts::new(2, 1)).run(|rank| {
+        let (network, cue) = (Network::of(rank), rank.dir().join("cut"));
+        let watch = |line: &str| match line {
+            "met" => {
+                network.drop_packets(1, 0);
+                fs::write(&cue, "").unwrap();
+            }
+            "sent" => {
+                thread::sleep(Duration::from_millis(200));
+                network.reset(0, 0);
+                assert!(network.pass_packets(1, 0) > 0);
+            }
+            _ => {}
+        };
+        let last = python("python/tests/ranks/quick_exit.py", &[cue.to_str().unwrap()], 0, watch);
+        assert_eq!(last.unwrap(), ["sent", "last words"][rank.index()]);
+    });
 }

@@ -169,3 +169,27 @@ fn a_bad_call_says_why_and_leaves_the_group_usable() {
         assert_eq!(count, [2]);
     });
 }
+
+/// PyTorch's `set_flush_denormal` does this, and byway's threads inherit it.
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn a_thread_that_flushes_denormals_gets_the_same_bits() {
+    const FLUSHING: u32 = 0x1f80 | 0x8040;
+    Job::new(SIZE).run(|rank| {
+        let tiny = std::hint::black_box(f32::from_bits(5));
+        let flushes = || (std::hint::black_box(tiny) + tiny).to_bits() == 0;
+        if rank.index() > 0 {
+            // SAFETY: no arithmetic of this test depends on denormals, but for `flushes`.
+            unsafe { std::arch::asm!("ldmxcsr [{}]", in(reg) &FLUSHING) };
+        }
+        let world = join();
+        for (count, (reduction, bits)) in
+            [1, COUNTS[0], MIB].into_iter().flat_map(|it| [(it, (Sum, 15)), (it, (Average, 5))])
+        {
+            let mut numbers = vec![tiny; count];
+            world.all_reduce(&mut numbers, reduction).unwrap();
+            assert!(numbers.iter().all(|it| it.to_bits() == bits), "{reduction:?} of {count}");
+        }
+        assert_eq!(flushes(), rank.index() > 0);
+    });
+}

@@ -5,18 +5,23 @@ mod conformance;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod any_source;
 mod bad_calls;
+mod children;
 mod denied;
 mod departures;
+mod ends;
 mod forks;
 mod lifetime;
 mod load;
+mod low_memory;
 mod namespaces;
 mod open_files;
 mod reporting;
 mod short_cut;
 mod starts;
 mod stopped;
+mod stopped_proofs;
 
 use conformance::conformance;
 

@@ -6,6 +6,8 @@ mod conformance;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod checksums;
+mod ends;
 mod failover;
 mod firewalls;
 mod healthy;

@@ -61,13 +61,26 @@ impl Network {
         add_table(self.switches, &format!("bridge {port}"), "forward", &rules);
     }
 
+    /// Has the switch of `link` flip a bit at `offset` in the payload of one TCP packet in `every` that
+    /// go to `host` and are long enough. Nothing checks TCP's own checksum on a veth.
+    pub fn change_bytes(&self, host: usize, link: usize, offset: usize, every: usize) {
+        // The headers, with timestamps.
+        const IP: usize = 20;
+        const TCP: usize = 32;
+        let (port, byte) = (port(host, link), format!("@th,{},8", 8 * (TCP + offset)));
+        let long = format!("ip length > {} tcp doff {}", IP + TCP + offset, TCP / 4);
+        let picked = format!("oifname {port} {long} numgen inc mod {every} == 0");
+        let rule = format!("{picked} counter {byte} set {byte} xor 16");
+        add_table(self.switches, &format!("bridge {port}"), "forward", &rule);
+    }
+
     /// Limits what the interface of `host` on `link` sends.
     pub fn slow_down(&self, host: usize, link: usize, megabits_per_second: u32) {
         let limits = format!("rate {megabits_per_second}mbit burst 32kb limit 1mb");
         run(self.hosts[host], &format!("tc qdisc replace dev eth{link} root tbf {limits}"));
     }
 
-    /// Undoes either way to drop packets, and returns how many were dropped.
+    /// Has the switch drop or change no more packets, and returns how many it has.
     pub fn pass_packets(&self, host: usize, link: usize) -> u64 {
         let table = format!("bridge {}", port(host, link));
         packets(&run(self.switches, &format!("nft list table {table}; nft delete table {table}")))
