@@ -11,10 +11,9 @@ import pytest
 from jobs import EXAMPLES, missing, run
 
 
-def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    if not os.environ.get("TESTBED_FULL"):
-        config.hook.pytest_deselected(items=[it for it in items if it.get_closest_marker("full")])
-        items[:] = [it for it in items if not it.get_closest_marker("full")]
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("full") and not os.environ.get("TESTBED_FULL"):
+        pytest.skip(f"{item.name} is slow; scripts/test --full runs it")
 
 
 @pytest.fixture(scope="session")

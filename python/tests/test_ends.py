@@ -110,7 +110,9 @@ def test_a_forked_worker_that_returns_ends_in_good_order() -> None:
 
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
 @pytest.mark.parametrize("under", ["byway", "openmpi"])
-def test_a_pools_worker_never_takes_its_parents_rank(method: str, under: str, tmp_path: Path) -> None:
+def test_a_pools_worker_never_takes_its_parents_rank(
+    method: str, under: str, tmp_path: Path
+) -> None:
     code = f"""
         import multiprocessing
         from byway import MPI

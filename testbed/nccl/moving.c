@@ -1,5 +1,6 @@
 // Every collective, and sends and receives, on numbers that tell where they come from.
 
+#include <pthread.h>
 #include <unistd.h>
 
 #include "scenes.h"
@@ -148,6 +149,13 @@ static void exchange(size_t count, CUstream const *for_receives) {
     NCCL(ncclGroupEnd());
 }
 
+// On a thread of its own: a free of byway's that waits for the gate holds up the main thread's driver calls.
+static void *open_later(void *gate) {
+    usleep(200000);
+    *(volatile int *)gate = 1;
+    return NULL;
+}
+
 void messages(void) {
     CUstream others[MOST_RANKS];
     join();
@@ -189,6 +197,8 @@ void messages(void) {
     CUDA(cuMemHostAlloc((void **)&gate, sizeof *gate, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
     *gate = 0;
     EACH(it) put(it, 0);
+    pthread_t opener;
+    CHECK(pthread_create(&opener, NULL, open_later, (void *)gate) == 0);
     EACH(it) {
         CUDA(cuStreamWaitValue32(others[it - ranks], (CUdeviceptr)gate, 1, CU_STREAM_WAIT_VALUE_GEQ));
         CUDA(cuMemcpyAsync((CUdeviceptr)it->input, (CUdeviceptr)it->output + 4, 4, others[it - ranks]));
@@ -199,8 +209,7 @@ void messages(void) {
         NCCL(ncclAllReduce(it->input, it->output + 8, 1, ncclFloat, ncclMax, it->comm, others[it - ranks]));
     }
     NCCL(ncclGroupEnd());
-    usleep(200000);
-    *gate = 1;
+    CHECK(pthread_join(opener, NULL) == 0);
     EACH(it) {
         float found[3];
         copy(it, found, it->output, sizeof found);

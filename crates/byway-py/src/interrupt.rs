@@ -83,9 +83,8 @@ fn queue_call() {
         0
     }
     // SAFETY: the interpreter is alive, and this call needs no lock.
-    if !IS_QUEUED.swap(true, SeqCst)
-        && unsafe { ffi::Py_AddPendingCall(Some(on_main_thread), std::ptr::null_mut()) } != 0
-    {
+    let queue = || unsafe { ffi::Py_AddPendingCall(Some(on_main_thread), std::ptr::null_mut()) };
+    if !IS_QUEUED.swap(true, SeqCst) && queue() != 0 {
         IS_QUEUED.store(false, SeqCst);
     }
 }

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from pathlib import Path
 
 import byway
 
@@ -13,7 +14,7 @@ if world.rank == 1:
 else:
     world.recv_object(1)
     print("met", flush=True)
-    while not os.path.exists(sys.argv[1]):
+    while not Path(sys.argv[1]).exists():
         time.sleep(0.01)
     world.send_object("last words", 1)
     print("sent", flush=True)

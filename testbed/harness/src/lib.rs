@@ -75,6 +75,14 @@ pub fn full() -> bool {
     std::env::var_os("TESTBED_FULL").is_some_and(|value| value == "1")
 }
 
+/// Like [`full`], for a test that is otherwise skipped, which it then says.
+pub fn only_in_full() -> bool {
+    if !full() {
+        skip("it is slow; scripts/test --full runs it");
+    }
+    full()
+}
+
 /// Says, past the test runner's capture, that the calling test did not run.
 pub fn skip(reason: &str) {
     // The print macros are captured; the handle itself is not.

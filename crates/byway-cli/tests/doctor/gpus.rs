@@ -103,10 +103,9 @@ fn a_crash_or_a_hang_of_the_driver_is_a_finding() {
 
 #[test]
 fn copies_that_hang_are_a_finding() {
-    if !byway_harness::full() {
-        return byway_harness::skip(
-            "it waits for the proof's deadlines; scripts/test --full runs it",
-        );
+    // It waits for the proof's deadlines.
+    if !byway_harness::only_in_full() {
+        return;
     }
     let output = doctor("gpus=2;peer-copies-hang", "--json", 1);
     assert_found(&output, "error p2p-silent-failure", "did not finish");

@@ -147,9 +147,7 @@ fn open_mpi_and_ucx_are_cured_of_a_missing_interface() {
 
 /// Two ranks of PyTorch on two hosts. They are slow to start, so only the full run has them.
 fn with_pytorch(body: impl FnOnce(&Rank, &Network)) {
-    if !byway_harness::full() {
-        byway_harness::skip("scripts/test --full runs it");
-    } else if can_run() {
+    if byway_harness::only_in_full() && can_run() {
         let job = Job::new(2).on(Hosts::new(2, 1)).env("BYWAY_RENDEZVOUS", "tcp://10.77.0.1:29499");
         let job = job.env("MASTER_ADDR", "10.77.0.1").env("MASTER_PORT", "29500");
         job.run(|rank| body(rank, &Network::of(rank)));

@@ -32,6 +32,13 @@ pub fn installed(path: &str) -> PathBuf {
     Path::new(&env::var_os("TESTBED_LAUNCHERS").expect("TESTBED_LAUNCHERS")).join(path)
 }
 
+/// Has Python keep what it compiles where `scripts/test-python` does.
+pub fn share_python_caches(command: &mut Command) -> &mut Command {
+    let dir = byway_harness::program().unwrap().parent().unwrap().join("../python");
+    command.env_remove("PYTHONDONTWRITEBYTECODE").env("PYTHONPYCACHEPREFIX", dir.join("bytecode"));
+    command.env("TORCH_EXTENSIONS_DIR", dir.join("shims"))
+}
+
 /// If not, the test is skipped, which CI does not accept.
 pub fn are_installed() -> bool {
     let found = env::var_os("TESTBED_LAUNCHERS").is_some();
@@ -119,6 +126,7 @@ impl Site<'_> {
         let mut command = Command::new(program);
         command.args(extra).args(options.split_whitespace()).arg(size.to_string());
         command.current_dir(self.dir).env("TMPDIR", self.dir).stdin(Stdio::null());
+        share_python_caches(&mut command);
         command.env("OMPI_MCA_pml", "ob1");
         command.env("UCX_TLS", "self,sysv");
         if matches!(self.launcher, Mpich4 | Srun(_)) {

@@ -10,7 +10,7 @@ use std::{fs, thread};
 use byway_harness::hosts::{Family, Hosts, Network};
 use byway_harness::{Job, Rank, program, wait_until};
 
-use crate::launcher::{are_installed, installed};
+use crate::launcher::{are_installed, installed, share_python_caches};
 
 /// The package is not installed, so nothing else registers its backend.
 const MAIN: &str =
@@ -29,17 +29,14 @@ pub fn python(
 ) -> Option<String> {
     let (root, program) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."), program().unwrap());
     let module = program.with_file_name("libbyway_py.so");
-    let cache = program.parent()?.join("../python");
     assert!(module.exists(), "`cargo build --workspace` makes {module:?}");
     // It may be there already.
     let _ = symlink(module, root.join("python/byway/_native.abi3.so"));
-    let mut python = Command::new(installed("torch/bin/python"))
+    let mut python = share_python_caches(&mut Command::new(installed("torch/bin/python")))
         .args(["-c", MAIN])
         .arg(root.join(file))
         .args(arguments)
         .env("PYTHONPATH", root.join("python"))
-        .env("PYTHONPYCACHEPREFIX", cache.join("bytecode"))
-        .env("TORCH_EXTENSIONS_DIR", cache.join("shims"))
         .env("OMP_NUM_THREADS", "1")
         .env("MASTER_ADDR", Family::V4.address(0, 0).to_string())
         .env("MASTER_PORT", port.to_string())

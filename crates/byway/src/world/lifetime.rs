@@ -19,11 +19,14 @@ const BRIEF: Duration = Duration::from_secs(5);
 /// How often an end asks whether to go on waiting.
 const SLICE: Duration = Duration::from_millis(100);
 
-/// The process's open worlds, with their timeouts. A forked child inherits the list, but none of the threads.
-static OPEN: Mutex<Vec<(Weak<Shared>, Duration)>> = Mutex::new(Vec::new());
+/// Each with its timeout.
+type Worlds = Vec<(Weak<Shared>, Duration)>;
+
+/// The process's open worlds. A forked child inherits the list, but none of the threads.
+static OPEN: Mutex<Worlds> = Mutex::new(Vec::new());
 
 /// `None` after a fork at a moment when another thread had the list, since that one never lets go.
-fn open_worlds() -> Option<MutexGuard<'static, Vec<(Weak<Shared>, Duration)>>> {
+fn open_worlds() -> Option<MutexGuard<'static, Worlds>> {
     (0..2000).find_map(|_| {
         OPEN.try_lock().inspect_err(|_| std::thread::sleep(Duration::from_millis(1))).ok()
     })

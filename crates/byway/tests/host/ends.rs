@@ -3,15 +3,12 @@
 use std::time::Duration;
 use std::{mem, process, thread};
 
-use byway::{ErrorKind, World};
+use byway::ErrorKind;
 use byway_harness::{End, Job, pattern, wait_until};
 
 use crate::support::promise::{assert_within, mark, since};
 use crate::support::tensor::Place::Host;
 use crate::support::*;
-
-const ORDERLY: [(End, fn(World)); 2] =
-    [(End::Returns, drop), (End::Exits(0), |_world| process::exit(0))];
 
 /// The ranks have not even met when rank 0 begins to leave.
 #[test]

@@ -57,7 +57,18 @@ fn leaked_requests_are_harmless() {
 }
 
 #[test]
-fn a_thousand_worlds_leave_nothing_behind() {
+fn a_hundred_worlds_leave_nothing_behind() {
+    leave_nothing_behind(100);
+}
+
+#[test]
+fn nor_do_a_thousand() {
+    if byway_harness::only_in_full() {
+        leave_nothing_behind(1000);
+    }
+}
+
+fn leave_nothing_behind(worlds: usize) {
     for paths in ["", "tcp"] {
         Job::new(2).env("BYWAY_PATHS", paths).run(|rank| {
             let one_world = || _ = exchange(&join(), 1 - rank.index(), Host, MIB);
@@ -65,7 +76,7 @@ fn a_thousand_worlds_leave_nothing_behind() {
             // The C library keeps the stacks and heaps of ended threads for the next ones.
             (0..5).for_each(|_| one_world());
             let mappings = usage::mappings().len();
-            (0..1000).for_each(|_| one_world());
+            (0..worlds).for_each(|_| one_world());
 
             assert_eq!(usage::descriptors(), descriptors);
             wait_until("byway's threads to end", || usage::threads() == threads);

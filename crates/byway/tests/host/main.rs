@@ -21,7 +21,6 @@ mod reporting;
 mod short_cut;
 mod starts;
 mod stopped;
-mod stopped_proofs;
 
 use conformance::conformance;
 

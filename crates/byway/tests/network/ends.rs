@@ -14,8 +14,6 @@ use crate::{job, two_hosts};
 /// So many messages are taken even while no link is up, and are more than the kernel sends at once.
 const COUNT: u64 = 4;
 const LEN: usize = 60 * KIB;
-const ORDERLY: [(End, fn(World)); 2] =
-    [(End::Returns, drop), (End::Exits(0), |_world| process::exit(0))];
 
 fn meet(rank: &Rank) -> (World, Network) {
     let world = join();
@@ -40,11 +38,7 @@ fn receive(world: &World, count: u64, end: &str) {
 }
 
 /// Rank 0 sends and leaves after `strike`, and calls `mend` well after it has said whom it waits for.
-fn leave_while(
-    strike: fn(&Rank, &Network),
-    mend: fn(&Rank, &Network),
-    (end, leave): (End, fn(World)),
-) {
+fn leave_while(strike: fn(&Rank, &Network), mend: fn(&Rank, &Network), (end, leave): Leaving) {
     job(2, two_hosts(1)).expect_end(0, end).run(|rank| {
         let (world, network) = meet(rank);
         if rank.index() == 1 {

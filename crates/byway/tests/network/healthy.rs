@@ -32,9 +32,19 @@ fn only_ranks_on_different_hosts_use_the_network() {
 }
 
 #[test]
-fn sixty_four_ranks_on_four_hosts_talk_all_to_all() {
-    const SIZE: usize = 64;
-    let outcome = Job::new(SIZE).on(Hosts::new(4, 2)).alone().run(|rank| {
+fn twelve_ranks_on_four_hosts_talk_all_to_all() {
+    talk_all_to_all::<12>(Job::new(12));
+}
+
+#[test]
+fn sixty_four_ranks_do() {
+    if byway_harness::only_in_full() {
+        talk_all_to_all::<64>(Job::new(64).alone());
+    }
+}
+
+fn talk_all_to_all<const SIZE: usize>(job: Job) {
+    let outcome = job.on(Hosts::new(4, 2)).run(|rank| {
         let (world, own) = (join(), rank.index());
         for (tag, len) in (0..).zip([8, 200 * KIB + 1, 3000]) {
             let seed = |from: usize, to: usize| tag << 16 | (from << 8 | to) as u64;

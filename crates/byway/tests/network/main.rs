@@ -7,6 +7,7 @@ mod conformance;
 mod support;
 
 mod checksums;
+mod deadlines;
 mod ends;
 mod failover;
 mod firewalls;

@@ -9,7 +9,7 @@ pub mod traffic;
 use std::fmt::Debug;
 
 use byway::{Error, ErrorKind, Memory, Path, Refusal, Route, Verdict, World};
-use byway_harness::{Job, Outcome, Rank, standin};
+use byway_harness::{End, Job, Outcome, Rank, standin};
 use byway_sys::cuda::{self, Context};
 use tensor::{Place, Tensor};
 
@@ -20,6 +20,11 @@ pub const LARGE: usize = 5 * MIB + 3;
 
 /// A value of `BYWAY_PATHS` for each host path, with the path that large messages then take.
 pub const HOST_PATHS: [(&str, Path); 3] = [("shm", Path::Shm), ("", Path::Cma), ("tcp", Path::Tcp)];
+
+/// A way for a rank to end, and how its process then does.
+pub type Leaving = (End, fn(World));
+pub const ORDERLY: [Leaving; 2] =
+    [(End::Returns, drop), (End::Exits(0), |_world| std::process::exit(0))];
 
 pub fn join() -> World {
     World::from_env().unwrap()

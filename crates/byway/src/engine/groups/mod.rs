@@ -232,7 +232,7 @@ impl Engine {
     fn refusal(&mut self, context: u32) -> Option<Error> {
         let (id, space) = GroupId::of(context)?;
         let is_open = |slot: &&mut Slot| {
-            !slot.destroyed && !(slot.leaving && matches!(space, Space::Messages))
+            !(slot.destroyed || slot.leaving && matches!(space, Space::Messages))
         };
         let Some(slot) = self.groups.slot(id).filter(is_open) else {
             return Some(Error::new(

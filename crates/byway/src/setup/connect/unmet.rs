@@ -39,7 +39,7 @@ struct Call {
 
 /// How a try has ended.
 enum Ending {
-    Answered(Handshake),
+    Answered(Box<Handshake>),
     /// The peer's kernel has the greeting.
     Unanswered,
     Missed(Sense),
@@ -120,7 +120,7 @@ impl Unmet {
                 }
             }
             let ending = match (answered, missed) {
-                (Some(dial), _) => Ending::Answered(dial),
+                (Some(dial), _) => Ending::Answered(Box::new(dial)),
                 (_, Some(sense)) if sense == Sense::Refused || call.dials.is_empty() => {
                     Ending::Missed(sense)
                 }

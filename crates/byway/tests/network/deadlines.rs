@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use byway::{Memory, World};
 use byway_harness::Job;
+use byway_harness::hosts::Hosts;
 
 use crate::support::tensor::Place::Host;
 use crate::support::*;
@@ -14,8 +15,8 @@ const WORLDS: usize = 12;
 
 /// Two ranks start worlds without a pause on each of many threads, so a stop finds some at every step.
 /// A third stops `victims`. The timeout is short only for a rank that does not run either.
-fn stop_while_worlds_start(paths: &str, victims: &[usize], timeout: Duration) {
-    let outcome = Job::new(3).env("BYWAY_PATHS", paths).run(|rank| {
+fn stop_while_worlds_start(hosts: usize, victims: &[usize], timeout: Duration) {
+    let outcome = Job::new(3).on(Hosts::new(hosts, 1)).run(|rank| {
         if rank.index() == 2 {
             (0..WORLDS).for_each(|lane| _ = rank.fetch::<String>(0, &format!("going-{lane}")));
             victims.iter().for_each(|&victim| rank.stop(victim));
@@ -51,25 +52,25 @@ fn stop_while_worlds_start(paths: &str, victims: &[usize], timeout: Duration) {
 
 #[test]
 fn the_whole_job_is_stopped() {
-    stop_while_worlds_start("", &[0, 1], STOP - Duration::from_secs(5));
+    stop_while_worlds_start(1, &[0, 1], STOP - Duration::from_secs(5));
 }
 
 #[test]
 fn the_first_rank_is_stopped() {
-    stop_while_worlds_start("", &[0], 5 * STOP);
+    stop_while_worlds_start(1, &[0], 5 * STOP);
 }
 
 #[test]
 fn the_second_rank_is_stopped() {
-    stop_while_worlds_start("", &[1], 5 * STOP);
+    stop_while_worlds_start(1, &[1], 5 * STOP);
 }
 
 #[test]
-fn the_first_rank_is_stopped_over_tcp() {
-    stop_while_worlds_start("tcp", &[0], 5 * STOP);
+fn the_first_rank_is_stopped_on_another_host() {
+    stop_while_worlds_start(2, &[0], 5 * STOP);
 }
 
 #[test]
-fn the_second_rank_is_stopped_over_tcp() {
-    stop_while_worlds_start("tcp", &[1], 5 * STOP);
+fn the_second_rank_is_stopped_on_another_host() {
+    stop_while_worlds_start(2, &[1], 5 * STOP);
 }
