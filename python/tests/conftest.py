@@ -36,6 +36,18 @@ def agent(shim: Path) -> None:
     run([sys.executable, "-m", "byway.torch", "rpc"]).check()
 
 
+@pytest.fixture
+def tidy() -> Iterator[None]:
+    """Nothing of byway's or the driver's is left in /dev/shm, which other tests use meanwhile."""
+
+    def files() -> set[Path]:
+        return {it for name in ("*byway*", "*cuda*") for it in Path("/dev/shm").glob(name)}
+
+    before = files()
+    yield
+    assert files() <= before
+
+
 def describe_package(metadata: Path) -> None:
     """Writes the entry points, as installing would."""
     import tomllib

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from pathlib import Path
 
 import pytest
 from jobs import EXAMPLES, RANKS, REAL_GPU, job, missing, script, suite
@@ -16,18 +14,6 @@ def stand_in(script: str) -> dict[str, str]:
     if "TESTBED_STANDIN" not in os.environ:
         missing("the stand-in driver's folder in TESTBED_STANDIN, as scripts/test-python sets it")
     return {"LD_LIBRARY_PATH": os.environ["TESTBED_STANDIN"], "STANDIN_CUDA": script}
-
-
-@pytest.fixture
-def tidy() -> Iterator[None]:
-    """Nothing of byway's or the driver's is left in /dev/shm, which other tests use meanwhile."""
-
-    def files() -> set[Path]:
-        return {it for name in ("*byway*", "*cuda*") for it in Path("/dev/shm").glob(name)}
-
-    before = files()
-    yield
-    assert files() <= before
 
 
 @pytest.mark.usefixtures("tidy")
@@ -71,6 +57,7 @@ def test_arrays_of_the_libraries() -> None:
 
 @on_a_card
 @pytest.mark.usefixtures("tidy")
+@pytest.mark.alone
 @pytest.mark.parametrize(
     ("libraries", "allocator"),
     [

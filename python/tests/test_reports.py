@@ -104,11 +104,10 @@ def test_4_nvshmem_between_hosts_without_gpudirect(programs: Path) -> None:
     assert "rank 0 to rank 1, host memory: tcp" in said and "heap is in pinned host memory" in said
 
 
+@pytest.mark.usefixtures("tidy")
 def test_5_mpi_with_arrays_that_cannot_be_exported(programs: Path) -> None:
-    before = set(Path("/dev/shm").iterdir())
     env = {**TELLING, **({} if REAL_GPU else stand_in(programs, "gpus=2"))}
     outcome = job([str(EXAMPLES / "mpi_gpu_pool.py")], 2, "openmpi", env)
     said = show("5. GPU arrays from Python, for half of which cuIpcGetMemHandle fails", outcome)
     assert "20 arrays crossed, 0 wrong" in outcome.out and " are moving " not in said
     assert re.search(r"rank 0 to rank 1, GPU memory \(.*?\): cuda-ipc", said)
-    assert set(Path("/dev/shm").iterdir()) <= before

@@ -2,11 +2,10 @@
 
 use std::cell::RefCell;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::RwLock;
 use std::time::Duration;
 use std::{env, net};
 
@@ -15,13 +14,11 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 use crate::hosts::{Hosts, Site};
 use crate::isolation::{Isolation, Isolator};
 use crate::supervisor::Supervisor;
+use crate::turns::Needs;
 use crate::{End, Outcome, Rank};
 
 /// `<job number> <rank> <scratch folder>`, set in a rank's process.
 const ROLE: &str = "TESTBED_ROLE";
-
-/// Shared by running jobs, unless one is to run alone.
-static CORES: RwLock<()> = RwLock::new(());
 
 thread_local! {
     /// The outcomes of the jobs that this thread's test has run so far.
@@ -34,8 +31,7 @@ pub struct Job {
     ranks: Vec<Conditions>,
     deadline: Duration,
     program_on_path: bool,
-    large: bool,
-    alone: bool,
+    needs: Needs,
     hosts: Option<Hosts>,
 }
 
@@ -54,8 +50,7 @@ impl Job {
             ranks: vec![Conditions::default(); size],
             deadline: Duration::from_secs(300),
             program_on_path: true,
-            large: false,
-            alone: false,
+            needs: Needs::default(),
             hosts: None,
         }
     }
@@ -93,7 +88,7 @@ impl Job {
 
     /// Deals the ranks out to `hosts` in turn: of two hosts, the first gets the even ranks.
     pub fn on(mut self, hosts: Hosts) -> Self {
-        self.hosts = Some(hosts);
+        (self.hosts, self.needs.sleeps) = (Some(hosts), true);
         self
     }
 
@@ -117,13 +112,13 @@ impl Job {
 
     /// Marks a job that needs gigabytes. Such jobs take turns, across test binaries too.
     pub fn large(mut self) -> Self {
-        self.large = true;
+        self.needs.large = true;
         self
     }
 
     /// Marks a job that keeps every core busy. No other job of this test binary runs meanwhile.
     pub fn alone(mut self) -> Self {
-        self.alone = true;
+        self.needs.alone = true;
         self
     }
 
@@ -148,10 +143,7 @@ impl Job {
 
     #[track_caller]
     fn launch(self, number: usize) -> Outcome {
-        // A job that fails poisons the lock, and the result holds the guard all the same.
-        let _cores =
-            if self.alone { (None, Some(CORES.write())) } else { (Some(CORES.read()), None) };
-        let _turn = self.large.then(wait_for_turn);
+        let _turn = self.needs.wait_for_turn();
         let scratch = tempfile::Builder::new().prefix("byway-test-").tempdir();
         let scratch = scratch.expect("making a scratch folder");
         let dir = scratch.path();
@@ -254,13 +246,4 @@ fn reserve_port() -> (OwnedFd, u16) {
         Ok((socket, address.port()))
     };
     reserve().expect("reserving a port")
-}
-
-fn wait_for_turn() -> File {
-    let user = rustix::process::geteuid().as_raw();
-    let path = env::temp_dir().join(format!("byway-test-large-{user}.lock"));
-    let file = fs::OpenOptions::new().create(true).append(true).open(path);
-    let file = file.expect("opening the lock for large jobs");
-    file.lock().expect("waiting for other large jobs");
-    file
 }

@@ -26,6 +26,7 @@ mod rank;
 pub mod seccomp;
 pub mod standin;
 mod supervisor;
+mod turns;
 pub mod usage;
 
 use std::io::Write;

@@ -108,10 +108,10 @@ impl Setup {
         assert_no_warning(&outcome);
     }
 
-    /// Over 4 GiB, except that a quick run makes do with less off the default host route.
+    /// Over 4 GiB, except that a quick run makes do with less off the default routes, and on the stand-in.
     pub fn huge(&self) {
-        let default_host_route = self.paths.is_empty() && !self.uses_gpu();
-        let in_full = default_host_route || byway_harness::full() || standin::real_gpu();
+        let is_default = self.paths.is_empty() && (!self.uses_gpu() || standin::real_gpu());
+        let in_full = is_default || byway_harness::full();
         self.job(2).large().run(|rank| {
             let world = join();
             // Where the ranks' memories differ, so do the two directions.

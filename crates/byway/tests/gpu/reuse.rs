@@ -27,7 +27,7 @@ fn a_new_buffer_at_an_old_address_is_not_mistaken_for_the_old_one() {
 }
 
 #[test]
-fn ten_thousand_fresh_buffers_leave_nothing_behind() {
+fn thousands_of_fresh_buffers_leave_nothing_behind_when_alone() {
     gpu_job(2).run(|rank| {
         let (world, peer) = (join(), 1 - rank.index());
         let mappings = || (!standin::real_gpu()).then(|| standin::counters().open_ipc_mappings);
@@ -56,7 +56,7 @@ fn ten_thousand_fresh_buffers_leave_nothing_behind() {
         let descriptors = usage::descriptors().len();
         rank.barrier();
         let mut resident = 0;
-        for round in 0..10_000 {
+        for round in 0..if byway_harness::full() { 10_000 } else { 3000 } {
             one_buffer(round);
             assert!(mappings() <= mappings_before.map(|before| before + CACHED));
             if round == 1000 {

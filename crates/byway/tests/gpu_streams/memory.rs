@@ -45,7 +45,7 @@ fn sum_in(memory: &GpuMemory, group: &Group, stream: &Stream, round: u32, uses: 
 }
 
 #[test]
-fn buffers_that_change_at_every_call_leave_nothing_behind() {
+fn buffers_that_change_at_every_call_leave_nothing_behind_when_alone() {
     let outcome = gpu_job(2).run(|rank| {
         user::enter(0);
         let (world, stream) = (join(), Stream::non_blocking());
@@ -175,7 +175,7 @@ fn a_buffer_that_a_peer_has_no_addresses_for_changes_no_result() {
 }
 
 #[test]
-fn scratch_memory_does_not_grow_with_the_tensor() {
+fn scratch_memory_does_not_grow_with_the_tensor_when_alone() {
     let large = if standin::real_gpu() { 1024 * MIB } else { 72 * MIB };
     on_each_path(gpu_job(2), |rank, world, stream| {
         // It cannot be mapped, so every byte goes through byway's own memory.
@@ -206,7 +206,7 @@ fn scratch_memory_does_not_grow_with_the_tensor() {
 }
 
 #[test]
-fn dropped_groups_and_worlds_give_everything_back() {
+fn dropped_groups_and_worlds_give_everything_back_when_alone() {
     gpu_job(2).run(|rank| {
         user::enter(0);
         let stream = Stream::non_blocking();

@@ -6,13 +6,14 @@ mod conformance;
 #[path = "../support/mod.rs"]
 mod support;
 
+// Tests start in the order of their names, and the longest are in `absences` and `deadlines`.
+mod absences;
 mod checksums;
 mod deadlines;
 mod ends;
 mod failover;
 mod firewalls;
 mod healthy;
-mod silences;
 mod starts;
 mod strangers;
 mod striping;

@@ -46,10 +46,10 @@ pub fn gpu(ordinal: usize) -> &'static Context {
     cuda::driver().unwrap().primary(ordinal).unwrap()
 }
 
-/// A job on one healthy GPU. Jobs on a real card take turns, because they read its free memory.
+/// A job on one healthy GPU.
 pub fn gpu_job(size: usize) -> Job {
     if standin::real_gpu() {
-        return Job::new(size).large();
+        return Job::new(size);
     }
     standin_job(size, "")
 }
