@@ -23,7 +23,7 @@ PROGRAM = [sys.executable, "-m", "byway"]
 REAL_GPU = os.environ.get("TESTBED_GPU") == "real"
 
 # Only a hang lasts this long.
-DEADLINE = 1800 if os.environ.get("TESTBED_FULL") else 180
+DEADLINE = 1800 if os.environ.get("TESTBED_FULL") else 450 if REAL_GPU else 180
 
 # A shell's background job ignores Ctrl-C, and its children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
