@@ -54,7 +54,7 @@ fn a_firewall_is_a_warning_on_one_side_and_an_error_on_both() {
             );
         }
         // byway takes 30 s to give up on a host.
-        if !byway_harness::full() {
+        if !byway_harness::only_in_full() {
             return;
         }
         if let Some(output) = after(rank, |it| it.raise_firewall(0, Firewall::Rejects), script, 1) {

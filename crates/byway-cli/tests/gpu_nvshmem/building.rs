@@ -49,7 +49,7 @@ fn nvcc_builds_the_examples_and_the_scenes_without_a_warning() {
         } else {
             assert_says(&shell(rank, script), "PE 0 got 1000, which is right");
         }
-        if byway_harness::full() {
+        if byway_harness::only_in_full() {
             assert!(nvshmem::build("nvshmem-card", true).is_file());
         }
     });

@@ -25,7 +25,8 @@ use lifetime::Threads;
 ///
 /// Any number of threads may use it at once. Messages between two ranks are matched in the order
 /// in which they were sent. Dropping it closes it. That waits until its peers have what was sent to
-/// them, for as long as they live and have not closed, and at most for the timeout. In a forked child every call fails, and dropping it does nothing.
+/// them, for as long as they live and have not closed, and at most for the timeout. In a forked child
+/// every call fails, and dropping it does nothing.
 pub struct World {
     group: Group,
     strict: bool,
