@@ -8,32 +8,26 @@ import os
 import sys
 import threading
 import traceback
-from typing import Callable, NoReturn
+from typing import Callable, NoReturn, Optional
 
 from . import _native
 
-Hook = Callable[[bool], object]
+Hook = Callable[[Optional[bool]], object]
 
 _hooks: list[Hook] = []
 os.register_at_fork(after_in_child=_hooks.clear)
 
 
 def register(hook: Hook) -> None:
-    """`hook` is told whether the process has failed. It runs before those that were registered
-    earlier, and once, unless it is registered again after that."""
+    """`hook` is told whether the process has failed, or `None` if only its status will say. It runs
+    before those that were registered earlier, and once, unless it is registered again."""
     _intercept_shutdown()
     _intercept_quick_exit()
     if hook not in _hooks:
         _hooks.append(hook)
 
 
-def is_importing_main() -> bool:
-    """Whether this is a worker of `multiprocessing` that is running its parent's program again."""
-    process = sys.modules.get("multiprocessing.process")
-    return process is not None and getattr(process.current_process(), "_inheriting", False)
-
-
-def _run(failed: bool) -> None:
+def _run(failed: bool | None) -> None:
     try:
         while _hooks:
             _hooks.pop()(failed)
@@ -44,7 +38,13 @@ def _run(failed: bool) -> None:
 
 
 def _has_raised() -> bool:
-    return hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    """An interpreter within the program, or pytest, also leaves the exceptions that it caught."""
+    last = getattr(sys, "last_traceback", None)
+    return last is not None and last.tb_frame.f_back is None and not hasattr(sys, "ps1")
+
+
+def _has_threads() -> bool:
+    return any(not it.daemon and it is not threading.main_thread() for it in threading.enumerate())
 
 
 @functools.cache
@@ -58,7 +58,7 @@ def _intercept_shutdown() -> None:
         # A worker of `multiprocessing` has caught its function's exception, and kept a status.
         worker = next((it for it in callers if it.f_code.co_name == "_bootstrap"), None)
         try:
-            if worker.f_locals.get("exitcode") if worker else _has_raised():
+            if worker.f_locals.get("exitcode") if worker else _has_raised() and _has_threads():
                 _run(True)
         finally:
             wait_for_threads()
@@ -81,8 +81,9 @@ def _intercept_quick_exit() -> None:
         finally:
             exit_now(status)
 
+    exit_soon.__module__ = "os"  # Where pickle looks for it.
     os._exit = exit_soon
 
 
 # Handlers that the program registers later run sooner, and may still use their worlds.
-atexit.register(lambda: _run(_has_raised()))
+atexit.register(lambda: _run(_has_raised() or None))

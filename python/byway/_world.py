@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import time
 from typing import Any, Callable
 
-from . import _errors, _exit, _log, _native
+from . import _children, _errors, _exit, _log, _native
 from ._group import Group
 from ._records import Counters, Refusal, Route
 from ._threads import Errand
@@ -32,19 +33,22 @@ class World(Group):
 
     def close(self) -> None:
         """Leaves the job, once the other ranks have what was sent to them. Exiting does so too."""
-        self._close(failed=False)
+        self._close(failed=None if sys.exc_info()[0] else False)
 
     def __enter__(self) -> World:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._close(failed=kind is not None and not issubclass(kind, SystemExit))
+        self._close(failed=None if kind and issubclass(kind, SystemExit) else kind is not None)
 
-    def _close(self, failed: bool) -> None:
+    def _close(self, failed: bool | None) -> None:
+        """With `None` the process may or may not be failing, so a long wait is left to its exit."""
+        has_closed = True
         try:
-            self._link.close(failed)
+            has_closed = self._link.close(failed)
         finally:
-            _process.forget(self)
+            if has_closed:
+                _process.forget(self)
 
 
 class _Process:
@@ -73,10 +77,11 @@ class _Process:
                 self._reader.stop()
                 self._reader = None
 
-    def exit(self, failed: bool) -> None:
+    def exit(self, failed: bool | None) -> None:
         try:
             for world in reversed(self.worlds()):
                 world._close(failed)
+                self.forget(world)
         finally:
             # After Ctrl-C.
             for world in self.worlds():
@@ -159,8 +164,9 @@ def start(
     role: _native.Role,
 ) -> World:
     """`factory` makes the world's exceptions."""
-    if _exit.is_importing_main():
-        # Whatever rank the program asks for, it is the parent's.
+    rank, size = _native.place_in_job() or (None, None)
+    rank = rank if options.get("rank") is None else options["rank"]
+    if _children.is_parents_place(rank, options.get("size") or size):
         options, all_gather = {**options, "rank": 0, "size": 1}, None
     options = {**options, "log": options.get("log") or _log.default_level()}
     options = {name: value for name, value in options.items() if value is not None}
@@ -174,6 +180,7 @@ def start(
             key = (options, factory)
             link = _resumably(key, lambda: _native.start(options, None, factory, role))
         world = World(link)
+        _children.note_place(world.rank, world.size)
         _process.remember(world)
         return world
     finally:

@@ -130,3 +130,106 @@ def test_a_pools_worker_never_takes_its_parents_rank(
     """
     (main := tmp_path / "main.py").write_text(textwrap.dedent(code))
     job([str(main)], under=under).check()
+
+
+def test_ranks_that_a_plain_program_spawns_form_their_job(tmp_path: Path) -> None:
+    code = """
+        import multiprocessing, os
+        if __name__ == "__mp_main__":
+            from byway import MPI
+
+        def work():
+            os.write(1, b"%d\\n" % MPI.COMM_WORLD.allreduce(1))
+
+        if __name__ == "__main__":
+            for rank in "01":
+                os.environ.update(RANK=rank, WORLD_SIZE="2")
+                multiprocessing.get_context("spawn").Process(target=work).start()
+    """
+    (main := tmp_path / "main.py").write_text(textwrap.dedent(code))
+    assert job([str(main)], 1).check().out == "2\n2\n"
+
+
+def test_a_child_stays_out_when_its_parent_has_named_a_master_for_another_library() -> None:
+    outcome = script("""
+        import os, subprocess, sys
+        from byway import MPI
+        os.environ.update(MASTER_ADDR="localhost", MASTER_PORT="1")
+        child = "from byway import MPI; print(MPI.COMM_WORLD.size)"
+        if MPI.COMM_WORLD.rank == 0:
+            subprocess.run([sys.executable, "-c", child], timeout=30, check=True)
+    """)
+    assert outcome.check().out == "1\n" and "it is a world of one" in outcome.err
+
+
+@pytest.mark.parametrize(
+    "failure", ["try: 1 / 0\n            finally: world.close()", "sys.exit(1)"]
+)
+def test_a_send_that_nobody_receives_does_not_keep_a_failing_rank(failure: str) -> None:
+    outcome = script(f"""
+        import sys, byway
+        world = byway.init()
+        world.barrier()
+        if world.rank == 0:
+            world.isend(bytes(1 << 20), 1, 1)
+            {failure}
+        world.recv(bytearray(1), tag=2)
+    """, 3)  # fmt: skip
+    assert outcome.status == 1
+
+
+@pytest.mark.parametrize(
+    "handled",
+    ["try: 1 / 0\n            except Exception: world.close()", "Interpreter().runsource('1 / 0')"],
+)
+def test_a_handled_exception_loses_no_send(handled: str) -> None:
+    outcome = script(f"""
+        import time, byway
+        from code import InteractiveInterpreter as Interpreter
+        world = byway.init()
+        world.barrier()
+        if world.rank == 0:
+            world.isend(b"x" * (1 << 20), 1)
+            {handled}
+        else:
+            time.sleep(7)
+            world.recv(got := bytearray(1 << 20), 0)
+            print(got == b"x" * (1 << 20))
+    """)
+    assert outcome.check().out == "True\n"
+
+
+def test_exit_handlers_have_their_world_after_an_exception() -> None:
+    outcome = script("""
+        import atexit, os, pickle, byway
+        world = byway.init()
+        assert pickle.loads(pickle.dumps(os._exit)) is os._exit
+        if world.rank == 0:
+            atexit.register(world.send_object, "last words", 1)
+            1 / 0
+        print(world.recv_object(0))
+    """)
+    assert outcome.out == "last words\n"
+
+
+def test_a_death_between_probes_fails_the_receive_that_follows() -> None:
+    code = """
+        import signal, time, pytest
+        from byway import MPI
+        comm = MPI.COMM_WORLD
+        comm.Barrier()
+        if comm.rank == 2:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if comm.rank == 0:
+            with pytest.raises(MPI.Exception, match="rank 2 is gone"):
+                # Until the death has been noticed, which is then told on standard error.
+                while "is gone" not in open(log).read():
+                    comm.Iprobe(), time.sleep(0.3)
+                comm.recv()
+            comm.send("go on", 1)
+        else:
+            print(comm.recv(source=0))
+    """
+    prelude = "import tempfile\nos.dup2((file := tempfile.NamedTemporaryFile()).fileno(), 2)\n"
+    whole = OUTLIVED + prelude + "log = file.name\n" + textwrap.dedent(code)
+    assert script(whole, 3).check().out == "go on\n"

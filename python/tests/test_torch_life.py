@@ -289,6 +289,21 @@ def test_ctrl_c_ends_ddps_backward() -> None:
     assert_told_in_time(ranks(code), 1)
 
 
+def test_ctrl_c_in_a_long_computation_leaves_the_group_alone() -> None:
+    code = """
+        import hashlib, threading
+        dist.init_process_group("byway")
+        work = dist.irecv(torch.zeros(1), 1 - rank)
+        if rank == 0:
+            threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+            with pytest.raises(KeyboardInterrupt):
+                while True:
+                    hashlib.pbkdf2_hmac("sha256", b"", b"", 10_000_000)
+        dist.barrier(), dist.send(torch.ones(1), 1 - rank), work.wait()
+    """
+    ranks(code).check()
+
+
 def test_the_timeout_variable_is_honoured() -> None:
     code = """
         store = dist.TCPStore("127.0.0.1", int(os.environ["MASTER_PORT"]), size, rank == 0)

@@ -43,10 +43,10 @@ fn launched() -> bool {
     byway::World::launched()
 }
 
-/// Whether the rank in this process's environment is that of a process which started it.
+/// The rank and the size that a launcher has given this process.
 #[pyfunction]
-fn is_child_of_rank() -> bool {
-    byway::front::is_child_of_rank()
+fn place_in_job() -> Option<(usize, usize)> {
+    byway::front::place_in_job().ok()?
 }
 
 /// Waits for what has been sent to reach the other hosts. The interpreter's other threads stand still.
@@ -80,11 +80,12 @@ mod _native {
         check_interfaces,
         collective::{Operation, Reduction},
         group::Group,
-        group_timeout, is_child_of_rank, launched, linger,
+        group_timeout, launched, linger,
         link::Link,
         log::{listen, next_lines},
         message::Message,
         mpi::{Comm, Datatype, specified, wait_all},
+        place_in_job,
         request::{Request, Status},
         run_program, running_time,
         session::{Role, start},

@@ -308,7 +308,7 @@ impl Link {
         self.freed.store(true, Relaxed);
     }
 
-    fn close(&self, py: Python, failed: bool) -> PyResult<()> {
+    fn close(&self, py: Python, failed: Option<bool>) -> PyResult<bool> {
         self.session.close(py, failed)
     }
 

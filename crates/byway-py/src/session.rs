@@ -25,6 +25,8 @@ pub struct Session {
     pub role: Role,
     watcher: Mutex<Option<Watcher>>,
     pub closed: AtomicBool,
+    /// It is closed to the program, and its sends go on.
+    is_ending: AtomicBool,
     lineage: Lineage,
     orphans: Mutex<Orphans>,
 }
@@ -118,6 +120,7 @@ pub fn start(
         world,
         factory: factory.unbind(),
         closed: AtomicBool::new(false),
+        is_ending: AtomicBool::new(false),
         lineage: Lineage::own(),
         orphans: Mutex::default(),
     };
@@ -150,19 +153,30 @@ impl Session {
         Ok(())
     }
 
-    /// Closes the world. Unless this rank has `failed`, that waits for its sends, until Ctrl-C.
-    pub fn close(&self, py: Python, failed: bool) -> PyResult<()> {
-        if self.closed.swap(true, Relaxed) || !self.is_own() {
-            return Ok(());
+    /// Closes the world. Unless this rank has `failed`, that waits for its sends, until Ctrl-C. Where
+    /// that is not known, a long wait is left to a later call or to the exit, and it returns false.
+    pub fn close(self: &Arc<Self>, py: Python, failed: Option<bool>) -> PyResult<bool> {
+        let is_ending = self.is_ending.load(Relaxed);
+        if (self.closed.swap(true, Relaxed) && !is_ending) || !self.is_own() {
+            return Ok(true);
+        } else if is_ending && failed.is_none() {
+            return Ok(false);
         }
         let watcher = self.watcher.lock().unwrap_or_else(PoisonError::into_inner).take();
         let closed = interruptibly(py, |go_on| {
             drop(watcher);
-            self.world.close_while(failed, go_on)
+            failed.map(|failed| self.world.close_while(failed, &mut *go_on)).is_some()
+                || self.world.close_soon(go_on)
         });
-        let orphans =
-            std::mem::take(&mut *self.orphans.lock().unwrap_or_else(PoisonError::into_inner));
-        drop(orphans);
+        self.is_ending.store(matches!(closed, Ok(false)), Relaxed);
+        if self.is_ending.load(Relaxed) {
+            // The sends' buffers must outlast the interpreter.
+            std::mem::forget(self.clone());
+        } else {
+            let orphans =
+                std::mem::take(&mut *self.orphans.lock().unwrap_or_else(PoisonError::into_inner));
+            drop(orphans);
+        }
         closed
     }
 }

@@ -116,11 +116,6 @@ pub fn follow_mpi(world: &World) {
     std::mem::forget(RankClaim::new(world.rank(), world.size()));
 }
 
-/// Whether the rank in this process's environment is that of a process which started it.
-pub fn is_child_of_rank() -> bool {
-    RankClaim::is_an_ancestors()
-}
-
 /// The time for which this process has run, from some moment on. It leaves out stops, provided
 /// that a world is open.
 pub fn running_time() -> Duration {

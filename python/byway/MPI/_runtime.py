@@ -11,9 +11,9 @@ from ._comm import wrap
 from ._constants import THREAD_MULTIPLE
 from ._errors import from_kind
 
-# As in MPI, a program that no launcher started is a world of one. So is one that a rank started.
+# As in MPI, a program that no launcher started is a world of one.
 _HAS_RANK = _native.launched() or os.environ.get("RANK") or os.environ.get("WORLD_SIZE")
-_PLACE = {} if _HAS_RANK and not _native.is_child_of_rank() else {"rank": 0, "size": 1}
+_PLACE = {} if _HAS_RANK else {"rank": 0, "size": 1}
 _WORLD = _world.start(_PLACE, None, from_kind, _native.Role.MPI)
 _MAIN_THREAD = threading.get_ident()
 _finalized = False

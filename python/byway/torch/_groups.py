@@ -18,7 +18,7 @@ def _shim() -> Any:
     return loaded("c10d")
 
 
-def _close_all(failed: bool) -> None:
+def _close_all(failed: bool | None) -> None:
     _shim().close_all(not failed)
 
 

@@ -15,13 +15,13 @@ from typing import Any, Callable
 
 import torch.distributed as dist
 
-from .. import _errors, _exit, _log, _native, _world
+from .. import _children, _errors, _log, _native, _world
 
 _NONCE = 16
 
 
 def join(store: Any, rank: int, size: int, timeout: float, role: _native.Role) -> _world.World:
-    if _exit.is_importing_main():
+    if _children.is_parents_place(rank, size):
         raise dist.DistBackendError(
             f"byway: a child of rank {rank} is importing the program again, and would take that "
             'rank. Start the job under `if __name__ == "__main__":`'

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
 use byway::{Error, ErrorKind, Group, Result, front};
+use byway_sys::os::Process;
 use pyo3::prelude::*;
 
 use crate::interrupt::raise_later;
@@ -25,7 +26,8 @@ struct Tenancy {
 
 impl Drop for Tenancy {
     fn drop(&mut self) {
-        let close = |py: Python| self.session.close(py, self.has_failed.load(Relaxed));
+        let close =
+            |py: Python| self.session.close(py, Some(self.has_failed.load(Relaxed))).map(drop);
         Python::try_attach(|py| close(py).unwrap_or_else(raise_later));
     }
 }
@@ -87,7 +89,12 @@ impl Member {
 
     /// Ends whatever the main thread may be waiting for.
     fn interrupt(&self) {
-        if self.enqueuing.load(Relaxed) > 0 || front::is_busy(&self.group) {
+        // A thread that waits for a GPU may spin. One that waits for a future sleeps.
+        let is_asleep = || Process(std::process::id() as i32).is_asleep();
+        if self.enqueuing.load(Relaxed) > 0
+            || front::is_enqueued(&self.group, true)
+            || (front::is_busy(&self.group) && is_asleep())
+        {
             self.group.abort();
         }
     }

@@ -51,6 +51,12 @@ impl Process {
         })
     }
 
+    /// Whether its first thread sleeps. True where `/proc` cannot tell.
+    pub fn is_asleep(self) -> bool {
+        let stat = fs::read(format!("/proc/{}/stat", self.0)).ok().filter(|_| proc_is_ours());
+        stat.and_then(|stat| stat_field(&stat, 0)).is_none_or(|state| state == "S")
+    }
+
     /// The process's parent, if `/proc` can tell.
     pub fn parent(self) -> Option<Self> {
         let stat = fs::read(format!("/proc/{}/stat", self.0)).ok().filter(|_| proc_is_ours())?;

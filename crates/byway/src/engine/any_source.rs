@@ -66,6 +66,11 @@ impl Engine {
 
     fn watch_members(&mut self, group: GroupId) {
         let Some(roll) = self.groups.roll(group).cloned() else { return };
+        // A death that came between two probes is due to the receive that has followed them.
+        let due = self.any_source.failures.extract_if(.., |(of, _)| *of == group);
+        for (_, death) in due.collect::<Vec<_>>() {
+            self.fail_waits(group, death);
+        }
         for rank in roll.others().map(|member| member.rank) {
             let peer = &mut self.peers[rank];
             if !peer.dialled && !std::mem::replace(&mut peer.watched, true) {

@@ -1,12 +1,14 @@
 //! This rank's own end: what it tells its peers, and whom it has to wait for.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use byway_proto::frame::{Farewell, Header, Kind};
 
 use super::op::{Owner, State};
 use super::peer::closed;
 use super::{CONTROL, Engine, GroupId, OpId, Order};
+use crate::clock::Instant;
 use crate::report::list_ranks;
 
 pub(super) struct Closing {
@@ -17,7 +19,13 @@ pub(super) struct Closing {
     unmet: Option<Vec<usize>>,
     /// The program's sends that had not ended.
     sends: Vec<OpId>,
+    /// When a peer was last told something.
+    told: Instant,
 }
+
+/// How long a peer has to read the last frames, which may have to be sent again. After that it is
+/// taken to be stopped, and it is enough that its host has them.
+const LAST_READ: Duration = Duration::from_secs(1);
 
 /// What a peer has yet to do before this rank can end.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,12 +89,16 @@ impl Engine {
 
     pub(crate) fn begin_closing(&mut self, farewell: Farewell) {
         let sends = self.ops.iter().filter(|(_, op)| op.is_unfinished_send()).map(|(id, _)| id);
-        self.closing = Some(Closing { farewell, unmet: None, sends: sends.collect() });
+        let new = Closing { farewell, unmet: None, sends: sends.collect(), told: Instant::now() };
+        // The same end may be taken up again.
+        self.closing = self.closing.take().filter(|it| it.farewell == farewell).or(Some(new));
     }
 
     /// Tells each peer how far this rank has got, and returns those that it has to wait for.
     pub(crate) fn step_closing(&mut self) -> Awaited {
-        let Some(Closing { farewell, .. }) = self.closing else { return Awaited(BTreeMap::new()) };
+        let Some(Closing { farewell, ref mut told, .. }) = self.closing else {
+            return Awaited(BTreeMap::new());
+        };
         let (mut awaited, mut queued) = (BTreeMap::new(), Vec::new());
         for op in self.ops.values() {
             let Some(rank) = op.transfer.peer().filter(|&rank| rank != self.rank) else { continue };
@@ -108,13 +120,17 @@ impl Engine {
             let is_behind = queued.binary_search(&rank).is_ok() && farewell != Farewell::Exiting;
             let due = if is_behind { Farewell::Closing } else { farewell };
             if peer.told < Some(due) {
-                peer.told = Some(due);
+                (peer.told, *told) = (Some(due), Instant::now());
                 link.outlet.send(Header::new(Kind::Goodbye).with_value(due as u64), &[]);
                 link.outlet.wire.poke();
             }
             if link.outlet.wire.acknowledged() < link.departures.needed() {
                 awaited.entry(rank).or_insert(Debt::Acknowledge);
-            } else if !link.outlet.is_clear() || !link.outlet.wire.has_arrived() {
+            } else if !link.outlet.is_clear()
+                || !link.outlet.wire.has_arrived()
+                || (link.outlet.wire.acknowledged() < link.outlet.wire.written()
+                    && told.elapsed() < LAST_READ)
+            {
                 awaited.entry(rank).or_insert(Debt::HearGoodbye);
             }
         }

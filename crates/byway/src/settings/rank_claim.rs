@@ -14,15 +14,8 @@ use super::environment::Environment;
 use super::launcher::{LAUNCHERS, launcher};
 
 /// With the launchers' ranks and sizes, these tell one job from another that it has started.
-const JOB: [&str; 7] = [
-    "BYWAY_RENDEZVOUS",
-    "MASTER_ADDR",
-    "MASTER_PORT",
-    "PMIX_NAMESPACE",
-    "PMI_FD",
-    "SLURM_JOB_ID",
-    "SLURM_STEP_ID",
-];
+const JOB: [&str; 5] =
+    ["BYWAY_RENDEZVOUS", "PMIX_NAMESPACE", "PMI_FD", "SLURM_JOB_ID", "SLURM_STEP_ID"];
 
 /// The claim that this process's worlds share, and who made it. Nobody waits for its lock, which a
 /// fork may have left taken.
@@ -72,7 +65,10 @@ fn socket() -> rustix::io::Result<OwnedFd> {
 
 fn name(env: &Environment, process: Process) -> Option<SocketAddrUnix> {
     let mut job = blake3::Hasher::new();
-    for variable in LAUNCHERS.as_flattened().iter().chain(&JOB) {
+    // Where these do not lead to the job, a rank may set them later for another library.
+    let leads = env.raw("RANK").is_some() && env.raw("BYWAY_RENDEZVOUS").is_none();
+    let master = ["MASTER_ADDR", "MASTER_PORT"].iter().filter(|_| leads);
+    for variable in LAUNCHERS.as_flattened().iter().chain(&JOB).chain(master) {
         job.update(env.raw(variable).unwrap_or_default().as_encoded_bytes()).update(&[0]);
     }
     let name = format!("byway-rank-{}-{}", process.0, &job.finalize().to_hex()[..32]);

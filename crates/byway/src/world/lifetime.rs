@@ -193,6 +193,27 @@ impl Threads {
     }
 }
 
+/// Begins an orderly end. Returns false if a send is unfinished after five seconds.
+pub(super) fn begin_end(shared: &Shared, go_on: GoOn) -> bool {
+    shared.lock().fail_all(true);
+    drive_until(shared, BRIEF, |engine| engine.is_fenced());
+    shared.lock().begin_closing(Farewell::Closed);
+    let (began, mut awaited) = (Instant::now(), None);
+    let mut has_sent = |engine: &mut Engine| {
+        awaited = Some(engine.step_closing());
+        !engine.has_unfinished_sends()
+    };
+    while !drive_until(shared, SLICE, &mut has_sent) {
+        if !go_on() {
+            return true;
+        } else if began.elapsed() >= BRIEF {
+            awaited.inspect(|awaited| shared.peek().report_slow_end(awaited));
+            return false;
+        }
+    }
+    true
+}
+
 impl Drop for Threads {
     fn drop(&mut self) {
         self.close(std::thread::panicking(), &mut || true);

@@ -116,6 +116,23 @@ impl World {
         threads.into_iter().for_each(|mut threads| threads.close(failed, &mut go_on));
     }
 
+    /// For a rank that may yet turn out to have failed. It closes, unless a send is still unfinished
+    /// after five seconds. It then returns false, and the status of the process's exit decides how long
+    /// that send is waited for. Such a world must not be dropped.
+    #[doc(hidden)]
+    pub fn close_soon(&self, mut go_on: impl FnMut() -> bool) -> bool {
+        let mut is_interrupted = false;
+        let mut go_on = || {
+            is_interrupted = is_interrupted || !go_on();
+            !is_interrupted
+        };
+        let closes = lifetime::begin_end(self.shared(), &mut go_on);
+        if closes {
+            self.close_while(false, go_on);
+        }
+        closes
+    }
+
     fn await_route(
         &self,
         peer: usize,

@@ -80,3 +80,21 @@ fn a_rank_that_fails_waits_for_no_receive_and_its_peers_are_told() {
         assert_mentions(&error, "it ended abruptly");
     });
 }
+
+#[test]
+fn a_rank_that_was_stopped_hears_the_goodbye_of_one_that_it_never_met() {
+    Job::new(2).run(|rank| {
+        let world = join();
+        rank.barrier();
+        if rank.index() == 0 {
+            rank.stop(1);
+            drop(world);
+            rank.resume(1);
+            rank.barrier();
+        } else {
+            rank.barrier();
+            let error = assert_fails(world.recv(&mut [0u8], 0, 0), ErrorKind::PeerGone);
+            assert_mentions(&error, "it closed its world");
+        }
+    });
+}

@@ -229,9 +229,12 @@ impl Handshake {
                     self.send(&[greeting as u8; REPLY_LEN])?;
                     return Err(self.impostor());
                 };
-                self.prepare()?;
-                self.send(&reply)?;
+                // The rank that said goodbye may be gone by now, if this one was stopped.
+                let replied = self.prepare().and_then(|()| self.send(&reply));
                 self.purpose = callee.purpose;
+                if !matches!(callee.purpose, Purpose::Goodbye(_)) {
+                    replied?;
+                }
                 if callee.purpose != Purpose::Link {
                     return Ok(Step::Greeted(callee.peer));
                 }
