@@ -189,7 +189,7 @@ def test_a_handled_exception_loses_no_send(handled: str) -> None:
         world = byway.init()
         world.barrier()
         if world.rank == 0:
-            world.isend(b"x" * (1 << 20), 1)
+            kept = world.isend(b"x" * (1 << 20), 1)
             {handled}
         else:
             time.sleep(7)

@@ -327,7 +327,12 @@ impl Drop for Request {
         {
             let dropped = Err(Failure::new(ErrorKind::Cancelled, "", None));
             if let State::Flying(flight) = std::mem::replace(state, State::Ended(dropped)) {
-                Python::try_attach(|py| session.adopt(flight, self.link.clone_ref(py)));
+                // An interpreter that is finalising cannot be attached to, and the send may go on.
+                let flight = std::mem::ManuallyDrop::new(flight);
+                Python::try_attach(|py| {
+                    session
+                        .adopt(std::mem::ManuallyDrop::into_inner(flight), self.link.clone_ref(py))
+                });
             }
         }
     }
