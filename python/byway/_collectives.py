@@ -36,11 +36,11 @@ class Collectives(_native.Group):
 
     def barrier(self) -> None:
         """Returns when every rank has called it."""
-        self._link.collective(True, Operation.BARRIER, None, None)
+        self._raw_group.collective(True, Operation.BARRIER, None, None)
 
     def broadcast(self, array: Any, root: int = 0) -> None:
         """Fills every rank's array with the root's."""
-        self._link.collective(True, Operation.BROADCAST, None, array, None, root)
+        self._raw_group.collective(True, Operation.BROADCAST, None, array, None, root)
 
     def all_reduce(self, array: Any, op: str = "sum", *, out: Any = None) -> None:
         """Replaces every rank's array, or else fills `out`, with the reduction of them all.
@@ -49,29 +49,29 @@ class Collectives(_native.Group):
         """
         if out is None or out is array:
             array, out = None, array
-        self._link.collective(True, Operation.ALL_REDUCE, array, out, _OPS[op])
+        self._raw_group.collective(True, Operation.ALL_REDUCE, array, out, _OPS[op])
 
     def reduce(self, array: Any, root: int = 0, op: str = "sum", *, out: Any = None) -> None:
         """Like `all_reduce`, but only the root gets the result."""
-        self._link.collective(True, Operation.REDUCE, *_ends(array, out), _OPS[op], root)
+        self._raw_group.collective(True, Operation.REDUCE, *_ends(array, out), _OPS[op], root)
 
     def all_gather(self, array: Any, out: Any, *, counts: Counts = None) -> None:
         """Each rank's array becomes its block of every `out`. With `None`, it is there already."""
-        self._link.collective(True, Operation.ALL_GATHER, array, out, None, 0, counts)
+        self._raw_group.collective(True, Operation.ALL_GATHER, array, out, None, 0, counts)
 
     def gather(self, array: Any, out: Any = None, root: int = 0, *, counts: Counts = None) -> None:
         """Like `all_gather`, but only the root needs `out`. All ranks give `counts`, or none."""
-        self._link.collective(True, Operation.GATHER, array, out, None, root, counts)
+        self._raw_group.collective(True, Operation.GATHER, array, out, None, root, counts)
 
     def scatter(self, array: Any, out: Any, root: int = 0, *, counts: Counts = None) -> None:
         """Each rank's `out` becomes its block of the root's array. The others may give `None`."""
-        self._link.collective(True, Operation.SCATTER, array, out, None, root, counts)
+        self._raw_group.collective(True, Operation.SCATTER, array, out, None, root, counts)
 
     def reduce_scatter(
         self, array: Any, out: Any, op: str = "sum", *, counts: Counts = None
     ) -> None:
         """Each rank's `out` becomes the reduction of its block of all the arrays."""
-        self._link.collective(True, Operation.REDUCE_SCATTER, array, out, _OPS[op], 0, counts)
+        self._raw_group.collective(True, Operation.REDUCE_SCATTER, array, out, _OPS[op], 0, counts)
 
     def all_to_all(
         self, array: Any, out: Any = None, *, counts: Counts = None, out_counts: Counts = None
@@ -79,44 +79,46 @@ class Collectives(_native.Group):
         """Block `j` of rank `i`'s array becomes block `i` of rank `j`'s `out`, or of its array."""
         _check_counts(counts, out_counts)
         ends = _ends(array, out)
-        self._link.collective(True, Operation.ALL_TO_ALL, *ends, None, 0, counts, out_counts)
+        self._raw_group.collective(True, Operation.ALL_TO_ALL, *ends, None, 0, counts, out_counts)
 
     def ibarrier(self) -> Request:
         """Begins a `barrier`."""
-        return self._link.collective(False, Operation.BARRIER, None, None)
+        return self._raw_group.collective(False, Operation.BARRIER, None, None)
 
     def ibroadcast(self, array: Any, root: int = 0) -> Request:
         """Begins a `broadcast`."""
-        return self._link.collective(False, Operation.BROADCAST, None, array, None, root)
+        return self._raw_group.collective(False, Operation.BROADCAST, None, array, None, root)
 
     def iall_reduce(self, array: Any, op: str = "sum", *, out: Any = None) -> Request:
         """Begins an `all_reduce`."""
-        return self._link.collective(False, Operation.ALL_REDUCE, *_ends(array, out), _OPS[op])
+        return self._raw_group.collective(False, Operation.ALL_REDUCE, *_ends(array, out), _OPS[op])
 
     def ireduce(self, array: Any, root: int = 0, op: str = "sum", *, out: Any = None) -> Request:
         """Begins a `reduce`."""
-        return self._link.collective(False, Operation.REDUCE, *_ends(array, out), _OPS[op], root)
+        return self._raw_group.collective(
+            False, Operation.REDUCE, *_ends(array, out), _OPS[op], root
+        )
 
     def iall_gather(self, array: Any, out: Any, *, counts: Counts = None) -> Request:
         """Begins an `all_gather`."""
-        return self._link.collective(False, Operation.ALL_GATHER, array, out, None, 0, counts)
+        return self._raw_group.collective(False, Operation.ALL_GATHER, array, out, None, 0, counts)
 
     def igather(
         self, array: Any, out: Any = None, root: int = 0, *, counts: Counts = None
     ) -> Request:
         """Begins a `gather`."""
-        return self._link.collective(False, Operation.GATHER, array, out, None, root, counts)
+        return self._raw_group.collective(False, Operation.GATHER, array, out, None, root, counts)
 
     def iscatter(self, array: Any, out: Any, root: int = 0, *, counts: Counts = None) -> Request:
         """Begins a `scatter`."""
-        return self._link.collective(False, Operation.SCATTER, array, out, None, root, counts)
+        return self._raw_group.collective(False, Operation.SCATTER, array, out, None, root, counts)
 
     def ireduce_scatter(
         self, array: Any, out: Any, op: str = "sum", *, counts: Counts = None
     ) -> Request:
         """Begins a `reduce_scatter`."""
         operation = Operation.REDUCE_SCATTER
-        return self._link.collective(False, operation, array, out, _OPS[op], 0, counts)
+        return self._raw_group.collective(False, operation, array, out, _OPS[op], 0, counts)
 
     def iall_to_all(
         self, array: Any, out: Any = None, *, counts: Counts = None, out_counts: Counts = None
@@ -124,7 +126,7 @@ class Collectives(_native.Group):
         """Begins an `all_to_all`."""
         _check_counts(counts, out_counts)
         ends = _ends(array, out)
-        return self._link.collective(
+        return self._raw_group.collective(
             False, Operation.ALL_TO_ALL, *ends, None, 0, counts, out_counts
         )
 

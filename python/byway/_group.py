@@ -10,7 +10,7 @@ from ._collectives import Collectives
 from ._gatherings import Gatherings
 from ._objects import ObjectRequest
 from ._records import Envelope
-from ._threads import Errand
+from ._threads import BackgroundCall
 
 
 class Group(Collectives):
@@ -20,8 +20,8 @@ class Group(Collectives):
     threads may send and receive at once.
     """
 
-    def __init__(self, link: _native.Link) -> None:
-        self._gatherings = Gatherings(link)
+    def __init__(self, raw_group: _native.RawGroup) -> None:
+        self._gatherings = Gatherings(raw_group)
 
     def __repr__(self) -> str:
         return f"<byway.{type(self).__name__}: rank {self.rank} of {self.size}>"
@@ -29,18 +29,18 @@ class Group(Collectives):
     @property
     def world_ranks(self) -> list[int]:
         """Each rank's number in the world."""
-        return self._link.world_ranks()
+        return self._raw_group.world_ranks()
 
     def probe(
         self, source: int | None = None, tag: int | None = None, *, timeout: float | None = None
     ) -> Envelope:
         """Waits for a message and describes it, without receiving it."""
-        source, tag, _, sizes = self._link.probe(source, tag, timeout)
+        source, tag, _, sizes = self._raw_group.probe(source, tag, timeout)
         return Envelope(source, tag, sum(sizes))
 
     def try_probe(self, source: int | None = None, tag: int | None = None) -> Envelope | None:
         """Describes a message if one is waiting."""
-        found = self._link.try_probe(source, tag)
+        found = self._raw_group.try_probe(source, tag)
         return None if found is None else Envelope(found[0], found[1], sum(found[3]))
 
     def send_object(
@@ -50,21 +50,21 @@ class Group(Collectives):
         header, parts = _pickling.pack(obj)
         if not header:
             return self.send(parts[0], dest, tag, timeout=timeout)
-        return _objects.finish(self._link.isend_parts(header, parts, dest, tag), timeout)
+        return _objects.finish(self._raw_group.isend_parts(header, parts, dest, tag), timeout)
 
     def recv_object(
         self, source: int | None = None, tag: int | None = None, *, timeout: float | None = None
     ) -> Any:
         """Receives an object. Its GPU arrays arrive on this thread's current GPU."""
-        return _objects.receive(self._link, source, tag, timeout)[0]
+        return _objects.receive(self._raw_group, source, tag, timeout)[0]
 
     def isend_object(self, obj: object, dest: int, tag: int = 0) -> _native.Request:
         """Begins a `send_object`. Leave its arrays unchanged until the request has ended."""
-        return self._link.isend_parts(*_pickling.pack(obj), dest, tag)
+        return self._raw_group.isend_parts(*_pickling.pack(obj), dest, tag)
 
     def irecv_object(self, source: int | None = None, tag: int | None = None) -> ObjectRequest:
         """Begins a `recv_object`."""
-        return ObjectRequest(self._link, source, tag)
+        return ObjectRequest(self._raw_group, source, tag)
 
     def broadcast_object(self, obj: object = None, root: int = 0) -> Any:
         """Returns the root's object on every rank."""
@@ -89,8 +89,8 @@ class Group(Collectives):
         """
         if color is not None and not 0 <= color < 1 << 64:
             raise ValueError(f"a color is None, or from 0 to 2**64 - 1, not {color}")
-        link = self._gatherings.split(color, key)
-        return None if link is None else Group(link)
+        raw_group = self._gatherings.split(color, key)
+        return None if raw_group is None else Group(raw_group)
 
     def duplicate(self) -> Group:
         """Makes a group of the same ranks, with a message space of its own. It is a collective."""
@@ -104,9 +104,9 @@ class Group(Collectives):
         It works whatever has become of the others, so it is how the survivors of a death go on.
         """
         listed = list(ranks)
-        return Group(Errand(lambda: self._link.subgroup(listed)).result())
+        return Group(BackgroundCall(lambda: self._raw_group.subgroup(listed)).result())
 
     def abort(self) -> None:
         """Ends the group's operations with `CancelledError`, from now on and on every member."""
-        self._link.abort()
+        self._raw_group.abort()
         self._gatherings.abort()

@@ -26,27 +26,27 @@ def finish(request: _native.Request, timeout: float | None = None) -> _native.St
 
 
 def receive(
-    link: _native.Link, source: int | None, tag: int | None, timeout: float | None = None
+    raw_group: _native.RawGroup, source: int | None, tag: int | None, timeout: float | None = None
 ) -> tuple[Any, _native.Status]:
-    if (fetched := link.fetch(source, tag, timeout)) is None:
-        packed, status = _claim_and_receive(link, source, tag, timeout)
-        return unpack(link, packed, status), status
+    if (fetched := raw_group.fetch(source, tag, timeout)) is None:
+        packed, status = _claim_and_receive(raw_group, source, tag, timeout)
+        return unpack(raw_group, packed, status), status
     pickled, status = fetched
     if pickled[:2] != _PROTOCOL:
-        raise _no_object(link, status)
+        raise _no_object(raw_group, status)
     return loads(pickled), status
 
 
-def receive_packed(link: _native.Link, source: int, tag: int) -> Packed:
-    if (fetched := link.fetch(source, tag, None)) is None:
-        return _claim_and_receive(link, source, tag, None)[0]
+def receive_packed(raw_group: _native.RawGroup, source: int, tag: int) -> Packed:
+    if (fetched := raw_group.fetch(source, tag, None)) is None:
+        return _claim_and_receive(raw_group, source, tag, None)[0]
     return b"", [fetched[0]]
 
 
 def _claim_and_receive(
-    link: _native.Link, source: int | None, tag: int | None, timeout: float | None
+    raw_group: _native.RawGroup, source: int | None, tag: int | None, timeout: float | None
 ) -> tuple[Packed, _native.Status]:
-    message = link.claim(source, tag)
+    message = raw_group.claim(source, tag)
     try:
         packed = _pickling.allocate(*message.wait(timeout)[2:])
         return packed, finish(message.receive(packed[1]), timeout)
@@ -62,16 +62,16 @@ def drain(message: _native.Message) -> None:
         message.receive([bytearray(size) for size in message.wait(None)[3]]).wait()
 
 
-def unpack(link: _native.Link, packed: Packed, status: _native.Status) -> Any:
+def unpack(raw_group: _native.RawGroup, packed: Packed, status: _native.Status) -> Any:
     if bytes(packed[1][0][:2]) != _PROTOCOL:
-        raise _no_object(link, status)
+        raise _no_object(raw_group, status)
     return _pickling.unpack(packed)
 
 
-def _no_object(link: _native.Link, status: _native.Status) -> Exception:
-    rank = link.world_ranks()[status.peer]
+def _no_object(raw_group: _native.RawGroup, status: _native.Status) -> Exception:
+    rank = raw_group.world_ranks()[status.peer]
     text = f"the message from rank {rank} with tag {status.tag} is an array, not an object"
-    return link.error("Mismatch", text, rank)
+    return raw_group.error("Mismatch", text, rank)
 
 
 class ObjectRequest:
@@ -80,12 +80,12 @@ class ObjectRequest:
     status: _native.Status | None = None
     """The message's source and tag, once `wait` has returned."""
 
-    def __init__(self, link: _native.Link, source: int | None, tag: int | None) -> None:
-        self._link = link
+    def __init__(self, raw_group: _native.RawGroup, source: int | None, tag: int | None) -> None:
+        self._raw_group = raw_group
         self._gpu = _pickling.current_gpu()
         self._lock = threading.RLock()
         # The message is claimed, then its arrays are allocated and filled, then it is unpickled.
-        self._message = link.claim(source, tag)
+        self._message = raw_group.claim(source, tag)
         self._transfer: _native.Request | None = None
         self._packed: Packed | None = None
         self._error: Exception | None = None
@@ -108,7 +108,7 @@ class ObjectRequest:
                     packed, self._packed, self.status = self._packed, None, status
                     try:
                         _pickling.hand_over(packed)
-                        self._object = unpack(self._link, packed, status)
+                        self._object = unpack(self._raw_group, packed, status)
                     except Exception as error:
                         self._error = error
         if self._error is not None:

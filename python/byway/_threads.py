@@ -8,13 +8,13 @@ from typing import Callable, Generic, TypeVar
 T = TypeVar("T")
 
 
-class Errand(Generic[T]):
+class BackgroundCall(Generic[T]):
     """A call on a thread of its own, which does not keep the process from exiting."""
 
     def __init__(self, call: Callable[[], T]) -> None:
         self._done = threading.Event()
         self._error: BaseException | None = None
-        threading.Thread(target=self._run, args=(call,), name="byway-errand", daemon=True).start()
+        threading.Thread(target=self._run, args=(call,), name="byway-call", daemon=True).start()
 
     def _run(self, call: Callable[[], T]) -> None:
         try:

@@ -17,7 +17,7 @@ _LONGEST_TIMER = 1e9
 
 class Watchable(Protocol):
     @property
-    def _link(self) -> _native.Link: ...
+    def _raw_group(self) -> _native.RawGroup: ...
     def _has_ended(self) -> bool: ...
     def _step(self) -> _native.Request | _native.Message: ...
     def _begin_cancel(self) -> None: ...
@@ -26,11 +26,11 @@ class Watchable(Protocol):
 
 
 class _Watcher:
-    def __init__(self, link: _native.Link) -> None:
+    def __init__(self, raw_group: _native.RawGroup) -> None:
         self.arrivals: list[tuple[Watchable, Callable[[], object]]] = []
-        self.bell = _native.Bell(link)
+        self.bell = _native.Bell(raw_group)
         self.idle = False
-        self._world = link.world_id
+        self._world = raw_group.world_id
         self.news = threading.Condition(_lock)
         threading.Thread(target=self._run, name="byway-watch", daemon=True).start()
 
@@ -71,10 +71,10 @@ os.register_at_fork(after_in_child=_forget)
 
 def watch(request: Watchable, then: Callable[[], object] = lambda: None) -> None:
     """Sees a request to its end, and calls `then`, which must not raise, on another thread."""
-    link = request._link
+    raw_group = request._raw_group
     with _lock:
-        if (watcher := _watchers.get(link.world_id)) is None:
-            watcher = _watchers[link.world_id] = _Watcher(link)
+        if (watcher := _watchers.get(raw_group.world_id)) is None:
+            watcher = _watchers[raw_group.world_id] = _Watcher(raw_group)
         watcher.arrivals.append((request, then))
         if watcher.idle:
             watcher.news.notify()
@@ -95,7 +95,7 @@ async def awaited(request: Watchable) -> Any:
                 loop.call_soon_threadsafe(ended.set)
 
         watch(request, wake)
-        timer = loop.call_later(min(request._link.timeout, _LONGEST_TIMER), request._expire)
+        timer = loop.call_later(min(request._raw_group.timeout, _LONGEST_TIMER), request._expire)
         try:
             await ended.wait()
         except asyncio.CancelledError:

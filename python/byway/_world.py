@@ -11,7 +11,7 @@ from typing import Any, Callable
 from . import _children, _errors, _exit, _log, _native
 from ._group import Group
 from ._records import Counters, Refusal, Route
-from ._threads import Errand
+from ._threads import BackgroundCall
 
 
 class World(Group):
@@ -20,7 +20,7 @@ class World(Group):
     def routes(self) -> list[Route]:
         """The routes that this rank has needed so far. It waits up to 1 s for a host proof."""
         routes = []
-        for route in self._link.routes():
+        for route in self._raw_group.routes():
             ranks, memory, devices, paths, links, nics, refused, degraded, line = route
             refusals = tuple(Refusal(*fields) for fields in refused)
             ways = tuple(paths), tuple(links), tuple(nics)
@@ -29,7 +29,7 @@ class World(Group):
 
     def counters(self) -> list[Counters]:
         """The bytes and failovers of each peer and path that has had any."""
-        return [Counters(*fields) for fields in self._link.counters()]
+        return [Counters(*fields) for fields in self._raw_group.counters()]
 
     def close(self) -> None:
         """Leaves the job, once the other ranks have what was sent to them. Exiting does so too."""
@@ -45,7 +45,7 @@ class World(Group):
         """With `None` the process may or may not be failing, so a long wait is left to its exit."""
         has_closed = True
         try:
-            has_closed = self._link.close(failed)
+            has_closed = self._raw_group.close(failed)
         finally:
             if has_closed:
                 _process.forget(self)
@@ -61,7 +61,7 @@ class _Process:
         self._lock = threading.Lock()
         self._users: list[object] = []
         self._reader: _log.Reader | None = None
-        self.interrupted: tuple[object, Errand[_native.Link]] | None = None
+        self.interrupted: tuple[object, BackgroundCall[_native.RawGroup]] | None = None
 
     def remember(self, user: object) -> None:
         with self._lock:
@@ -97,11 +97,11 @@ class _Process:
 
 
 def _has_closed(user: object) -> bool:
-    return isinstance(user, World) and user._link.is_closed
+    return isinstance(user, World) and user._raw_group.is_closed
 
 
 def with_id(world_id: int) -> World:
-    return next(world for world in _process.worlds() if world._link.world_id == world_id)
+    return next(world for world in _process.worlds() if world._raw_group.world_id == world_id)
 
 
 _process = _Process()
@@ -175,11 +175,11 @@ def start(
     try:
         if all_gather is not None:
             # On this thread, since the MPI may allow no other.
-            link = _native.start(options, all_gather, factory, role)
+            raw_group = _native.start(options, all_gather, factory, role)
         else:
             key = (options, factory)
-            link = _resumably(key, lambda: _native.start(options, None, factory, role))
-        world = World(link)
+            raw_group = _resumably(key, lambda: _native.start(options, None, factory, role))
+        world = World(raw_group)
         _children.note_place(world.rank, world.size)
         _process.remember(world)
         return world
@@ -187,13 +187,15 @@ def start(
         _process.forget(starting)
 
 
-def _resumably(key: object, call: Callable[[], _native.Link]) -> _native.Link:
+def _resumably(key: object, call: Callable[[], _native.RawGroup]) -> _native.RawGroup:
     """A start that Ctrl-C cut short still holds its place, so the same start again takes it up."""
     earlier, _process.interrupted = _process.interrupted, None
-    errand = earlier[1] if earlier and earlier[0] == key and not earlier[1].has_failed() else None
-    errand = errand or Errand(call)
+    background = (
+        earlier[1] if earlier and earlier[0] == key and not earlier[1].has_failed() else None
+    )
+    background = background or BackgroundCall(call)
     try:
-        return errand.result()
+        return background.result()
     except KeyboardInterrupt:
-        _process.interrupted = (key, errand)
+        _process.interrupted = (key, background)
         raise

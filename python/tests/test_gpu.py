@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 import pytest
-from jobs import EXAMPLES, RANKS, REAL_GPU, job, missing, script, suite
+from jobs import EXAMPLES, PROGRAM, RANKS, REAL_GPU, job, missing, run, script, suite
 
 on_a_card = pytest.mark.skipif(not REAL_GPU, reason="it needs a real GPU; see scripts/test-gpu")
 
@@ -19,6 +19,14 @@ def stand_in(script: str) -> dict[str, str]:
 @pytest.mark.usefixtures("tidy")
 def test_arrays_of_the_driver() -> None:
     suite(["gpu_arrays.py"], 2, "openmpi", {} if REAL_GPU else stand_in("gpus=2"))
+
+
+def test_one_library_frees_nothing_while_a_stream_is_parked_in_another() -> None:
+    nccl = run([*PROGRAM, "nccl-path"]).check().out.strip()
+    nvshmem = os.environ.get("TESTBED_BUILT", EXAMPLES.parent)
+    env = {"NVSHMEM_SYMMETRIC_SIZE": "8M", **({} if REAL_GPU else stand_in("gpus=2"))}
+    arguments = [str(RANKS / "three_libraries.py"), nccl, f"{nvshmem}/libbyway_nvshmem.so"]
+    assert job(arguments, env=env).check().out.count("nothing waited") == 2
 
 
 SEND = f"""

@@ -1,6 +1,6 @@
 //! Compiles the library's kernels for the host.
 
-const KERNELS: &str = "../../crates/byway/src/kernels";
+const KERNELS: &str = "../../crates/byway-gpu/src/kernels";
 
 fn main() {
     println!("cargo::rerun-if-changed=src/kernels.cpp");

@@ -87,7 +87,7 @@ fn unpack_in(topic: &str, files: &[(&str, &[u8])], caches: Vec<PathBuf>) -> Resu
 }
 
 fn write(bytes: &[u8], cache: &Path, path: &Path) -> io::Result<()> {
-    crate::replace::check_preloadable(path).map_err(io::Error::other)?;
+    check_preloadable(path).map_err(io::Error::other)?;
     let make = |folder: &Path| DirBuilder::new().recursive(true).mode(0o700).create(folder);
     make(cache)?;
     // What is found there will be run.
@@ -107,6 +107,13 @@ fn write(bytes: &[u8], cache: &Path, path: &Path) -> io::Result<()> {
             .inspect_err(|_| drop(fs::remove_file(&draft)))?;
     }
     Ok(())
+}
+
+pub fn check_preloadable(file: &Path) -> std::result::Result<(), String> {
+    match file.as_os_str().as_encoded_bytes().iter().any(|byte| b": ".contains(byte)) {
+        true => Err(format!("{file:?} cannot go on LD_PRELOAD, since it has a space or a colon")),
+        false => Ok(()),
+    }
 }
 
 #[cfg(test)]

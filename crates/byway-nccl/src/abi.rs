@@ -4,8 +4,6 @@
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::mem::MaybeUninit;
 
-use crate::failure::{Failure, Result};
-
 macro_rules! constants {
     ($($name:ident: $type:ty = $value:expr;)*) => {
         $(pub const $name: $type = $value;)*
@@ -82,21 +80,6 @@ pub type ConstPtr<T> = *const T;
 pub type Text = *const c_char;
 pub type Scalar = *mut c_void;
 
-pub fn out<'a, T>(place: Out<'a, T>, name: &str) -> Result<&'a mut MaybeUninit<T>> {
-    place.ok_or_else(|| Failure::null(name))
-}
-
-/// # Safety
-/// Unless it is null, `start` points at `count` elements, which do not change during the call.
-pub unsafe fn list<'a, T>(start: ConstPtr<T>, count: c_int, name: &str) -> Result<&'a [T]> {
-    match usize::try_from(count) {
-        _ if start.is_null() => Err(Failure::null(name)),
-        // SAFETY: the caller's promise.
-        Ok(count @ 1..) => Ok(unsafe { std::slice::from_raw_parts(start, count) }),
-        _ => Err(Failure::argument(format!("{name} is said to have {count} entries"))),
-    }
-}
-
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct ncclUniqueId {
@@ -149,21 +132,4 @@ pub struct ncclCommProperties_t {
     pub nRanks: c_int,
     pub cudaDev: c_int,
     pub nvmlDev: c_int,
-}
-
-/// The struct, unless it is null or of a version that lacks some of these fields.
-///
-/// # Safety
-/// `T` begins with a [`Head`], and `given` is null or points at one, which is true to its `size` if it
-/// has NCCL's magic number.
-pub unsafe fn versioned<'a, T>(given: ConstPtr<T>, initializer: &str) -> Result<Option<&'a T>> {
-    // SAFETY: the caller's promise.
-    match unsafe { given.cast::<Head>().as_ref() } {
-        Some(head) if head.magic != NCCL_API_MAGIC => {
-            Err(Failure::argument(format!("the struct was not initialised with {initializer}")))
-        }
-        // SAFETY: likewise.
-        Some(head) if head.size >= size_of::<T>() => Ok(Some(unsafe { &*given })),
-        _ => Ok(None),
-    }
 }

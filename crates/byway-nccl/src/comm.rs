@@ -1,19 +1,19 @@
 //! Communicators, from their handles to their ends.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, mpsc};
 use std::time::Duration;
 
 use byway::front::{self, Multiplier};
-use byway::{Element, Group, World};
-use byway_sys::cuda::Context;
+use byway::{Collective, Element, Group, World};
+use byway_sys::cuda::{Context, Event, Stream};
 use slab::Slab;
 
 use crate::abi::ncclComm_t;
 use crate::failure::{Failure, Result};
-use crate::launch::Gear;
+
 use crate::threads;
 
 /// How long an abort waits for its memory and connections to be given back. The rest happens later.
@@ -39,7 +39,7 @@ pub struct Comm {
     /// Otherwise what has to wait for other ranks goes on in the background.
     pub blocks: bool,
     pub membership: OnceLock<Membership>,
-    pub gear: Gear,
+    pub launch_state: LaunchState,
     /// The pre-multiplied sums, numbered from `ncclNumOps`.
     pub sums: Mutex<Slab<(Element, Multiplier)>>,
     pub registrations: Mutex<BTreeSet<usize>>,
@@ -84,7 +84,7 @@ impl Comm {
             context,
             blocks,
             membership: OnceLock::new(),
-            gear: Gear::new(context)?,
+            launch_state: LaunchState::new(context)?,
             sums: Mutex::default(),
             registrations: Mutex::default(),
             working: AtomicUsize::default(),
@@ -260,5 +260,25 @@ fn unknown(handle: ncclComm_t) -> Failure {
     match handle {
         0 => Failure::null("the communicator"),
         _ => Failure::argument(format!("{handle:#x} is no communicator, or has been destroyed")),
+    }
+}
+
+/// What a communicator keeps for its launches.
+pub struct LaunchState {
+    /// Orders one stream after another.
+    pub event: Mutex<Event>,
+    /// Takes the place of the caller's own default stream on another thread.
+    pub detour: OnceLock<Stream>,
+    /// Collectives between pairs that have been enqueued, and so have set up their pairs.
+    pub known: Mutex<VecDeque<(Collective<'static>, usize)>>,
+}
+
+impl LaunchState {
+    pub fn new(context: &'static Context) -> Result<Self> {
+        Ok(Self {
+            event: context.event()?.into(),
+            detour: OnceLock::new(),
+            known: Mutex::default(),
+        })
     }
 }

@@ -2,11 +2,11 @@
 
 use std::cell::RefCell;
 use std::ffi::CString;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use std::sync::Mutex;
 
-use crate::abi::{Text, ncclInProgress, ncclInternalError, ncclResult_t, ncclSuccess};
-use crate::failure::{Failure, Result};
+use crate::abi::{Text, ncclInProgress, ncclResult_t, ncclSuccess};
+use crate::failure::{Failure, Result, shielded};
 use crate::threads::lock;
 use crate::{grouping, log};
 
@@ -17,7 +17,7 @@ macro_rules! export {
         $($crate::entry::export!(@one $name($($argument: $type),*) [$($result)?] $body);)*
 
         #[cfg(test)]
-        pub const SIGNATURES: &[$crate::header_check::Signature] =
+        pub const SIGNATURES: &[$crate::entry::Signature] =
             &[$((stringify!($name), stringify!($($result)?), &[$(stringify!($type)),*])),*];
     };
     (@one $name:ident($($argument:ident: $type:ty),*) [] $body:block) => {
@@ -44,6 +44,10 @@ macro_rules! export {
 }
 pub(crate) use export;
 
+/// A function's name, its result unless that is `ncclResult_t`, and its parameters.
+#[cfg(test)]
+pub type Signature = (&'static str, &'static str, &'static [&'static str]);
+
 /// As in NCCL it is the process's, so that a watchdog can read another thread's.
 static LAST_ERROR: Mutex<String> = Mutex::new(String::new());
 
@@ -53,19 +57,10 @@ pub fn enter(function: &str, body: impl FnOnce() -> Result) -> ncclResult_t {
         Ok(()) => ncclSuccess,
         Err(failure) if failure.code == ncclInProgress => ncclInProgress,
         Err(failure) => {
-            grouping::spoil(&failure);
+            grouping::poison(&failure);
             publish(function, &failure)
         }
     }
-}
-
-#[inline]
-pub fn shielded<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        let text = text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or_default();
-        Err(Failure::new(ncclInternalError, format!("a bug in byway: {text}")))
-    })
 }
 
 /// Makes a failure the last error, and returns its code.

@@ -4,6 +4,7 @@ use byway::ErrorKind;
 use byway_sys::cuda;
 
 use crate::abi::*;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub type Result<T = ()> = std::result::Result<T, Failure>;
 
@@ -60,4 +61,13 @@ impl From<cuda::Error> for Failure {
     fn from(error: cuda::Error) -> Self {
         Self::new(ncclUnhandledCudaError, error.to_string())
     }
+}
+
+#[inline]
+pub fn shielded<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or_default();
+        Err(Failure::new(ncclInternalError, format!("a bug in byway: {text}")))
+    })
 }

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use crate::call::Call;
 use crate::comm::Comm;
 use crate::failure::{Failure, Result};
-use crate::founding::{self, Founding};
-use crate::launch::{self, Job};
+use crate::init::{self, Init};
+use crate::launch::{self, Launch};
 
 #[derive(Default)]
 struct Held {
     depth: usize,
-    foundings: Vec<Founding>,
+    inits: Vec<Init>,
     /// One for each communicator, in the order of their first calls.
-    jobs: Vec<Job>,
+    jobs: Vec<Launch>,
     /// After one, nothing of the group is done.
     failure: Option<Failure>,
 }
@@ -39,26 +39,26 @@ pub fn start() -> Result {
 }
 
 /// A call has failed, which is its group's failure too.
-pub fn spoil(failure: &Failure) {
+pub fn poison(failure: &Failure) {
     if_open(|held| _ = held.failure.get_or_insert_with(|| failure.clone()));
 }
 
 pub fn submit(comm: Arc<Comm>, call: Call) -> Result {
     if !is_open() {
-        return launch::run(vec![Job { comm, calls: vec![call] }]);
+        return launch::run(vec![Launch { comm, calls: vec![call] }]);
     }
     if_open(|held| match held.jobs.iter_mut().find(|job| job.comm.handle == comm.handle) {
         Some(job) => job.calls.push(call),
-        None => held.jobs.push(Job { comm, calls: vec![call] }),
+        None => held.jobs.push(Launch { comm, calls: vec![call] }),
     });
     Ok(())
 }
 
-pub fn found(foundings: Vec<Founding>) -> Result {
+pub fn initialise(inits: Vec<Init>) -> Result {
     if !is_open() {
-        return founding::run(foundings);
+        return init::run(inits);
     }
-    if_open(|held| held.foundings.extend(foundings));
+    if_open(|held| held.inits.extend(inits));
     Ok(())
 }
 
@@ -69,12 +69,12 @@ pub fn end() -> Result {
     };
     let closed = if_open(close)
         .ok_or_else(|| Failure::usage("this thread has not called ncclGroupStart"))?;
-    let Some(Held { foundings, jobs, failure, .. }) = closed else { return Ok(()) };
+    let Some(Held { inits, jobs, failure, .. }) = closed else { return Ok(()) };
     if let Some(failure) = failure {
-        foundings.iter().flat_map(|it| &it.comm).for_each(|comm| comm.fail(&failure));
+        inits.iter().flat_map(|it| &it.comm).for_each(|comm| comm.fail(&failure));
         return Err(failure);
     }
     // Each part runs whatever becomes of the other, since other ranks count on it.
-    let founded = if foundings.is_empty() { Ok(()) } else { founding::run(foundings) };
-    launch::run(jobs).and(founded)
+    let initialised = if inits.is_empty() { Ok(()) } else { init::run(inits) };
+    launch::run(jobs).and(initialised)
 }

@@ -6,10 +6,8 @@ use std::mem::offset_of;
 use std::process::{Command, Stdio};
 
 use crate::abi::*;
+use crate::entry::Signature;
 use crate::exports::*;
-
-/// A function's name, its result unless that is `ncclResult_t`, and its parameters.
-pub type Signature = (&'static str, &'static str, &'static [&'static str]);
 
 /// With these, the Rust types are C++ too.
 const PRELUDE: &str = "

@@ -4,11 +4,9 @@
 //! one that this very thread has yet to serve, or the program may have asked never to be blocked. Then
 //! other threads do the enqueuing.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 
 use byway::{Collective, Group, front};
-use byway_sys::cuda::{Context, Event, Stream};
 
 use crate::abi::cudaStream_t;
 use crate::call::{Action, Call};
@@ -24,33 +22,13 @@ const PER_THREAD: cudaStream_t = 2;
 const ROOM: usize = 512;
 /// More entries than a small call takes.
 const PER_CALL: usize = 8;
-/// Fewer bytes than an entry moves: on a board, and between pairs.
+/// Fewer bytes than an entry moves: in a direct collective, and between pairs.
 const PER_ENTRY: [usize; 2] = [4 << 20, 256 << 10];
 /// How many kinds of collective between pairs are remembered.
 const REMEMBERED: usize = 64;
 
-/// What a communicator keeps for its launches.
-pub struct Gear {
-    /// Orders one stream after another.
-    baton: Mutex<Event>,
-    /// Takes the place of the caller's own default stream on another thread.
-    detour: OnceLock<Stream>,
-    /// Collectives between pairs that have been enqueued, and so have set up their pairs.
-    known: Mutex<VecDeque<(Collective<'static>, usize)>>,
-}
-
-impl Gear {
-    pub fn new(context: &'static Context) -> Result<Self> {
-        Ok(Self {
-            baton: context.event()?.into(),
-            detour: OnceLock::new(),
-            known: Mutex::default(),
-        })
-    }
-}
-
 /// One communicator's calls. Their streams and buffers are the program's, which has vouched for them.
-pub struct Job {
+pub struct Launch {
     pub comm: Arc<Comm>,
     pub calls: Vec<Call>,
 }
@@ -62,14 +40,14 @@ fn shape(call: &Call) -> Option<(Collective<'static>, usize)> {
     }
 }
 
-impl Job {
+impl Launch {
     /// Has what is enqueued on `later` from now on wait for what `earlier` has now.
     fn order(&self, earlier: cudaStream_t, later: cudaStream_t) -> Result {
-        let baton = lock(&self.comm.gear.baton);
+        let event = lock(&self.comm.launch_state.event);
         // SAFETY: each is the program's stream for a call under way, or the communicator's own.
         let [earlier, later] =
             [earlier, later].map(|it| unsafe { self.comm.context.borrow_stream(it) });
-        Ok(earlier.record(&baton).and_then(|()| later.wait_for(&baton))?)
+        Ok(earlier.record(&event).and_then(|()| later.wait_for(&event))?)
     }
 
     /// As in NCCL, the calls follow all of their streams and hold them all up, and the collectives come
@@ -94,7 +72,7 @@ impl Job {
             // SAFETY: the program's promise.
             call.run(unsafe { group.on_stream(stream) })?;
             if !front::is_set_up(group, None) {
-                let mut known = lock(&self.comm.gear.known);
+                let mut known = lock(&self.comm.launch_state.known);
                 if !known.contains(&shape) {
                     known.truncate(REMEMBERED - 1);
                     known.push_front(shape);
@@ -121,13 +99,13 @@ impl Job {
     /// Whether it is sure to be enqueued without the help of another rank.
     fn is_light(&self) -> bool {
         let Ok(group) = self.comm.group() else { return true };
-        let on_board = front::is_set_up(group, None);
+        let is_direct = front::is_set_up(group, None);
         let is_set_up = |call: &Call| match shape(call) {
-            Some(shape) => on_board || lock(&self.comm.gear.known).contains(&shape),
+            Some(shape) => is_direct || lock(&self.comm.launch_state.known).contains(&shape),
             None => front::is_set_up(group, call.peer()),
         };
         let entries = |call: &Call| {
-            PER_CALL + call.len / PER_ENTRY[usize::from(!on_board || call.peer().is_some())]
+            PER_CALL + call.len / PER_ENTRY[usize::from(!is_direct || call.peer().is_some())]
         };
         self.calls.iter().all(is_set_up) && self.calls.iter().map(entries).sum::<usize>() <= ROOM
     }
@@ -142,7 +120,7 @@ impl Job {
         self.calls.iter().any(|call| call.stream.max(LEGACY) == stream.max(LEGACY))
     }
 
-    fn shares_a_stream(&self, other: &Job) -> bool {
+    fn shares_a_stream(&self, other: &Launch) -> bool {
         self.comm.context == other.comm.context
             && self.calls.iter().any(|call| other.uses(call.stream))
     }
@@ -152,11 +130,11 @@ impl Job {
         if !self.uses(PER_THREAD) {
             return Ok(None);
         }
-        let Comm { gear, context, .. } = &*self.comm;
-        if gear.detour.get().is_none() {
-            drop(gear.detour.set(context.stream()?));
+        let Comm { launch_state, context, .. } = &*self.comm;
+        if launch_state.detour.get().is_none() {
+            drop(launch_state.detour.set(context.stream()?));
         }
-        let detour = gear.detour.get().expect("it has been set").raw();
+        let detour = launch_state.detour.get().expect("it has been set").raw();
         self.order(PER_THREAD, detour)?;
         self.calls
             .iter_mut()
@@ -167,7 +145,7 @@ impl Job {
 }
 
 /// Sorts the jobs into lanes that have no stream in common. Within one they keep the program's order.
-fn lanes(jobs: &[Job]) -> Vec<Vec<usize>> {
+fn lanes(jobs: &[Launch]) -> Vec<Vec<usize>> {
     let mut lanes: Vec<Vec<usize>> = Vec::new();
     for (at, job) in jobs.iter().enumerate() {
         let met = lanes
@@ -179,7 +157,7 @@ fn lanes(jobs: &[Job]) -> Vec<Vec<usize>> {
     lanes
 }
 
-fn in_threads(jobs: &[Job]) -> Result {
+fn in_threads(jobs: &[Launch]) -> Result {
     // Even those of one lane together, since their peers may come to them in another order.
     let new = jobs.iter().map(|job| (job, job.new_peers())).filter(|(_, peers)| !peers.is_empty());
     threads::each(&Vec::from_iter(new), |(job, peers)| {
@@ -188,29 +166,29 @@ fn in_threads(jobs: &[Job]) -> Result {
     threads::each(&lanes(jobs), |lane| lane.iter().try_for_each(|&at| jobs[at].enqueue()))
 }
 
-pub fn run(mut jobs: Vec<Job>) -> Result {
-    let working = |jobs: &[Job], in_background| {
+pub fn run(mut jobs: Vec<Launch>) -> Result {
+    let working = |jobs: &[Launch], in_background| {
         Vec::from_iter(jobs.iter().map(|job| Working::on(&job.comm, in_background)))
     };
     // Only the caller could have its own default stream wait for the work.
     let may_block = jobs.iter().any(|job| job.comm.blocks || job.uses(PER_THREAD));
-    if (jobs.len() == 1 && may_block) || jobs.iter().all(Job::is_light) {
+    if (jobs.len() == 1 && may_block) || jobs.iter().all(Launch::is_light) {
         let _working = working(&jobs, false);
-        return jobs.iter().try_for_each(Job::enqueue);
+        return jobs.iter().try_for_each(Launch::enqueue);
     }
     let working = working(&jobs, !may_block);
     if !may_block {
         threads::detach(move || {
             let _working = working;
-            if let Err(failure) = crate::entry::shielded(|| in_threads(&jobs)) {
+            if let Err(failure) = crate::failure::shielded(|| in_threads(&jobs)) {
                 jobs.iter().for_each(|job| job.comm.fail(&failure));
             }
         })?;
         return Err(Failure::in_progress());
     }
-    let detours = jobs.iter_mut().map(Job::divert).collect::<Result<Vec<_>>>()?;
+    let detours = jobs.iter_mut().map(Launch::divert).collect::<Result<Vec<_>>>()?;
     let enqueued = in_threads(&jobs);
     let rejoin =
-        |(job, detour): (&Job, Option<_>)| detour.map_or(Ok(()), |it| job.order(it, PER_THREAD));
+        |(job, detour): (&Launch, Option<_>)| detour.map_or(Ok(()), |it| job.order(it, PER_THREAD));
     jobs.iter().zip(detours).map(rejoin).fold(enqueued, Result::and)
 }

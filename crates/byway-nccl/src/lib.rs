@@ -2,23 +2,25 @@
 //!
 //! A communicator is a [`byway::Group`], and those that descend from one unique id share a world.
 //! `exports` checks each function's arguments and makes a request of them. `grouping` holds requests
-//! back until `ncclGroupEnd`, and `founding` and `launch` carry them out.
+//! back until `ncclGroupEnd`, and `init` and `launch` carry them out.
 
 #![allow(non_camel_case_types, non_snake_case, non_upper_case_globals, reason = "NCCL's names")]
 
 mod abi;
+mod arguments;
 mod call;
 mod comm;
 mod entry;
 mod exports;
 mod failure;
-mod founding;
 mod gpu;
 mod grouping;
 #[cfg(test)]
 mod header_check;
+mod init;
 mod launch;
 mod launcher;
 mod log;
 mod settings;
 mod threads;
+mod variables;

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::sync::LazyLock;
 
 use crate::abi::NCCL_VERSION_CODE;
-use crate::settings::variable;
+use crate::variables::variable;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Level {
@@ -63,5 +63,20 @@ pub fn begin() {
         Level::Version,
         format_args!("process {process} uses byway {own} in place of NCCL {major}.{minor}.{patch}"),
     );
-    byway::front::set_listener(|_, line| to_file(line));
+    // It fails if it has been set already.
+    let _ = log::set_logger(&ToFile);
+}
+
+struct ToFile;
+
+impl log::Log for ToFile {
+    fn enabled(&self, _: &log::Metadata) -> bool {
+        FILE.is_some()
+    }
+
+    fn log(&self, record: &log::Record) {
+        say(Level::Always, *record.args());
+    }
+
+    fn flush(&self) {}
 }

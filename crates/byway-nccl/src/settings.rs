@@ -1,13 +1,13 @@
 //! NCCL's variables, as options of a world.
 
-use std::sync::{LazyLock, Once};
+use std::sync::Once;
 
+use byway::front::PathSet;
 use byway::{Builder, World, front};
-use byway_proto::path::{PATHS, PathSet};
-use byway_sys::nccl_conf;
 
 use crate::failure::{Failure, Result};
 use crate::log::{self, Level};
+use crate::variables::variable;
 
 /// Each switch, and the paths that it takes away.
 const SWITCHES: [(&str, &[&str]); 3] = [
@@ -15,14 +15,6 @@ const SWITCHES: [(&str, &[&str]); 3] = [
     ("NCCL_SHM_DISABLE", &["shm", "cma"]),
     ("NCCL_IB_DISABLE", &["rdma", "gpudirect"]),
 ];
-
-/// From the environment, or else from NCCL's files. An empty one counts as unset.
-pub fn variable(name: &str) -> Option<String> {
-    static FILED: LazyLock<Vec<nccl_conf::Line>> = LazyLock::new(nccl_conf::lines);
-    let filed = || FILED.iter().find(|it| it.name == name).map(|it| it.value.clone());
-    let value = std::env::var_os(name).map(|it| it.to_string_lossy().into()).or_else(filed)?;
-    Some(value.trim().to_owned()).filter(|it| !it.is_empty())
-}
 
 /// NCCL too ignores what is no number.
 pub fn switch(name: &str) -> Option<bool> {
@@ -59,9 +51,10 @@ fn paths(given: Option<String>, is_on: impl Fn(&str) -> bool) -> Result<Option<S
     let Some(allowed) = given.parse::<PathSet>().ok().filter(|_| !names.is_empty()) else {
         return Ok(None);
     };
-    let gone =
-        PATHS.iter().filter(|it| !allowed.contains(it.path) || taken.concat().contains(&it.name));
-    let list = format!("^{}", Vec::from_iter(gone.map(|it| it.name)).join(","));
+    let gone = PathSet::all()
+        .iter()
+        .filter(|&it| !allowed.contains(it) || taken.concat().contains(&it.name()));
+    let list = format!("^{}", Vec::from_iter(gone.map(|it| it.name())).join(","));
     match list.parse::<PathSet>() {
         Ok(_) => {
             let names = names.join(" and ");

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use crate::abi::ncclSystemError;
-use crate::entry::shielded;
+use crate::failure::shielded;
 use crate::failure::{Failure, Result};
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -11,12 +11,12 @@ use crate::entry::{export, heap};
 
 pub fn on<'h>(heap: &'h Heap, stream: Option<&usize>) -> Result<Option<OnStream<'h>>> {
     // SAFETY: it is the stream that the program has given to this call.
-    stream.map(|&stream| unsafe { heap.on_stream(stream) }).transpose()
+    stream.map(|&stream| unsafe { heap.memory()?.on_stream(stream) }).transpose()
 }
 
 export! {
     fn byway_nvshmem_pointer(address: u64, rank: c_int) -> u64 {
-        Ok(heap()?.pointer(address, rank).unwrap_or(0))
+        Ok(heap()?.memory().ok().and_then(|it| it.pointer(address, rank)).unwrap_or(0))
     }
 
     fn byway_nvshmem_move(puts: c_int, remote: u64, local: u64, len: usize, rank: c_int, stream: Option<&usize>) {
@@ -25,18 +25,18 @@ export! {
         unsafe {
             match on(&heap, stream)? {
                 Some(on) => on.transfer(puts != 0, remote, local, len, rank),
-                None => heap.transfer(puts != 0, remote, local, len, rank),
+                None => heap.memory()?.transfer(puts != 0, remote, local, len, rank),
             }
         }
     }
 
     fn byway_nvshmem_store(address: u64, width: usize, bits: u64, rank: c_int, stream: Option<&usize>) {
         let (heap, word) = (heap()?, Word { address, width, rank });
-        on(&heap, stream)?.map_or_else(|| heap.store(word, bits), |on| on.store(word, bits))
+        on(&heap, stream)?.map_or_else(|| heap.memory()?.store(word, bits), |on| on.store(word, bits))
     }
 
     fn byway_nvshmem_load(address: u64, width: usize, rank: c_int) -> u64 {
-        heap()?.load(Word { address, width, rank })
+        heap()?.memory()?.load(Word { address, width, rank })
     }
 
     fn byway_nvshmem_atomic(
@@ -47,7 +47,7 @@ export! {
         let op = Atomic::numbered(op as usize).ok_or_else(|| misuse("there is no such atomic"))?;
         match on(&heap, stream)? {
             Some(on) => on.atomic(op, word, [value, expected]).map(|()| 0),
-            None => heap.atomic(op, word, [value, expected], fetches != 0),
+            None => heap.memory()?.atomic(op, word, [value, expected], fetches != 0),
         }
     }
 
@@ -62,13 +62,13 @@ export! {
         if *began == 0 {
             *began = now;
         }
-        heap()?.linger(Duration::from_nanos(now - *began))
+        heap()?.memory()?.pause(Duration::from_nanos(now - *began))
     }
 
     fn byway_nvshmem_wait(address: u64, width: usize, count: usize, skipped: u64, comparison: c_int, value: u64, stream: usize) {
         let heap = heap()?;
         let first = Word { address, width, rank: heap.rank() as c_int };
         // SAFETY: the program lends its stream and its list as NVSHMEM's rules say.
-        unsafe { heap.on_stream(stream)?.wait(first, count, skipped, comparison as u32, value) }
+        unsafe { heap.memory()?.on_stream(stream)?.wait(first, count, skipped, comparison as u32, value) }
     }
 }

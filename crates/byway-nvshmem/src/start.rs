@@ -134,7 +134,7 @@ export! {
 
     fn nvshmemx_get_uniqueid(id: Option<&mut [u8; UniqueId::LEN]>) -> c_int {
         let id = id.ok_or_else(|| misuse("nvshmemx_get_uniqueid was given a null pointer"))?;
-        *id = World::builder().ushered_id()?.to_bytes();
+        *id = World::builder().id_with_own_root()?.to_bytes();
         Ok(0)
     }
 

@@ -119,10 +119,10 @@ export! {
             None => start::open_if_chosen(&heap)?,
         }
         match on(&heap, stream)? {
-            Some(on) if quiets != 0 => on.quiet().and_then(|()| on.meet(team)),
-            Some(on) => on.meet(team),
-            None if quiets != 0 => heap.quiet().and_then(|()| heap.meet(team)),
-            None => heap.meet(team),
+            Some(on) if quiets != 0 => on.quiet().and_then(|()| heap.barrier_on(&on, team)),
+            Some(on) => heap.barrier_on(&on, team),
+            None if quiets != 0 => heap.quiet().and_then(|()| heap.barrier(team)),
+            None => heap.barrier(team),
         }
     }
 
@@ -136,7 +136,7 @@ export! {
         };
         let operands = Operands { output, input, element, count };
         match on(&heap, stream)? {
-            Some(on) => on.run(team, collective, operands),
+            Some(on) => heap.run_on(&on, team, collective, operands),
             None => heap.run(team, collective, operands),
         }
     }

@@ -7,7 +7,6 @@
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
-use crate::path::{PATHS, Path};
 use crate::{Malformed, manifest};
 
 /// The length of an encoded [`Header`].
@@ -23,7 +22,7 @@ pub const MAX_NOTE: usize = 16 << 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
 #[repr(u8)]
 pub enum Kind {
-    /// A whole message of one host buffer. `lane` is its context, `value` its tag.
+    /// A whole message of one host buffer. `space` is its context, `value` its tag.
     Eager = 1,
     /// A whole message of any shape: a manifest, then the parts' bytes.
     Bundle,
@@ -59,7 +58,7 @@ pub enum Kind {
     Retire,
     /// Prove the route between the sites in `value`, or after round 0 its dead paths.
     Prove,
-    /// The rank has got as far with its end as the [`Farewell`] in `value` says.
+    /// The rank has got as far with its end as the [`Goodbye`] in `value` says.
     Goodbye,
     /// Is the rank running?
     Ping,
@@ -71,7 +70,7 @@ impl Kind {
     fn max_body(self) -> usize {
         match self {
             Self::Eager => MAX_EAGER,
-            Self::Bundle | Self::Offer => manifest::MAX_LEN,
+            Self::Bundle | Self::Offer => manifest::MAX_LEN + MAX_EAGER,
             Self::Data => MAX_DATA,
             _ => MAX_NOTE,
         }
@@ -81,7 +80,7 @@ impl Kind {
 /// How far a rank has got with its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, TryFromBytes)]
 #[repr(u8)]
-pub enum Farewell {
+pub enum Goodbye {
     /// Its process is exiting in good order, though an exit handler may still make calls.
     Exiting = 1,
     /// It receives nothing more.
@@ -92,7 +91,7 @@ pub enum Farewell {
     Failed,
 }
 
-impl Farewell {
+impl Goodbye {
     /// The reverse of a cast.
     pub fn decode(value: u64) -> Result<Self, Malformed> {
         let byte = u8::try_from(value).ok();
@@ -101,9 +100,17 @@ impl Farewell {
     }
 }
 
+/// One half of a move.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum Side {
+    Sender,
+    Receiver,
+}
+
 /// Names one attempt to move one part of an offered message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Ticket {
+pub struct MoveId {
     /// The sender's id for the message.
     pub message: u64,
     /// Which of its parts.
@@ -121,7 +128,7 @@ pub struct Header {
     /// The kind, then the path, and in the high half the length of the body.
     shape: U64,
     /// The context or the part, and in the high half the round.
-    lane: U64,
+    space: U64,
     id: U64,
     value: U64,
 }
@@ -142,14 +149,14 @@ impl Header {
     /// A frame that carries or offers a message.
     #[inline]
     pub fn message(kind: Kind, context: u32, tag: u64) -> Self {
-        Self { lane: u64::from(context).into(), ..Self::new(kind).with_value(tag) }
+        Self { space: u64::from(context).into(), ..Self::new(kind).with_value(tag) }
     }
 
     /// A frame about one move.
     #[inline]
-    pub fn moving(kind: Kind, path: Path, ticket: Ticket) -> Self {
-        let header = Self { lane: u64::from(ticket.part).into(), ..Self::new(kind) };
-        header.with_path(path).with_id(ticket.message).with_round(ticket.round)
+    pub fn moving(kind: Kind, path: u8, id: MoveId) -> Self {
+        let header = Self { space: u64::from(id.part).into(), ..Self::new(kind) };
+        header.with_path(path).with_id(id.message).with_round(id.round)
     }
 
     /// Sets the sender's id for the message.
@@ -166,14 +173,14 @@ impl Header {
 
     /// Sets the path.
     #[inline]
-    pub fn with_path(self, path: Path) -> Self {
-        Self { shape: set(self.shape, 8, 0xff, path as u32), ..self }
+    pub fn with_path(self, path: u8) -> Self {
+        Self { shape: set(self.shape, 8, 0xff, path.into()), ..self }
     }
 
     /// Sets the round.
     #[inline]
     pub fn with_round(self, round: u32) -> Self {
-        Self { lane: set(self.lane, 32, u32::MAX, round), ..self }
+        Self { space: set(self.space, 32, u32::MAX, round), ..self }
     }
 
     /// Sets the length of the body, which is within its kind's limit.
@@ -186,27 +193,25 @@ impl Header {
     /// The encoded header, as words in this machine's byte order.
     #[inline]
     pub fn words(&self) -> [u64; 4] {
-        [self.shape, self.lane, self.id, self.value].map(|word| u64::from_ne_bytes(word.to_bytes()))
+        [self.shape, self.space, self.id, self.value]
+            .map(|word| u64::from_ne_bytes(word.to_bytes()))
     }
 
     /// The reverse of [`words`](Self::words).
     #[inline]
     pub fn from_words(words: [u64; 4]) -> Self {
-        let [shape, lane, id, value] = words.map(|word| U64::from_bytes(word.to_ne_bytes()));
-        Self { shape, lane, id, value }
+        let [shape, space, id, value] = words.map(|word| U64::from_bytes(word.to_ne_bytes()));
+        Self { shape, space, id, value }
     }
 
     /// The kind of a frame from a peer, if the header makes sense.
     #[inline]
     pub fn check(&self) -> Result<Kind, Malformed> {
-        let [kind, path, ..] = self.shape.to_bytes();
+        let [kind, ..] = self.shape.to_bytes();
         let kind = Kind::try_read_from_bytes(&[kind])
             .map_err(|_| Malformed("a frame is of no known kind"))?;
         if self.body_len() > kind.max_body() {
             return Err(Malformed("a frame is too long for its kind"));
-        }
-        if usize::from(path) >= PATHS.len() {
-            return Err(Malformed("a frame names no known path"));
         }
         Ok(kind)
     }
@@ -226,7 +231,7 @@ impl Header {
     /// The message space of a message frame.
     #[inline]
     pub fn context(&self) -> u32 {
-        self.lane.get() as u32
+        self.space.get() as u32
     }
 
     /// The sender's id for the message.
@@ -241,16 +246,16 @@ impl Header {
         self.value.get()
     }
 
-    /// The path of a [checked](Self::check) header.
+    /// The path's number, which is unchecked.
     #[inline]
-    pub fn path(&self) -> Path {
-        PATHS[usize::from(self.shape.to_bytes()[1])].path
+    pub fn path(&self) -> u8 {
+        self.shape.to_bytes()[1]
     }
 
     /// The move that the frame is about.
     #[inline]
-    pub fn ticket(&self) -> Ticket {
-        Ticket { message: self.id(), part: self.context(), round: (self.lane.get() >> 32) as u32 }
+    pub fn move_id(&self) -> MoveId {
+        MoveId { message: self.id(), part: self.context(), round: (self.space.get() >> 32) as u32 }
     }
 }
 
@@ -262,13 +267,12 @@ mod tests {
 
     #[test]
     fn fields_survive_the_wire() {
-        let ticket = Ticket { message: u64::MAX - 1, part: 7, round: 3 };
-        let sent =
-            Header::moving(Kind::Data, Path::Staged, ticket).with_value(1 << 40).with_len(99);
+        let id = MoveId { message: u64::MAX - 1, part: 7, round: 3 };
+        let sent = Header::moving(Kind::Data, 6, id).with_value(1 << 40).with_len(99);
         assert_eq!(HEADER_LEN, 32);
         let got = Header::read_from_bytes(sent.as_bytes()).unwrap();
         assert_eq!(got.check(), Ok(Kind::Data));
-        assert_eq!((got.ticket(), got.path()), (ticket, Path::Staged));
+        assert_eq!((got.move_id(), got.path()), (id, 6));
         assert_eq!((got.value(), got.body_len()), (1 << 40, 99));
     }
 
@@ -276,11 +280,7 @@ mod tests {
     fn senseless_headers_are_refused() {
         assert!(Header::default().check().is_err());
         assert!(Header::new(Kind::Eager).with_len(MAX_EAGER + 1).check().is_err());
-        assert!(
-            Header { shape: (200 << 8 | Kind::Done as u64).into(), ..Header::default() }
-                .check()
-                .is_err()
-        );
+        assert!(Header { shape: 200.into(), ..Header::default() }.check().is_err());
     }
 
     proptest! {
@@ -290,7 +290,7 @@ mod tests {
             prop_assert!(!header.is_eager() || header.check() == Ok(Kind::Eager));
             if header.check().is_ok() {
                 prop_assert!(header.body_len() <= MAX_DATA);
-                prop_assert_eq!(header.path() as u64, path);
+                prop_assert_eq!(u64::from(header.path()), path);
             }
         }
     }

@@ -4,15 +4,14 @@
 
 #![forbid(unsafe_code)]
 
-pub mod braid;
 pub mod collective;
 pub mod credit;
 pub mod frame;
 pub mod liveness;
 pub mod manifest;
 pub mod matching;
+pub mod multipath;
 pub mod nic;
-pub mod path;
 pub mod route;
 pub mod stream;
 

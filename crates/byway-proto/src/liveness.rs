@@ -83,8 +83,8 @@ impl Backoff {
     }
 }
 
-/// How often [`Vigil::tick`] is to be called.
-pub const VIGIL_TICK: Duration = ms(500);
+/// How often [`Keepalive::tick`] is to be called.
+pub const KEEPALIVE_TICK: Duration = ms(500);
 /// How long a question goes unanswered before the peer is said to be silent.
 pub const SILENT: Duration = ms(5000);
 /// The ticks between an answer and the next question.
@@ -93,12 +93,12 @@ const REST: u32 = 4;
 /// Asks a peer that is waited for whether it is running. Its background thread answers, so a peer
 /// that computes is never silent. Time is counted in ticks, which a stopped rank does not count.
 #[derive(Debug, Default)]
-pub struct Vigil {
+pub struct Keepalive {
     ticks: u32,
     asked: bool,
 }
 
-/// What a [`Vigil`] wants done.
+/// What a [`Keepalive`] wants done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Call {
     /// Ask the peer for an answer.
@@ -107,7 +107,7 @@ pub enum Call {
     Warn,
 }
 
-impl Vigil {
+impl Keepalive {
     /// A tick has passed in which the peer was waited for, and could be reached.
     pub fn tick(&mut self) -> Option<Call> {
         self.ticks = self.ticks.saturating_add(1);
@@ -115,12 +115,12 @@ impl Vigil {
             *self = Self { ticks: 0, asked: true };
             return Some(Call::Ask);
         }
-        (self.asked && VIGIL_TICK * self.ticks == SILENT).then_some(Call::Warn)
+        (self.asked && KEEPALIVE_TICK * self.ticks == SILENT).then_some(Call::Warn)
     }
 
     /// Bytes are crossing, so a question or its answer may only be waiting behind them.
     pub fn excuse(&mut self) {
-        if self.asked && VIGIL_TICK * self.ticks < SILENT {
+        if self.asked && KEEPALIVE_TICK * self.ticks < SILENT {
             self.ticks = 0;
         }
     }
@@ -128,7 +128,7 @@ impl Vigil {
     /// The peer has answered. Returns whether it had been warned of.
     pub fn answered(&mut self) -> bool {
         let Self { ticks, asked } = std::mem::take(self);
-        asked && VIGIL_TICK * ticks >= SILENT
+        asked && KEEPALIVE_TICK * ticks >= SILENT
     }
 }
 
@@ -168,13 +168,13 @@ mod tests {
 
     #[test]
     fn a_silent_peer_is_asked_once_and_warned_of_once() {
-        let mut vigil = Vigil::default();
-        let calls = |vigil: &mut Vigil, ticks| -> Vec<_> {
-            (1..=ticks).filter_map(|tick| Some((tick, vigil.tick()?))).collect()
+        let mut keepalive = Keepalive::default();
+        let calls = |keepalive: &mut Keepalive, ticks| -> Vec<_> {
+            (1..=ticks).filter_map(|tick| Some((tick, keepalive.tick()?))).collect()
         };
-        assert_eq!(calls(&mut vigil, 13), [(4, Call::Ask)]);
-        assert!(!vigil.answered());
-        assert_eq!(calls(&mut vigil, 999), [(4, Call::Ask), (14, Call::Warn)]);
-        assert!(vigil.answered());
+        assert_eq!(calls(&mut keepalive, 13), [(4, Call::Ask)]);
+        assert!(!keepalive.answered());
+        assert_eq!(calls(&mut keepalive, 999), [(4, Call::Ask), (14, Call::Warn)]);
+        assert!(keepalive.answered());
     }
 }

@@ -4,15 +4,15 @@ use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::Malformed;
-use crate::frame::MAX_EAGER;
+
 use crate::route::Site;
 
 /// The longest header that a message may carry.
 pub const MAX_HEADER: usize = 1 << 20;
 /// The most buffers in one message.
 pub const MAX_PARTS: usize = 1 << 16;
-/// The longest encoded manifest, with a bundle's payload.
-pub const MAX_LEN: usize = encoded_len(MAX_HEADER, MAX_PARTS) + MAX_EAGER;
+/// The longest encoded manifest.
+pub const MAX_LEN: usize = encoded_len(MAX_HEADER, MAX_PARTS);
 /// No address space holds a longer part, and the lengths of a message's parts cannot overflow.
 const MAX_PART_LEN: u64 = (1 << 48) - 1;
 

@@ -2,21 +2,23 @@
 
 use pyo3::prelude::*;
 
-use crate::link::{Link, Tag};
-use crate::request::{Flight, Request, Status};
+use crate::raw_group::request::{Flight, Request, Status};
+use crate::raw_group::{RawGroup, Tag};
 use crate::view::{Access, View};
 
 #[pyclass(frozen, subclass, module = "byway._native")]
 pub struct Group {
-    #[pyo3(get, name = "_link")]
-    link: Py<Link>,
+    #[pyo3(get, name = "_raw_group")]
+    raw_group: Py<RawGroup>,
 }
 
 impl Group {
     #[inline(always)]
     fn begin_send(&self, buffer: &Bound<PyAny>, dest: i64, tag: Tag) -> PyResult<Flight> {
-        // SAFETY: every caller ends the flight, or gives it to a request, which holds the link.
-        unsafe { self.link.get().send(buffer.py(), View::of(buffer, Access::Read)?, dest, tag.0) }
+        // SAFETY: every caller ends the flight, or gives it to a request, which holds the group.
+        unsafe {
+            self.raw_group.get().send(buffer.py(), View::of(buffer, Access::Read)?, dest, tag.0)
+        }
     }
 
     #[inline(always)]
@@ -30,7 +32,7 @@ impl Group {
         let (view, tag) = (View::of(buffer, Access::Write)?, tag.map(|tag| tag.0));
         let at_least = if partial { 0 } else { view.len() };
         // SAFETY: as in `begin_send`.
-        let flight = unsafe { self.link.get().receive(buffer.py(), view, source, tag) }?;
+        let flight = unsafe { self.raw_group.get().receive(buffer.py(), view, source, tag) }?;
         Ok(flight.filling(at_least))
     }
 }
@@ -38,20 +40,20 @@ impl Group {
 #[pymethods]
 impl Group {
     #[new]
-    fn new(link: Py<Link>) -> Self {
-        Self { link }
+    fn new(raw_group: Py<RawGroup>) -> Self {
+        Self { raw_group }
     }
 
     /// This rank's number, from 0.
     #[getter]
     fn rank(&self) -> usize {
-        self.link.get().rank()
+        self.raw_group.get().rank()
     }
 
     /// The number of ranks.
     #[getter]
     fn size(&self) -> usize {
-        self.link.get().size()
+        self.raw_group.get().size()
     }
 
     /// Sends an array to rank `dest`, and returns when it may be changed again.
@@ -66,9 +68,9 @@ impl Group {
         tag: Tag,
         timeout: Option<f64>,
     ) -> PyResult<Status> {
-        let link = self.link.get();
-        let timeout = link.patience(timeout)?;
-        self.begin_send(buffer, dest, tag)?.finish(buffer.py(), link, timeout).map(Status)
+        let raw_group = self.raw_group.get();
+        let timeout = raw_group.timeout_of(timeout)?;
+        self.begin_send(buffer, dest, tag)?.finish(buffer.py(), raw_group, timeout).map(Status)
     }
 
     /// Fills an array with the oldest message from `source` with `tag`. `None` means any.
@@ -83,16 +85,16 @@ impl Group {
         partial: bool,
         timeout: Option<f64>,
     ) -> PyResult<Status> {
-        let link = self.link.get();
-        let timeout = link.patience(timeout)?;
+        let raw_group = self.raw_group.get();
+        let timeout = raw_group.timeout_of(timeout)?;
         let flight = self.begin_receive(buffer, source, tag, partial)?;
-        flight.finish(buffer.py(), link, timeout).map(Status)
+        flight.finish(buffer.py(), raw_group, timeout).map(Status)
     }
 
     /// Begins a `send`. Leave the array unchanged until the request has ended.
     #[pyo3(signature = (buffer, dest, tag=Tag(0)), text_signature = "($self, buffer, dest, tag=0)")]
     fn isend(&self, buffer: &Bound<PyAny>, dest: i64, tag: Tag) -> PyResult<Request> {
-        Ok(Request::new(self.link.bind(buffer.py()), self.begin_send(buffer, dest, tag)?))
+        Ok(Request::new(self.raw_group.bind(buffer.py()), self.begin_send(buffer, dest, tag)?))
     }
 
     /// Begins a `recv`. Leave the array alone until the request has ended.
@@ -105,6 +107,6 @@ impl Group {
         partial: bool,
     ) -> PyResult<Request> {
         let flight = self.begin_receive(buffer, source, tag, partial)?;
-        Ok(Request::new(self.link.bind(buffer.py()), flight))
+        Ok(Request::new(self.raw_group.bind(buffer.py()), flight))
     }
 }

@@ -4,16 +4,13 @@
 //! interpreter first, and no Python object is dropped under a mutex, since its finaliser may call
 //! byway.
 
-mod collective;
+mod bell;
 mod failure;
 mod group;
 mod interrupt;
-mod link;
 mod log;
-mod message;
 mod mpi;
-mod request;
-mod session;
+mod raw_group;
 mod table;
 mod view;
 mod waiting;
@@ -77,22 +74,22 @@ fn check_interfaces(names: &str) -> Option<String> {
 mod _native {
     #[pymodule_export]
     use super::{
+        bell::Bell,
         check_interfaces,
-        collective::{Operation, Reduction},
         group::Group,
         group_timeout, launched, linger,
-        link::Link,
         log::{listen, next_lines},
-        message::Message,
         mpi::{Comm, Datatype, specified, wait_all},
         place_in_job,
-        request::{Request, Status},
-        run_program, running_time,
-        session::{Role, start},
-        set_program,
+        raw_group::RawGroup,
+        raw_group::collective::{Operation, Reduction},
+        raw_group::message::Message,
+        raw_group::request::{Request, Status},
+        raw_group::session::{Role, start},
+        run_program, running_time, set_program,
         table::{lend, table},
         view::{Buffer, dlpack::read_dlpack, gpu::wait_for_stream},
-        waiting::{Bell, waiters},
+        waiting::waiters,
     };
 
     #[pymodule_export]

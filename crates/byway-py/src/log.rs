@@ -1,7 +1,6 @@
 //! The queue that takes the library's lines to `logging`. They are written under the engine's lock,
 //! where Python cannot be called.
 
-use std::fmt;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex, PoisonError};
 
@@ -19,23 +18,36 @@ fn is_read() -> bool {
     READER.load(Relaxed) == std::process::id()
 }
 
-fn hear(level: &'static str, line: fmt::Arguments) -> bool {
-    if !is_read() {
-        return false;
+struct Queue;
+
+impl log::Log for Queue {
+    fn enabled(&self, _: &log::Metadata) -> bool {
+        is_read()
     }
-    let mut lines = LINES.lock().unwrap_or_else(PoisonError::into_inner);
-    let taken = is_read() && lines.len() < BACKLOG;
-    if taken {
-        lines.push((level, line.to_string()));
-        NEWS.notify_one();
+
+    fn log(&self, record: &log::Record) {
+        let level = match record.level() {
+            log::Level::Error | log::Level::Warn => "warn",
+            log::Level::Info => "info",
+            _ => "debug",
+        };
+        let mut lines = LINES.lock().unwrap_or_else(PoisonError::into_inner);
+        if is_read() && lines.len() < BACKLOG {
+            lines.push((level, record.args().to_string()));
+            NEWS.notify_one();
+        } else {
+            byway::front::to_stderr(*record.args());
+        }
     }
-    taken
+
+    fn flush(&self) {}
 }
 
 /// Begins or ends the queueing of lines.
 #[pyfunction]
 pub fn listen(on: bool) {
-    byway::front::set_listener(hear);
+    // It fails if it has been set already.
+    let _ = log::set_logger(&Queue);
     let _lines = LINES.lock();
     READER.store(if on { std::process::id() } else { 0 }, Relaxed);
     NEWS.notify_all();

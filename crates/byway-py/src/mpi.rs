@@ -7,10 +7,10 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyList, PyString, PyTuple, PyType};
 
-use crate::collective::{Call, Operation, Reduction};
 use crate::failure::{Failure, invalid_buffer};
-use crate::link::Link;
-use crate::request::{Flight, Request};
+use crate::raw_group::RawGroup;
+use crate::raw_group::collective::{Call, Operation, Reduction};
+use crate::raw_group::request::{Flight, Request};
 use crate::view::{Access, Buffer, Item, View};
 
 const ANY: i64 = -1;
@@ -124,14 +124,14 @@ pub fn specified(spec: &Bound<PyAny>, writable: bool, blocks: usize) -> PyResult
 #[pyclass(frozen, subclass, module = "byway._native")]
 pub struct Comm {
     /// `None` for `COMM_NULL`.
-    link: Option<Py<Link>>,
+    raw_group: Option<Py<RawGroup>>,
 }
 
 impl Comm {
     #[inline(always)]
-    fn link<'py>(&self, py: Python<'py>) -> PyResult<&Bound<'py, Link>> {
-        match &self.link {
-            Some(link) => Ok(link.bind(py)),
+    fn raw_group<'py>(&self, py: Python<'py>) -> PyResult<&Bound<'py, RawGroup>> {
+        match &self.raw_group {
+            Some(raw_group) => Ok(raw_group.bind(py)),
             None => {
                 let factory = py.import("byway.MPI._errors")?.getattr("from_kind")?;
                 let text = "COMM_NULL is no communicator";
@@ -143,25 +143,25 @@ impl Comm {
     /// `None` for `PROC_NULL`, as from `begin_receive`.
     #[inline(always)]
     fn begin_send(&self, buf: &Bound<PyAny>, dest: i64, tag: i64) -> PyResult<Option<Flight>> {
-        let (py, link) = (buf.py(), self.link(buf.py())?.get());
+        let (py, raw_group) = (buf.py(), self.raw_group(buf.py())?.get());
         if dest == PROC_NULL {
             return Ok(None);
         }
         let tag = tag_of(py, tag)?;
-        // SAFETY: every caller ends the flight, or gives it to a request, which holds the link.
-        unsafe { link.send(py, view_of(buf, Access::Read, 1)?, dest, tag) }.map(Some)
+        // SAFETY: every caller ends the flight, or gives it to a request, which holds the group.
+        unsafe { raw_group.send(py, view_of(buf, Access::Read, 1)?, dest, tag) }.map(Some)
     }
 
     #[inline(always)]
     fn begin_receive(&self, buf: &Bound<PyAny>, source: i64, tag: i64) -> PyResult<Option<Flight>> {
-        let (py, link) = (buf.py(), self.link(buf.py())?.get());
+        let (py, raw_group) = (buf.py(), self.raw_group(buf.py())?.get());
         if source == PROC_NULL {
             return Ok(None);
         }
         let tag = (tag != ANY).then(|| tag_of(py, tag)).transpose()?;
         let source = (source != ANY).then_some(source);
         // SAFETY: as in `begin_send`.
-        unsafe { link.receive(py, view_of(buf, Access::Write, 1)?, source, tag) }.map(Some)
+        unsafe { raw_group.receive(py, view_of(buf, Access::Write, 1)?, source, tag) }.map(Some)
     }
 
     #[inline(always)]
@@ -171,8 +171,9 @@ impl Comm {
         flight: Option<Flight>,
         status: Option<&Bound<PyAny>>,
     ) -> PyResult<()> {
-        let link = self.link(py)?.get();
-        let ended = flight.map(|it| it.finish(py, link, link.session.timeout)).transpose()?;
+        let raw_group = self.raw_group(py)?.get();
+        let ended =
+            flight.map(|it| it.finish(py, raw_group, raw_group.session.timeout)).transpose()?;
         if let Some(status) = status {
             let fields =
                 ended.map_or((PROC_NULL, ANY, 0), |it| (it.peer as i64, it.tag as i64, it.len));
@@ -184,9 +185,9 @@ impl Comm {
     /// An `MPI.Request`. Running its `__init__` would take as long as a small message does.
     #[inline(always)]
     fn request<'py>(&self, py: Python<'py>, flight: Option<Flight>) -> PyResult<Bound<'py, PyAny>> {
-        let (link, class) = (self.link(py)?, request_class(py)?);
+        let (raw_group, class) = (self.raw_group(py)?, request_class(py)?);
         let operation = match flight {
-            Some(flight) => Bound::new(py, Request::new(link, flight))?.into_any(),
+            Some(flight) => Bound::new(py, Request::new(raw_group, flight))?.into_any(),
             None => py.import("byway.MPI._requests")?.getattr("NOTHING")?,
         };
         // SAFETY: it is what `object.__new__` does for a class that is written in Python.
@@ -233,9 +234,9 @@ fn tag_of(py: Python, tag: i64) -> PyResult<u64> {
 #[expect(non_snake_case, reason = "mpi4py's names")]
 impl Comm {
     #[new]
-    #[pyo3(signature = (link, *_rest))]
-    fn new(link: Option<Py<Link>>, _rest: &Bound<PyTuple>) -> Self {
-        Self { link }
+    #[pyo3(signature = (raw_group, *_rest))]
+    fn new(raw_group: Option<Py<RawGroup>>, _rest: &Bound<PyTuple>) -> Self {
+        Self { raw_group }
     }
 
     /// Sends a buffer, and returns when it may be changed again.
@@ -301,7 +302,7 @@ impl Comm {
         self.request(buf.py(), self.begin_receive(buf, source, tag)?)
     }
 
-    /// Like `Link.collective`, on specifications.
+    /// Like `RawGroup.collective`, on specifications.
     #[pyo3(signature = (wait, operation, input, output, reduction=None, root=0, counts=None, incoming=None))]
     #[expect(clippy::too_many_arguments, reason = "an object to hold them would slow small calls")]
     fn _collective(
@@ -317,6 +318,6 @@ impl Comm {
         incoming: Option<Vec<i64>>,
     ) -> PyResult<Option<Request>> {
         let call = Call { operation, reduction, root, counts, incoming, typed: false };
-        call.make(self.link(py)?, wait, input, output, view_of)
+        call.make(self.raw_group(py)?, wait, input, output, view_of)
     }
 }

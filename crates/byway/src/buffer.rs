@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use byway_proto::path::Memory;
+use byway_proto::route::Memory;
 
-use crate::collectives::Element;
-use crate::error::{Error, ErrorKind, Result};
-use crate::gpu;
-use crate::region::Region;
+use byway_base::error::{Error, ErrorKind, Result};
+use byway_engine::collective::Element;
+use byway_transport::gpu;
+use byway_transport::memory::Region;
 
 /// Memory to send from: a slice, array, `Vec`, `Box` or `Arc` of numbers, or a [`RawBuffer`].
 pub trait Buffer: sealed::Readable {}

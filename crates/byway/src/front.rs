@@ -1,58 +1,28 @@
 //! What byway's fronts for other languages need beyond the public interface. None of it is a promise.
 
-use std::ffi::OsString;
-use std::fmt;
-use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
+use byway_base::clock::Instant;
+use byway_base::error::Error;
+pub use byway_base::log::to_stderr;
+pub use byway_engine::collective::Multiplier;
+pub use byway_engine::{OnDeath, Unfinished};
 use byway_sys::cuda::{Context, GpuMemory};
-use slotmap::{Key, KeyData};
+use byway_transport::config::Interfaces;
+pub use byway_transport::helper::{program, set_program};
+use byway_transport::memory::{deferred, gate};
+pub use byway_transport::paths::PathSet;
 
-use crate::clock::Instant;
-pub use crate::collectives::Multiplier;
-pub use crate::engine::OnDeath;
-use crate::engine::OpId;
-use crate::error::Error;
 use crate::group::Group;
-use crate::paths::{Janitor, are_streams_parked};
-pub use crate::request::front::Claim;
-use crate::settings::{
-    Interfaces, Level, MAX_TIMEOUT, Membership, RankClaim, launched, timeout_variable,
-};
+pub use crate::group::{Claim, Pending};
+use crate::settings::{MAX_TIMEOUT, Membership, RankClaim, launched, timeout_variable};
+use crate::world::World;
 pub use crate::world::linger;
-use crate::world::{World, outwait};
-
-/// Names an operation without borrowing its request, so that one thread can wait for it while
-/// another cancels it. It means something to the groups of its own world only, and once the
-/// operation is forgotten it counts as ended.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Pending(pub(crate) OpId);
-
-impl Pending {
-    /// It is never 0.
-    pub fn bits(self) -> u64 {
-        self.0.data().as_ffi()
-    }
-
-    /// The reverse of [`bits`](Self::bits).
-    pub fn from_bits(bits: u64) -> Self {
-        Self(KeyData::from_ffi(bits).into())
-    }
-}
-
-/// Why a wait ended without its answer. Nothing was given up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unfinished {
-    /// Its time ran out.
-    TimedOut,
-    /// Its `go_on` said no.
-    Interrupted,
-}
 
 /// Waits until one of `operations` has ended, and asks `go_on` now and then: on the process's
 /// first thread ten times a second, and on others twice.
 ///
-/// `enough` ends the wait too. It is asked often, under the engine's lock, and after a [`nudge`].
+/// `enough` ends the wait too. It is asked often, under the engine's lock, and after a [`wake_all`].
 #[inline]
 pub fn await_any(
     group: &Group,
@@ -64,13 +34,13 @@ pub fn await_any(
     if !group.shared().is_own() {
         return Ok(());
     }
-    group.shared().await_any(operations.iter().map(|it| it.0), timeout, go_on, enough)
+    group.shared().await_any(operations.iter().map(|it| it.id()), timeout, go_on, enough)
 }
 
 /// Wakes every [`await_any`] that has an `enough`.
-pub fn nudge(group: &Group) {
+pub fn wake_all(group: &Group) {
     if group.shared().is_own() {
-        group.shared().nudge();
+        group.shared().wake_all();
     }
 }
 
@@ -80,20 +50,17 @@ pub fn has_ended(group: &Group, operation: Pending, poll: bool) -> bool {
         return true;
     }
     let mut engine = if poll { group.shared().lock() } else { group.shared().peek() };
-    if poll && !engine.is_over(operation.0) {
+    if poll && !engine.is_over(operation.id()) {
         group.shared().step(&mut engine);
     }
-    engine.is_over(operation.0)
+    engine.is_over(operation.id())
 }
 
 /// For a group that is about to be dropped. Refuses the messages that no receive waits for, and waits
 /// until its own sends have ended, as a world that closes does.
 pub fn finish_sends(group: &Group, mut go_on: impl FnMut() -> bool) {
     if group.shared().is_own() {
-        group.shared().lock().stop_receiving(group.id());
-        outwait(group.shared(), group.timeout(), &mut go_on, |engine| {
-            engine.awaited_in(group.id())
-        });
+        group.shared().finish_sends(group.id(), group.timeout(), &mut go_on);
     }
 }
 
@@ -136,13 +103,13 @@ pub fn timeout(group: &Group) -> Duration {
 /// Lets the operations of a group, and of those made from it, wait for ever. It must come before any
 /// call on a GPU.
 pub fn lift_timeout(group: &mut Group) {
-    group.timeout = MAX_TIMEOUT;
+    group.set_timeout(MAX_TIMEOUT);
 }
 
 /// For a front whose users read outputs without asking whether they are sound. Where a failed
-/// operation's output cannot be spoiled, the process ends. It must come before any call on a GPU.
+/// operation's output cannot be poisoned, the process ends. It must come before any call on a GPU.
 pub fn guard_results(group: &mut Group) {
-    group.guarded = true;
+    group.configure_streams(|options| options.is_guarded = true);
 }
 
 /// Like [`Group::abort`], but every member gets this error.
@@ -152,7 +119,7 @@ pub fn abort_because(group: &Group, error: Error) {
 
 /// Whether a stream has a collective of the group's yet to finish, or with `or_messages` anything.
 pub fn is_enqueued(group: &Group, or_messages: bool) -> bool {
-    let streams = group.streams.get().filter(|_| group.shared().is_own());
+    let streams = group.open_streams();
     streams.is_some_and(|it| it.has_a_collective() || (or_messages && it.is_busy()))
 }
 
@@ -165,29 +132,28 @@ pub fn place_in_job() -> Result<Option<(usize, usize)>, Error> {
 /// Binds a group to a context, and does what its first collective on a stream would wait for. It is a
 /// collective.
 pub fn open_streams(group: &Group, context: &'static Context) -> Result<(), Error> {
-    group.open_streams(context)
+    group.set_up_streams(context)
 }
 
 /// After that, does what the first messages on streams with these ranks would wait for.
 pub fn connect(group: &Group, ranks: &[usize]) -> Result<(), Error> {
     ranks.iter().try_for_each(|&rank| group.check_rank(rank))?;
-    group.streams.get().map_or(Ok(()), |streams| streams.connect(ranks.iter().copied()))
+    group.open_streams().map_or(Ok(()), |streams| streams.connect(ranks.iter().copied()))
 }
 
 /// Whether a message on a stream with this rank, or for `None` a collective with even counts, is known
 /// to have nothing to set up, and so to be enqueued without the other ranks.
 pub fn is_set_up(group: &Group, rank: Option<usize>) -> bool {
-    group.streams.get().is_some_and(|streams| match rank {
+    group.open_streams().is_some_and(|streams| match rank {
         Some(rank) => rank < group.size() && streams.is_connected(rank),
-        None => group.size() == 1 || streams.has_board(),
+        None => group.size() == 1 || streams.is_direct(),
     })
 }
 
 /// Frees GPU memory, but not yet if that would wait for a stream that waits for another rank.
 pub fn free(memory: GpuMemory) {
-    static JANITOR: LazyLock<Janitor> = LazyLock::new(Janitor::default);
-    if are_streams_parked() {
-        drop(JANITOR.adopt(memory));
+    if gate::are_streams_parked() {
+        deferred::free(memory);
     }
 }
 
@@ -200,35 +166,3 @@ pub fn check_interfaces(list: &str) -> Option<String> {
 pub const NCCL_REPORTS: &str = "_BYWAY_NCCL_REPORTS";
 /// and the command that runs the program, with a word on each line.
 pub const NCCL_PROGRAM: &str = "_BYWAY_NCCL_PROGRAM";
-
-static PROGRAM: OnceLock<Vec<OsString>> = OnceLock::new();
-
-/// Gives the command that runs the `byway` program, where that is no file of its own.
-pub fn set_program(command: Vec<OsString>) {
-    PROGRAM.get_or_init(|| command);
-}
-
-/// What [`set_program`] was first given.
-pub fn program() -> Option<&'static [OsString]> {
-    PROGRAM.get().map(Vec::as_slice)
-}
-
-/// Takes a level (`warn`, `info` or `debug`) and a line, and says whether it has dealt with them.
-/// It is called on any thread, under the engine's lock, so it must not wait.
-pub type Listener = fn(&'static str, fmt::Arguments) -> bool;
-
-static LISTENER: OnceLock<Listener> = OnceLock::new();
-
-/// Offers `listener` every line before it goes to standard error. The first call counts.
-pub fn set_listener(listener: Listener) {
-    LISTENER.get_or_init(|| listener);
-}
-
-pub(crate) fn divert(level: Level, line: fmt::Arguments) -> bool {
-    let level = match level {
-        Level::Off | Level::Warn => "warn",
-        Level::Info => "info",
-        Level::Debug => "debug",
-    };
-    LISTENER.get().is_some_and(|listener| listener(level, line))
-}

@@ -26,47 +26,28 @@
 //! ```
 
 mod buffer;
-mod clock;
-mod collectives;
-mod counters;
-mod engine;
-mod error;
 #[doc(hidden)]
 pub mod front;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
-mod gpu;
 mod group;
 #[doc(hidden)]
 pub mod heap;
-mod kernels;
-mod memory;
-mod message;
-mod paths;
-mod poller;
-mod region;
+mod helper;
 mod rendezvous;
-mod report;
-mod request;
-mod route;
 mod settings;
-mod setup;
-mod sharing;
-mod streams;
 mod world;
 
 pub use buffer::{Buffer, BufferMut, Owned, RawBuffer};
-pub use byway_proto::path::{Memory, Path};
-pub use byway_proto::route::Verdict;
-pub use collectives::{Collective, Element, Reduction};
-pub use counters::Counters;
-pub use error::{Error, ErrorKind, Result};
-pub use group::{Batch, Group, OnStream, StreamBatch};
-pub use message::{Envelope, Part, Status};
-pub use request::{Claimed, Request};
-pub use route::{Refusal, Route};
-pub use settings::UniqueId;
+pub use byway_base::error::{Error, ErrorKind, Result};
+pub use byway_engine::collective::{Collective, Element, Reduction};
+pub use byway_engine::{Envelope, Part, Status};
+pub use byway_proto::route::{Memory, Verdict};
+pub use byway_transport::paths::Path;
+pub use byway_transport::{Counters, Refusal, Route};
+pub use group::{Batch, Claimed, Group, OnStream, Request, StreamBatch};
 #[doc(hidden)]
-pub use setup::serve_gpu_proof;
+pub use helper::serve_gpu_proof;
+pub use settings::UniqueId;
 pub use world::{Builder, World};

@@ -99,7 +99,7 @@ class Comm(Reducing):
         """Operations that are under way go on."""
         if self._is_predefined:
             raise failure(ERR_COMM, f"{self.name} cannot be freed")
-        self._group._link.free()
+        self._group._raw_group.free()
         self._own = None
 
     def free(self) -> None:
@@ -168,7 +168,7 @@ leave_out(
 
 
 def wrap(group: _group.Group | None, predefined: str = "") -> Intracomm:
-    comm = Intracomm(None if group is None else group._link, group)
+    comm = Intracomm(None if group is None else group._raw_group, group)
     comm.name, comm._is_predefined = predefined, bool(predefined)
     return comm
 

@@ -26,7 +26,7 @@ def _fill(status: Status | None, source: int, tag: int, count: int) -> None:
 
 
 class Messages(_native.Comm):
-    def __init__(self, link: _native.Link | None, group: Group | None) -> None:
+    def __init__(self, raw_group: _native.RawGroup | None, group: Group | None) -> None:
         self._own = group
 
     @property
@@ -61,7 +61,7 @@ class Messages(_native.Comm):
         if source == PROC_NULL:
             _fill(status, PROC_NULL, ANY_TAG, 0)
         else:
-            source, tag, _, sizes = self._group._link.probe(*_wanted(source, tag), None)
+            source, tag, _, sizes = self._group._raw_group.probe(*_wanted(source, tag), None)
             _fill(status, source, tag, sum(sizes))
         return True
 
@@ -71,7 +71,7 @@ class Messages(_native.Comm):
         if source == PROC_NULL:
             return self.Probe(source, tag, status)
         try:
-            found = self._group._link.try_probe(*_wanted(source, tag))
+            found = self._group._raw_group.try_probe(*_wanted(source, tag))
         except Error as error:
             if is_farewell(error):
                 return False
@@ -88,7 +88,7 @@ class Messages(_native.Comm):
             return NOTHING
         if tag < 0:
             raise bad_tag(tag)
-        return self._group._link.isend_parts(*packed, dest, tag)
+        return self._group._raw_group.isend_parts(*packed, dest, tag)
 
     def send(self, obj: Any, dest: int, tag: int = 0) -> None:
         header, parts = packed = pack(obj)
@@ -112,11 +112,11 @@ class Messages(_native.Comm):
         if source == PROC_NULL:
             _fill(status, PROC_NULL, ANY_TAG, 0)
             return None
-        link = (self._own or self._group)._link
+        raw_group = (self._own or self._group)._raw_group
         if source < 0 or tag < 0:
-            obj, got = _objects.receive(link, *_wanted(source, tag))
+            obj, got = _objects.receive(raw_group, *_wanted(source, tag))
         else:
-            obj, got = _objects.receive(link, source, tag)
+            obj, got = _objects.receive(raw_group, source, tag)
         if status is not None:
             status._fill(got.peer, got.tag, got.nbytes)
         return obj

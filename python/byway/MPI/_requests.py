@@ -271,7 +271,7 @@ def _await_ready(requests: Sequence[Request]) -> list[int] | None:
         if not going:
             # All of them wait for ranks that have finished, which their errors say.
             return [at for at, request in enumerate(requests) if request]
-        _native.Bell(going[0]._link).wait([operation._step() for operation in going], True)
+        _native.Bell(going[0]._raw_group).wait([operation._step() for operation in going], True)
 
 
 def _collect(

@@ -23,7 +23,7 @@ _BRIEF, _ROUND, _LINGER = 0.001, 0.001, 1.0
 
 
 class Server:
-    def __init__(self, requests: _native.Link, answers: _native.Link, threads: int) -> None:
+    def __init__(self, requests: _native.RawGroup, answers: _native.RawGroup, threads: int) -> None:
         self._requests, self._answers, self._threads = requests, answers, threads
         self._gpu = _pickling.current_gpu()
         self._source: int | None = None

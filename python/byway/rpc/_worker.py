@@ -16,8 +16,8 @@ class Worker:
     def __init__(self, world: World, name: str, timeout: float, threads: int) -> None:
         names = _workers.introduce(world, name)[0]
         self.world, self._timeout = world, timeout
-        self.answers = world.duplicate()._link
-        self.server = Server(world._link, self.answers, threads)
+        self.answers = world.duplicate()._raw_group
+        self.server = Server(world._raw_group, self.answers, threads)
         # By their numbers. A future is kept here until it is known to be done.
         self.unanswered: dict[int, Future | None] = {}
         self._sweep_at = 0
@@ -34,7 +34,7 @@ class Worker:
     def call(self, to: object, request: object, timeout: float) -> Call:
         info, (header, parts) = self.find(to), _pickling.pack(request)
         number = next(self._numbers)
-        sent = self.world._link.isend_parts(header, parts, info.id, number)
+        sent = self.world._raw_group.isend_parts(header, parts, info.id, number)
         self.unanswered[number] = None
         return Call(self, info, number, sent, self._timeout if timeout < 0 else timeout)
 

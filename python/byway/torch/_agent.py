@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from .. import _errors, _exit, _native, _workers
+from ._bootstrap import join
 from ._build import loaded
-from ._meeting import join
 
 # How long the workers have to meet, if calls have no timeout.
 _START = 1800.0
@@ -54,7 +54,7 @@ def _start(
             devices = checks._create_device_list(lists[name], maps[name], back)
             if devices and torch.cuda.is_available():
                 torch.cuda.init()
-            group, threads = _native.lend(world._link), options.num_worker_threads
+            group, threads = _native.lend(world._raw_group), options.num_worker_threads
             timeout = timedelta(seconds=options.rpc_timeout)
             agent = shim.Agent(group, names, rank, threads, timeout, maps[name], back, devices)
         except BaseException:

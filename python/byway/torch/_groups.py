@@ -8,9 +8,9 @@ from typing import Any
 import torch.distributed as dist
 
 from .. import _errors, _exit, _native, _world
-from .._threads import Errand
+from .._threads import BackgroundCall
+from ._bootstrap import join
 from ._build import loaded
-from ._meeting import join
 
 
 @functools.cache
@@ -48,14 +48,14 @@ def create(options: Any) -> Any:
     shim = _shim()
     parent = _backend_of(dist.group.WORLD) if dist.is_initialized() else None
     if parent is not None:
-        return Errand(
+        return BackgroundCall(
             lambda: parent._subgroup(options.global_ranks_in_group, options.timeout)
         ).result()
     rank, size, timeout = options.group_rank, options.group_size, options.timeout.total_seconds()
     try:
         joined = join(options.store, rank, size, timeout, _native.Role.PROCESS_GROUP)
         try:
-            group = _native.lend(joined._link)
+            group = _native.lend(joined._raw_group)
         except BaseException:
             joined.close()
             raise
@@ -63,4 +63,4 @@ def create(options: Any) -> Any:
         raise dist.DistBackendError(f"byway: {error}") from None
     # Later than the package's own hook, so it runs before the worlds close.
     _exit.register(_close_all)
-    return shim.Backend(group, rank, size, options.timeout, joined._link.world_id)
+    return shim.Backend(group, rank, size, options.timeout, joined._raw_group.world_id)

@@ -114,7 +114,7 @@ inline void store_aligned(u8 *to, Packet packet) {
     *(Packet *)to = packet;
 }
 
-#define HEAP_KERNEL(name) NATIVE(name, Errand, errand)
+#define HEAP_KERNEL(name) NATIVE(name, HeapOp, op)
 [[noreturn]] void end_kernel() { longjmp(fault, 1); }
 bool let_others_run() { return true; }
 

@@ -56,6 +56,12 @@ impl<'a> Reach<'a> {
         ensure(region.is_within_reach_of(self.context), ILLEGAL_ADDRESS)?;
         self.held.entry(region.id).or_insert_with(|| region.clone());
         let place = region.host_address(address) as *mut u8;
+        let script = script::get();
+        if let Some(limit) =
+            script.host_kernel_writes_corrupt_above.filter(|&it| len > it && region.block.is_none())
+        {
+            return Ok(self.shadow(Shadow::new(place, len, Some(limit))));
+        }
         let elsewhere = region.block.as_ref().is_some_and(|block| block.gpu != self.context.gpu);
         if !elsewhere || matches!(region.kind, Kind::Managed) {
             return Ok(place);
@@ -63,19 +69,23 @@ impl<'a> Reach<'a> {
         if !std::mem::replace(&mut self.touched_peer, true) {
             counters::PEER_KERNELS.add();
         }
-        if script::get().peer_copies_hang {
+        if script.peer_copies_hang {
             self.settled = None;
             hold::for_ever();
         }
         if len <= WORD {
             return Ok(place);
         }
-        let mut shadow = Shadow::new(place, len);
+        let limit = script.peer_corrupt_above.or(script.peer_kernel_writes_corrupt_above);
+        Ok(self.shadow(Shadow::new(place, len, limit)))
+    }
+
+    fn shadow(&mut self, mut shadow: Shadow) -> *mut u8 {
         let corrupted = shadow.read();
         let start = shadow.storage.as_mut_ptr().cast::<u8>().wrapping_add(shadow.range().start);
         self.shadows.push(shadow);
         self.count_corruption(corrupted);
-        Ok(start)
+        start
     }
 
     /// Whether an atomic on this word would exclude every other, which over PCIe it does not.
@@ -141,11 +151,13 @@ struct Shadow {
     before: Vec<u8>,
     /// Holds the bytes at the alignment that they have at `place`.
     storage: Vec<u128>,
+    /// The first byte that is written from here on goes wrong.
+    corrupt_from: Option<usize>,
 }
 
 impl Shadow {
-    fn new(place: *mut u8, len: usize) -> Self {
-        Self { place, before: vec![0; len], storage: vec![0; len / ALIGNMENT + 2] }
+    fn new(place: *mut u8, len: usize, corrupt_from: Option<usize>) -> Self {
+        Self { place, corrupt_from, before: vec![0; len], storage: vec![0; len / ALIGNMENT + 2] }
     }
 
     /// Where in `storage` the bytes lie.
@@ -174,16 +186,15 @@ impl Shadow {
 
     /// Delivers the bytes that the kernel has changed, and tells whether one of them went wrong.
     fn write(&self) -> bool {
-        let script = script::get();
-        let limit = script.peer_corrupt_above.or(script.peer_kernel_writes_corrupt_above);
-        let (mut spare_until, mut corrupted) = (limit.unwrap_or(usize::MAX), false);
+        let (mut spare_until, mut corrupted) = (self.corrupt_from.unwrap_or(usize::MAX), false);
         let now = &self.storage.as_bytes()[self.range()];
         let lines = now.chunks(256).zip(self.before.chunks(256)).enumerate();
         for (line, (now, before)) in lines.filter(|(_, (now, before))| now != before) {
             for i in (0..now.len()).filter(|&i| now[i] != before[i]) {
                 let (at, mut byte) = (256 * line + i, now[i]);
                 if at >= spare_until {
-                    (byte, spare_until, corrupted) = (byte ^ DAMAGE, usize::MAX, true);
+                    // A second fault on the same byte must not undo the first.
+                    (byte, spare_until, corrupted) = (byte.wrapping_add(DAMAGE), usize::MAX, true);
                 }
                 // SAFETY: the offset is within the range, which is held.
                 unsafe { self.place.add(at).write(byte) };

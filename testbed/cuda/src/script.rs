@@ -19,6 +19,7 @@ pub struct Script {
     pub version: Option<i32>,
     pub peer_corrupt_above: Option<usize>,
     pub peer_kernel_writes_corrupt_above: Option<usize>,
+    pub host_kernel_writes_corrupt_above: Option<usize>,
     pub peer_copies_hang: bool,
     pub peer_atomics: bool,
     pub peer_copy_delay: Duration,
@@ -112,6 +113,9 @@ impl Script {
                 self.peers = Some(list.split_terminator(',').map(pair).collect::<Option<_>>()?);
             }
             ("peer-corrupt-above", n) => self.peer_corrupt_above = Some(number(n)?),
+            ("host-kernel-writes-corrupt-above", n) => {
+                self.host_kernel_writes_corrupt_above = Some(number(n)?)
+            }
             ("peer-kernel-writes-corrupt-above", n) => {
                 self.peer_kernel_writes_corrupt_above = Some(number(n)?);
             }

@@ -33,7 +33,7 @@ inline State installed;
 inline const bool is_added = (byway_nvshmem_add_module([](const void *state) { memcpy(&installed, state, sizeof(State)); }, sizeof(State)), true);
 
 inline const State &state() {
-    if (installed.desk == 0) end_kernel();
+    if (installed.status == 0) end_kernel();
     return installed;
 }
 } // namespace byway_heap

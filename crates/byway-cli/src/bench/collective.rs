@@ -6,7 +6,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use byway::{Collective, Counters, Element, Memory, Path, Reduction, World};
-use byway_proto::path::facts;
 
 use super::buffers::{Buffers, Source};
 use super::method::{self, Measurement};
@@ -58,7 +57,7 @@ fn busiest_path(before: &[Counters], after: &[Counters]) -> Option<Path> {
     };
     after.iter().map(|it| it.path).max_by_key(|&path| {
         let moved = bytes(after, path) - bytes(before, path);
-        (moved > 0 && facts(path).memory == Memory::Gpu, moved)
+        (moved > 0 && path.provider().memory == Memory::Gpu, moved)
     })
 }
 

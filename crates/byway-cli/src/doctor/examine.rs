@@ -6,12 +6,12 @@ use byway::World;
 use byway_causes::Cause;
 use byway_doctor::findings::{Examination, Finding, Severity};
 use byway_doctor::pair::Pair;
-use byway_doctor::survey::{Cuda, Door, Port, Survey, Trouble, by_host};
+use byway_doctor::survey::{Cuda, Listener, Port, Survey, Trouble, by_host};
 use serde::{Deserialize, Serialize};
 
 use super::child::Children;
-use super::crew::{self, Incident, Post};
-use super::meeting::Meeting;
+use super::coordinator::Coordinator;
+use super::gpu_workers::{self, Assignment, Incident};
 use super::probe::{Event, Probe};
 use super::proof;
 use crate::Result;
@@ -26,7 +26,7 @@ struct Plan {
     firsts: Vec<usize>,
     /// The pairs whose host paths are timed, in order.
     timed: Vec<[usize; 2]>,
-    posts: Vec<Post>,
+    assignments: Vec<Assignment>,
 }
 
 pub fn survey(rank: usize, port: Option<Port>, timeout: Duration) -> Survey {
@@ -73,10 +73,10 @@ pub fn together(
     }
     pairs.retain(|pair| pair.ranks[1] > rank);
 
-    let mut meeting = Meeting::new(world, reachable.clone(), timeout * world.size() as u32);
-    let surveys = meeting.gather(survey.clone())?;
-    let plan: Plan = meeting.announce(surveys.as_deref().map(Plan::new))?;
-    dial(&mut meeting, &mut survey, &plan.firsts)?;
+    let mut coordinator = Coordinator::new(world, reachable.clone(), timeout * world.size() as u32);
+    let surveys = coordinator.gather(survey.clone())?;
+    let plan: Plan = coordinator.announce(surveys.as_deref().map(Plan::new))?;
+    dial(&mut coordinator, &mut survey, &plan.firsts)?;
     for &[low, high] in plan.timed.iter().filter(|ranks| ranks.contains(&rank)) {
         let peer = low + high - rank;
         let pair = pairs.iter_mut().find(|pair| pair.ranks == [low, high]);
@@ -84,11 +84,11 @@ pub fn together(
             proof::time(world, peer, pair, None, timeout);
         }
     }
-    meeting.allow(timeout * plan.posts.len() as u32);
-    let (gpu_pairs, incidents) = crew::prove(&mut meeting, &plan.posts, timeout)?;
+    coordinator.allow(timeout * plan.assignments.len() as u32);
+    let (gpu_pairs, incidents) = gpu_workers::prove(&mut coordinator, &plan.assignments, timeout)?;
     pairs.extend(gpu_pairs);
 
-    let Some(shares) = meeting.gather((survey, pairs, incidents))? else { return Ok(None) };
+    let Some(shares) = coordinator.gather((survey, pairs, incidents))? else { return Ok(None) };
     let mut all = Examination { surveys: vec![], pairs: vec![], incidents: vec![], launched: true };
     for (survey, pairs, incidents) in shares {
         let finding =
@@ -97,7 +97,7 @@ pub fn together(
         all.pairs.extend(pairs);
         all.surveys.push(survey);
     }
-    all.incidents.extend(meeting.lost.into_iter().map(|(rank, why)| {
+    all.incidents.extend(coordinator.lost.into_iter().map(|(rank, why)| {
         Finding::new(
             Severity::Error,
             Cause::PeerDied,
@@ -116,22 +116,23 @@ impl Plan {
         let within = hosts.iter().filter_map(|ranks| Some([ranks[0].rank, ranks.get(1)?.rank]));
         let between = (1..=NEIGHBOURS).flat_map(|step| firsts.iter().zip(firsts.iter().skip(step)));
         let timed = within.chain(between.map(|(&low, &high)| [low, high])).collect();
-        Self { firsts, timed, posts: crew::posts(&hosts) }
+        Self { firsts, timed, assignments: gpu_workers::assignments(&hosts) }
     }
 }
 
 /// byway needs only one of two hosts to reach the other, at any address. Other libraries need more.
-fn dial(meeting: &mut Meeting, survey: &mut Survey, firsts: &[usize]) -> Result<()> {
+fn dial(coordinator: &mut Coordinator, survey: &mut Survey, firsts: &[usize]) -> Result<()> {
     if firsts.len() == 1 {
         return Ok(());
     }
     let own = firsts.iter().position(|&first| first == survey.rank);
-    let doors = own.map(|_| survey.network.open_doors(survey.rank, fastrand::u64(..)));
-    let doors: Vec<Vec<Door>> = meeting.share(doors.into_iter().collect())?;
+    let listeners = own.map(|_| survey.network.open_listeners(survey.rank, fastrand::u64(..)));
+    let listeners: Vec<Vec<Listener>> = coordinator.share(listeners.into_iter().collect())?;
     if let Some(own) = own {
-        let others = doors.iter().cycle().skip(own + 1).take(NEIGHBOURS.min(doors.len() - 1));
+        let others =
+            listeners.iter().cycle().skip(own + 1).take(NEIGHBOURS.min(listeners.len() - 1));
         survey.network.dial(&others.flatten().collect::<Vec<_>>());
     }
     // No rank leaves while another may still be dialling it.
-    meeting.share::<()>(Vec::new()).map(drop)
+    coordinator.share::<()>(Vec::new()).map(drop)
 }

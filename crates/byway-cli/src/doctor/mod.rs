@@ -4,11 +4,11 @@
 //! there is a finding like any other.
 
 mod child;
-mod crew;
+mod coordinator;
 mod examine;
+mod gpu_workers;
 mod machines;
 mod matrix;
-mod meeting;
 mod probe;
 mod proof;
 mod report;

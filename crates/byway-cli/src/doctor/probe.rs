@@ -11,7 +11,7 @@ use byway_sys::cuda::{self, Context};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::{Deserialize, Serialize};
 
-use super::meeting::await_message;
+use super::coordinator::await_message;
 use super::proof;
 use crate::Result;
 use crate::job::{recv_report, send_report};

@@ -8,7 +8,7 @@ use byway_sys::cuda::Context;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::meeting::await_message;
+use super::coordinator::await_message;
 use crate::Result;
 use crate::bench::{Allocator, Buffers, Source};
 use crate::job::{recv_report, send_report};

@@ -12,7 +12,7 @@ use std::{env, io};
 use byway::front;
 
 use crate::Result;
-use crate::carried::NCCL;
+use crate::carried::{NCCL, check_preloadable};
 use crate::launch::random_name;
 use crate::text::say;
 
@@ -92,13 +92,6 @@ pub fn print_nccl_path(package: Option<&Path>) -> Result<ExitCode> {
 fn first_on(name: &'static str, entry: PathBuf) -> (&'static str, OsString) {
     let rest = env::var_os(name).filter(|it| !it.is_empty());
     (name, Vec::from_iter([entry.into()].into_iter().chain(rest)).join(OsStr::new(":")))
-}
-
-pub fn check_preloadable(file: &Path) -> std::result::Result<(), String> {
-    match file.as_os_str().as_encoded_bytes().iter().any(|byte| b": ".contains(byte)) {
-        true => Err(format!("{file:?} cannot go on LD_PRELOAD, since it has a space or a colon")),
-        false => Ok(()),
-    }
 }
 
 fn installed_package() -> Result<PathBuf> {

@@ -11,7 +11,7 @@ mod system;
 use serde::{Deserialize, Serialize};
 
 pub use gpus::{Cuda, Gpu, Trouble};
-pub use network::{Dial, Door, Interface, Network, Port};
+pub use network::{Dial, Interface, Listener, Network, Port};
 pub use overrides::Override;
 pub use pci::Pci;
 pub use rdma::{Gid, Nic, NicPort, Rdma};

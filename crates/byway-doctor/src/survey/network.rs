@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 const RESOLVING: Duration = Duration::from_secs(2);
 /// Long enough for TCP to send a lost SYN again.
 const DIALLING: Duration = Duration::from_secs(2);
-const MAX_DOORS: usize = 16;
+const MAX_LISTENERS: usize = 16;
 
 /// A host's side of the network.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -48,13 +48,13 @@ pub struct Port {
 
 /// A socket on a random port, which greets whoever dials it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Door {
+pub struct Listener {
     rank: usize,
     address: SocketAddr,
     greeting: u64,
 }
 
-/// An attempt on another host's [`Door`].
+/// An attempt on another host's [`Listener`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Dial {
     /// That host's first rank.
@@ -98,7 +98,7 @@ impl Network {
     }
 
     /// Listens on each outward address, for the rest of the process's life.
-    pub fn open_doors(&self, rank: usize, greeting: u64) -> Vec<Door> {
+    pub fn open_listeners(&self, rank: usize, greeting: u64) -> Vec<Listener> {
         let open = |&address: &IpAddr| {
             let listener = TcpListener::bind((address, 0)).ok()?;
             let address = listener.local_addr().ok()?;
@@ -107,29 +107,30 @@ impl Network {
                     let _ = caller.write_all(&greeting.to_le_bytes());
                 }
             });
-            Some(Door { rank, address, greeting })
+            Some(Listener { rank, address, greeting })
         };
-        self.outward().flat_map(|it| &it.addresses).filter_map(open).take(MAX_DOORS).collect()
+        self.outward().flat_map(|it| &it.addresses).filter_map(open).take(MAX_LISTENERS).collect()
     }
 
-    /// Dials all of `doors` at once.
-    pub fn dial(&mut self, doors: &[&Door]) {
-        let dial = |door: &Door| {
-            let error = match self.has_address(door.address.ip()) {
+    /// Dials all of `listeners` at once.
+    pub fn dial(&mut self, listeners: &[&Listener]) {
+        let dial = |listener: &Listener| {
+            let error = match self.has_address(listener.address.ip()) {
                 true => Some("both hosts have this address".into()),
-                false => door.knock().err(),
+                false => listener.probe().err(),
             };
-            Dial { rank: door.rank, address: door.address, error }
+            Dial { rank: listener.rank, address: listener.address, error }
         };
         self.dials = thread::scope(|scope| {
-            let threads: Vec<_> = doors.iter().map(|door| scope.spawn(|| dial(door))).collect();
+            let threads: Vec<_> =
+                listeners.iter().map(|listener| scope.spawn(|| dial(listener))).collect();
             threads.into_iter().filter_map(|thread| thread.join().ok()).collect()
         });
     }
 }
 
-impl Door {
-    fn knock(&self) -> Result<(), String> {
+impl Listener {
+    fn probe(&self) -> Result<(), String> {
         let mut greeting = [0; 8];
         let greeted = TcpStream::connect_timeout(&self.address, DIALLING).and_then(|mut stream| {
             stream.set_read_timeout(Some(DIALLING))?;

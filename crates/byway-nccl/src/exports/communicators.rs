@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 
 use crate::abi::*;
+use crate::arguments::{out, versioned};
 use crate::comm::Comm;
 use crate::entry::{self, export};
 use crate::failure::{Failure, Result};

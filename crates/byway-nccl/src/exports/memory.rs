@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use byway_sys::cuda::{GpuMemory, Pointer};
 
 use crate::abi::*;
+use crate::arguments::out;
 use crate::comm::{self, Comm};
 use crate::entry::export;
 use crate::failure::Failure;

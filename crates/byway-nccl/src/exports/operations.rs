@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use byway::front::Multiplier;
 
 use crate::abi::*;
+use crate::arguments::{out, versioned};
 use crate::call::{self, Call, Data, Kind};
 use crate::comm::Comm;
 use crate::entry::export;

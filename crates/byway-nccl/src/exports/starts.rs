@@ -8,11 +8,12 @@ use byway::{Builder, UniqueId};
 use byway_sys::cuda::Context;
 
 use crate::abi::*;
+use crate::arguments::{list, out, versioned};
 use crate::call::rank_among;
 use crate::comm::Comm;
 use crate::entry::export;
 use crate::failure::{Failure, Result};
-use crate::founding::{Founding, Origin};
+use crate::init::{Init, Origin};
 use crate::{gpu, grouping, launcher, settings};
 
 type Place<'a> = &'a mut MaybeUninit<ncclComm_t>;
@@ -48,10 +49,10 @@ fn size(count: c_int) -> Result<usize> {
 
 /// Where the ranks meet if `NCCL_COMM_ID` says so. Each may then have made an id of its own.
 fn fixed_place() -> Option<String> {
-    settings::variable("NCCL_COMM_ID").map(|address| format!("tcp://{address}"))
+    crate::variables::variable("NCCL_COMM_ID").map(|address| format!("tcp://{address}"))
 }
 
-fn meeting(id: &ncclUniqueId) -> Result<Builder> {
+fn builder(id: &ncclUniqueId) -> Result<Builder> {
     let foreign = |_| {
         Failure::argument(
             "the unique id is not one of byway's: it was not passed on whole, or its process has NCCL itself, which cannot work with byway",
@@ -66,23 +67,22 @@ fn meeting(id: &ncclUniqueId) -> Result<Builder> {
 }
 
 fn joining(
-    meeting: Builder,
+    builder: Builder,
     rank: usize,
     size: usize,
     context: &'static Context,
     blocks: bool,
-) -> Result<Founding> {
-    let origin = Origin::World(Box::new(meeting.rank(rank).size(size)));
-    Ok(Founding { comm: Some(Comm::new(context, blocks)?), origin })
+) -> Result<Init> {
+    let origin = Origin::World(Box::new(builder.rank(rank).size(size)));
+    Ok(Init { comm: Some(Comm::new(context, blocks)?), origin })
 }
 
 /// Hands out the handles, and takes them back if the communicators are known to have failed.
-fn found(places: &mut [MaybeUninit<ncclComm_t>], foundings: Vec<Founding>) -> Result {
-    let handles =
-        Vec::from_iter(foundings.iter().map(|it| it.comm.as_ref().map_or(0, |it| it.handle)));
+fn initialise(places: &mut [MaybeUninit<ncclComm_t>], inits: Vec<Init>) -> Result {
+    let handles = Vec::from_iter(inits.iter().map(|it| it.comm.as_ref().map_or(0, |it| it.handle)));
     // First, since another thread may want to abort a start that does not end.
     places.write_copy_of_slice(&handles);
-    grouping::found(foundings).inspect_err(|failure| {
+    grouping::initialise(inits).inspect_err(|failure| {
         if failure.code != ncclInProgress {
             places.fill(MaybeUninit::new(0));
             handles.into_iter().for_each(|handle| drop(Comm::abort(handle)));
@@ -92,8 +92,11 @@ fn found(places: &mut [MaybeUninit<ncclComm_t>], foundings: Vec<Founding>) -> Re
 
 fn join(place: Place, count: c_int, id: &ncclUniqueId, rank: c_int, blocks: bool) -> Result {
     let size = size(count)?;
-    let (rank, meeting) = (rank_among(rank, size, "rank")?, meeting(id)?);
-    found(std::slice::from_mut(place), vec![joining(meeting, rank, size, gpu::current()?, blocks)?])
+    let (rank, builder) = (rank_among(rank, size, "rank")?, builder(id)?);
+    initialise(
+        std::slice::from_mut(place),
+        vec![joining(builder, rank, size, gpu::current()?, blocks)?],
+    )
 }
 
 /// # Safety
@@ -109,7 +112,7 @@ export! {
         let (id, builder) = (out(id, "uniqueId")?, settings::builder()?);
         let internal = match fixed_place() {
             Some(_) => [0; UniqueId::LEN],
-            None => builder.ushered_id()?.to_bytes(),
+            None => builder.id_with_own_root()?.to_bytes(),
         };
         id.write(ncclUniqueId { internal });
         Ok(())
@@ -150,10 +153,10 @@ export! {
         };
         let context = |rank| gpu::device(devices.map_or(rank, |it| it[rank as usize]));
         let contexts = (0..count).map(context).collect::<Result<Vec<_>>>()?;
-        let meeting = settings::builder()?;
-        let meeting = meeting.clone().unique_id(&meeting.ushered_id()?);
-        let founding = |(rank, context)| joining(meeting.clone(), rank, size, context, true);
-        found(places, contexts.into_iter().enumerate().map(founding).collect::<Result<_>>()?)
+        let builder = settings::builder()?;
+        let builder = builder.clone().unique_id(&builder.id_with_own_root()?);
+        let init = |(rank, context)| joining(builder.clone(), rank, size, context, true);
+        initialise(places, contexts.into_iter().enumerate().map(init).collect::<Result<_>>()?)
     }
 
     fn ncclCommSplit(
@@ -165,7 +168,7 @@ export! {
         // SAFETY: the program's promise.
         let comm = color.map(|_| unsafe { child(&parent, config) }).transpose()?;
         let origin = Origin::Split(parent, color, key.into());
-        found(std::slice::from_mut(place), vec![Founding { comm, origin }])
+        initialise(std::slice::from_mut(place), vec![Init { comm, origin }])
     }
 
     fn ncclCommShrink(
@@ -192,6 +195,6 @@ export! {
             parent.interrupt_for_a_shrink();
         }
         let origin = Origin::Shrink(parent, (0..stays.len()).filter(|&rank| stays[rank]).collect());
-        found(std::slice::from_mut(place), vec![Founding { comm, origin }])
+        initialise(std::slice::from_mut(place), vec![Init { comm, origin }])
     }
 }

@@ -37,7 +37,7 @@ unsupported! {
         // As in NCCL, it ends the group and runs nothing.
         fn ncclGroupSimulateEnd() {
             let failure = Failure::unsupported("estimates of time");
-            grouping::spoil(&failure);
+            grouping::poison(&failure);
             grouping::end().and(Err(failure))
         }
 

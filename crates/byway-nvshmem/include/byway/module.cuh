@@ -28,7 +28,7 @@ static BYWAY_SLOW void too_early() {
 }
 
 static BYWAY_DEVICE const State &state() {
-    if (installed.desk == 0) too_early();
+    if (installed.status == 0) too_early();
     return installed;
 }
 

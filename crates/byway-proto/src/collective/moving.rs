@@ -12,7 +12,7 @@ impl Writer<'_> {
     /// Down a tree of nodes, and then from one rank of each node to the rest.
     pub(super) fn broadcast(&mut self) {
         let (root, nodes) = (self.task.root, &self.placement.nodes);
-        let (first, len) = (self.placement.seat(root).node, self.task.blocks.len(root));
+        let (first, len) = (self.placement.position(root).node, self.task.blocks.len(root));
         // A chain sends each byte once, which pays when there are enough passes to fill it.
         let children = match () {
             () if self.plan.small => 4,
@@ -21,7 +21,7 @@ impl Writer<'_> {
         };
         let head =
             |step: usize| if step == 0 { root } else { nodes[(first + step) % nodes.len()][0] };
-        let step = (self.seat.node + nodes.len() - first) % nodes.len();
+        let step = (self.position.node + nodes.len() - first) % nodes.len();
         let [input, output] =
             [Area::Input, Area::Output].map(|area| self.chunk(Span::whole(area, len)));
         if self.own != head(step) {
@@ -43,23 +43,23 @@ impl Writer<'_> {
     /// A block crosses to each other node once, and is passed on there.
     pub(super) fn all_gather(&mut self) {
         let (placement, blocks, node) = (self.placement, &self.task.blocks, self.own_node());
-        let (input, here) = (Span::whole(Area::Input, blocks.len(self.own)), self.seat.node);
+        let (input, here) = (Span::whole(Area::Input, blocks.len(self.own)), self.position.node);
         let block = |rank| Span::block(Area::Output, blocks, rank);
-        let is_foreign = |rank: &usize| placement.seat(*rank).node != here;
+        let is_foreign = |rank: &usize| placement.position(*rank).node != here;
         for other in (here + 1..placement.node_count()).chain(0..here) {
-            self.send(placement.agent(other, self.own), input);
+            self.send(placement.delegate(other, self.own), input);
         }
         node.others().for_each(|place| self.send(self.member(node, place), input));
         for rank in self.others() {
-            if !is_foreign(&rank) || placement.agent(here, rank) == self.own {
+            if !is_foreign(&rank) || placement.delegate(here, rank) == self.own {
                 self.receive(rank, block(rank));
             }
         }
         self.copy(input, block(self.own));
         self.wait();
         for rank in (0..placement.size()).filter(is_foreign) {
-            match placement.agent(here, rank) {
-                agent if agent != self.own => self.receive(agent, block(rank)),
+            match placement.delegate(here, rank) {
+                delegate if delegate != self.own => self.receive(delegate, block(rank)),
                 _ => {
                     node.others().for_each(|place| self.send(self.member(node, place), block(rank)))
                 }

@@ -12,7 +12,7 @@ const MAX_RADIX: usize = 8;
 pub struct Placement {
     /// The ranks of each node, in order.
     pub(super) nodes: Vec<Vec<usize>>,
-    seats: Vec<Seat>,
+    positions: Vec<Position>,
     /// The factors of the number of nodes.
     pub(super) radices: Vec<usize>,
     /// The size of the smallest node. That many ranks of each node talk to other nodes.
@@ -22,7 +22,7 @@ pub struct Placement {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Seat {
+pub(super) struct Position {
     pub node: usize,
     /// Its place in the node.
     pub local: usize,
@@ -44,12 +44,12 @@ impl Placement {
             (0..parts).map(|part| ranks[edge(part)..edge(part + 1)].to_vec()).collect::<Vec<_>>()
         };
         let nodes: Vec<_> = by_host.values().flat_map(split).collect();
-        let mut seats = vec![Seat::default(); hosts.len()];
+        let mut positions = vec![Position::default(); hosts.len()];
         let places = nodes.iter().enumerate().flat_map(|(node, ranks)| {
             ranks.iter().enumerate().map(move |(local, &rank)| (node, local, rank))
         });
         for (overall, (node, local, rank)) in places.enumerate() {
-            seats[rank] = Seat { node, local, overall };
+            positions[rank] = Position { node, local, overall };
         }
         let (mut radices, mut left) = (Vec::new(), nodes.len());
         while left > 1 {
@@ -59,18 +59,25 @@ impl Placement {
         }
         let sizes = || nodes.iter().map(Vec::len);
         let (workers, widest) = (sizes().min().unwrap_or(1), sizes().max().unwrap_or(1));
-        Self { near: shares_memory && by_host.len() == 1, nodes, seats, radices, workers, widest }
+        Self {
+            near: shares_memory && by_host.len() == 1,
+            nodes,
+            positions,
+            radices,
+            workers,
+            widest,
+        }
     }
 
     /// The number of ranks.
     #[inline]
     pub fn size(&self) -> usize {
-        self.seats.len()
+        self.positions.len()
     }
 
     #[inline]
-    pub(super) fn seat(&self, rank: usize) -> Seat {
-        self.seats[rank]
+    pub(super) fn position(&self, rank: usize) -> Position {
+        self.positions[rank]
     }
 
     /// Whether a reduction may store the sum of only some ranks' elements, in the elements' own type.
@@ -99,8 +106,8 @@ impl Placement {
     }
 
     /// The rank of `node` that handles the block of `rank` there.
-    pub(super) fn agent(&self, node: usize, rank: usize) -> usize {
-        let (ranks, seat) = (&self.nodes[node], self.seat(rank));
-        if seat.node == node { rank } else { ranks[seat.overall % ranks.len()] }
+    pub(super) fn delegate(&self, node: usize, rank: usize) -> usize {
+        let (ranks, position) = (&self.nodes[node], self.position(rank));
+        if position.node == node { rank } else { ranks[position.overall % ranks.len()] }
     }
 }

@@ -63,7 +63,7 @@ impl Writer<'_> {
         // The nodes past a power of two each leave their part to one of the others.
         let core = if nodes <= RADIX { nodes } else { 1 << nodes.ilog2() };
         let couple = self.across(core, 2);
-        let coupled = self.seat.node % core + core < nodes;
+        let coupled = self.position.node % core + core < nodes;
         if couple.own > 0 {
             self.delegate(self.member(couple, 0), own, result);
         } else {
@@ -136,11 +136,17 @@ impl Writer<'_> {
                 self.combine(node, own, result, last);
                 own = result;
             }
-            self.reduce_across(0, 1, own, result, root.map(|root| self.placement.seat(root).node));
+            self.reduce_across(
+                0,
+                1,
+                own,
+                result,
+                root.map(|root| self.placement.position(root).node),
+            );
         }
         self.wait();
-        match root.map(|root| self.placement.seat(root)) {
-            Some(root) if root.node != self.seat.node => {}
+        match root.map(|root| self.placement.position(root)) {
+            Some(root) if root.node != self.position.node => {}
             root => self.share_results(node, workers, result, root.map(|root| root.local)),
         }
     }
@@ -160,7 +166,8 @@ impl Writer<'_> {
         let [own, share] = [own, result].map(|span| self.piece(span, team.own, radix));
         self.combine(team, own, share, level + 1 == self.placement.radices.len());
         self.reduce_across(level + 1, stride * radix, share, share, root);
-        if root.is_none_or(|root| root / (stride * radix) == self.seat.node / (stride * radix)) {
+        if root.is_none_or(|root| root / (stride * radix) == self.position.node / (stride * radix))
+        {
             self.share_results(team, radix, result, root.map(|root| root / stride % radix));
         }
     }
@@ -186,18 +193,19 @@ impl Writer<'_> {
         // The blocks that are this rank's to handle, each with the node's sum and how to get it.
         let mut sums = SmallVec::<[_; 8]>::new();
         // Its sends come first, so that no peer waits while it receives.
-        let (here, own) = (self.seat.node, self.own);
+        let (here, own) = (self.position.node, self.own);
         let handled = |handles| {
-            (0..size).filter(move |&owner| (placement.agent(here, owner) == own) == handles)
+            (0..size).filter(move |&owner| (placement.delegate(here, owner) == own) == handles)
         };
         for owner in handled(false).chain(handled(true)) {
             let input = self.chunk(Span::block(Area::Input, blocks, owner));
             if input.len == 0 && self.pass > 0 {
                 continue;
             }
-            let (own, agent) = (self.operand(input), placement.agent(self.seat.node, owner));
-            if agent != self.own {
-                self.send(agent, own);
+            let (own, delegate) =
+                (self.operand(input), placement.delegate(self.position.node, owner));
+            if delegate != self.own {
+                self.send(delegate, own);
             } else if node.size == 1 && nodes > 1 {
                 sums.push((owner, own, None));
             } else {
@@ -212,7 +220,7 @@ impl Writer<'_> {
             .filter(|(owner, ..)| *owner != own)
             .for_each(|&(owner, sum, _)| self.send(owner, sum));
         if let Some(&(_, sum, _)) = sums.iter().find(|(owner, ..)| *owner == own && nodes > 1) {
-            self.combine(self.own_agents(), sum, result, true);
+            self.combine(self.own_delegates(), sum, result, true);
         }
     }
 }

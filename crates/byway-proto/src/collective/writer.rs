@@ -1,6 +1,6 @@
 //! What the algorithms have in common: spans, teams, and the list of steps.
 
-use super::placement::Seat;
+use super::placement::Position;
 use super::{Area, Blocks, Placement, Plan, Reduce, Span, Step, Task};
 
 /// Pieces of scratch memory begin on cache lines.
@@ -43,8 +43,8 @@ enum Members {
         first: usize,
         stride: usize,
     },
-    /// Each node's agent for the writer's block.
-    Agents,
+    /// Each node's delegate for the writer's block.
+    Delegates,
 }
 
 impl Team {
@@ -58,7 +58,7 @@ pub(super) struct Writer<'a> {
     pub task: &'a Task,
     pub placement: &'a Placement,
     pub own: usize,
-    pub seat: Seat,
+    pub position: Position,
     pub plan: &'a Plan,
     pub pass: usize,
     steps: &'a mut Vec<Step>,
@@ -77,8 +77,19 @@ impl<'a> Writer<'a> {
         pass: usize,
         steps: &'a mut Vec<Step>,
     ) -> Self {
-        let seat = placement.seat(own);
-        Self { task, placement, own, seat, plan, pass, steps, used: 0, needed: 0, unawaited: false }
+        let position = placement.position(own);
+        Self {
+            task,
+            placement,
+            own,
+            position,
+            plan,
+            pass,
+            steps,
+            used: 0,
+            needed: 0,
+            unawaited: false,
+        }
     }
 
     pub(super) fn finish(mut self) -> usize {
@@ -102,26 +113,30 @@ impl<'a> Writer<'a> {
         match team.members {
             Members::Node(node) => self.placement.nodes[node][place],
             Members::Across { first, stride } => {
-                self.placement.nodes[first + place * stride][self.seat.local]
+                self.placement.nodes[first + place * stride][self.position.local]
             }
-            Members::Agents => self.placement.agent(place, self.own),
+            Members::Delegates => self.placement.delegate(place, self.own),
         }
     }
 
     pub(super) fn own_node(&self) -> Team {
-        let Seat { node, local, .. } = self.seat;
+        let Position { node, local, .. } = self.position;
         Team { members: Members::Node(node), size: self.placement.nodes[node].len(), own: local }
     }
 
-    pub(super) fn own_agents(&self) -> Team {
-        Team { members: Members::Agents, size: self.placement.node_count(), own: self.seat.node }
+    pub(super) fn own_delegates(&self) -> Team {
+        Team {
+            members: Members::Delegates,
+            size: self.placement.node_count(),
+            own: self.position.node,
+        }
     }
 
     /// The ranks in this one's place of the nodes whose numbers differ in one digit.
     pub(super) fn across(&self, stride: usize, radix: usize) -> Team {
-        let digit = self.seat.node / stride % radix;
+        let digit = self.position.node / stride % radix;
         Team {
-            members: Members::Across { first: self.seat.node - digit * stride, stride },
+            members: Members::Across { first: self.position.node - digit * stride, stride },
             size: radix,
             own: digit,
         }

@@ -2,7 +2,7 @@
 //!
 //! The first rank on each GPU is its *worker*. A call goes in *rounds*: every rank says that it is
 //! ready, the workers make their moves, and every rank hears that they are done. A rank whose buffer
-//! the workers have not mapped passes each round's bytes through its *window*.
+//! the workers have not mapped passes each round's bytes through its *staging buffer*.
 
 use std::ops::Range;
 
@@ -10,7 +10,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::collective::{Area, Operation, Task};
 
-/// Blocks in a window, and workers' shares, begin at multiples of this in a real one.
+/// Blocks in a staging buffer, and workers' shares, begin at multiples of this in a real one.
 const GRAIN: usize = 8 << 10;
 
 /// Where a move's bytes begin.
@@ -22,8 +22,8 @@ pub struct Piece {
     pub area: Area,
     /// In that buffer.
     pub offset: usize,
-    /// In the rank's window, if they pass through it.
-    pub windowed: usize,
+    /// In the rank's staging buffer, if they pass through it.
+    pub staged_at: usize,
 }
 
 /// Combines the sources in order, or copies the only one, into each target.
@@ -42,18 +42,18 @@ pub struct Direct {
     /// Each rank's worker.
     serving: Vec<usize>,
     workers: Vec<usize>,
-    window: usize,
+    staging: usize,
     grain: usize,
 }
 
 impl Direct {
     /// `gpus` names each rank's GPU.
-    pub fn new<T: PartialEq>(gpus: &[T], window: usize) -> Self {
+    pub fn new<T: PartialEq>(gpus: &[T], staging: usize) -> Self {
         let first = |gpu| gpus.iter().take_while(|other| *other != gpu).count();
         let serving: Vec<_> = gpus.iter().map(first).collect();
         let workers = (0..gpus.len()).filter(|&rank| serving[rank] == rank).collect();
-        let grain = GRAIN.min(1 << (window / (2 * gpus.len())).ilog2());
-        Self { serving, workers, window, grain }
+        let grain = GRAIN.min(1 << (staging / (2 * gpus.len())).ilog2());
+        Self { serving, workers, staging, grain }
     }
 
     /// In order.
@@ -61,13 +61,13 @@ impl Direct {
         &self.workers
     }
 
-    /// Whether an area passes through the window even where it could be reached, since the moves
+    /// Whether an area passes through the staging buffer even where it could be reached, since the moves
     /// would otherwise overwrite what others have yet to read.
     pub fn sets_aside(task: &Task, area: Area) -> bool {
         task.in_place && area == Area::Input
     }
 
-    /// How much of each block a round covers, and where the outputs begin in a window.
+    /// How much of each block a round covers, and where the outputs begin in a staging buffer.
     fn layout(&self, task: &Task) -> (usize, usize) {
         let size = self.serving.len();
         let (inputs, blocks) = match task.operation {
@@ -76,7 +76,7 @@ impl Direct {
             Operation::AllToAll => (size, 2 * size),
             _ => (0, 1),
         };
-        let chunk = self.window / blocks / self.grain * self.grain;
+        let chunk = self.staging / blocks / self.grain * self.grain;
         (chunk, inputs * chunk)
     }
 
@@ -98,7 +98,7 @@ impl Direct {
             rank,
             area,
             offset: block.map_or(0, |block| task.blocks.start(block)) + covered + skip,
-            windowed: usize::from(area == Output) * outputs + block.unwrap_or(0) * chunk + skip,
+            staged_at: usize::from(area == Output) * outputs + block.unwrap_or(0) * chunk + skip,
         };
         let all = |ranks: Range<usize>, area, block, skip| {
             ranks.map(|rank| piece(rank, area, block, skip)).collect()
@@ -154,7 +154,7 @@ impl Direct {
         }
     }
 
-    /// What a rank copies between an area and its window for these moves, if the area is not mapped:
+    /// What a rank copies between an area and its staging buffer for these moves, if the area is not mapped:
     /// each piece with its length.
     pub fn passing(task: &Task, moves: &[Move], own: usize, area: Area) -> Vec<(Piece, usize)> {
         let remote = moves.iter().filter(|it| it.worker != own || Self::sets_aside(task, area));
@@ -165,11 +165,11 @@ impl Direct {
                 .map(|piece| (*piece, it.len))
         });
         let mut pieces: Vec<_> = pieces.collect();
-        pieces.sort_by_key(|(piece, _)| piece.windowed);
+        pieces.sort_by_key(|(piece, _)| piece.staged_at);
         pieces.dedup();
         pieces.dedup_by(|(next, more), (last, len)| {
             let adjoins =
-                [next.offset, next.windowed] == [last.offset + *len, last.windowed + *len];
+                [next.offset, next.staged_at] == [last.offset + *len, last.staged_at + *len];
             *len += if adjoins { *more } else { 0 };
             adjoins
         });

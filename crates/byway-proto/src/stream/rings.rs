@@ -110,7 +110,7 @@ impl<'a> Schedule<'a> {
         Self { task, placement, own, plan: Plan::new(task, placement, own, tuning) }
     }
 
-    /// Empty messages round a circle, with which every call begins. They are the same for any call,
+    /// Empty messages round a ring, with which every call begins. They are the same for any call,
     /// so that ranks which disagree find out instead of waiting for each other.
     pub fn greeting(&self) -> Vec<Message<Span>> {
         let (size, place) =

@@ -10,38 +10,38 @@ use fastrand::Rng;
 use crate::machine::{Machine, Rank, Value};
 use crate::{Case, OPERATIONS, Operation, placements};
 
-/// A rank of a board.
-struct Seat {
+/// A rank of a direct collective.
+struct Member {
     rank: Rank,
-    window: Vec<Value>,
+    staging: Vec<Value>,
     /// Whether the workers have mapped its input, and its output.
     mapped: [bool; 2],
 }
 
-impl Seat {
-    fn is_windowed(&self, area: Area) -> bool {
+impl Member {
+    fn uses_staging(&self, area: Area) -> bool {
         !self.mapped[usize::from(area == Area::Output)] || Direct::sets_aside(&self.rank.task, area)
     }
 
-    fn cells(&mut self, piece: &Piece, len: usize, windowed: bool) -> &mut [Value] {
+    fn cells(&mut self, piece: &Piece, len: usize, staged_at: bool) -> &mut [Value] {
         let Rank { input, output, memory, .. } = &mut self.rank;
-        match (windowed, piece.area) {
-            (true, _) => &mut self.window[piece.windowed..][..len],
+        match (staged_at, piece.area) {
+            (true, _) => &mut self.staging[piece.staged_at..][..len],
             (_, Area::Input) => &mut memory[input.clone()][piece.offset..][..len],
             _ => &mut memory[output.clone()][piece.offset..][..len],
         }
     }
 }
 
-fn run_directly(case: &Case, gpus: &[usize], window: usize, rng: &mut Rng) -> Vec<Rank> {
-    let (direct, placement) = (Direct::new(gpus, window), Placement::new(&case.hosts, true));
-    let seat = |own| {
+fn run_directly(case: &Case, gpus: &[usize], staging: usize, rng: &mut Rng) -> Vec<Rank> {
+    let (direct, placement) = (Direct::new(gpus, staging), Placement::new(&case.hosts, true));
+    let member = |own| {
         let mut rank = case.rank(own, &placement, &Machine::TUNING);
         rank.task.in_place &= case.operation == Operation::AllToAll;
-        Seat { rank, window: vec![Value::default(); window], mapped: [rng.bool(), rng.bool()] }
+        Member { rank, staging: vec![Value::default(); staging], mapped: [rng.bool(), rng.bool()] }
     };
-    let mut seats: Vec<_> = (0..gpus.len()).map(seat).collect();
-    let (task, mut moves) = (seats[0].rank.task.clone(), Vec::new());
+    let mut members: Vec<_> = (0..gpus.len()).map(member).collect();
+    let (task, mut moves) = (members[0].rank.task.clone(), Vec::new());
     let reduces = matches!(
         task.operation,
         Operation::Reduce | Operation::AllReduce | Operation::ReduceScatter
@@ -49,26 +49,28 @@ fn run_directly(case: &Case, gpus: &[usize], window: usize, rng: &mut Rng) -> Ve
     for round in 0..direct.rounds(&task) {
         direct.write(&task, round, &mut moves);
         rng.shuffle(&mut moves);
-        let pass = |seats: &mut [Seat], area| {
-            for (own, seat) in seats.iter_mut().enumerate().filter(|(_, it)| it.is_windowed(area)) {
+        let pass = |members: &mut [Member], area| {
+            for (own, member) in
+                members.iter_mut().enumerate().filter(|(_, it)| it.uses_staging(area))
+            {
                 for (piece, len) in Direct::passing(&task, &moves, own, area) {
-                    let values = seat.cells(&piece, len, area == Area::Output).to_vec();
-                    seat.cells(&piece, len, area == Area::Input).copy_from_slice(&values);
+                    let values = member.cells(&piece, len, area == Area::Output).to_vec();
+                    member.cells(&piece, len, area == Area::Input).copy_from_slice(&values);
                 }
             }
         };
-        pass(&mut seats, Area::Input);
+        pass(&mut members, Area::Input);
         for made in &moves {
             assert!(direct.workers().contains(&made.worker));
-            let is_windowed = |seat: &Seat, piece: &Piece| match piece.rank == made.worker {
+            let uses_staging = |member: &Member, piece: &Piece| match piece.rank == made.worker {
                 true => Direct::sets_aside(&task, piece.area),
-                false => seat.is_windowed(piece.area),
+                false => member.uses_staging(piece.area),
             };
             let mut sums = vec![Value { completed: reduces.into(), ..Value::default() }; made.len];
             for piece in &made.sources {
-                let windowed = is_windowed(&seats[piece.rank], piece);
+                let is_staged = uses_staging(&members[piece.rank], piece);
                 for (sum, value) in
-                    sums.iter_mut().zip(seats[piece.rank].cells(piece, made.len, windowed))
+                    sums.iter_mut().zip(members[piece.rank].cells(piece, made.len, is_staged))
                 {
                     let value = if case.scales { value.scaled() } else { *value };
                     (sum.sum, sum.completed) =
@@ -77,13 +79,13 @@ fn run_directly(case: &Case, gpus: &[usize], window: usize, rng: &mut Rng) -> Ve
             }
             assert!(made.sources.is_sorted_by_key(|piece| piece.rank));
             for piece in &made.targets {
-                let windowed = is_windowed(&seats[piece.rank], piece);
-                seats[piece.rank].cells(piece, made.len, windowed).copy_from_slice(&sums);
+                let is_staged = uses_staging(&members[piece.rank], piece);
+                members[piece.rank].cells(piece, made.len, is_staged).copy_from_slice(&sums);
             }
         }
-        pass(&mut seats, Area::Output);
+        pass(&mut members, Area::Output);
     }
-    seats.into_iter().map(|seat| seat.rank).collect()
+    members.into_iter().map(|member| member.rank).collect()
 }
 
 #[test]

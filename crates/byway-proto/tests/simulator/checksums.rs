@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use byway_proto::braid::{Braid, Cut};
+use byway_proto::multipath::{Cut, Multipath};
 use fastrand::Rng;
 
 use crate::Pair;
@@ -33,7 +33,7 @@ fn a_byte_changed_at_any_offset_is_found_once_and_sent_again() {
                 let mut pair = new();
                 pair.flip(0, side, offset);
                 pair.run_until("the end of both streams", Pair::is_done);
-                pair.run_until("rest", |pair| pair.ranks.iter().all(|it| !it.braid.needs_ticks()));
+                pair.run_until("rest", |pair| pair.ranks.iter().all(|it| !it.stream.needs_ticks()));
                 assert_eq!(pair.checksum_errors(), 1, "offset {offset} from side {side}");
                 let is_cut = pair.ranks[1 - side].cuts == [Cut::Corrupted];
                 assert_eq!(pair.ranks[1 - side].checksum_errors, usize::from(is_cut));
@@ -50,7 +50,7 @@ fn the_only_link_is_used_for_as_long_as_some_bytes_get_through() {
     while !pair.is_done() {
         pair.flip(0, pair.rng.clone().usize(..2), pair.rng.clone().usize(..600));
         (0..3).for_each(|_| pair.step());
-        assert!(pair.ranks.iter().all(|rank| !rank.braid.is_hopeless()));
+        assert!(pair.ranks.iter().all(|rank| !rank.stream.is_hopeless()));
     }
     assert!(pair.checksum_errors() > 100);
 }
@@ -68,37 +68,37 @@ impl AsRef<[u8]> for Changing {
 /// two ends, and what was read.
 fn send_while(
     mut meddle: impl FnMut(&mut Connection, &mut bool),
-) -> ([Braid<crate::network::End, Changing>; 2], Vec<u8>) {
+) -> ([Multipath<crate::network::End, Changing>; 2], Vec<u8>) {
     let ((connection, ends), state) = (Connection::open(60, 40, Rng::with_seed(1)), Rc::default());
-    let mut braids = ends.map(|end| {
-        let mut braid = Braid::new(LIMITS);
-        braid.attach(1, end);
-        braid
+    let mut streams = ends.map(|end| {
+        let mut stream = Multipath::new(LIMITS);
+        stream.attach(1, end);
+        stream
     });
-    assert!(braids[0].lend(&[], Changing(Rc::clone(&state)), 0));
+    assert!(streams[0].lend(&[], Changing(Rc::clone(&state)), 0));
     let (mut read, mut into) = (Vec::new(), [0; 200]);
     for _ in 0..5000 {
         meddle(&mut connection.borrow_mut(), &mut state.borrow_mut());
         connection.borrow_mut().step();
-        assert_eq!(braids[0].read(&mut into), Ok(0));
-        let got = braids[1].read(&mut into).unwrap();
+        assert_eq!(streams[0].read(&mut into), Ok(0));
+        let got = streams[1].read(&mut into).unwrap();
         read.extend(&into[..got]);
-        braids.iter_mut().for_each(|braid| _ = braid.push());
+        streams.iter_mut().for_each(|stream| _ = stream.push());
     }
-    (braids, read)
+    (streams, read)
 }
 
 #[test]
 fn a_buffer_that_its_program_changes_arrives_and_no_link_is_blamed() {
-    let (mut braids, read) = send_while(|_, changed| *changed = true);
+    let (mut streams, read) = send_while(|_, changed| *changed = true);
     assert_eq!(read, [2; 150]);
     assert!(
-        braids.iter_mut().all(|it| it.take_checksum_error().is_none() && it.take_cut().is_none())
+        streams.iter_mut().all(|it| it.take_checksum_error().is_none() && it.take_cut().is_none())
     );
 }
 
 #[test]
 fn bytes_that_never_arrive_unchanged_end_the_stream() {
-    let (braids, read) = send_while(|connection, _| connection.replace_runs_of(1));
-    assert!(read.is_empty() && braids[1].is_hopeless());
+    let (streams, read) = send_while(|connection, _| connection.replace_runs_of(1));
+    assert!(read.is_empty() && streams[1].is_hopeless());
 }

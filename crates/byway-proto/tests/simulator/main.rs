@@ -1,4 +1,4 @@
-//! Two ranks' braids under seeded schedules of loss, changed bytes, reset, delay, stops and death.
+//! Two ranks' multipath streams under seeded schedules of loss, changed bytes, reset, delay, stops and death.
 //!
 //! `TESTBED_SEED=n` runs the one schedule that a failure names.
 
@@ -9,8 +9,8 @@ mod rank;
 use std::panic::catch_unwind;
 use std::time::Duration;
 
-use byway_proto::braid::Cut;
 use byway_proto::liveness::Ending;
+use byway_proto::multipath::Cut;
 use fastrand::Rng;
 use network::{Connection, Shared};
 use rank::Rank;
@@ -63,7 +63,7 @@ impl Pair {
         let held = |end: &network::End| {
             connection.as_ref().is_some_and(|it| std::rc::Rc::ptr_eq(it, &end.connection))
         };
-        if *dark || !self.ranks[side].is_running() || self.ranks[side].braid.links().any(held) {
+        if *dark || !self.ranks[side].is_running() || self.ranks[side].stream.links().any(held) {
             return;
         }
         let (gone, running) = (self.ranks[1 - side].gone, self.ranks[1 - side].is_running());
@@ -103,7 +103,7 @@ impl Pair {
 
     fn is_done(&self) -> bool {
         let done = |side: usize| {
-            self.ranks[side].braid.is_delivered()
+            self.ranks[side].stream.is_delivered()
                 && self.ranks[1 - side].read == self.ranks[side].goal
         };
         done(0) && done(1)
@@ -151,7 +151,7 @@ fn schedule(seed: u64) -> (Fate, Vec<Cut>) {
         Fate::Lives => drop(pair.run_until("the end of both streams", Pair::is_done)),
         Fate::Exits => {
             let flushed = |Pair { ranks: [rank, _], .. }: &Pair| {
-                rank.written == rank.goal && rank.braid.is_delivered() && rank.is_running()
+                rank.written == rank.goal && rank.stream.is_delivered() && rank.is_running()
             };
             pair.run_until("the flush", flushed);
         }
@@ -218,7 +218,7 @@ fn what_has_departed_survives_a_reset_by_its_sender() {
     for seed in 0..1000 {
         let mut pair = Pair::new(seed, &[20, 90, 600][..1 + seed as usize % 3], [6000; 2]);
         (0..seed % 40).for_each(|_| pair.step());
-        let departed = pair.ranks[0].braid.departed() as usize;
+        let departed = pair.ranks[0].stream.departed() as usize;
         partial += usize::from(0 < departed && departed < pair.ranks[0].written);
         pair.connections.iter().for_each(|(_, link)| link.borrow_mut().abort(0));
         pair.ranks[0].gone = true;
@@ -234,5 +234,5 @@ fn a_stopped_peer_keeps_its_links_and_a_quiet_pair_needs_no_clock() {
     pair.ranks[1].stopped = 3_000;
     pair.run_until("the end of both streams", Pair::is_done);
     assert!(pair.connections.iter().all(|(_, link)| link.borrow().is_whole()));
-    pair.run_until("rest", |pair| pair.ranks.iter().all(|rank| !rank.braid.needs_ticks()));
+    pair.run_until("rest", |pair| pair.ranks.iter().all(|rank| !rank.stream.needs_ticks()));
 }

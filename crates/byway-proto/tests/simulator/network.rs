@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
-use byway_proto::braid::{Cut, Gauge, Pipe};
+use byway_proto::multipath::{Cut, Gauge, Pipe};
 use fastrand::Rng;
 
 const RESET: Cut = Cut::Broken(104);

@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use byway_proto::braid::{Braid, Cut, Limits, TICK};
 use byway_proto::liveness::{Ending, Outage};
+use byway_proto::multipath::{Cut, Limits, Multipath, TICK};
 use fastrand::Rng;
 
 use crate::STEP;
@@ -30,7 +30,7 @@ fn byte(side: usize, offset: usize) -> u8 {
 
 pub struct Rank {
     pub side: usize,
-    pub braid: Braid<End, Loan>,
+    pub stream: Multipath<End, Loan>,
     pub goal: usize,
     pub written: usize,
     pub read: usize,
@@ -50,7 +50,7 @@ impl Rank {
     pub fn new(side: usize, goal: usize, rng: Rng) -> Self {
         Self {
             side,
-            braid: Braid::new(LIMITS),
+            stream: Multipath::new(LIMITS),
             goal,
             written: 0,
             read: 0,
@@ -71,7 +71,7 @@ impl Rank {
     }
 
     pub fn attach(&mut self, number: u32, end: End) {
-        self.braid.attach(number, end);
+        self.stream.attach(number, end);
         self.outage = None;
     }
 
@@ -83,19 +83,19 @@ impl Rank {
         self.steps += 1;
         (0..self.rng.usize(0..4)).for_each(|_| self.write());
         if let Some((lender, called_in)) = self.loans.pop_if(|_| self.rng.u8(..8) == 0) {
-            self.braid.call_in(lender);
+            self.stream.call_in(lender);
             called_in.set(true);
         }
-        self.braid.push();
+        self.stream.push();
         while self.read() && self.rng.u8(..16) > 0 {}
         if (STEP * self.steps).as_millis().is_multiple_of(TICK.as_millis())
-            && self.braid.needs_ticks()
+            && self.stream.needs_ticks()
         {
-            self.braid.tick();
+            self.stream.tick();
         }
         // What the engine does for a peer that it waits for.
         if self.steps.is_multiple_of(100) {
-            self.braid.poke();
+            self.stream.poke();
         }
         self.mourn();
     }
@@ -107,10 +107,10 @@ impl Rank {
         let bytes: Vec<_> = (0..len).map(|at| byte(self.side, self.written + at)).collect();
         let (head, body) = bytes.split_at(self.rng.usize(..=len.min(8)));
         if !lend && len > 0 {
-            self.written += self.braid.write(head, body);
+            self.written += self.stream.write(head, body);
         } else if !body.is_empty() {
             let (lender, called_in) = (self.written as u64, Rc::<Cell<bool>>::default());
-            if self.braid.lend(head, Loan(body.to_vec(), called_in.clone()), lender) {
+            if self.stream.lend(head, Loan(body.to_vec(), called_in.clone()), lender) {
                 self.written += len;
                 self.loans.push((lender, called_in));
             }
@@ -120,21 +120,21 @@ impl Rank {
     fn read(&mut self) -> bool {
         let mut into = [0; 400];
         let room = [1, 8, 40, 400][self.rng.usize(..4)];
-        let got = self.braid.read(&mut into[..room]).expect("an honest peer");
+        let got = self.stream.read(&mut into[..room]).expect("an honest peer");
         for &found in &into[..got] {
             assert_eq!(found, byte(1 - self.side, self.read), "byte {} is wrong", self.read);
             self.read += 1;
         }
-        assert!(got > 0 || !self.braid.has_unread(), "bytes are left where no signal shows them");
+        assert!(got > 0 || !self.stream.has_unread(), "bytes are left where no signal shows them");
         got > 0
     }
 
     fn mourn(&mut self) {
-        self.checksum_errors += std::iter::from_fn(|| self.braid.take_checksum_error()).count();
-        while let Some((end, cut)) = self.braid.take_cut() {
+        self.checksum_errors += std::iter::from_fn(|| self.stream.take_checksum_error()).count();
+        while let Some((end, cut)) = self.stream.take_cut() {
             end.connection.borrow_mut().reset(self.side);
             self.cuts.push(cut);
-            if self.braid.links().next().is_none() {
+            if self.stream.links().next().is_none() {
                 self.outage = Some(Outage::new(cut == Cut::Closed));
             }
         }
@@ -142,7 +142,7 @@ impl Rank {
             outage.elapse(STEP);
             self.ending = outage.ending(false);
         }
-        if self.braid.is_over() {
+        if self.stream.is_over() {
             self.ending = Some(Ending::Dead);
         }
         while self.ending.is_some() && self.read() {}
@@ -151,9 +151,9 @@ impl Rank {
     /// Ends the process, in good order or not.
     pub fn leave(&mut self, orderly: bool) {
         if orderly {
-            self.braid.finish();
+            self.stream.finish();
         }
-        self.braid.links().for_each(|end| end.connection.borrow_mut().close(self.side));
+        self.stream.links().for_each(|end| end.connection.borrow_mut().close(self.side));
         self.gone = true;
     }
 }

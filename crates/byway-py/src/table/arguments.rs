@@ -1,75 +1,16 @@
-//! The shim's descriptions of calls.
-
-#![expect(dead_code, reason = "only the shim makes the enums' values")]
+//! Turns the shim's descriptions of calls into the library's.
 
 use std::slice;
 
 use byway::{Collective, Element, RawBuffer, Reduction};
 
-/// In the order of the shim's enum.
+use super::abi::{self, Buffer, Call, Kind};
+
+/// In the order of [`abi::Element`].
 const ELEMENTS: [Element; 14] = {
     use Element::*;
     [Opaque, Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, Bf16, F32, F64]
 };
-
-#[repr(u8)]
-enum Combination {
-    Sum,
-    Average,
-    Product,
-    Min,
-    Max,
-    And,
-    Or,
-    Xor,
-    ScaledSum,
-}
-
-#[repr(u8)]
-enum Kind {
-    Barrier,
-    Broadcast,
-    Reduce,
-    AllReduce,
-    AllGather,
-    ReduceScatter,
-    Gather,
-    Scatter,
-    AllToAll,
-}
-
-#[repr(C)]
-pub struct Buffer {
-    address: *mut u8,
-    len: usize,
-    element: u8,
-    on_gpu: bool,
-}
-
-#[repr(C)]
-pub struct Call {
-    kind: Kind,
-    reduction: Combination,
-    /// Then only the output counts.
-    in_place: bool,
-    factor: f64,
-    root: usize,
-    input: Buffer,
-    output: Buffer,
-    /// Null, or the bytes of each rank's block. In an all-to-all they are the input's, and `incoming`
-    /// the output's.
-    lens: *const usize,
-    incoming: *const usize,
-}
-
-#[repr(C)]
-pub struct Message {
-    pub buffer: Buffer,
-    /// Negative for any.
-    pub peer: i64,
-    pub tag: u64,
-    pub sends: bool,
-}
 
 /// # Safety
 /// Unless `start` is null, that many items are there for as long as the result is used.
@@ -80,7 +21,7 @@ pub unsafe fn list<'a, T>(start: *const T, count: usize) -> &'a [T] {
 
 impl Buffer {
     fn element(&self) -> Element {
-        ELEMENTS[usize::from(self.element)]
+        ELEMENTS[self.element as usize]
     }
 
     /// # Safety
@@ -90,7 +31,7 @@ impl Buffer {
         let raw = unsafe {
             match self.on_gpu {
                 true => RawBuffer::gpu(self.address as u64, self.len),
-                false => RawBuffer::host(self.address, self.len),
+                false => RawBuffer::host(self.address.cast(), self.len),
             }
         };
         raw.of(self.element())
@@ -114,15 +55,15 @@ impl Call {
         });
         let (counts, root) = (Some(&*counts).filter(|it| !it.is_empty()), self.root);
         let reduction = match self.reduction {
-            Combination::Sum => Reduction::Sum,
-            Combination::Average => Reduction::Average,
-            Combination::Product => Reduction::Product,
-            Combination::Min => Reduction::Min,
-            Combination::Max => Reduction::Max,
-            Combination::And => Reduction::And,
-            Combination::Or => Reduction::Or,
-            Combination::Xor => Reduction::Xor,
-            Combination::ScaledSum => Reduction::ScaledSum(self.factor),
+            abi::Reduction::Sum => Reduction::Sum,
+            abi::Reduction::Average => Reduction::Average,
+            abi::Reduction::Product => Reduction::Product,
+            abi::Reduction::Min => Reduction::Min,
+            abi::Reduction::Max => Reduction::Max,
+            abi::Reduction::And => Reduction::And,
+            abi::Reduction::Or => Reduction::Or,
+            abi::Reduction::Xor => Reduction::Xor,
+            abi::Reduction::ScaledSum => Reduction::ScaledSum(self.factor),
         };
         let collective = match self.kind {
             Kind::Barrier => Collective::Barrier,

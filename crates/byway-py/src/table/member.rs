@@ -10,7 +10,7 @@ use byway_sys::os::Process;
 use pyo3::prelude::*;
 
 use crate::interrupt::raise_later;
-use crate::session::{Role, Session};
+use crate::raw_group::session::{Role, Session};
 
 type Members = Arc<Mutex<Vec<Weak<Member>>>>;
 

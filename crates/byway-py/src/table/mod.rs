@@ -1,109 +1,85 @@
-//! The functions that the PyTorch shims call, as `python/byway/torch/shim/table.h` declares them.
+//! The functions that the PyTorch shims call, through the table that `abi` declares.
 //!
 //! None touches the interpreter. Each pointer is valid for the call, a buffer stays lent until its
 //! operation has been finished or its stream has run it, and a null `Failure` means success.
 
+mod abi;
 mod arguments;
 mod member;
 mod parts;
 
-use std::ffi::{CString, c_char, c_void};
+use std::ffi::{CString, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use byway::front::{self, Pending};
-use byway::{ErrorKind, Request};
+use byway::{Claimed, ErrorKind, Request};
 use pyo3::prelude::*;
 
 use crate::interrupt;
-use crate::link::Link;
+use crate::raw_group::RawGroup;
 use crate::waiting::abortably;
-use arguments::{Buffer, Call, Message, list};
+use abi::{Call, Failure, Message, Status, Table, Wait};
+use arguments::list;
 use member::Member;
-use parts::{Claim, Envelope};
 use parts::{claim_pending, drop_claim, open_claim, receive_claim, start_claim, start_parts};
 
-struct Operation {
+pub struct Operation {
     // Declared first, since it borrows the member.
     request: Request<'static, ()>,
     member: Arc<Member>,
 }
 
-#[repr(C)]
-struct Status {
-    peer: usize,
-    len: usize,
+enum Stage {
+    Awaited(front::Claim<'static>),
+    Open(Claimed<'static>, Vec<usize>),
+    Spent,
 }
 
-#[repr(C)]
-struct Failure {
-    text: *mut c_char,
-    is_timeout: bool,
+/// Each is awaited, opened and received in turn. Out of turn, a call fails.
+pub struct Claim {
+    // Declared first, since it borrows the member.
+    stage: Stage,
+    member: Arc<Member>,
 }
 
-#[repr(C)]
-struct Wait {
-    operations: *const u64,
-    count: usize,
-    microseconds: u64,
-    /// Asked now and then.
-    go_on: extern "C" fn(*mut c_void) -> bool,
-    context: *mut c_void,
-    /// Null, or what ends the wait if it is set before a `nudge`.
-    bell: *const AtomicBool,
-}
+type Group = Arc<Member>;
 
-type Group<'a> = &'a Arc<Member>;
-
-macro_rules! table {
-    ($($name:ident($($type:ty),*) $(-> $result:ty)?;)*) => {
-        #[repr(C)]
-        struct Table {
-            layout: usize,
-            $($name: unsafe extern "C" fn($($type),*) $(-> $result)?,)*
-        }
-
-        static TABLE: Table = Table {
-            layout: size_of::<Table>() << 48
-                | size_of::<Call>() << 32
-                | size_of::<Message>() << 16
-                | size_of::<Wait>(),
-            $($name,)*
-        };
-    };
-}
-
-table! {
-    forget(Box<Failure>);
-    subgroup(Group, *const usize, usize, u64, &mut *mut Arc<Member>) -> *mut Failure;
-    release(Box<Arc<Member>>);
-    abort(Group);
-    leave(Group, bool);
-    finish_sends(Group, &Wait);
-    choose_timeout(u64) -> u64;
-    now() -> u64;
-    is_interrupted() -> bool;
-    start_collective(Group, &Call, &mut *mut Operation) -> *mut Failure;
-    start_message(Group, &Message, &mut *mut Operation) -> *mut Failure;
-    pending(&mut Operation, bool) -> u64;
-    expire(&mut Operation, u64);
-    finish(Box<Operation>, &mut Status) -> *mut Failure;
-    await_any(Group, &Wait);
-    nudge(Group);
-    enqueue_collective(Group, usize, &Call, bool) -> *mut Failure;
-    enqueue_messages(Group, usize, *const Message, usize) -> *mut Failure;
-    is_enqueued(Group, bool) -> bool;
-    check(Group) -> *mut Failure;
-    start_parts(Group, &Envelope, *const Buffer, &mut *mut Operation) -> *mut Failure;
-    start_claim(Group, bool, &mut *mut Claim) -> *mut Failure;
-    claim_pending(&mut Claim) -> u64;
-    open_claim(&mut Claim, &mut Envelope) -> *mut Failure;
-    receive_claim(&mut Claim, *const Buffer, &mut *mut Operation) -> *mut Failure;
-    drop_claim(Box<Claim>);
-}
+static TABLE: Table = Table {
+    layout: size_of::<Table>() << 48
+        | size_of::<Call>() << 32
+        | size_of::<Message>() << 16
+        | size_of::<Wait>(),
+    forget,
+    subgroup,
+    release,
+    abort,
+    leave,
+    finish_sends,
+    choose_timeout,
+    now,
+    is_interrupted,
+    start_collective,
+    start_message,
+    pending,
+    expire,
+    finish,
+    await_any,
+    wake_all,
+    enqueue_collective,
+    enqueue_messages,
+    is_enqueued,
+    check,
+    start_parts,
+    start_claim,
+    claim_pending,
+    open_claim,
+    receive_claim,
+    drop_claim,
+};
 
 /// The address of the table.
 #[pyfunction]
@@ -114,7 +90,7 @@ pub fn table() -> usize {
 /// The address of a new group of all the world's ranks, for the table. It is a collective. The world
 /// closes when this group and all that come of it have been released.
 #[pyfunction]
-pub fn lend(py: Python, world: &Link) -> PyResult<usize> {
+pub fn lend(py: Python, world: &RawGroup) -> PyResult<usize> {
     let all = world.open(py)?;
     let group = abortably(py, all, || all.duplicate())?.map_err(|error| world.raise(py, error))?;
     Ok(boxed(Member::first(world.session.clone(), group)?).expose_provenance())
@@ -166,7 +142,7 @@ unsafe extern "C" fn forget(failure: Box<Failure>) {
 
 /// Only these ranks of the group call it. The new group's operations time out after `ms`.
 unsafe extern "C" fn subgroup(
-    member: Group,
+    member: &Group,
     ranks: *const usize,
     count: usize,
     ms: u64,
@@ -181,23 +157,23 @@ unsafe extern "C" fn subgroup(
 #[expect(clippy::redundant_allocation, reason = "the shim holds a pointer to its share")]
 extern "C" fn release(_: Box<Arc<Member>>) {}
 
-extern "C" fn abort(member: Group) {
+extern "C" fn abort(member: &Group) {
     member.group.abort();
 }
 
 /// Says whether this rank leaves the group because something went wrong.
-extern "C" fn leave(member: Group, failed: bool) {
+extern "C" fn leave(member: &Group, failed: bool) {
     member.leave(failed);
 }
 
 /// For a group that is being destroyed. Of the `wait`, only `go_on` counts.
-extern "C" fn finish_sends(member: Group, wait: &Wait) {
+extern "C" fn finish_sends(member: &Group, wait: &Wait) {
     front::finish_sends(&member.group, || (wait.go_on)(wait.context));
 }
 
 /// An operation whose arguments are wrong fails here.
 fn start(
-    member: Group,
+    member: &Group,
     started: &mut *mut Operation,
     begin: impl FnOnce(&'static byway::Group) -> Request<'static, ()>,
 ) -> *mut Failure {
@@ -213,7 +189,7 @@ fn start(
 }
 
 unsafe extern "C" fn start_collective(
-    member: Group,
+    member: &Group,
     call: &Call,
     started: &mut *mut Operation,
 ) -> *mut Failure {
@@ -227,7 +203,7 @@ unsafe extern "C" fn start_collective(
 }
 
 unsafe extern "C" fn start_message(
-    member: Group,
+    member: &Group,
     message: &Message,
     started: &mut *mut Operation,
 ) -> *mut Failure {
@@ -264,7 +240,7 @@ extern "C" fn finish(mut operation: Box<Operation>, status: &mut Status) -> *mut
     attempt(member, || request.wait().map(|it| *status = Status { peer: it.peer, len: it.len }))
 }
 
-unsafe extern "C" fn await_any(member: Group, wait: &Wait) {
+unsafe extern "C" fn await_any(member: &Group, wait: &Wait) {
     // SAFETY: the shim lists what `pending` gave it, and its bell outlives the call.
     let (operations, bell) = unsafe { (list(wait.operations, wait.count), wait.bell.as_ref()) };
     let mut has_rung = bell.map(|bell| || bell.load(SeqCst));
@@ -277,20 +253,20 @@ unsafe extern "C" fn await_any(member: Group, wait: &Wait) {
     );
 }
 
-extern "C" fn nudge(member: Group) {
-    front::nudge(&member.group);
+extern "C" fn wake_all(member: &Group) {
+    front::wake_all(&member.group);
 }
 
 /// With `overlaps` other streams will wait for this one, and a thread's kernel could be queued behind them.
 unsafe extern "C" fn enqueue_collective(
-    member: Group,
-    stream: usize,
+    member: &Group,
+    stream: *mut c_void,
     call: &Call,
     overlaps: bool,
 ) -> *mut Failure {
     // SAFETY: the shim keeps the buffers until the stream, which is PyTorch's, has run it.
     let enqueue = || unsafe {
-        let on = member.group.on_stream(stream).guarded(overlaps);
+        let on = member.group.on_stream(stream as usize).guarded(overlaps);
         call.with(member.group.size(), |collective, input, output| match input {
             Some(input) => on.run(collective, input, output),
             None => on.run_in_place(collective, output),
@@ -300,14 +276,14 @@ unsafe extern "C" fn enqueue_collective(
 }
 
 unsafe extern "C" fn enqueue_messages(
-    member: Group,
-    stream: usize,
+    member: &Group,
+    stream: *mut c_void,
     messages: *const Message,
     count: usize,
 ) -> *mut Failure {
     // SAFETY: as for a collective.
     let enqueue = || unsafe {
-        let mut batch = member.group.on_stream(stream).batch();
+        let mut batch = member.group.on_stream(stream as usize).batch();
         for Message { buffer, peer, tag, sends } in list(messages, count) {
             batch = match sends {
                 true => batch.send(buffer.raw(), *peer as usize, *tag),
@@ -320,10 +296,10 @@ unsafe extern "C" fn enqueue_messages(
 }
 
 /// Whether a stream has a collective of the group's yet to finish, or with `or_messages` anything.
-extern "C" fn is_enqueued(member: Group, or_messages: bool) -> bool {
+extern "C" fn is_enqueued(member: &Group, or_messages: bool) -> bool {
     front::is_enqueued(&member.group, or_messages)
 }
 
-extern "C" fn check(member: Group) -> *mut Failure {
+extern "C" fn check(member: &Group) -> *mut Failure {
     attempt(member, || member.group.check())
 }

@@ -1,48 +1,22 @@
 //! Messages of a header and several buffers, which the RPC agent sends.
 
 use std::mem;
-use std::sync::Arc;
 
-use byway::Claimed;
 use byway::front;
 
-use super::arguments::{Buffer, list};
-use super::member::Member;
-use super::{Failure, Group, Operation, attempt, start};
-
-#[repr(C)]
-pub struct Envelope {
-    peer: usize,
-    tag: u64,
-    header: *const u8,
-    header_len: usize,
-    /// The bytes of each part of a claimed message.
-    lens: *const usize,
-    count: usize,
-}
-
-enum Stage {
-    Awaited(front::Claim<'static>),
-    Open(Claimed<'static>, Vec<usize>),
-    Spent,
-}
-
-/// Each is awaited, opened and received in turn. Out of turn, a call fails.
-pub struct Claim {
-    // Declared first, since it borrows the member.
-    stage: Stage,
-    member: Arc<Member>,
-}
+use super::abi::{Buffer, Envelope, Failure};
+use super::arguments::list;
+use super::{Claim, Group, Operation, Stage, attempt, start};
 
 pub unsafe extern "C" fn start_parts(
-    member: Group,
+    member: &Group,
     envelope: &Envelope,
     parts: *const Buffer,
     started: &mut *mut Operation,
 ) -> *mut Failure {
     // SAFETY: the shim gives lists of these lengths, and lends the buffers.
     start(member, started, |group| unsafe {
-        let header = list(envelope.header, envelope.header_len);
+        let header = list(envelope.header.cast(), envelope.header_len);
         let parts = list(parts, envelope.count).iter().map(|it| it.raw()).collect();
         group.isend_parts(header, parts, envelope.peer, envelope.tag).without_buffer()
     })
@@ -50,7 +24,7 @@ pub unsafe extern "C" fn start_parts(
 
 /// Reserves the next message from anyone. If `wary`, it first looks whether every other rank is
 /// gone, and then waits only for this one's own.
-pub extern "C" fn start_claim(member: Group, wary: bool, made: &mut *mut Claim) -> *mut Failure {
+pub extern "C" fn start_claim(member: &Group, wary: bool, made: &mut *mut Claim) -> *mut Failure {
     attempt(member, || {
         // SAFETY: the claim keeps the member, which does not move, for longer than its stage.
         let group = unsafe { &*std::ptr::from_ref(&member.group) };
@@ -83,7 +57,7 @@ pub extern "C" fn open_claim(claim: &mut Claim, envelope: &mut Envelope) -> *mut
         *envelope = Envelope {
             peer: found.source,
             tag: found.tag,
-            header: found.header.as_ptr(),
+            header: found.header.as_ptr().cast(),
             header_len: found.header.len(),
             lens: lens.as_ptr(),
             count: lens.len(),

@@ -1,14 +1,17 @@
 //! A context, and making it current for the length of a call.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
+use std::sync::{Mutex, PoisonError, RwLock};
 
 use super::abi::*;
-use super::driver::Driver;
+use super::driver::{Allocation, Driver};
 use super::error::Result;
+use super::process_state::ProcessState;
 use super::table::Table;
 
-/// Set once a copy is stuck. Calls that synchronise wait for other contexts too, so it is global.
-static WEDGED: AtomicBool = AtomicBool::new(false);
+static CONTEXTS: RwLock<Vec<&Context>> = RwLock::new(Vec::new());
+/// The primary contexts retained so far, with their ordinals.
+static PRIMARIES: Mutex<Vec<(usize, CUcontext)>> = Mutex::new(Vec::new());
 
 /// A CUDA context on one GPU. Equal contexts are the same object.
 #[derive(Debug)]
@@ -77,12 +80,12 @@ impl Context {
     /// Records that a copy is stuck. Freeing, closing and unregistering would wait for it for ever,
     /// so from now on every such `Drop` in the process leaks instead.
     pub fn wedge(&self) {
-        WEDGED.store(true, Ordering::Relaxed);
+        ProcessState::get().is_wedged.store(true, Ordering::Relaxed);
     }
 
     /// Whether [`Context::wedge`] was called on any context of the process.
     pub fn is_wedged(&self) -> bool {
-        WEDGED.load(Ordering::Relaxed)
+        ProcessState::get().is_wedged.load(Ordering::Relaxed)
     }
 
     /// Runs `work` with this context current, so that the default streams are its own.
@@ -130,3 +133,77 @@ impl PartialEq for Context {
 }
 
 impl Eq for Context {}
+
+impl Driver {
+    /// The GPU's primary context, which is retained once, for the life of the process.
+    pub fn primary(&'static self, ordinal: usize) -> Result<&'static Context> {
+        let mut primaries = PRIMARIES.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(&(_, handle)) = primaries.iter().find(|(known, _)| *known == ordinal) {
+            return self.intern(handle, ordinal);
+        }
+        let device = self.device(ordinal)?;
+        let mut handle = CUcontext::default();
+        // SAFETY: `handle` is valid for the write.
+        unsafe { self.table.cuDevicePrimaryCtxRetain(&mut handle, device) }?;
+        primaries.push((ordinal, handle));
+        self.intern(handle, ordinal)
+    }
+
+    /// The context in which to work on `allocation`: its own. Pool and VMM memory have none, and get
+    /// the thread's current context if that is on their device, else the device's primary context.
+    pub fn context_of(&'static self, allocation: &Allocation) -> Result<&'static Context> {
+        if !allocation.context.is_null() {
+            return self.intern(allocation.context, allocation.ordinal);
+        }
+        let current = self.current()?;
+        if !current.is_null() {
+            let mut device = 0;
+            // SAFETY: `device` is valid for the write.
+            unsafe { self.table.cuCtxGetDevice(&mut device) }?;
+            if device == self.device(allocation.ordinal)? {
+                return self.intern(current, allocation.ordinal);
+            }
+        }
+        self.primary(allocation.ordinal)
+    }
+
+    /// The context of a program's stream. That of a default stream is the thread's, if it has one.
+    ///
+    /// # Safety
+    /// `stream` is a live `CUstream`, or a default one.
+    pub unsafe fn context_of_stream(&'static self, stream: usize) -> Result<&'static Context> {
+        let (mut handle, mut device, mut popped) = Default::default();
+        // SAFETY: the caller vouches for the stream, and `handle` is valid for the write.
+        unsafe { self.table.cuStreamGetCtx(Handle(stream), &mut handle) }?;
+        // SAFETY: the context has just come from the driver, and the rest are valid for the writes.
+        unsafe {
+            self.table.cuCtxPushCurrent_v2(handle)?;
+            let asked = self.table.cuCtxGetDevice(&mut device);
+            self.table.cuCtxPopCurrent_v2(&mut popped).and(asked)?;
+        }
+        // A device's handle is its ordinal.
+        self.intern(handle, device as usize)
+    }
+
+    /// One `Context` per driver context. A destroyed context's handle can come back, its id cannot.
+    fn intern(&'static self, handle: CUcontext, ordinal: usize) -> Result<&'static Context> {
+        let mut id = 0;
+        // SAFETY: the driver has just given or retained `handle`, and `id` is valid for the write.
+        match unsafe { self.table.cuCtxGetId(handle, &mut id) } {
+            Err(error) if !error.is_missing_symbol() => return Err(error),
+            _ => {}
+        }
+        let wanted = Context::new(self, handle, id, ordinal);
+        let find = |all: &[&'static Context]| all.iter().copied().find(|known| **known == wanted);
+        if let Some(known) = find(&CONTEXTS.read().unwrap_or_else(PoisonError::into_inner)) {
+            return Ok(known);
+        }
+        let mut contexts = CONTEXTS.write().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = find(&contexts) {
+            return Ok(known);
+        }
+        let context = Box::leak(Box::new(wanted));
+        contexts.push(context);
+        Ok(context)
+    }
+}

@@ -1,10 +1,10 @@
-//! The loaded driver: its devices, its contexts, and what it knows about a pointer.
+//! The loaded driver: its devices, and what it knows about a pointer.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
-use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
+use std::sync::OnceLock;
 
 use super::abi::*;
-use super::context::Context;
+
 use super::error::{Error, LoadError, Result};
 use super::table::Table;
 
@@ -17,9 +17,6 @@ pub fn driver() -> Result<&'static Driver, LoadError> {
 /// The process's CUDA driver.
 pub struct Driver {
     pub(super) table: Table,
-    contexts: RwLock<Vec<&'static Context>>,
-    /// The primary contexts retained so far, with their ordinals.
-    primaries: Mutex<Vec<(usize, CUcontext)>>,
 }
 
 /// What an address points at.
@@ -46,10 +43,10 @@ pub struct Allocation {
     pub len: usize,
     /// Whether it is managed memory.
     pub managed: bool,
-    /// Whether [`Context::export`] can be expected to work.
+    /// Whether [`export`](super::Context::export) can be expected to work.
     pub legacy_ipc: bool,
     /// Null for pool and VMM memory, which belong to a device.
-    context: CUcontext,
+    pub(super) context: CUcontext,
 }
 
 impl Driver {
@@ -57,7 +54,7 @@ impl Driver {
         let table = Table::load()?;
         // SAFETY: the call has no preconditions.
         unsafe { table.cuInit(0) }.map_err(LoadError::Init)?;
-        Ok(Self { table, contexts: RwLock::default(), primaries: Mutex::default() })
+        Ok(Self { table })
     }
 
     /// The number of GPUs that this process can see.
@@ -101,20 +98,6 @@ impl Driver {
         Ok(name.to_string_lossy().into_owned())
     }
 
-    /// The GPU's primary context, which is retained once, for the life of the process.
-    pub fn primary(&'static self, ordinal: usize) -> Result<&'static Context> {
-        let mut primaries = self.primaries.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(&(_, handle)) = primaries.iter().find(|(known, _)| *known == ordinal) {
-            return self.intern(handle, ordinal);
-        }
-        let device = self.device(ordinal)?;
-        let mut handle = CUcontext::default();
-        // SAFETY: `handle` is valid for the write.
-        unsafe { self.table.cuDevicePrimaryCtxRetain(&mut handle, device) }?;
-        primaries.push((ordinal, handle));
-        self.intern(handle, ordinal)
-    }
-
     /// Says what `address` points at, in one driver call that needs no current context.
     pub fn classify(&self, address: u64) -> Result<Pointer> {
         let mut context = CUcontext::default();
@@ -156,42 +139,6 @@ impl Driver {
         })
     }
 
-    /// The context in which to work on `allocation`: its own. Pool and VMM memory have none, and get
-    /// the thread's current context if that is on their device, else the device's primary context.
-    pub fn context_of(&'static self, allocation: &Allocation) -> Result<&'static Context> {
-        if !allocation.context.is_null() {
-            return self.intern(allocation.context, allocation.ordinal);
-        }
-        let current = self.current()?;
-        if !current.is_null() {
-            let mut device = 0;
-            // SAFETY: `device` is valid for the write.
-            unsafe { self.table.cuCtxGetDevice(&mut device) }?;
-            if device == self.device(allocation.ordinal)? {
-                return self.intern(current, allocation.ordinal);
-            }
-        }
-        self.primary(allocation.ordinal)
-    }
-
-    /// The context of a program's stream. That of a default stream is the thread's, if it has one.
-    ///
-    /// # Safety
-    /// `stream` is a live `CUstream`, or a default one.
-    pub unsafe fn context_of_stream(&'static self, stream: usize) -> Result<&'static Context> {
-        let (mut handle, mut device, mut popped) = Default::default();
-        // SAFETY: the caller vouches for the stream, and `handle` is valid for the write.
-        unsafe { self.table.cuStreamGetCtx(Handle(stream), &mut handle) }?;
-        // SAFETY: the context has just come from the driver, and the rest are valid for the writes.
-        unsafe {
-            self.table.cuCtxPushCurrent_v2(handle)?;
-            let asked = self.table.cuCtxGetDevice(&mut device);
-            self.table.cuCtxPopCurrent_v2(&mut popped).and(asked)?;
-        }
-        // A device's handle is its ordinal.
-        self.intern(handle, device as usize)
-    }
-
     pub(super) fn current(&self) -> Result<CUcontext> {
         let mut current = CUcontext::default();
         // SAFETY: `current` is valid for the write.
@@ -206,28 +153,6 @@ impl Driver {
         // SAFETY: `device` is valid for the write.
         unsafe { self.table.cuDeviceGet(&mut device, ordinal) }?;
         Ok(device)
-    }
-
-    /// One `Context` per driver context. A destroyed context's handle can come back, its id cannot.
-    fn intern(&'static self, handle: CUcontext, ordinal: usize) -> Result<&'static Context> {
-        let mut id = 0;
-        // SAFETY: the driver has just given or retained `handle`, and `id` is valid for the write.
-        match unsafe { self.table.cuCtxGetId(handle, &mut id) } {
-            Err(error) if !error.is_missing_symbol() => return Err(error),
-            _ => {}
-        }
-        let wanted = Context::new(self, handle, id, ordinal);
-        let find = |all: &[&'static Context]| all.iter().copied().find(|known| **known == wanted);
-        if let Some(known) = find(&self.contexts.read().unwrap_or_else(PoisonError::into_inner)) {
-            return Ok(known);
-        }
-        let mut contexts = self.contexts.write().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = find(&contexts) {
-            return Ok(known);
-        }
-        let context = Box::leak(Box::new(wanted));
-        contexts.push(context);
-        Ok(context)
     }
 }
 

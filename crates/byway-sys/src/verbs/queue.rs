@@ -186,7 +186,7 @@ impl Queue {
             Owned::new("ibv_create_cq", queue, table.ibv_destroy_cq)
         }?;
         let create = |max_inline_data| {
-            let mut wish = ibv_qp_init_attr {
+            let mut attributes = ibv_qp_init_attr {
                 send_cq: completions.pointer,
                 recv_cq: completions.pointer,
                 cap: ibv_qp_cap {
@@ -201,10 +201,10 @@ impl Queue {
             };
             // SAFETY: as for the channel.
             let pair = unsafe {
-                let pair = (table.ibv_create_qp)(device.domain.pointer, &mut wish);
+                let pair = (table.ibv_create_qp)(device.domain.pointer, &mut attributes);
                 Owned::new("ibv_create_qp", pair, table.ibv_destroy_qp)
             };
-            pair.map(|pair| (pair, wish.cap.max_inline_data.min(max_inline_data)))
+            pair.map(|pair| (pair, attributes.cap.max_inline_data.min(max_inline_data)))
         };
         // No query tells how much a device can inline.
         let (pair, inline) = match role {

@@ -86,7 +86,7 @@ fn only_ptx_whose_kernels_were_compiled_for_the_host_loads() {
     scripted(1, "").run(|_| {
         user::enter(0);
         let load = |ptx: &str| raw::cuModuleLoadData(&mut 0, CString::new(ptx).unwrap().as_ptr());
-        let ptx = include_str!("../../../byway/src/kernels/step.ptx");
+        let ptx = include_str!("../../../byway-gpu/src/kernels/step.ptx");
         let (renamed, resized) = (ptx.replace("byway_", "other_"), ptx.replace("_0[", "_0[1"));
         assert_eq!([ptx, &renamed, &resized, "text"].map(load), [0, 200, 200, 200]);
     });

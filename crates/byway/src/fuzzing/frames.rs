@@ -23,7 +23,7 @@ fn header(bytes: &[u8]) {
     assert!(!header.is_eager() || header.check() == Ok(Kind::Eager));
     if let Ok(kind) = header.check() {
         assert!(header.body_len() <= MAX_DATA);
-        let rebuilt = Header::moving(kind, header.path(), header.ticket());
+        let rebuilt = Header::moving(kind, header.path(), header.move_id());
         let rebuilt = rebuilt.with_value(header.value()).with_len(header.body_len());
         // The third and fourth bytes mean nothing.
         assert_eq!(rebuilt.as_bytes(), [&bytes[..2], &[0; 2], &bytes[4..HEADER_LEN]].concat());

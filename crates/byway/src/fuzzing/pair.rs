@@ -3,30 +3,26 @@
 //! No address from the script is ever used. `cma` is on no route, so it reads nothing, and the
 //! peer opens no grant in shared memory, so it writes nothing. No buffer is on a GPU.
 
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::sync::Arc;
 use std::time::Duration;
 
-use byway_proto::frame::{HEADER_LEN, Header, Kind, Ticket};
+use byway_base::clock::Instant;
+use byway_base::error::RemoteError;
+use byway_base::log::{LevelFilter, Log};
+use byway_engine::{
+    CONTROL, FastReceive, GiveUp, GroupId, Member, OpId, RankMap, SharedEngine, Status, Transfer,
+    USER,
+};
+use byway_proto::frame::{HEADER_LEN, Header, Kind, MoveId};
 use byway_proto::manifest::{self, Manifest, Piece};
 use byway_proto::matching::Key;
-use byway_proto::path::{PATHS, Path};
-use byway_proto::route::{Fault, Ranking, Site, Sites, Verdict};
-use byway_sys::os::Process;
+use byway_proto::route::{Fault, Site, Verdict};
+use byway_transport::Worker;
+use byway_transport::memory::Region;
+use byway_transport::paths::{Activity, Path, PathSet, Scope};
+use byway_transport::testing::{self, RawEnd};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Input, assert_printable};
-use crate::engine::{
-    self, CONTROL, GroupId, Joined, Member, OpId, Orders, Patience, Roll, Shared, Simple, Transfer,
-    USER,
-};
-use crate::message::Status;
-use crate::paths::shm::{self, Segment, Segments};
-use crate::paths::{Activity, Janitor, MOVERS, Nonce, Pair, Scope, Streamed, Wire};
-use crate::region::Region;
-use crate::report::Reporter;
-use crate::settings::Level;
 
 const PEER: usize = 1;
 /// Every byte of a buffer that is being sent.
@@ -47,9 +43,9 @@ struct Posted {
 
 struct Conversation {
     /// Declared first, so that it is dropped before the buffers.
-    shared: Shared,
+    shared: SharedEngine,
     /// The peer's end.
-    wire: Box<dyn Wire>,
+    wire: RawEnd,
     /// What has come of the engine's next frame.
     heard: Vec<u8>,
     /// The moves that the engine has offered or started, as headers of frames about them.
@@ -72,7 +68,7 @@ pub(super) fn converse(mut input: Input) {
             4..=6 => talk.say_reply(&mut input),
             7 => talk.give_up(&mut input),
             8 => talk.probe(&mut input),
-            9 => talk.receive_by_short_cut(&mut input),
+            9 => talk.receive_by_fast_path(&mut input),
             10 => talk.say(&[], 0),
             _ if input.flag() => talk.say_anything(&mut input),
             _ => talk.say(input.piece(), 0),
@@ -94,45 +90,16 @@ pub(super) fn converse(mut input: Input) {
 impl Conversation {
     /// With `staged`, offered parts try that path first. With `near`, it has shared memory.
     fn new(staged: bool, near: bool) -> Self {
-        static NONCE: [u8; 16] = [7; 16];
-        let [inbound, outbound] = [(); 2].map(|()| Segment::create().unwrap().0);
-        let theirs = Segments { inbound: outbound.clone(), outbound: inbound.clone() };
-        let own = Segments { inbound, outbound };
-        let (own_bell, their_bell) = UnixStream::pair().unwrap();
-        let pair = Pair {
-            leads: true,
-            same_process: false,
-            process: Ok(Process(std::process::id() as i32)),
-            nonce: Nonce { address: NONCE.as_ptr() as u64, value: NONCE },
-            segments: near.then(|| own.clone()),
-            janitor: Janitor::default(),
-        };
-        let open = MOVERS.iter().filter_map(|(path, open)| Some((*path, open(&pair).ok()?)));
-        let mut movers: Vec<_> = open.collect();
-        movers.push((Path::Shm, Box::new(Streamed::default())));
-        let joined = Joined {
-            janitor: Default::default(),
-            wire: (Path::Shm, shm::open(&own, OwnedFd::from(own_bell).into())),
-            movers,
-            unopened: Vec::new(),
-            segments: pair.segments,
-            same_host: true,
-            strict: false,
-        };
-        let mut ranking = Ranking::default();
-        ranking.record(Path::Shm, Ok(()));
-        if staged {
-            ranking.record(Path::Staged, Ok(()));
-        }
-        let orders = Arc::new(Orders::new().unwrap());
-        let shared = Shared::new(0, 2, orders, Reporter::new(Level::Off, String::new())).unwrap();
+        let ([own, theirs], worker) =
+            (testing::wire(), Worker::new(0, Log::new(LevelFilter::Off, String::new())).unwrap());
+        let shared = SharedEngine::new(worker.clone(), 2).unwrap();
         let members = [0, PEER].map(|rank| Member { rank, id: GroupId::WORLD, host: 0 });
-        shared.lock().open_group(GroupId::WORLD, Roll::new(members.into(), 0, true).into());
-        shared.lock().join(PEER, joined).unwrap();
-        shared.lock().set_route(PEER, Sites::HOST, ranking);
+        shared.lock().open_group(GroupId::WORLD, RankMap::new(members.into(), 0, true).into());
+        let paths = if staged { &[Path::Staged][..] } else { &[] };
+        shared.lock().change_pair(PEER, |pair| own.connect(pair, &worker, paths, near));
         Self {
             shared,
-            wire: shm::open(&theirs, OwnedFd::from(their_bell).into()),
+            wire: theirs.raw(),
             heard: Vec::new(),
             topics: Vec::new(),
             unsaid: Vec::new(),
@@ -170,17 +137,17 @@ impl Conversation {
         self.posted.push(Posted { id, tag: key.tag, buffers, sends });
     }
 
-    fn receive_by_short_cut(&mut self, input: &mut Input) {
+    fn receive_by_fast_path(&mut self, input: &mut Input) {
         let (tag, mut buffers) = (key(input).tag, vec![self.buffer(input)]);
-        let simple = Simple { source: PEER, tag, region: region(&mut buffers[0]) };
-        match self.shared.start_receive(simple).and_then(|slip| self.shared.redeem(slip)) {
+        let simple = FastReceive { source: PEER, tag, region: region(&mut buffers[0]) };
+        match self.shared.start_receive(simple).and_then(|request| self.shared.complete(request)) {
             Ok(status) => self.take_back(Ok(status), tag, buffers),
             Err(id) => self.posted.push(Posted { id, tag, buffers, sends: false }),
         }
     }
 
     fn give_up(&mut self, input: &mut Input) {
-        let why = [Patience::Cancelled, Patience::TimedOut(Duration::ZERO)][input.below(2)];
+        let why = [GiveUp::Cancelled, GiveUp::TimedOut(Duration::ZERO)][input.below(2)];
         if let Some(op) = self.posted.iter().nth_back(input.below(self.posted.len().max(1))) {
             self.shared.lock().give_up(op.id, why);
             self.reap();
@@ -257,15 +224,15 @@ impl Conversation {
             _ => &[Data, Data, Data, ToReceiver, Failed, Confirmed, Withdraw, Retire],
         };
         let kind = kinds[input.below(kinds.len())];
-        let path = PATHS.get(input.below(4 * PATHS.len())).map_or(topic.path(), |it| it.path);
+        let path = PathSet::all().iter().nth(input.below(32)).map_or(topic.path(), |it| it as u8);
         let value = if input.below(4) == 3 { input.number() } else { 0 };
-        let header = Header::moving(kind, path, topic.ticket()).with_value(value);
+        let header = Header::moving(kind, path, topic.move_id()).with_value(value);
         let bytes = input.piece();
         let fault = Fault::new(Verdict::Failed, String::from_utf8_lossy(bytes));
         let body = match (kind, input.below(3)) {
             (Data, 1..) => Ok(vec![1; input.below(256) >> input.below(4)]),
             (Reject, 1..) => {
-                postcard::to_stdvec(&engine::Verdict::from(&crate::Error::failed_proof(fault)))
+                postcard::to_stdvec(&RemoteError::from(&crate::Error::failed_proof(fault)))
             }
             (Failed, 1) => postcard::to_stdvec(&(Scope::Buffer, fault)),
             (Failed, 2) => postcard::to_stdvec(&(Scope::Path, fault)),
@@ -280,7 +247,7 @@ impl Conversation {
 
     /// The peer sends any frame whose length is right.
     fn say_anything(&mut self, input: &mut Input) {
-        let shape = (input.below(32) | input.below(PATHS.len()) << 8) as u64;
+        let shape = (input.below(32) | input.below(8) << 8) as u64;
         let words = [shape, input.number() | input.number() << 32, input.number(), input.number()];
         self.say_frame(Header::from_words(words.map(u64::to_le)), input.piece(), input);
     }
@@ -293,7 +260,7 @@ impl Conversation {
     /// Keeps the last `held` bytes for the next call.
     fn say(&mut self, bytes: &[u8], held: usize) {
         self.unsaid.extend_from_slice(bytes);
-        let said = self.wire.write(&[], &self.unsaid[..self.unsaid.len() - held]);
+        let said = self.wire.write(&self.unsaid[..self.unsaid.len() - held]);
         self.unsaid.drain(..said);
     }
 
@@ -304,7 +271,7 @@ impl Conversation {
 
     /// One poll. Returns whether anything happened.
     fn step(&mut self) -> bool {
-        let moved = self.shared.lock().poll(None) == Activity::Moved;
+        let moved = self.shared.lock().poll(None, Instant::now) == Activity::Moved;
         self.reap();
         self.listen() | moved
     }
@@ -339,7 +306,7 @@ impl Conversation {
     /// has handed back. Returns whether it said anything.
     fn listen(&mut self) -> bool {
         let (mut piece, before) = ([0; 4096], self.heard.len());
-        while let Ok(count @ 1..) = self.wire.read(&mut piece) {
+        while let count @ 1.. = self.wire.read(&mut piece) {
             self.heard.extend_from_slice(&piece[..count]);
         }
         let spoke = self.heard.len() > before;
@@ -353,8 +320,9 @@ impl Conversation {
                 }
                 Kind::Offer => {
                     let parts = 0..Manifest::decode(body, false).unwrap().pieces.len() as u32;
-                    let ticket = |part| Ticket { message: header.id(), part, round: 0 };
-                    self.topics.extend(parts.map(|it| Header::moving(kind, Path::Shm, ticket(it))));
+                    let move_id = |part| MoveId { message: header.id(), part, round: 0 };
+                    self.topics
+                        .extend(parts.map(|it| Header::moving(kind, Path::Shm as u8, move_id(it))));
                 }
                 Kind::Start => self.topics.push(header),
                 _ => {}

@@ -1,4 +1,4 @@
-//! The `segments` target: a braid whose peer says anything, but only the true bytes of a
+//! The `segments` target: a multipath stream whose peer says anything, but only the true bytes of a
 //! place have their checksum.
 
 use std::cell::RefCell;
@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::io::Read;
 use std::rc::Rc;
 
-use byway_proto::braid::{Braid, Cut, Gauge, Limits, MAX_LINKS, Pipe};
+use byway_proto::multipath::{Cut, Gauge, Limits, MAX_LINKS, Multipath, Pipe};
 
 use super::Input;
 
@@ -17,25 +17,25 @@ const LIMITS: Limits =
 const DATA: u16 = 0xb1;
 
 #[derive(Default)]
-struct Line {
+struct FakePipe {
     arrived: VecDeque<u8>,
     room: usize,
     cut: bool,
     gauge: Gauge,
 }
 
-impl Pipe for Shared {
+impl Pipe for SharedPipe {
     fn send(&mut self, pieces: &[&[u8]]) -> Result<usize, Cut> {
-        let line = &mut *self.0.borrow_mut();
-        let taken = line.room.min(pieces.iter().map(|piece| piece.len()).sum());
-        line.room -= taken;
-        if line.cut { Err(Cut::Closed) } else { Ok(taken) }
+        let pipe = &mut *self.0.borrow_mut();
+        let taken = pipe.room.min(pieces.iter().map(|piece| piece.len()).sum());
+        pipe.room -= taken;
+        if pipe.cut { Err(Cut::Closed) } else { Ok(taken) }
     }
 
     fn receive(&mut self, into: &mut [u8]) -> Result<usize, Cut> {
-        let line = &mut *self.0.borrow_mut();
-        match line.arrived.read(into).expect("a queue can be read") {
-            0 if line.cut => Err(Cut::Closed),
+        let pipe = &mut *self.0.borrow_mut();
+        match pipe.arrived.read(into).expect("a queue can be read") {
+            0 if pipe.cut => Err(Cut::Closed),
             got => Ok(got),
         }
     }
@@ -50,26 +50,26 @@ impl Pipe for Shared {
 }
 
 #[derive(Clone, Default)]
-struct Shared(Rc<RefCell<Line>>);
+struct SharedPipe(Rc<RefCell<FakePipe>>);
 
 fn byte(offset: u64) -> u8 {
     (offset % 251) as u8
 }
 
-/// Treats `bytes` as a script for both ends of a braid.
+/// Treats `bytes` as a script for both ends of a multipath stream.
 pub fn segments(bytes: &[u8]) {
-    let (mut input, mut braid) = (Input(bytes), Braid::<Shared, Vec<u8>>::new(LIMITS));
-    let (mut lines, mut read) = (vec![Shared::default()], 0u64);
-    braid.attach(0, lines[0].clone());
+    let (mut input, mut stream) = (Input(bytes), Multipath::<SharedPipe, Vec<u8>>::new(LIMITS));
+    let (mut pipes, mut read) = (vec![SharedPipe::default()], 0u64);
+    stream.attach(0, pipes[0].clone());
     while !input.is_empty() {
-        let line = lines[input.below(lines.len().min(256))].clone();
+        let pipe = pipes[input.below(pipes.len().min(256))].clone();
         match input.below(10) {
-            0..4 => line.0.borrow_mut().arrived.extend(segment(&mut input, read)),
+            0..4 => pipe.0.borrow_mut().arrived.extend(segment(&mut input, read)),
             4 | 5 => {
                 let mut into = vec![0; 1 + input.below(200)];
-                let Ok(got) = braid.read(&mut into) else { return };
+                let Ok(got) = stream.read(&mut into) else { return };
                 assert!(
-                    got > 0 || !braid.has_unread(),
+                    got > 0 || !stream.has_unread(),
                     "bytes are left where no signal shows them"
                 );
                 for &found in &into[..got] {
@@ -77,25 +77,25 @@ pub fn segments(bytes: &[u8]) {
                     read += 1;
                 }
             }
-            6 if input.flag() => _ = braid.write(b"head", input.piece()),
-            6 => _ = braid.lend(b"head", vec![0; 1 + input.below(256)], input.number()),
-            7 if input.flag() => braid.call_in(input.number()),
-            7 => line.0.borrow_mut().room += input.below(256),
-            8 if input.flag() => line.0.borrow_mut().cut = true,
-            8 if braid.links().count() < MAX_LINKS => {
-                lines.push(Shared::default());
-                braid.attach(lines.len() as u32 - 1, lines[lines.len() - 1].clone());
+            6 if input.flag() => _ = stream.write(b"head", input.piece()),
+            6 => _ = stream.lend(b"head", vec![0; 1 + input.below(256)], input.number()),
+            7 if input.flag() => stream.call_in(input.number()),
+            7 => pipe.0.borrow_mut().room += input.below(256),
+            8 if input.flag() => pipe.0.borrow_mut().cut = true,
+            8 if stream.links().count() < MAX_LINKS => {
+                pipes.push(SharedPipe::default());
+                stream.attach(pipes.len() as u32 - 1, pipes[pipes.len() - 1].clone());
             }
             _ => {
                 let (queued, rate, timeouts) =
                     (input.below(256), input.number(), input.below(3) as u8);
-                line.0.borrow_mut().gauge = Gauge { queued, rate, timeouts, ..Gauge::default() };
-                braid.tick();
+                pipe.0.borrow_mut().gauge = Gauge { queued, rate, timeouts, ..Gauge::default() };
+                stream.tick();
             }
         }
-        braid.push();
-        assert!(braid.departed() <= braid.written());
-        while braid.take_cut().is_some() {}
+        stream.push();
+        assert!(stream.departed() <= stream.written());
+        while stream.take_cut().is_some() {}
     }
 }
 

@@ -3,11 +3,11 @@
 use std::marker::PhantomData;
 
 use super::Group;
+use super::request::Request;
 use crate::buffer::{Buffer, BufferMut, Loan};
-use crate::clock::Instant;
-use crate::error::Result;
-use crate::message::Status;
-use crate::request::Request;
+use byway_base::clock::Instant;
+use byway_base::error::Result;
+use byway_engine::Status;
 
 enum Entry {
     Send(Loan, usize, u64),
@@ -74,7 +74,7 @@ impl<'a> Batch<'a> {
         let mut requests: Vec<_> = self.entries.into_iter().map(begin).collect();
         requests
             .iter_mut()
-            .map(|it| it.wait_timeout(group.timeout.saturating_sub(began.elapsed())))
+            .map(|it| it.wait_timeout(group.timeout().saturating_sub(began.elapsed())))
             .collect()
     }
 }

@@ -1,13 +1,13 @@
 //! Calling collectives.
 
-use byway_proto::path::Memory;
+use byway_proto::route::Memory;
 
 use super::Group;
+use super::request::{Progress, Request};
 use crate::buffer::sealed::{Readable, Writable};
 use crate::buffer::{Buffer, BufferMut, Loan, Owned};
-use crate::collectives::{Buffers, Call, Collective, Form, Reduction};
-use crate::error::Result;
-use crate::request::{Progress, Request};
+use byway_base::error::Result;
+use byway_engine::collective::{Buffers, Call, Collective, Form, Reduction};
 
 impl Group {
     /// Runs a collective from one buffer into another. A buffer that this rank's part does not use
@@ -94,7 +94,7 @@ impl Group {
         // SAFETY: both stay borrowed until the operation has ended.
         let mut call = unsafe { self.call(gather, Some(own.lend()), all.lend_mut()) }?;
         call.signature.form = Form::Split;
-        self.shared.collective(self.id, call, self.timeout)
+        self.handle.collective(call)
     }
 
     /// # Safety
@@ -117,7 +117,7 @@ impl Group {
             .map_or(Ok(output), |(element, region)| region.map(|region| (region, element)))?;
         let buffers = Buffers { input, output, in_place };
         let mut call = Call::new(collective, buffers, self.rank(), self.size())?;
-        call.guard_average(&self.roll.placement);
+        call.guard_average(self.handle.rank_map().placement());
         Ok(call)
     }
 
@@ -130,12 +130,12 @@ impl Group {
         if names_a_gpu(input.as_ref(), &output) {
             // SAFETY: the caller's promise.
             return unsafe { self.start_lent(collective, input, output) }
-                .wait(self, self.timeout)
+                .wait(self, self.timeout())
                 .map(drop);
         }
         // SAFETY: the caller's promise.
         let call = unsafe { self.call(collective, input, output) }?;
-        self.shared.collective(self.id, call, self.timeout)
+        self.handle.collective(call)
     }
 
     unsafe fn start_lent(
@@ -153,7 +153,7 @@ impl Group {
                     // SAFETY: the caller's promise.
                     Progress::on_gpu(unsafe { self.start_on_gpu(context, call) }?, len)
                 }
-                None => Progress::posted(Ok(self.shared.lock().post_collective(self.id, call))),
+                None => Progress::posted(Ok(self.shared().lock().post_collective(self.id(), call))),
             })
         });
         started.unwrap_or_else(|error| Progress::posted(Err(error)))

@@ -6,12 +6,12 @@ use byway_proto::manifest::{MAX_HEADER, MAX_PARTS};
 use byway_proto::matching::Key;
 
 use super::Group;
+use super::request::{Claimed, Progress, Request};
 use crate::buffer::{Buffer, BufferMut, Loan, Owned};
-use crate::engine::{Engine, MessageId, OpId, Parts, Sent, Simple, Space, Transfer};
-use crate::error::{Error, ErrorKind, Result};
-use crate::front::Unfinished;
-use crate::message::{Envelope, Status};
-use crate::request::{Claimed, Progress, Request};
+use byway_base::error::{Error, ErrorKind, Result};
+use byway_engine::Unfinished;
+use byway_engine::{Engine, FastReceive, MessageId, OpId, Parts, Sent, Space, Transfer};
+use byway_engine::{Envelope, Status};
 
 impl Group {
     /// Sends `data` to rank `dest`, and returns when the buffer may be reused.
@@ -20,7 +20,7 @@ impl Group {
     /// waits for its receive, so two ranks that send to each other first must use [`isend`](Self::isend).
     #[inline(always)]
     pub fn send<B: Buffer + ?Sized>(&self, data: &B, dest: usize, tag: u64) -> Result<Status> {
-        self.send_timeout(data, dest, tag, self.timeout)
+        self.send_timeout(data, dest, tag, self.timeout())
     }
 
     /// Like [`send`](Self::send), with its own timeout.
@@ -45,7 +45,7 @@ impl Group {
         source: impl Into<Option<usize>>,
         tag: impl Into<Option<u64>>,
     ) -> Result<Status> {
-        self.recv_timeout(into, source, tag, self.timeout)
+        self.recv_timeout(into, source, tag, self.timeout())
     }
 
     /// Like [`recv`](Self::recv), with its own timeout.
@@ -59,7 +59,7 @@ impl Group {
     ) -> Result<Status> {
         let (into, source, tag) = (into.lend_mut(), source.into(), tag.into());
         // SAFETY: `into` stays borrowed until the operation has ended.
-        match unsafe { self.simple(&into, source, tag) } {
+        match unsafe { self.fast_receive(&into, source, tag) } {
             Some(receive) => self.shared().receive(receive, timeout),
             // SAFETY: as above.
             _ => self
@@ -102,7 +102,7 @@ impl Group {
         // SAFETY: `parts` stays borrowed until the operation has ended.
         self.await_end(
             unsafe { self.post_send(header, parts.iter().map(B::lend), dest, tag) },
-            self.timeout,
+            self.timeout(),
         )
     }
 
@@ -118,7 +118,7 @@ impl Group {
             unsafe {
                 self.post_receive(parts.iter_mut().map(B::lend_mut), source.into(), tag.into())
             },
-            self.timeout,
+            self.timeout(),
         )
     }
 
@@ -170,7 +170,7 @@ impl Group {
         let key = self.key(source.into(), tag.into())?;
         let mut engine = self.shared().lock();
         self.shared().step(&mut engine);
-        Ok(engine.probe(self.id, &key, false)?.map(|(_, envelope)| self.readdress(envelope)))
+        Ok(engine.probe(self.id(), &key, false)?.map(|(_, envelope)| self.readdress(envelope)))
     }
 
     /// Like [`probe`](Self::probe), but reserves the message, so that another thread's receive
@@ -194,7 +194,7 @@ impl Group {
         go_on: impl FnMut() -> bool,
     ) -> Result<Option<Envelope>> {
         let key = self.key(source, tag)?;
-        let found = |engine: &mut Engine| engine.probe(self.id, &key, false).transpose();
+        let found = |engine: &mut Engine| engine.probe(self.id(), &key, false).transpose();
         match self.shared().wait_while(key.source.map(|rank| rank as usize), timeout, go_on, found)
         {
             Ok(found) => found.map(|(_, envelope)| Some(self.readdress(envelope))),
@@ -212,25 +212,26 @@ impl Group {
         claim: bool,
     ) -> Result<(MessageId, Envelope)> {
         let (key, shared) = (self.key(source, tag)?, self.shared());
-        let found = |engine: &mut Engine| engine.probe(self.id, &key, claim).transpose();
+        let found = |engine: &mut Engine| engine.probe(self.id(), &key, claim).transpose();
         let waited =
-            shared.wait(shared.lock(), key.source.map(|rank| rank as usize), self.timeout, found);
+            shared.wait(shared.lock(), key.source.map(|rank| rank as usize), self.timeout(), found);
         let waited = waited.map(|found| found.map(|(id, envelope)| (id, self.readdress(envelope))));
         waited.unwrap_or_else(|| {
-            Err(Error::timeout("the probe of", key, self.timeout, "no matching message came"))
+            Err(Error::timeout("the probe of", key, self.timeout(), "no matching message came"))
         })
     }
 
-    pub(crate) fn readdress(&self, envelope: Envelope) -> Envelope {
-        Envelope { source: self.place_of(envelope.source), ..envelope }
+    pub(crate) fn readdress(&self, mut envelope: Envelope) -> Envelope {
+        envelope.source = self.place_of(envelope.source);
+        envelope
     }
 
     /// What a receive asks for.
     #[inline]
     pub(crate) fn key(&self, peer: Option<usize>, tag: Option<u64>) -> Result<Key> {
         self.check_rank(peer.unwrap_or_default())?;
-        let source = peer.map(|rank| self.roll.members[rank].rank as u32);
-        Ok(Key { context: self.id.context(Space::Messages), source, tag })
+        let source = peer.map(|rank| self.handle.rank_map().members()[rank].rank as u32);
+        Ok(Key { context: self.id().context(Space::Messages), source, tag })
     }
 
     /// Checks a call's arguments.
@@ -252,7 +253,7 @@ impl Group {
             // SAFETY: the caller's promise.
             parts.push(unsafe { buffer.region() }?);
         }
-        Ok(Transfer { group: self.id, key, parts, proving: None })
+        Ok(Transfer::new(self.id(), key, parts))
     }
 
     // The calls with one host buffer are inlined as far as the engine, so that what they pass and
@@ -264,7 +265,7 @@ impl Group {
         if let Some(region) = unsafe { buffer.host_region() }.filter(|_| self.is_direct(dest)) {
             match self.shared().send_now(dest, tag, region.bytes()) {
                 Sent::By(path) => {
-                    return Progress::ended(Status { peer: dest, tag, len: region.len(), path });
+                    return Progress::ended(Status::new(dest, tag, region.len(), path));
                 }
                 Sent::Departing(id) => return Progress::posted(Ok(id)),
                 Sent::No => {}
@@ -275,13 +276,13 @@ impl Group {
     }
 
     #[inline(always)]
-    unsafe fn simple(
+    unsafe fn fast_receive(
         &self,
         buffer: &Loan,
         source: Option<usize>,
         tag: Option<u64>,
-    ) -> Option<Simple> {
-        Some(Simple {
+    ) -> Option<FastReceive> {
+        Some(FastReceive {
             source: source.filter(|&rank| self.is_direct(rank))?,
             tag,
             // SAFETY: the caller's promise.
@@ -297,7 +298,7 @@ impl Group {
         tag: Option<u64>,
     ) -> Progress {
         // SAFETY: the caller's promise.
-        match unsafe { self.simple(&buffer, source, tag) } {
+        match unsafe { self.fast_receive(&buffer, source, tag) } {
             Some(receive) => self
                 .shared()
                 .start_receive(receive)
@@ -318,7 +319,8 @@ impl Group {
         // SAFETY: the caller's promise.
         let transfer = || unsafe { self.transfer(Some(dest), Some(tag), buffers) };
         let addressed = |mut transfer: Transfer| {
-            transfer.key.context = self.roll.members[dest].id.context(Space::Messages);
+            transfer.key.context =
+                self.handle.rank_map().members()[dest].id.context(Space::Messages);
             transfer
         };
         Progress::posted(self.post(
@@ -335,9 +337,10 @@ impl Group {
         tag: Option<u64>,
     ) -> Progress {
         // SAFETY: the caller's promise.
-        Progress::posted(
-            self.post(|| unsafe { self.transfer(source, tag, buffers) }, Engine::post_receive),
-        )
+        Progress::posted(self.post(
+            || unsafe { self.transfer(source, tag, buffers) },
+            |engine, it| engine.post_receive(it),
+        ))
     }
 
     #[inline(never)]

@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use byway_proto::matching::Key;
-
 use super::Group;
-use crate::buffer::sealed::{Readable, Writable};
-use crate::clock::Instant;
-use crate::collectives::digest;
-use crate::engine::{GroupId, Member, Parts, Roll, Space, Transfer, Verdict};
-use crate::error::{Error, ErrorKind, Result};
-use crate::paths::{Hangup, decode};
+use byway_base::clock::Instant;
+use byway_base::error::{Error, ErrorKind, RemoteError, Result};
+use byway_engine::collective::digest;
+use byway_engine::{GroupHandle, GroupId, Space};
+use byway_proto::frame::Side;
+use byway_transport::proof::{decode, encode};
 
 /// Room for an error, or for the ids of the largest group.
 const ANSWER_LEN: usize = 32 << 10;
@@ -19,7 +17,7 @@ const ANSWER_LEN: usize = 32 << 10;
 const ABSENT: u32 = u32::MAX;
 
 /// Each member's id, and why there is no group if there is none.
-type Answer = (Vec<u32>, Option<Verdict>);
+type Answer = (Vec<u32>, Option<RemoteError>);
 
 /// Message spaces for a group that may come to nothing.
 struct Reservation<'a> {
@@ -30,17 +28,20 @@ struct Reservation<'a> {
 impl Reservation<'_> {
     /// `members` are places in the parent, each with that rank's id for the new group.
     fn open(self, members: impl Iterator<Item = (usize, GroupId)>) -> Group {
-        let Self { parent: Group { shared, roll, timeout, janitor, .. }, id } = self;
+        let (parent, id) = (&self.parent.handle, self.id);
         std::mem::forget(self);
-        let members = members.map(|(place, id)| Member { id, ..roll.members[place] }).collect();
-        let roll = Roll::new(members, roll.members[roll.own].rank, roll.shares_memory);
-        Group::open(shared.clone(), id, roll, *timeout, janitor.clone())
+        Group::new(GroupHandle::open(
+            parent.engine().clone(),
+            id,
+            parent.rank_map().subset(members),
+            parent.timeout(),
+        ))
     }
 }
 
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        self.parent.shared.lock().destroy_group(self.id);
+        self.parent.shared().lock().destroy_group(self.id);
     }
 }
 
@@ -73,7 +74,7 @@ impl Group {
     /// works whatever has become of the other ranks or of this group's collectives, so it is how the
     /// survivors of a death go on.
     pub fn subgroup(&self, ranks: &[usize]) -> Result<Group> {
-        self.subgroup_within(ranks, self.timeout)
+        self.subgroup_within(ranks, self.timeout())
     }
 
     /// A [`subgroup`](Self::subgroup) with a timeout of its own, which its forming has too.
@@ -99,13 +100,13 @@ impl Group {
             false => self.follow(ranks, tag, reservation.id, timeout),
         };
         let mut group = reservation.open(ranks.iter().copied().zip(ids?.into_iter().map(GroupId)));
-        group.timeout = timeout;
+        group.set_timeout(timeout);
         Ok(group)
     }
 
     fn reserve(&self) -> Result<Reservation<'_>> {
         self.check_rank(0)?;
-        self.shared.peek().reserve_group().map(|id| Reservation { parent: self, id })
+        self.shared().peek().reserve_group().map(|id| Reservation { parent: self, id })
     }
 
     /// The first rank hears every member's id, and tells each all of them or why it cannot. Failed
@@ -116,7 +117,9 @@ impl Group {
             let mut id = ABSENT.to_le_bytes();
             while id == ABSENT.to_le_bytes() || self.has_more(rank, tag) {
                 let left = timeout.saturating_sub(began.elapsed());
-                if let Err(error) = self.pass(rank, tag, &mut id, false, left) {
+                if let Err(error) =
+                    self.transfer_for_forming(rank, tag, &mut id, Side::Receiver, left)
+                {
                     failure.get_or_insert(error);
                     return ABSENT;
                 }
@@ -124,11 +127,10 @@ impl Group {
             u32::from_le_bytes(id)
         };
         let ids: Vec<_> = [own.0].into_iter().chain(ranks[1..].iter().map(&mut hear)).collect();
-        let answer = postcard::to_stdvec(&(&ids, failure.as_ref().map(Verdict::from)));
-        let mut answer = answer.expect("plain data always serialises");
+        let mut answer = encode(&(&ids, failure.as_ref().map(RemoteError::from)));
         for (&rank, _) in ranks.iter().zip(&ids).skip(1).filter(|(_, id)| **id != ABSENT) {
             // A member that cannot be told is found missing by the group's first call.
-            let _ = self.pass(rank, tag, &mut answer, true, timeout);
+            let _ = self.transfer_for_forming(rank, tag, &mut answer, Side::Sender, timeout);
         }
         failure.map_or(Ok(ids), Err)
     }
@@ -142,60 +144,55 @@ impl Group {
     ) -> Result<Vec<u32>> {
         let (leader, mut answer) = (ranks[0], vec![0; ANSWER_LEN]);
         let place = ranks.iter().take_while(|&&rank| rank != self.rank()).count();
-        self.pass(leader, tag, &mut own.0.to_le_bytes(), true, timeout)?;
+        self.transfer_for_forming(leader, tag, &mut own.0.to_le_bytes(), Side::Sender, timeout)?;
         loop {
             // A little longer than the leader waits, since it knows who is missing.
-            let patience = timeout.saturating_add(Duration::from_secs(1));
-            let len = self.pass(leader, tag, &mut answer, false, patience).inspect_err(|_| {
-                let _ = self.pass(leader, tag, &mut ABSENT.to_le_bytes(), true, Duration::ZERO);
+            let longer = timeout.saturating_add(Duration::from_secs(1));
+            let len = self
+                .transfer_for_forming(leader, tag, &mut answer, Side::Receiver, longer)
+                .inspect_err(|_| {
+                let _ = self.transfer_for_forming(
+                    leader,
+                    tag,
+                    &mut ABSENT.to_le_bytes(),
+                    Side::Sender,
+                    Duration::ZERO,
+                );
             })?;
-            let malformed =
-                |what| Error::peer_gone(self.roll.members[leader].rank, Hangup::from(what));
+            let malformed = |what| Error::malformed(self.handle.rank_of(leader), what);
             let (ids, failure): Answer = decode(&answer[..len]).map_err(malformed)?;
             if ids.len() == ranks.len() && ids[place] == own.0 {
-                return failure.map_or(Ok(ids), |verdict| Err(verdict.into()));
+                return failure.map_or(Ok(ids), |error| Err(error.into()));
             }
         }
     }
 
-    fn forming_key(&self, rank: usize, tag: u64, id: GroupId) -> Key {
-        let source = Some(self.roll.members[rank].rank as u32);
-        Key { context: id.context(Space::Forming), source, tag: Some(tag) }
-    }
-
     fn has_more(&self, rank: usize, tag: u64) -> bool {
-        let mut engine = self.shared.lock();
-        self.shared.step(&mut engine);
-        matches!(engine.probe(self.id, &self.forming_key(rank, tag, self.id), false), Ok(Some(_)))
+        let (mut engine, key) =
+            (self.shared().lock(), self.handle.key(Space::Forming, Side::Receiver, rank, tag));
+        self.shared().step(&mut engine);
+        matches!(engine.probe(self.id(), &key, false), Ok(Some(_)))
     }
 
-    /// Sends or receives in the space for forming. Returns the message's length.
-    fn pass(
+    /// Returns the message's length.
+    fn transfer_for_forming(
         &self,
         rank: usize,
         tag: u64,
         bytes: &mut [u8],
-        sends: bool,
+        side: Side,
         timeout: Duration,
     ) -> Result<usize> {
-        let member = self.roll.members[rank];
-        let key = self.forming_key(rank, tag, if sends { member.id } else { self.id });
-        // SAFETY: `bytes` stays borrowed until the operation has ended, below.
-        let region = unsafe { if sends { bytes.lend() } else { bytes.lend_mut() }.region() }?;
-        let transfer =
-            Transfer { group: self.id, key, parts: Parts::from_buf([region]), proving: None };
-        let mut engine = self.shared.lock();
-        let op =
-            if sends { engine.post_send(transfer, &[]) } else { engine.post_receive(transfer) };
         let late = || {
             format!(
                 "rank {} did not ask for the same subgroup within {:?}",
-                member.rank, self.timeout
+                self.handle.rank_of(rank),
+                self.timeout()
             )
         };
-        match self.shared.finish(engine, op, timeout) {
-            Err(error) if error.kind() == ErrorKind::Timeout => Err(error.reworded(late())),
-            ended => ended.map(|status| status.len),
-        }
+        let ended = self.handle.transfer((Space::Forming, tag), side, rank, bytes, timeout);
+        ended.map_err(|error| {
+            if error.kind() == ErrorKind::Timeout { error.reworded(late()) } else { error }
+        })
     }
 }

@@ -6,20 +6,20 @@ mod exchange;
 mod forming;
 mod on_gpu;
 mod on_stream;
+mod request;
 
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
-pub use batch::Batch;
-pub(crate) use on_gpu::OnGpu;
-pub use on_stream::{OnStream, StreamBatch};
+use byway_base::error::{Error, ErrorKind, Result};
+use byway_base::thread::Locked;
+use byway_engine::{GroupHandle, GroupId, SharedEngine, Status};
+use byway_gpu::{Options, Streams};
 
-use crate::engine::{GroupId, Roll, Shared};
-use crate::error::{Error, ErrorKind, Result};
-use crate::message::Status;
-use crate::paths::Janitor;
-use crate::streams::{Fatal, Streams};
+pub use batch::Batch;
+pub use on_stream::{OnStream, StreamBatch};
+pub use request::front::{Claim, Pending};
+pub use request::{Claimed, Request};
 
 /// Ranks that send to each other and run collectives together. A [`World`](crate::World) is the
 /// group of all, and the others share its connections.
@@ -28,66 +28,35 @@ use crate::streams::{Fatal, Streams};
 /// errors and routes by their place in the world. Dropping it discards its unreceived messages, and
 /// waits for nobody, except up to five seconds for work that it has put on GPU streams.
 pub struct Group {
-    shared: Arc<Shared>,
-    id: GroupId,
-    pub(crate) roll: Arc<Roll>,
-    /// The ranks below this can take the short cuts: all of the world's, and none of another group's.
+    handle: GroupHandle,
+    /// The ranks below this can take the fast paths: all of the world's, and none of another group's.
     direct: usize,
-    pub(crate) timeout: Duration,
-    /// Whether the process ends rather than keep a failed output that could pass for a result.
-    pub(crate) guarded: bool,
-    /// What is called, in place of releasing streams, when the group fails.
-    pub(crate) fatal: Option<Fatal>,
-    pub(crate) janitor: Janitor,
-    /// Made by the first collective on GPU memory, or the first call on a stream, under `opening`.
-    pub(crate) streams: OnceLock<Box<Streams>>,
-    opening: Mutex<()>,
-    separate: AtomicBool,
+    /// Made by the first collective on GPU memory, or the first call on a stream, under the options' lock.
+    streams: OnceLock<Box<Streams>>,
+    stream_options: Mutex<Options>,
 }
 
 impl Group {
-    /// Opens a group whose id has been reserved.
-    pub(crate) fn open(
-        shared: Arc<Shared>,
-        id: GroupId,
-        roll: Roll,
-        timeout: Duration,
-        janitor: Janitor,
-    ) -> Self {
-        let (direct, roll) =
-            (if id == GroupId::WORLD { roll.members.len() } else { 0 }, Arc::new(roll));
-        shared.peek().open_group(id, roll.clone());
-        let (guarded, fatal, streams, opening, separate) = Default::default();
-        Self {
-            shared,
-            id,
-            roll,
-            direct,
-            timeout,
-            guarded,
-            fatal,
-            janitor,
-            streams,
-            opening,
-            separate,
-        }
+    pub(crate) fn new(handle: GroupHandle) -> Self {
+        let direct = if handle.id() == GroupId::WORLD { handle.size() } else { 0 };
+        Self { handle, direct, streams: OnceLock::new(), stream_options: Mutex::default() }
     }
 
     /// This rank's number, from 0.
     #[inline]
     pub fn rank(&self) -> usize {
-        self.roll.own
+        self.handle.own()
     }
 
     /// The number of ranks.
     #[inline]
     pub fn size(&self) -> usize {
-        self.roll.members.len()
+        self.handle.size()
     }
 
     /// Each rank's number in the world.
     pub fn world_ranks(&self) -> Vec<usize> {
-        self.roll.members.iter().map(|member| member.rank).collect()
+        self.handle.rank_map().members().iter().map(|member| member.rank).collect()
     }
 
     /// Ends the group's operations with an error of kind `Aborted`, now and from now on, here and on
@@ -97,21 +66,21 @@ impl Group {
     }
 
     pub(crate) fn abort_with(&self, cause: Option<Error>) {
-        if self.shared.is_own() {
-            self.shared.lock().abort_group(self.id, cause);
-            self.streams.get().into_iter().for_each(|streams| streams.summon_steward());
+        if self.shared().is_own() {
+            self.shared().lock().abort_group(self.id(), cause);
+            self.streams.get().into_iter().for_each(|streams| streams.request_check());
         }
     }
 
     #[inline(always)]
     fn is_direct(&self, rank: usize) -> bool {
-        rank < self.direct && self.shared.is_own()
+        rank < self.direct && self.shared().is_own()
     }
 
     /// Fails unless this process may name `rank` in a call.
     #[inline]
     pub(crate) fn check_rank(&self, rank: usize) -> Result<()> {
-        if rank < self.size() && self.shared.is_own() {
+        if rank < self.size() && self.shared().is_own() {
             Ok(())
         } else {
             Err(self.cannot_name(rank))
@@ -120,10 +89,11 @@ impl Group {
 
     #[cold]
     fn cannot_name(&self, rank: usize) -> Error {
-        if !self.shared.is_own() {
+        if !self.shared().is_own() {
             return Error::forked();
         }
-        let (what, size) = (if self.id == GroupId::WORLD { "world" } else { "group" }, self.size());
+        let (what, size) =
+            (if self.id() == GroupId::WORLD { "world" } else { "group" }, self.size());
         let text = format!(
             "there is no rank {rank}: this {what} has {size} ranks, from 0 to {}",
             size - 1
@@ -134,40 +104,60 @@ impl Group {
     /// The group's number for a rank of the world.
     #[inline]
     pub(crate) fn place_of(&self, rank: usize) -> usize {
-        if self.direct > 0 { rank } else { self.roll.place_of(rank).unwrap_or(rank) }
+        if self.direct > 0 { rank } else { self.handle.rank_map().place_of(rank).unwrap_or(rank) }
     }
 
     /// A status from the engine, in the group's numbering.
     #[inline]
     pub(crate) fn renumber(&self, status: Status) -> Status {
-        Status { peer: self.place_of(status.peer), ..status }
-    }
-
-    pub(crate) fn id(&self) -> GroupId {
-        self.id
+        Status::new(self.place_of(status.peer), status.tag, status.len, status.path)
     }
 
     #[inline(always)]
-    pub(crate) fn shared(&self) -> &Shared {
-        &self.shared
+    pub(crate) fn handle(&self) -> &GroupHandle {
+        &self.handle
+    }
+
+    #[inline(always)]
+    pub(crate) fn id(&self) -> GroupId {
+        self.handle.id()
+    }
+
+    #[inline(always)]
+    pub(crate) fn shared(&self) -> &SharedEngine {
+        self.handle.engine()
     }
 
     #[inline(always)]
     pub(crate) fn timeout(&self) -> Duration {
-        self.timeout
+        self.handle.timeout()
+    }
+
+    /// It must come before any call on a GPU, and so must [`configure_streams`](Self::configure_streams).
+    pub(crate) fn set_timeout(&mut self, timeout: Duration) {
+        self.handle.set_timeout(timeout);
+    }
+
+    pub(crate) fn configure_streams(&self, change: impl FnOnce(&mut Options)) {
+        change(&mut self.stream_options.locked());
+    }
+
+    /// `None` until a call has used a GPU, and in a forked child.
+    pub(crate) fn open_streams(&self) -> Option<&Streams> {
+        self.streams.get().filter(|_| self.shared().is_own()).map(|streams| &**streams)
     }
 }
 
 impl Drop for Group {
     fn drop(&mut self) {
         let streams = self.streams.take();
-        if !self.shared.is_own() {
+        if !self.shared().is_own() {
             // Its threads and its pinned memory are the parent's.
             return std::mem::forget(streams);
         }
         drop(streams);
-        if self.id != GroupId::WORLD {
-            self.shared.lock().destroy_group(self.id);
+        if self.id() != GroupId::WORLD {
+            self.shared().lock().destroy_group(self.id());
         }
     }
 }

@@ -1,23 +1,22 @@
 //! Collectives on GPU memory that name no stream. They run on one of the group's own, beside a barrier
 //! on the host that takes their place among the group's other calls.
 
-use std::sync::PoisonError;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use byway_proto::collective::{Blocks, Operation};
 use byway_sys::cuda::Context;
 
+use byway_gpu::Streams;
+
 use super::Group;
 use crate::buffer::RawBuffer;
 use crate::buffer::sealed::Readable;
-use crate::clock::Instant;
-use crate::collectives::{Call, Collective, Form};
-use crate::engine::{OpId, Patience};
-use crate::error::{Error, ErrorKind, Result};
-use crate::gpu;
-use crate::message::Status;
-use crate::streams::{Core, Home, Streams};
+use byway_base::clock::Instant;
+use byway_base::error::{Error, ErrorKind, Result};
+use byway_base::thread::Locked;
+use byway_engine::collective::{Call, Collective, Form};
+use byway_engine::{GiveUp, OpId, Status};
+use byway_transport::gpu;
 
 /// A collective that is under way: its barrier, and its number on the stream.
 #[derive(Clone, Copy)]
@@ -28,28 +27,23 @@ impl Group {
     /// It must come before the group's first GPU call.
     #[doc(hidden)]
     pub fn treat_gpus_as_separate(&self) {
-        self.separate.store(true, Relaxed);
+        self.configure_streams(|options| options.is_separate = true);
     }
 
     /// The first use binds the group to a context.
-    pub(crate) fn streams(&self, context: &'static Context) -> Result<&Core> {
+    pub(crate) fn streams(&self, context: &'static Context) -> Result<&Streams> {
         if self.streams.get().is_none() {
-            let _alone = self.opening.lock().unwrap_or_else(PoisonError::into_inner);
+            let options = self.stream_options.locked();
             if self.streams.get().is_none() {
-                let (shared, roll, janitor) =
-                    (self.shared.clone(), self.roll.clone(), self.janitor.clone());
-                let Self { id, timeout, guarded, fatal, .. } = *self;
-                let home = Home { shared, id, roll, timeout, guarded, fatal, janitor };
-                let opened = Streams::open(home, context, self.separate.load(Relaxed));
                 // The other ranks would wait for this one in vain.
-                let opened = opened
-                    .inspect_err(|error| self.shared.lock().fail_group(self.id, error.clone()))?;
+                let opened = Streams::open(self.handle.clone(), context, *options)
+                    .inspect_err(|it| drop(self.handle.fail(it.clone())))?;
                 self.streams.get_or_init(|| Box::new(opened));
             }
         }
         let streams = self.streams.get().expect("it has been set");
-        if streams.context != context {
-            let (first, now) = (streams.context.ordinal(), context.ordinal());
+        if streams.context() != context {
+            let (first, now) = (streams.context().ordinal(), context.ordinal());
             let text = format!(
                 "the group works in a context on GPU {first}, and this call is in another, on GPU {now}; a duplicate of the group can serve that"
             );
@@ -59,7 +53,7 @@ impl Group {
     }
 
     /// Does beforehand what the first collective on a stream would. It is a collective.
-    pub(crate) fn open_streams(&self, context: &'static Context) -> Result<()> {
+    pub(crate) fn set_up_streams(&self, context: &'static Context) -> Result<()> {
         // SAFETY: there is no buffer.
         let mut call = unsafe { self.call(Collective::Barrier, None, RawBuffer::EMPTY.lend()) }?;
         call.signature.form = Form::Stream;
@@ -72,7 +66,7 @@ impl Group {
     pub(super) fn context_of(&self, call: &Call) -> Result<Option<&'static Context>> {
         let invalid = |text: String| Err(Error::new(ErrorKind::InvalidBuffer, text));
         let used = [call.input, call.output].map(|it| (it.len() > 0).then(|| it.gpu()));
-        let known = self.streams.get().map(|streams| streams.context);
+        let known = self.streams.get().map(|streams| streams.context());
         match used {
             [Some(input), Some(output)] if input.map(Context::ordinal) != output.map(Context::ordinal) => {
                 let name = |it: Option<&Context>| it.map_or("host memory".into(), |it| format!("on GPU {}", it.ordinal()));
@@ -100,33 +94,34 @@ impl Group {
         mut call: Call,
     ) -> Result<OnGpu> {
         call.signature.form = Form::Gpu;
-        let core = self.streams(context)?;
-        core.set_up(&call)?;
+        let streams = self.streams(context)?;
+        streams.set_up(&call)?;
         // Posted first, since enqueuing may block until the other ranks have made the same call.
-        let barrier = self.shared.lock().post_collective(self.id, call.shadow());
+        let barrier = self.shared().lock().post_collective(self.id(), call.as_barrier());
         // SAFETY: the caller's promise.
-        let number = unsafe { core.collective(&core.stream, &call) }.inspect_err(|error| {
-            core.fail(error.clone());
-            let _ = self.shared.finish(self.shared.lock(), barrier, Duration::MAX);
-            core.outwait_stream();
-        })?;
+        let number =
+            unsafe { streams.collective(streams.stream(), &call) }.inspect_err(|error| {
+                streams.fail(error.clone());
+                let _ = self.shared().finish(self.shared().lock(), barrier, Duration::MAX);
+                streams.await_own_stream();
+            })?;
         Ok(OnGpu(barrier, number))
     }
 
-    fn core(&self) -> &Core {
+    fn used_streams(&self) -> &Streams {
         self.streams.get().expect("a collective has begun on it")
     }
 
     pub(crate) fn has_ended_on_gpu(&self, OnGpu(barrier, number): OnGpu) -> bool {
-        let mut engine = self.shared.lock();
-        self.shared.step(&mut engine);
-        engine.has_ended(barrier) && self.core().has_ended(number)
+        let mut engine = self.shared().lock();
+        self.shared().step(&mut engine);
+        engine.has_ended(barrier) && self.used_streams().has_ended(number)
     }
 
-    pub(crate) fn give_up_on_gpu(&self, under_way @ OnGpu(barrier, _): OnGpu, why: Patience) {
+    pub(crate) fn give_up_on_gpu(&self, under_way @ OnGpu(barrier, _): OnGpu, why: GiveUp) {
         if !self.has_ended_on_gpu(under_way) {
-            self.shared.lock().give_up_collective(barrier, why);
-            self.core().summon_steward();
+            self.shared().lock().give_up_collective(barrier, why);
+            self.used_streams().request_check();
         }
     }
 
@@ -136,11 +131,11 @@ impl Group {
         timeout: Duration,
     ) -> Result<Status> {
         let began = Instant::now();
-        let status = self.shared.finish(self.shared.lock(), barrier, timeout);
+        let status = self.shared().finish(self.shared().lock(), barrier, timeout);
         if status.is_err() {
-            self.core().summon_steward();
+            self.used_streams().request_check();
         }
-        self.core().await_end(number, timeout.saturating_sub(began.elapsed()))?;
+        self.used_streams().await_end(number, timeout.saturating_sub(began.elapsed()))?;
         status
     }
 }

@@ -2,17 +2,17 @@
 
 use std::mem::ManuallyDrop;
 
-use byway_proto::path::Memory;
+use byway_proto::route::Memory;
 use byway_sys::cuda::{Context, Stream};
 
 use super::Group;
 use crate::buffer::RawBuffer;
 use crate::buffer::sealed::Readable;
-use crate::collectives::{Collective, Form, Multiplier, Reduction};
-use crate::error::{Error, ErrorKind, Result};
-use crate::gpu;
-use crate::region::Region;
-use crate::streams::{Core, Post};
+use byway_base::error::{Error, ErrorKind, Result};
+use byway_engine::collective::{Collective, Form, Multiplier, Reduction};
+use byway_gpu::{StreamMessage, Streams};
+use byway_transport::gpu;
+use byway_transport::memory::Region;
 
 /// A group's operations on one CUDA stream, from [`Group::on_stream`].
 ///
@@ -69,7 +69,7 @@ impl Group {
         self.check_rank(0)?;
         match self.streams.get() {
             Some(streams) => streams.check(),
-            None => self.shared.peek().check_collectives(self.id),
+            None => self.handle.check(),
         }
     }
 }
@@ -88,7 +88,7 @@ fn check_reach(context: &Context, memory: Memory, region: &Region) -> Result<()>
 }
 
 impl<'g> OnStream<'g> {
-    /// Has even a rank that shares its GPU run a kernel, so that no thread is needed to spoil its
+    /// Has even a rank that shares its GPU run a kernel, so that no thread is needed to poison its
     /// output. That costs a change of process, unless the rank runs kernels between calls anyway.
     #[doc(hidden)]
     pub fn guarded(self, guarded: bool) -> Self {
@@ -155,28 +155,28 @@ impl<'g> OnStream<'g> {
             unsafe { self.group.call(collective, input.map(|it| it.lend()), output.lend()) }?;
         (call.signature.form, call.guarded) = (Form::Stream, self.guarded);
         let memories = [input.unwrap_or(output), output].map(|buffer| buffer.lend().memory());
-        let (core, stream) = self.open(memories.into_iter().zip([call.input, call.output]))?;
+        let (streams, stream) = self.open(memories.into_iter().zip([call.input, call.output]))?;
         self.multiplier.map_or(Ok(()), |multiplier| call.multiply_by(multiplier))?;
         if let Some(Multiplier::At(address)) = self.multiplier {
             // SAFETY: as above.
             let place =
                 unsafe { RawBuffer::gpu(address, call.signature.element.size()).lend().region() }?;
-            check_reach(core.context, Memory::Gpu, &place)?;
+            check_reach(streams.context(), Memory::Gpu, &place)?;
         }
         // SAFETY: as above.
-        unsafe { core.collective(&stream, &call) }.map(drop)
+        unsafe { streams.collective(&stream, &call) }.map(drop)
     }
 
     fn open(
         self,
         buffers: impl Iterator<Item = (Memory, Region)> + Clone,
-    ) -> Result<(&'g Core, ManuallyDrop<Stream>)> {
+    ) -> Result<(&'g Streams, ManuallyDrop<Stream>)> {
         let unusable =
             |why: String| Error::new(ErrorKind::Gpu, format!("cannot use the stream: {why}"));
         let driver = gpu::driver().map_err(|fault| unusable(fault.evidence))?;
         // A thread need have no context to use the default stream of its buffers'.
         let implied = || {
-            let known = self.group.streams.get().map(|streams| streams.context);
+            let known = self.group.streams.get().map(|streams| streams.context());
             known
                 .or_else(|| buffers.clone().find_map(|(_, it)| it.gpu()))
                 .filter(|_| self.stream <= 2)
@@ -206,19 +206,24 @@ impl StreamBatch<'_> {
 
     /// Enqueues them all. What a rank sends to itself it must receive in the same batch.
     pub fn run(self) -> Result<()> {
-        let (mut buffers, mut posts) = (Vec::new(), Vec::new());
+        let (mut buffers, mut messages) = (Vec::new(), Vec::new());
         for (buffer, peer, tag, sends) in self.entries {
             self.on.group.check_rank(peer)?;
             // SAFETY: it is lent by the promise of `on_stream`.
             let region = unsafe { buffer.lend().region() }?;
             buffers.push((buffer.lend().memory(), region));
-            posts.push(Post { peer, sends, len: region.len(), place: (region.address(), tag) });
+            messages.push(StreamMessage {
+                peer,
+                sends,
+                len: region.len(),
+                place: (region.address(), tag),
+            });
         }
-        if posts.is_empty() {
+        if messages.is_empty() {
             return self.on.group.check();
         }
-        let (core, stream) = self.on.open(buffers.iter().copied())?;
+        let (streams, stream) = self.on.open(buffers.iter().copied())?;
         // SAFETY: as above.
-        unsafe { core.exchange(&stream, posts) }
+        unsafe { streams.exchange(&stream, messages) }
     }
 }

@@ -1,15 +1,10 @@
 //! A team's barriers and collectives, on memory of the heap.
 
-use std::sync::PoisonError;
-
-use byway_sys::cuda::MemoryOp;
-
-use super::memory::{Memory, driver_error};
 use super::team::Team;
-use super::{Heap, OnStream, misuse};
+use super::{Heap, Memory, OnStream, misuse};
 use crate::buffer::RawBuffer;
-use crate::collectives::{Collective, Element};
-use crate::error::Result;
+use byway_base::error::Result;
+use byway_engine::collective::{Collective, Element};
 
 /// A collective's buffers, at their addresses on this rank's heap.
 #[derive(Clone, Copy)]
@@ -43,7 +38,7 @@ impl Operands {
         };
         let lend = |address: u64, blocks: usize| {
             let len = block.saturating_mul(blocks);
-            let (offset, _) = memory.state.locate(address, len, 1, memory.rank() as i32)?;
+            let (offset, _) = memory.state().locate(address, len, 1, memory.rank() as i32)?;
             // SAFETY: the range is the heap's, which outlives its teams' operations.
             let buffer = unsafe {
                 match memory.own_view().filter(|_| !on_stream) {
@@ -66,7 +61,7 @@ impl Operands {
 
 impl Heap {
     /// Returns when every member has called it. It completes nothing: see [`quiet`](Self::quiet).
-    pub fn meet(&self, team: i32) -> Result<()> {
+    pub fn barrier(&self, team: i32) -> Result<()> {
         self.team(team)?.group.barrier()
     }
 
@@ -79,44 +74,35 @@ impl Heap {
             None => team.group.barrier(),
         }
     }
+
+    /// Like [`barrier`](Self::barrier), on a stream.
+    pub fn barrier_on(&self, on: &OnStream, number: i32) -> Result<()> {
+        let team = self.team(number)?;
+        if on.count_barrier(number as usize)? { Ok(()) } else { team.on_stream(on)?.barrier() }
+    }
+
+    /// Like [`run`](Self::run), on a stream.
+    pub fn run_on(
+        &self,
+        on: &OnStream,
+        number: i32,
+        collective: Collective,
+        operands: Operands,
+    ) -> Result<()> {
+        let team = self.team(number)?;
+        match operands.resolve(collective, &team, on.memory(), true)? {
+            Some((Some(input), output)) => team.on_stream(on)?.run(collective, input, output),
+            Some((None, buffer)) => team.on_stream(on)?.run_in_place(collective, buffer),
+            None => self.barrier_on(on, number),
+        }
+    }
 }
 
-impl OnStream<'_> {
-    fn of<'t>(&self, team: &'t Team) -> Result<crate::OnStream<'t>> {
+impl Team {
+    fn on_stream(&self, on: &OnStream) -> Result<crate::OnStream<'_>> {
         // Binds the group, which for a default stream would otherwise need the thread to have a context.
-        team.group.streams(self.memory.context)?;
-        // SAFETY: the stream is live while `self` is, and the buffers will be the heap's.
-        Ok(unsafe { team.group.on_stream(self.stream.raw()) })
-    }
-
-    /// Like [`Heap::meet`].
-    pub fn meet(&self, number: i32) -> Result<()> {
-        let (team, memory) = (self.heap.team(number)?, self.memory);
-        let is_captured = self.stream.capture().map_err(driver_error)?.is_some();
-        // Counting needs no kernel, and so no change of process on a shared GPU, but cannot be replayed.
-        let Some(page) = memory.commons().filter(|_| !is_captured) else {
-            return self.of(&team)?.barrier();
-        };
-        let mut barriers = team.barriers.lock().unwrap_or_else(PoisonError::into_inner);
-        *barriers += 1;
-        let count = *barriers;
-        let arrivals = |rank| page.address(memory.arrivals_of(number as usize, rank));
-        let others = team.members.iter().filter(|&&rank| rank != memory.rank());
-        // The last one may be on another stream.
-        let own = arrivals(memory.rank());
-        let mut operations = vec![MemoryOp::wait_for(own, count - 1), MemoryOp::write(own, count)];
-        operations.extend(others.map(|&rank| MemoryOp::wait_for(arrivals(rank), count)));
-        // SAFETY: the words are the heap's, which is freed only after every stream has finished.
-        unsafe { self.stream.operate(&mut operations) }.map_err(driver_error)
-    }
-
-    /// Like [`Heap::run`].
-    pub fn run(&self, number: i32, collective: Collective, operands: Operands) -> Result<()> {
-        let team = self.heap.team(number)?;
-        match operands.resolve(collective, &team, self.memory, true)? {
-            Some((Some(input), output)) => self.of(&team)?.run(collective, input, output),
-            Some((None, buffer)) => self.of(&team)?.run_in_place(collective, buffer),
-            None => self.meet(number),
-        }
+        self.group.streams(on.memory().context())?;
+        // SAFETY: the stream is live during the call, and the buffers will be the heap's.
+        Ok(unsafe { self.group.on_stream(on.stream().raw()) })
     }
 }

@@ -3,64 +3,46 @@
 //! Every rank has a heap of one size, and allocates at the same offsets. A kernel that has gone on after
 //! a failure would compute on wrong values, so any error is the end of the job.
 
-mod access;
-mod agent;
 mod allocation;
 mod collective;
-mod fault;
-mod layout;
-mod lookout;
-mod memory;
-mod post;
-mod ring;
 mod space;
-mod stream;
 mod team;
-mod watch;
-mod wire;
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use byway_base::error::{Error, ErrorKind, Result};
+use byway_base::thread::Locked;
+use byway_engine::collective::{Collective, Reduction, digest};
+use byway_gpu::Fatal;
+pub use byway_gpu::heap::{
+    Atomic, HEADERS, Memory, OnStream, State, TEAMS, Word, exit_status, job_ended, misuse,
+};
+use byway_gpu::heap::{LEAVING, RESERVED, driver_error, run_proxy, watch_for_crash};
 use byway_sys::cuda::{Context, Pinned};
+use byway_transport::memory::gate::NoFrees;
+use byway_transport::memory::{Deferred, deferred};
 
-pub use access::Word;
 pub use collective::Operands;
-pub use fault::{exit_status, job_ended, misuse};
-pub use layout::{Atomic, State, TEAMS};
-pub use stream::OnStream;
 pub use team::{NODE, SHARED, WORLD};
 
-use crate::collectives::{Collective, Reduction, digest};
-use crate::error::{Error, ErrorKind, Result};
 use crate::group::Group;
-use crate::paths::{Deferred, Janitor, Risk};
-use crate::streams::Fatal;
+use crate::settings::MAX_TIMEOUT;
 use crate::world::World;
-use crate::{front, setup};
-use layout::RESERVED;
-use memory::Memory;
-use post::Tag;
 use space::Space;
 use team::Teams;
-
-/// The headers with the heap's device code, each with the name under which a front includes it.
-pub const HEADERS: [(&str, &str); 2] = [
-    ("byway/heap_gpu.cuh", include_str!("../kernels/heap_gpu.cuh")),
-    ("byway/heap.cuh", include_str!("../kernels/heap.cuh")),
-];
 
 /// The largest heap.
 pub const LONGEST: usize = 1 << 40;
 /// How long frees, and an exiting rank's last requests, are waited for.
 const FLUSH: Duration = Duration::from_secs(5);
 /// How long a rank that ends the job gives the others to hear why.
-const FAREWELL: Duration = Duration::from_millis(300);
+const NOTICE: Duration = Duration::from_millis(300);
 
 /// What a heap is to be like.
 #[derive(Clone, Copy)]
@@ -79,41 +61,37 @@ pub struct Options {
 pub struct Heap {
     options: Options,
     open: OnceLock<Open>,
-    teams: Arc<Teams>,
-    /// For the agents.
-    post: Arc<Group>,
+    teams: Teams,
+    /// For the messages of the proxies.
+    proxies: Group,
     world: World,
 }
 
 struct Open {
     /// A free would wait for a program's kernel that waits for a peer, and hold up the very put that the
-    /// peer needs first. So the janitor works only while a call lets it.
-    no_frees: Mutex<Option<Risk>>,
+    /// peer needs first. So deferred frees are made only while a call lets them.
+    no_frees: Mutex<Option<NoFrees>>,
     /// Ranges of host memory that the program has had pinned, by their starts.
     pinned: Mutex<BTreeMap<u64, Pinned>>,
     space: Mutex<Space>,
     stop: Arc<AtomicBool>,
-    /// The agent and the lookout.
+    /// The proxy, and the one that watches for a crash.
     threads: Mutex<Vec<JoinHandle<()>>>,
     memory: Deferred<Arc<Memory>>,
 }
 
 impl Open {
-    fn space(&self) -> MutexGuard<'_, Space> {
-        self.space.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Lets the janitor free what it has.
-    fn tidy(&self, janitor: &Janitor) {
-        let mut no_frees = self.no_frees.lock().unwrap_or_else(PoisonError::into_inner);
+    /// Lets the deferred frees be made.
+    fn flush_frees(&self) {
+        let mut no_frees = self.no_frees.locked();
         *no_frees = None;
-        janitor.wait_unless_held_off(FLUSH);
-        *no_frees = Some(Risk::take());
+        deferred::flush(FLUSH);
+        *no_frees = Some(NoFrees::begin());
     }
 
-    fn dismiss_threads(&self) {
+    fn stop_threads(&self) {
         self.stop.store(true, SeqCst);
-        for thread in self.threads.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
+        for thread in self.threads.locked().drain(..) {
             thread.thread().unpark();
             let _ = thread.join();
         }
@@ -122,7 +100,7 @@ impl Open {
 
 impl Drop for Open {
     fn drop(&mut self) {
-        self.dismiss_threads();
+        self.stop_threads();
     }
 }
 
@@ -131,7 +109,7 @@ impl Heap {
     pub fn new(world: World, options: Options) -> Result<Self> {
         let mut all = world.duplicate()?;
         if !options.times_out {
-            front::lift_timeout(&mut all);
+            all.set_timeout(MAX_TIMEOUT);
         }
         let mut maps = [u8::from(options.maps)];
         all.all_reduce(&mut maps, Reduction::Min)?;
@@ -140,10 +118,8 @@ impl Heap {
         let identity = [&boot, rustix::system::uname().nodename().to_bytes()].concat();
         let node =
             all.split(digest(identity.into_iter().map(u64::from)), 0)?.expect("it has a color");
-        let (post, options) =
-            (Arc::new(all.duplicate()?), Options { maps: maps == [1], ..options });
-        let heap =
-            Self { options, open: OnceLock::new(), teams: Arc::new(Teams::new()), post, world };
+        let (proxies, options) = (all.duplicate()?, Options { maps: maps == [1], ..options });
+        let heap = Self { options, open: OnceLock::new(), teams: Teams::new(), proxies, world };
         heap.adopt(WORLD, all, None)?;
         heap.adopt(NODE, node, None)?;
         Ok(heap)
@@ -156,7 +132,7 @@ impl Heap {
 
     /// What device code needs, once the heap is open.
     pub fn state(&self) -> Option<State> {
-        self.memory().ok().map(|memory| memory.state)
+        self.memory().ok().map(|memory| *memory.state())
     }
 
     /// Opens the heap in `context` if every rank gives one. It is a collective until the heap is open.
@@ -167,12 +143,24 @@ impl Heap {
         let (all, mut have) = (self.all(), [u8::from(context.is_some())]);
         all.group.all_reduce(&mut have, Reduction::Min)?;
         let Some(context) = context.filter(|_| have == [1]) else { return Ok(()) };
-        let janitor = &all.group.janitor;
-        let memory = janitor.adopt(Arc::new(Memory::open(&all.group, context, &self.options)?));
+        all.group.set_up_streams(context)?;
+        let all_gather = |own: [u64; 2]| {
+            let mut told = vec![0; 2 * all.group.size()];
+            all.group
+                .run(Collective::AllGather { counts: None }, &own, &mut told)
+                .map(|()| told.as_chunks().0.to_vec())
+        };
+        let memory = Memory::open(
+            all.group.streams(context)?,
+            self.options.len,
+            self.options.maps,
+            all_gather,
+        )?;
+        let memory = Deferred::new(Arc::new(memory));
         for (number, team) in (0..TEAMS).filter_map(|it| Some((it, self.teams.get(it)?))) {
-            team.seat(number, &memory)?;
+            team.open(number, &memory)?;
         }
-        let first_mapped = memory.peers.iter().position(|&heap| heap != 0).map(|it| it as u64);
+        let first_mapped = memory.first_mapped().map(|it| it as u64);
         self.adopt(
             SHARED,
             all.group.split(first_mapped, 0)?.expect("it has a color"),
@@ -180,12 +168,10 @@ impl Heap {
         )?;
 
         let stop = Arc::new(AtomicBool::new(false));
-        let its = (Arc::clone(&memory), self.post.clone(), self.teams.clone(), stop.clone());
-        let agent =
-            self.spawn("byway-agent", move || agent::run(&its.0, &its.1, &its.2, &its.3))?;
+        let its = (Arc::clone(&memory), self.proxies.handle().clone(), stop.clone());
+        let proxy = self.spawn("byway-proxy", move || run_proxy(&its.0, &its.1, &its.2))?;
         let its = (Arc::clone(&memory), stop.clone());
-        let lookout = self.spawn("byway-lookout", move || lookout::run(&its.0, &its.1))?;
-        memory.agent.get_or_init(|| agent.thread().clone());
+        let watchdog = self.spawn("byway-watchdog", move || watch_for_crash(&its.0, &its.1))?;
         let open = self.open.get_or_init(|| Open {
             no_frees: Mutex::default(),
             pinned: Mutex::default(),
@@ -193,16 +179,17 @@ impl Heap {
                 RESERVED..RESERVED + self.options.len.next_multiple_of(space::GRANULE),
             )),
             stop,
-            threads: Mutex::new(vec![agent, lookout]),
+            threads: Mutex::new(vec![proxy, watchdog]),
             memory,
         });
-        if open.memory.commons().is_none() {
+        if open.memory.shared_page().is_none() {
             // The first barrier on a stream proves routes, which must not meet a program's waiting kernel.
             // SAFETY: the stream is the heap's.
-            unsafe { self.on_stream(open.memory.stream.raw()) }?.meet(WORLD as i32)?;
-            open.memory.stream.synchronize().map_err(memory::driver_error)?;
+            let on = unsafe { open.memory.on_stream(open.memory.stream().raw()) }?;
+            self.barrier_on(&on, WORLD as i32)?;
+            open.memory.stream().synchronize().map_err(driver_error)?;
         }
-        open.tidy(janitor);
+        open.flush_frees();
         all.group.barrier()
     }
 
@@ -213,7 +200,7 @@ impl Heap {
         body: impl FnOnce() -> Result<()> + Send + 'static,
     ) -> Result<JoinHandle<()>> {
         let fatal = self.options.fatal;
-        setup::spawn(name, move || {
+        byway_base::thread::spawn(name, move || {
             let bug = |_| Err(Error::new(ErrorKind::System, format!("a bug stopped `{name}`")));
             let ended = catch_unwind(AssertUnwindSafe(body));
             ended.unwrap_or_else(bug).unwrap_or_else(|error| fatal(&error))
@@ -227,31 +214,31 @@ impl Heap {
         self.open.get().ok_or_else(|| misuse(early()))
     }
 
-    fn memory(&self) -> Result<&Memory> {
+    /// It fails until the heap is open.
+    pub fn memory(&self) -> Result<&Memory> {
         self.opened().map(|open| &**open.memory)
     }
 
     /// Fails if the heap is open in another context.
     pub fn check_context(&self, context: &'static Context) -> Result<()> {
-        let Some(own) = self.memory().ok().map(|it| it.context).filter(|&it| it != context) else {
-            return Ok(());
-        };
-        let (rank, own, other) = (self.rank(), own.ordinal(), context.ordinal());
-        Err(misuse(format!(
-            "the symmetric heap of rank {rank} is in a context on GPU {own}, and this call is in another, on GPU {other}; choose the GPU before the start, or make no CUDA call until after it"
-        )))
+        self.memory().map_or(Ok(()), |memory| memory.check_context(context))
+    }
+
+    /// Returns when all that the host's calls and finished kernels have begun has landed.
+    pub fn quiet(&self) -> Result<()> {
+        self.memory().map_or(Ok(()), Memory::quiet)
     }
 
     /// Waits for the GPU and for the other ranks, after which it can be dropped. It is a collective.
     pub fn close(&self) -> Result<()> {
         let all = self.all();
         if let Some(open) = self.open.get() {
-            // A kernel's failure has been reported by the agent, or is the program's own to find.
-            let _ = open.memory.context.synchronize();
+            // A kernel's failure has been reported by the proxy, or is the program's own to find.
+            let _ = open.memory.context().synchronize();
             open.memory.quiet()?;
             (0..TEAMS).filter_map(|it| self.teams.get(it)).try_for_each(|it| it.group.check())?;
             all.group.barrier()?;
-            open.dismiss_threads();
+            open.stop_threads();
         }
         all.group.barrier()
     }
@@ -259,25 +246,25 @@ impl Heap {
     /// Tells the other ranks that this one exits in good order without closing, so that they need
     /// not take it for dead.
     pub fn leave(&self) {
-        let Some(open) = self.open.get().filter(|_| self.post.shared().is_own()) else { return };
+        let Some(open) = self.open.get().filter(|_| self.proxies.shared().is_own()) else { return };
         let (memory, (done, landed)) = (Arc::clone(&open.memory), mpsc::channel());
-        let _ = setup::spawn("byway-leave", move || drop(done.send(memory.quiet())));
+        let _ = byway_base::thread::spawn("byway-leave", move || drop(done.send(memory.quiet())));
         let _ = landed.recv_timeout(FLUSH);
-        let others = (0..self.post.size()).filter(|&it| it != self.rank());
+        let others = (0..self.proxies.size()).filter(|&it| it != self.rank());
         let notes: Vec<_> =
-            others.map(|it| self.post.isend(Vec::<u8>::new(), it, Tag::Leaving as u64)).collect();
-        notes.into_iter().for_each(|mut note| drop(note.wait_timeout(FAREWELL)));
+            others.map(|it| self.proxies.isend(Vec::<u8>::new(), it, LEAVING)).collect();
+        notes.into_iter().for_each(|mut note| drop(note.wait_timeout(NOTICE)));
     }
 
     /// Why the job ends: `error`, unless another rank has given a reason already.
     pub fn first_cause(&self, error: &Error) -> Error {
-        self.post.check().err().unwrap_or_else(|| error.clone())
+        self.proxies.check().err().unwrap_or_else(|| error.clone())
     }
 
     /// Has the other ranks end with this error. The caller exits next.
     pub fn spread(&self, error: Error) {
-        front::abort_because(&self.post, error);
-        std::thread::sleep(FAREWELL);
+        self.proxies.abort_with(Some(error));
+        std::thread::sleep(NOTICE);
     }
 }
 

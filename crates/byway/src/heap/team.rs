@@ -1,14 +1,12 @@
 //! Teams: groups that device code knows too. All members know one by the same number.
 
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Arc, Mutex};
 
-use super::layout::{SEAT_LEN, TEAMS};
-use super::memory::{Memory, driver_error};
-use super::{Heap, misuse};
-use crate::collectives::Reduction;
-use crate::error::{Error, ErrorKind, Result};
+use super::{Heap, Memory, TEAMS, misuse};
 use crate::group::Group;
+use byway_base::error::{Error, ErrorKind, Result};
+use byway_base::thread::Locked;
+use byway_engine::collective::Reduction;
 
 /// The team of all ranks.
 pub const WORLD: usize = 0;
@@ -20,54 +18,31 @@ pub const NODE: usize = 2;
 pub(super) struct Team {
     pub group: Group,
     pub members: Vec<usize>,
-    /// The number of the last barrier that has been put on a stream, outside graphs.
-    pub barriers: Mutex<u64>,
 }
 
-pub(super) struct Teams(RwLock<Vec<Option<Arc<Team>>>>);
+pub(super) struct Teams(Mutex<Vec<Option<Arc<Team>>>>);
 
 impl Teams {
     pub(super) fn new() -> Self {
-        Self(RwLock::new(vec![None; TEAMS]))
-    }
-
-    fn read(&self) -> RwLockReadGuard<'_, Vec<Option<Arc<Team>>>> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner)
+        Self(Mutex::new(vec![None; TEAMS]))
     }
 
     pub(super) fn get(&self, team: usize) -> Option<Arc<Team>> {
-        self.read().get(team)?.clone()
+        self.0.locked().get(team)?.clone()
     }
 
-    pub(super) fn replace(&self, number: usize, team: Option<Arc<Team>>) -> Option<Arc<Team>> {
-        std::mem::replace(&mut self.0.write().unwrap_or_else(PoisonError::into_inner)[number], team)
-    }
-
-    /// For each team at whose barrier a stream waits: its number, that of the barrier, and a member that
-    /// has not come to it.
-    pub(super) fn stalls(&self, memory: &Memory) -> Vec<(usize, u64, usize)> {
-        let Some(page) = memory.commons() else { return Vec::new() };
-        let of = |(number, team): (usize, &Option<Arc<Team>>)| {
-            let (team, arrivals) = (team.as_ref()?, |it| page.get(memory.arrivals_of(number, it)));
-            let own = arrivals(memory.rank());
-            Some((number, own, team.members.iter().copied().find(|&rank| arrivals(rank) < own)?))
-        };
-        self.read().iter().enumerate().filter_map(of).collect()
+    fn replace(&self, number: usize, team: Option<Arc<Team>>) -> Option<Arc<Team>> {
+        std::mem::replace(&mut self.0.locked()[number], team)
     }
 }
 
 impl Team {
-    /// Readies its place in the heap, where another team may have been. It is a collective.
-    pub(super) fn seat(&self, number: usize, memory: &Memory) -> Result<()> {
-        memory.zero(number * SEAT_LEN, SEAT_LEN)?;
-        memory.list_team(number, &self.members)?;
-        // These only ever grow, since a stream of the last team may have yet to see them.
-        let arrivals =
-            memory.commons().map(|it| it.word(memory.arrivals_of(number, memory.rank())));
-        let mut most = [arrivals.map_or(0, |it| it.load(SeqCst))];
-        self.group.all_reduce(&mut most, Reduction::Max)?;
-        arrivals.into_iter().for_each(|it| it.store(most[0], SeqCst));
-        *self.barriers.lock().unwrap_or_else(PoisonError::into_inner) = most[0];
+    /// Makes it known to device code. It is a collective.
+    pub(super) fn open(&self, number: usize, memory: &Memory) -> Result<()> {
+        memory.open_team(number, &self.members, |own| {
+            let mut most = [own];
+            self.group.all_reduce(&mut most, Reduction::Max).map(|()| most[0])
+        })?;
         self.group.barrier()
     }
 }
@@ -83,15 +58,10 @@ impl Heap {
         self.teams.get(WORLD).expect("it lasts as long as the heap")
     }
 
-    pub(super) fn adopt(
-        &self,
-        number: usize,
-        mut group: Group,
-        memory: Option<&Memory>,
-    ) -> Result<()> {
-        group.fatal = Some(self.options.fatal);
-        let team = Team { members: group.world_ranks(), group, barriers: Mutex::new(0) };
-        memory.map_or(Ok(()), |memory| team.seat(number, memory))?;
+    pub(super) fn adopt(&self, number: usize, group: Group, memory: Option<&Memory>) -> Result<()> {
+        group.configure_streams(|options| options.fatal = Some(self.options.fatal));
+        let team = Team { members: group.world_ranks(), group };
+        memory.map_or(Ok(()), |memory| team.open(number, memory))?;
         self.teams.replace(number, Some(Arc::new(team)));
         Ok(())
     }
@@ -124,14 +94,10 @@ impl Heap {
         if number as usize <= NODE {
             return Err(misuse(format!("team {number} is predefined, and cannot be destroyed")));
         }
-        if let Ok(memory) = self.memory() {
-            // Any kernel or stream may have yet to use it.
-            memory.context.synchronize().map_err(driver_error)?;
-            memory.list_team(number as usize, &[])?;
-        }
+        self.memory().map_or(Ok(()), |memory| memory.close_team(number as usize))?;
         team.group.barrier()?;
         drop((self.teams.replace(number as usize, None), team));
-        self.open.get().into_iter().for_each(|open| open.tidy(&self.post.janitor));
+        self.open.get().into_iter().for_each(|open| open.flush_frees());
         Ok(())
     }
 }

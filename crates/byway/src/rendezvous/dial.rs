@@ -1,4 +1,4 @@
-//! Connects to whichever of a host's addresses answers first.
+//! Connects to whichever of a root's addresses answers first.
 
 use std::io;
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
 use super::{poll_until, with_room};
-use crate::clock::Instant;
+use byway_base::clock::Instant;
 
 /// How long the earlier addresses have to themselves before the next one is tried as well.
 const HEAD_START: Duration = Duration::from_millis(100);
@@ -65,7 +65,7 @@ fn finish(socket: OwnedFd) -> Result<TcpStream, Errno> {
     Ok(socket.into())
 }
 
-/// A socket that does not block, and does not stand in the way of the host's `bind`.
+/// A socket that does not block, and does not stand in the way of the root's `bind`.
 pub(super) fn socket_for(address: &SocketAddr) -> Result<OwnedFd, Errno> {
     let family = if address.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;

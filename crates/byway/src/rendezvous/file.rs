@@ -12,60 +12,60 @@ use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
 
-use super::guest::Guest;
+use super::claims::{Claims, Heard, Outcome};
+use super::client::Client;
 use super::message::{self, Frame, GREETING_LEN, MAX_BODY, Nonce};
-use super::roster::{Heard, Roster, Verdict};
-use super::{Cards, Failure, GRACE, Meeting, with_room};
-use crate::clock::Instant;
+use super::{Addresses, Bootstrap, Failure, GRACE, with_room};
 use crate::settings::MAX_TIMEOUT;
+use byway_base::clock::Instant;
 
 /// How long rank 0 keeps the file for ranks that have yet to read why the start failed. One that
 /// misses it waits until its timeout, and then blames rank 0.
 const BAD_NEWS: Duration = Duration::from_secs(10);
 
-pub(super) fn host(meeting: &Meeting<'_>, path: &Path) -> Result<Cards, Failure> {
-    let mut log = Log::create(meeting, path)?;
-    let mut roster = Roster::new(meeting, log.greeting);
-    let result = collect(&mut log, &mut roster).and_then(|v| announce(&mut log, &mut roster, v));
+pub(super) fn host(bootstrap: &Bootstrap<'_>, path: &Path) -> Result<Addresses, Failure> {
+    let mut log = Log::create(bootstrap, path)?;
+    let mut book = Claims::new(bootstrap, log.greeting);
+    let result = collect(&mut log, &mut book).and_then(|v| announce(&mut log, &mut book, v));
     log.remove();
     result
 }
 
-fn collect(log: &mut Log<'_>, roster: &mut Roster<'_>) -> Result<Verdict, Failure> {
+fn collect(log: &mut Log<'_>, book: &mut Claims<'_>) -> Result<Outcome, Failure> {
     loop {
         let bytes = log.read_as_host()?;
         for frame in frames(&bytes) {
-            match roster.hear(&frame) {
-                Heard::Leave(nonce) => log.append(&roster.withdraw(nonce))?,
+            match book.hear(&frame) {
+                Heard::Leave(nonce) => log.append(&book.withdraw(nonce))?,
                 Heard::Stranger(reply) => log.append(&reply)?,
                 Heard::Claim(_) | Heard::Nothing => {}
             }
         }
-        if let Some(verdict) = roster.verdict() {
-            return Ok(verdict);
+        if let Some(outcome) = book.outcome() {
+            return Ok(outcome);
         }
-        log.meeting.pause();
+        log.bootstrap.pause();
     }
 }
 
 fn announce(
     log: &mut Log<'_>,
-    roster: &mut Roster<'_>,
-    verdict: Verdict,
-) -> Result<Cards, Failure> {
-    let Verdict { result, frame, mut to } = verdict;
+    book: &mut Claims<'_>,
+    outcome: Outcome,
+) -> Result<Addresses, Failure> {
+    let Outcome { result, frame, mut to } = outcome;
     log.append(&frame)?;
     let now = Instant::now();
     let stay = if result.is_ok() { MAX_TIMEOUT } else { BAD_NEWS };
-    let deadline = log.meeting.deadline.clamp(now + GRACE, now + stay);
+    let deadline = log.bootstrap.deadline.clamp(now + GRACE, now + stay);
     while let Some(slowest) = to.first() {
         if Instant::now() >= deadline {
-            return result.and(Err(roster.unheard_by(slowest)));
+            return result.and(Err(book.unheard_by(slowest)));
         }
-        log.meeting.pause();
+        log.bootstrap.pause();
         // A claim that comes now is for the job's next world, and is made again there.
         for frame in frames(&log.read_as_host()?) {
-            if let Heard::Leave(nonce) = roster.hear(&frame) {
+            if let Heard::Leave(nonce) = book.hear(&frame) {
                 to.retain(|waiting| *waiting != nonce);
             }
         }
@@ -73,43 +73,43 @@ fn announce(
     result
 }
 
-pub(super) fn join(meeting: &Meeting<'_>, path: &Path) -> Result<Cards, Failure> {
+pub(super) fn join(bootstrap: &Bootstrap<'_>, path: &Path) -> Result<Addresses, Failure> {
     loop {
-        let detail = match Log::find(meeting, path)? {
+        let detail = match Log::find(bootstrap, path)? {
             Some(log) => match claim(log)? {
-                Some(cards) => return Ok(cards),
+                Some(addresses) => return Ok(addresses),
                 None => "the file is there, but nobody answers in it",
             },
             None => "it has not written the file",
         };
-        if meeting.is_over() {
-            return Err(meeting.without_host(detail));
+        if bootstrap.is_over() {
+            return Err(bootstrap.without_root(detail));
         }
-        meeting.pause();
+        bootstrap.pause();
     }
 }
 
 /// `None` if the greeting was withdrawn, or nobody answered in time.
-fn claim(mut log: Log<'_>) -> Result<Option<Cards>, Failure> {
-    let meeting = log.meeting;
-    let guest = Guest::new(meeting, &log.greeting)?;
-    log.append(guest.claim())?;
+fn claim(mut log: Log<'_>) -> Result<Option<Addresses>, Failure> {
+    let bootstrap = log.bootstrap;
+    let client = Client::new(bootstrap, &log.greeting)?;
+    log.append(client.claim())?;
     let mut left_at = None;
     while let Some(bytes) = log.read()? {
-        if let Some(result) = frames(&bytes).find_map(|frame| guest.hear(&frame)) {
+        if let Some(result) = frames(&bytes).find_map(|frame| client.hear(&frame)) {
             if left_at.is_none() {
-                log.append(&guest.leave())?;
+                log.append(&client.leave())?;
             }
             return result.map(Some);
         }
         match left_at {
             // Leaving withdraws the claim, and rank 0 replies with the ranks it still misses.
-            None if meeting.is_over() => {
-                log.append(&guest.leave())?;
+            None if bootstrap.is_over() => {
+                log.append(&client.leave())?;
                 left_at = Some(Instant::now());
             }
             Some(then) if then.elapsed() > GRACE => break,
-            _ => meeting.pause(),
+            _ => bootstrap.pause(),
         }
     }
     Ok(None)
@@ -121,7 +121,7 @@ pub(super) fn frames(mut bytes: &[u8]) -> impl Iterator<Item = Frame<'_>> {
 
 /// The file, for as long as it begins with one greeting.
 pub(super) struct Log<'a> {
-    meeting: &'a Meeting<'a>,
+    bootstrap: &'a Bootstrap<'a>,
     path: &'a Path,
     greeting: Nonce,
     /// Where the first unread frame starts.
@@ -129,31 +129,31 @@ pub(super) struct Log<'a> {
 }
 
 impl<'a> Log<'a> {
-    pub fn create(meeting: &'a Meeting<'a>, path: &'a Path) -> io::Result<Self> {
+    pub fn create(bootstrap: &'a Bootstrap<'a>, path: &'a Path) -> io::Result<Self> {
         let greeting = message::fresh_nonce()?;
         let mut file = open(path, OFlags::CREATE)?;
-        lock(&file, meeting)?;
+        lock(&file, bootstrap)?;
         read_greeting(&file)?;
         file.set_len(0)?;
         file.write_all(&message::greeting(&greeting))?;
-        Ok(Self { meeting, path, greeting, offset: GREETING_LEN as u64 })
+        Ok(Self { bootstrap, path, greeting, offset: GREETING_LEN as u64 })
     }
 
     /// Starts reading at the end, past anything that a killed job left half written.
-    pub fn find(meeting: &'a Meeting<'a>, path: &'a Path) -> io::Result<Option<Self>> {
+    pub fn find(bootstrap: &'a Bootstrap<'a>, path: &'a Path) -> io::Result<Option<Self>> {
         let Some(file) = open_if_present(path)? else {
             return Ok(None);
         };
-        lock(&file, meeting)?;
+        lock(&file, bootstrap)?;
         let greeting = read_greeting(&file)?;
         let offset = file.metadata()?.len();
-        Ok(greeting.map(|greeting| Self { meeting, path, greeting, offset }))
+        Ok(greeting.map(|greeting| Self { bootstrap, path, greeting, offset }))
     }
 
     /// Does nothing if the greeting is gone, which the next read reports.
     pub fn append(&self, frame: &[u8]) -> io::Result<()> {
         if let Some(mut file) = open_if_present(self.path)? {
-            lock(&file, self.meeting)?;
+            lock(&file, self.bootstrap)?;
             if read_greeting(&file)? == Some(self.greeting) {
                 file.write_all(frame)?;
             }
@@ -225,14 +225,14 @@ fn read_greeting(mut file: &File) -> io::Result<Option<Nonce>> {
 }
 
 /// Appends on a network file system are atomic only under a lock. Closing the file releases it.
-fn lock(file: &File, meeting: &Meeting<'_>) -> io::Result<()> {
-    let deadline = meeting.deadline.max(Instant::now() + GRACE);
+fn lock(file: &File, bootstrap: &Bootstrap<'_>) -> io::Result<()> {
+    let deadline = bootstrap.deadline.max(Instant::now() + GRACE);
     // Any other error is a file system without locks, where `O_APPEND` has to do.
     while matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
         if Instant::now() >= deadline {
             return Err(io::Error::other("another process keeps the file locked"));
         }
-        meeting.pause();
+        bootstrap.pause();
     }
     Ok(())
 }

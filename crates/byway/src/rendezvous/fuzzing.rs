@@ -11,42 +11,44 @@ use std::time::Duration;
 
 use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType, sockopt};
 
+use super::claims::{Claims, Heard};
+use super::client::Client;
 use super::file::{self, Log};
-use super::guest::Guest;
 use super::message::{self, Claim, Frame, MAX_CLAIM, Message, Nonce, Seal};
-use super::roster::{Heard, Roster};
-use super::rounds::Board;
+use super::rounds::KeyValueSpace;
 use super::store_client::Store;
-use super::{Cards, Failure, MAX_CARD, Meeting, WIRE_VERSION, ledger, pmi, tcp_guest};
+use super::{
+    Addresses, Bootstrap, Failure, MAX_ADDRESS, WIRE_VERSION, all_gather, pmi, tcp_client,
+};
 use crate::UniqueId;
-use crate::clock::Instant;
 use crate::fuzzing::{Input, assert_printable};
-use crate::settings::{Membership, Options, Settings};
-use crate::setup::{self, Doors};
+use crate::settings::Membership;
+use byway_base::clock::Instant;
+use byway_transport::Endpoint;
 
 const SECRET: &[u8] = b"secret";
 const GREETING: Nonce = [0; 16];
-const CARD: &[u8] = b"own card";
+const ADDRESS: &[u8] = b"own address";
 /// No parser waits for this long, since its input is all there and ends.
 const PATIENCE: Duration = Duration::from_secs(600);
 
 pub(crate) fn run(mut input: Input) {
     let parsers =
-        [host, guest, guest_at_a_port, all_gather, file, pmi, store, unique_id, published_cards];
+        [host, client, guest_at_a_port, all_gather, file, pmi, store, unique_id, published_cards];
     let parser = parsers[input.below(parsers.len())];
     let size = 2 + input.below(4);
     let member = Membership { rank: input.below(size), size, place: None, secret: SECRET.into() };
-    parser(&Meeting::new(&member, CARD, PATIENCE), input);
+    parser(&Bootstrap::new(&member, ADDRESS, PATIENCE), input);
 }
 
 /// A frame or any bytes, and the message if it was sealed with the job's secret.
-fn any_frame(meeting: &Meeting, input: &mut Input) -> (Vec<u8>, Option<Message>) {
+fn any_frame(bootstrap: &Bootstrap, input: &mut Input) -> (Vec<u8>, Option<Message>) {
     let nonce = [input.byte(); 16];
     let message = match input.below(5) {
         0 | 1 => {
-            let (size, rank) = (meeting.member.size, input.number() as usize);
-            let card = input.piece().repeat(if nonce[0] == u8::MAX { 17 } else { 1 });
-            Message::Claim(Claim { version: WIRE_VERSION, size, rank, nonce, card })
+            let (size, rank) = (bootstrap.member.size, input.number() as usize);
+            let address = input.piece().repeat(if nonce[0] == u8::MAX { 17 } else { 1 });
+            Message::Claim(Claim { version: WIRE_VERSION, size, rank, nonce, address })
         }
         2 => Message::Leave(nonce),
         3 => postcard::from_bytes(input.piece()).unwrap_or(Message::Leave(nonce)),
@@ -57,29 +59,29 @@ fn any_frame(meeting: &Meeting, input: &mut Input) -> (Vec<u8>, Option<Message>)
     (frame, genuine.then_some(message))
 }
 
-fn belongs(meeting: &Meeting, claim: &Claim) -> bool {
-    let size = meeting.member.size;
+fn belongs(bootstrap: &Bootstrap, claim: &Claim) -> bool {
+    let size = bootstrap.member.size;
     (claim.version, claim.size) == (WIRE_VERSION, size)
         && claim.rank < size
-        && claim.card.len() <= MAX_CARD
+        && claim.address.len() <= MAX_ADDRESS
 }
 
-/// The host ends the meeting exactly when a model does, and with the model's table.
-fn host(meeting: &Meeting, mut input: Input) {
-    let mut roster = Roster::new(meeting, GREETING);
-    let mut model = BTreeMap::from([(meeting.member.rank, (None, CARD.to_vec()))]);
+/// The host ends the bootstrap exactly when a model does, and with the model's table.
+fn host(bootstrap: &Bootstrap, mut input: Input) {
+    let mut book = Claims::new(bootstrap, GREETING);
+    let mut model = BTreeMap::from([(bootstrap.member.rank, (None, ADDRESS.to_vec()))]);
     let mut conflict = false;
-    while !input.is_empty() && !conflict && model.len() < meeting.member.size {
-        assert!(roster.verdict().is_none());
-        let (bytes, message) = any_frame(meeting, &mut input);
+    while !input.is_empty() && !conflict && model.len() < bootstrap.member.size {
+        assert!(book.outcome().is_none());
+        let (bytes, message) = any_frame(bootstrap, &mut input);
         let Some(frame) = Frame::take(&mut &bytes[..]) else { continue };
-        match (roster.hear(&frame), message) {
+        match (book.hear(&frame), message) {
             (Heard::Claim(_), Some(Message::Claim(claim))) => {
-                conflict = !belongs(meeting, &claim)
-                    || model.insert(claim.rank, (Some(claim.nonce), claim.card)).is_some();
+                conflict = !belongs(bootstrap, &claim)
+                    || model.insert(claim.rank, (Some(claim.nonce), claim.address)).is_some();
             }
             (Heard::Leave(nonce), Some(Message::Leave(_))) => {
-                roster.withdraw(nonce);
+                book.withdraw(nonce);
                 model.retain(|_, (claimant, _)| *claimant != Some(nonce));
             }
             (Heard::Stranger(reply), None) => assert!(reply.len() <= bytes.len()),
@@ -87,33 +89,33 @@ fn host(meeting: &Meeting, mut input: Input) {
             _ => panic!("a frame was taken for what it is not"),
         }
     }
-    let Some(verdict) = roster.verdict() else {
-        return assert!(!conflict && model.len() < meeting.member.size);
+    let Some(outcome) = book.outcome() else {
+        return assert!(!conflict && model.len() < bootstrap.member.size);
     };
-    let told = Seal::new(SECRET, &GREETING).open(&Frame::take(&mut &verdict.frame[..]).unwrap());
+    let told = Seal::new(SECRET, &GREETING).open(&Frame::take(&mut &outcome.frame[..]).unwrap());
     let Some(Message::Answer { result, .. }) = told else { panic!("the answer does not open") };
-    let table = (!conflict).then(|| model.into_values().map(|(_, card)| card).collect());
-    assert_eq!([result.ok(), verdict.result.ok()], [table.clone(), table]);
+    let table = (!conflict).then(|| model.into_values().map(|(_, address)| address).collect());
+    assert_eq!([result.ok(), outcome.result.ok()], [table.clone(), table]);
 }
 
 #[track_caller]
-fn assert_sound(meeting: &Meeting, result: &Result<Cards, Failure>) {
+fn assert_sound(bootstrap: &Bootstrap, result: &Result<Addresses, Failure>) {
     match result {
-        Ok(cards) => assert_eq!(cards.len(), meeting.member.size),
+        Ok(addresses) => assert_eq!(addresses.len(), bootstrap.member.size),
         Err(failure) => assert_printable(&failure.text),
     }
 }
 
-/// A guest believes only a sealed answer to its own claim, and checks that too.
-fn guest(meeting: &Meeting, mut input: Input) {
-    let (guest, seal) = (Guest::new(meeting, &GREETING).unwrap(), Seal::new(SECRET, &GREETING));
-    let hear = |bytes: Vec<u8>| guest.hear(&Frame::take(&mut &bytes[..])?);
-    assert!(hear(any_frame(meeting, &mut input).0).is_none());
-    let own = seal.open(&Frame::take(&mut guest.claim()).unwrap());
+/// A client believes only a sealed answer to its own claim, and checks that too.
+fn client(bootstrap: &Bootstrap, mut input: Input) {
+    let (client, seal) = (Client::new(bootstrap, &GREETING).unwrap(), Seal::new(SECRET, &GREETING));
+    let hear = |bytes: Vec<u8>| client.hear(&Frame::take(&mut &bytes[..])?);
+    assert!(hear(any_frame(bootstrap, &mut input).0).is_none());
+    let own = seal.open(&Frame::take(&mut client.claim()).unwrap());
     let Some(Message::Claim(own)) = own else { panic!("the claim does not open") };
     if let Ok(result) = postcard::from_bytes(input.rest()) {
         let answer = seal.close(&Message::Answer { to: vec![own.nonce], result });
-        assert_sound(meeting, &hear(answer).unwrap());
+        assert_sound(bootstrap, &hear(answer).unwrap());
     }
 }
 
@@ -132,28 +134,28 @@ fn connection(bytes: &[u8]) -> (TcpStream, TcpStream) {
 }
 
 /// Nothing that a stranger says at the port starts a world.
-fn guest_at_a_port(meeting: &Meeting, mut input: Input) {
+fn guest_at_a_port(bootstrap: &Bootstrap, mut input: Input) {
     let greeting = if input.flag() { Vec::new() } else { message::greeting(&GREETING) };
     let (client, _server) = connection(&[&greeting, input.rest()].concat());
-    let once = Meeting::new(meeting.member, CARD, Duration::ZERO);
-    assert_printable(&tcp_guest::join(&once, || client.try_clone()).unwrap_err().text);
+    let once = Bootstrap::new(bootstrap.member, ADDRESS, Duration::ZERO);
+    assert_printable(&tcp_client::join(&once, || client.try_clone()).unwrap_err().text);
 }
 
 /// An all-gather's table is accepted exactly if each place holds a sound claim to that rank.
-fn all_gather(meeting: &Meeting, mut input: Input) {
-    let places = 0..meeting.member.size;
-    let entries: Vec<_> = places.map(|_| any_frame(meeting, &mut input)).collect();
-    let card = |(place, (_, message)): (usize, &(_, _))| match message {
-        Some(Message::Claim(it)) if belongs(meeting, it) && it.rank == place => {
-            Some(it.card.clone())
+fn all_gather(bootstrap: &Bootstrap, mut input: Input) {
+    let places = 0..bootstrap.member.size;
+    let entries: Vec<_> = places.map(|_| any_frame(bootstrap, &mut input)).collect();
+    let address = |(place, (_, message)): (usize, &(_, _))| match message {
+        Some(Message::Claim(it)) if belongs(bootstrap, it) && it.rank == place => {
+            Some(it.address.clone())
         }
         _ => None,
     };
-    let cards = ledger::cards(meeting, entries.iter().map(|(bytes, _)| &bytes[..]));
-    assert_sound(meeting, &cards);
-    assert_eq!(cards.ok(), entries.iter().enumerate().map(card).collect());
+    let addresses = all_gather::addresses(bootstrap, entries.iter().map(|(bytes, _)| &bytes[..]));
+    assert_sound(bootstrap, &addresses);
+    assert_eq!(addresses.ok(), entries.iter().enumerate().map(address).collect());
 
-    let broken = ledger::gather_with(meeting, |_, all| {
+    let broken = all_gather::gather_with(bootstrap, |_, all| {
         all.iter_mut().zip(input.piece()).for_each(|(to, from)| *to = *from);
         Ok(())
     });
@@ -162,20 +164,20 @@ fn all_gather(meeting: &Meeting, mut input: Input) {
 
 /// A file that is not byway's is left alone. In one that is, a reader gets every whole frame once,
 /// however the writes were cut.
-fn file(meeting: &Meeting, mut input: Input) {
+fn file(bootstrap: &Bootstrap, mut input: Input) {
     let name = format!("byway-fuzz-{:x}", fastrand::u128(..));
     let path = std::env::temp_dir().join(name);
     let greeting = if input.flag() { Vec::new() } else { message::greeting(&GREETING) };
     let stale = [&greeting, input.piece()].concat();
     fs::write(&path, &stale).unwrap();
-    let Ok(host) = Log::create(meeting, &path) else {
+    let Ok(host) = Log::create(bootstrap, &path) else {
         assert!(greeting.is_empty() && fs::read(&path).unwrap() == stale);
         return fs::remove_file(&path).unwrap();
     };
-    let mut reader = Log::find(meeting, &path).unwrap().unwrap();
+    let mut reader = Log::find(bootstrap, &path).unwrap().unwrap();
     let (mut written, mut read, mut frames) = (Vec::new(), Vec::new(), 0);
     for _ in 0..input.below(8) {
-        let (bytes, _) = any_frame(meeting, &mut input);
+        let (bytes, _) = any_frame(bootstrap, &mut input);
         for piece in bytes.chunks(bytes.len() / 2 + usize::from(input.byte()) + 1) {
             host.append(piece).unwrap();
             let news = reader.read().unwrap().unwrap();
@@ -203,7 +205,7 @@ fn pmi_client(replies: &[Vec<u8>]) -> (Result<pmi::Pmi, Failure>, std::os::fd::O
 }
 
 /// Any replies give a bounded entry or a printable error, and sound ones give the entry back.
-fn pmi(_: &Meeting, mut input: Input) {
+fn pmi(_: &Bootstrap, mut input: Input) {
     const STARTS: [&str; 4] =
         ["cmd=response_to_init ", "cmd=my_kvsname kvsname=k", "cmd=get_result value=x", ""];
     let line = |start: usize, rest: &[u8]| [STARTS[start].as_bytes(), rest, b"\n"].concat();
@@ -228,7 +230,7 @@ fn pmi(_: &Meeting, mut input: Input) {
 }
 
 /// The store's client takes each reply whole, and no more.
-fn store(_: &Meeting, mut input: Input) {
+fn store(_: &Bootstrap, mut input: Input) {
     let mut calls = input.byte();
     let (client, _server) = connection(input.0);
     let mut store = Store::open(client, Instant::now() + PATIENCE).unwrap();
@@ -250,7 +252,7 @@ fn store(_: &Meeting, mut input: Input) {
 }
 
 /// An id has one encoding, and any invitation fits it.
-fn unique_id(_: &Meeting, input: Input) {
+fn unique_id(_: &Bootstrap, input: Input) {
     if let Ok(id) = UniqueId::from_bytes(input.0) {
         assert_eq!(id.to_bytes(), input.0);
     }
@@ -266,19 +268,16 @@ fn unique_id(_: &Meeting, input: Input) {
     }
 }
 
-/// A peer's card, made up or altered, is read or is blamed on that peer.
-fn published_cards(_: &Meeting, mut input: Input) {
-    // Without `cma` no pid on a card is acted on, and without `tcp` no port is opened.
-    static DOORS: LazyLock<Doors> = LazyLock::new(|| {
-        let options = Options { paths: Some("shm".into()), ..Options::default() };
-        Doors::open(&Settings::resolve(&options).unwrap()).unwrap()
-    });
-    let own = DOORS.card();
+/// A peer's address, made up or altered, is read or is blamed on that peer.
+fn published_cards(_: &Bootstrap, mut input: Input) {
+    // Without `cma` no pid on a address is acted on, and without `tcp` no port is opened.
+    static ENDPOINT: LazyLock<Endpoint> =
+        LazyLock::new(|| Endpoint::open(0, "shm".parse().unwrap(), Default::default()).unwrap());
+    let own = ENDPOINT.address();
     let (start, cut) = (input.below(256).min(own.len()), input.below(256));
     let theirs = [&own[..start], input.rest(), &own[own.len().min(start + cut)..]].concat();
     let unchanged = theirs == own;
-    let orders = crate::engine::Orders::new().unwrap().into();
-    if let Err(error) = setup::Roster::new(0, &DOORS, &[own, theirs], orders) {
+    if let Err(error) = ENDPOINT.table(0, &[own, theirs]) {
         assert!(!unchanged && error.rank() == Some(1), "{error}");
     }
 }

@@ -9,7 +9,7 @@ use std::io;
 use rustix::rand::{GetRandomFlags, getrandom};
 use serde::{Deserialize, Serialize};
 
-use super::{Cards, Failure, MAX_CARD};
+use super::{Addresses, Failure, MAX_ADDRESS};
 use crate::settings::MAX_SIZE;
 
 const MAGIC: &[u8; 16] = b"byway rendezvous";
@@ -18,7 +18,7 @@ const TAG_LEN: usize = blake3::OUT_LEN;
 
 pub(super) const GREETING_LEN: usize = MAGIC.len() + size_of::<Nonce>();
 /// The longest body that rank 0 takes from a connection.
-pub(super) const MAX_CLAIM: usize = MAX_CARD + 64;
+pub(super) const MAX_CLAIM: usize = MAX_ADDRESS + 64;
 /// The longest body of any frame.
 pub(super) const MAX_BODY: usize = MAX_SIZE * MAX_CLAIM;
 
@@ -46,7 +46,7 @@ pub(super) struct Claim {
     pub size: usize,
     pub rank: usize,
     pub nonce: Nonce,
-    pub card: Vec<u8>,
+    pub address: Vec<u8>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,7 +55,7 @@ pub(super) enum Message {
     /// From rank 0, for the ranks whose claims held these nonces.
     Answer {
         to: Vec<Nonce>,
-        result: Result<Cards, Failure>,
+        result: Result<Addresses, Failure>,
     },
     /// The rank whose claim held this nonce is done with the file.
     Leave(Nonce),

@@ -1,27 +1,27 @@
-//! Brings a job's ranks together, so that each learns every other's card.
+//! Brings a job's ranks together, so that each learns every other's address.
 //!
-//! The host is rank 0, the creator of a unique id, or an *usher*, which is no rank. It greets with a
-//! fresh nonce. Every other rank answers with a claim, which holds its card and a nonce of its own.
-//! When all have claimed, the host sends the table of cards. A TCP port, a shared file and torchrun's
+//! The root is rank 0, the creator of a unique id, or a thread there, which is no rank. It greets with a
+//! fresh nonce. Every other rank answers with a claim, which holds its address and a nonce of its own.
+//! When all have claimed, the root sends the table of addresses. A TCP port, a shared file and torchrun's
 //! store carry the same messages.
 //!
-//! PMIx, PMI and the caller's all-gather need no host: they bring every claim to every rank.
+//! PMIx, PMI and the caller's all-gather need no root: they bring every claim to every rank.
 
+mod all_gather;
+mod claims;
+mod client;
 mod dial;
 mod file;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
-mod guest;
-mod ledger;
 mod message;
 mod pmi;
 mod pmix;
-mod roster;
 mod rounds;
 mod store;
 mod store_client;
-mod tcp_guest;
-mod tcp_host;
+mod tcp_client;
+mod tcp_root;
 #[cfg(test)]
 mod tests;
 mod unique_id;
@@ -34,50 +34,51 @@ use rustix::event::{EventfdFlags, PollFd, Timespec, eventfd};
 use rustix::io::Errno;
 
 use self::message::{Claim, Nonce};
-use crate::clock::Instant;
 use crate::settings::{MAX_SIZE, MAX_TIMEOUT, Membership, Place};
 use crate::{Error, ErrorKind, Result};
+use byway_base::clock::Instant;
 
 /// The version of all that ranks say to each other. Ranks whose versions differ refuse to start.
 const WIRE_VERSION: u32 = 2;
 
-/// The longest card, in bytes.
-const MAX_CARD: usize = 4096;
+/// The longest address, in bytes.
+const MAX_ADDRESS: usize = 4096;
 
 /// How long past its deadline a rank stays to tell, or to hear, why the start failed.
 const GRACE: Duration = Duration::from_secs(1);
 
-/// The rank of a host that is none of the ranks. It learns their number from the first to come.
-const USHER: usize = usize::MAX;
+/// The rank of a root that is none of the ranks. It learns their number from the first to come.
+const NO_RANK: usize = usize::MAX;
 
-/// Every rank's card, by rank.
-type Cards = Vec<Vec<u8>>;
+/// Every rank's address, by rank.
+type Addresses = Vec<Vec<u8>>;
 
-/// Publishes `card` and waits for the cards of all ranks.
-pub(crate) fn gather(member: &Membership, card: &[u8], timeout: Duration) -> Result<Cards> {
-    check_len(card)?;
+/// Publishes `address` and waits for the addresses of all ranks.
+pub(crate) fn gather(member: &Membership, address: &[u8], timeout: Duration) -> Result<Addresses> {
+    check_len(address)?;
     match &member.place {
-        Some(place) => Meeting::new(member, card, timeout).attend(place),
-        None => Ok(vec![card.to_vec()]),
+        Some(place) => Bootstrap::new(member, address, timeout).run(place),
+        None => Ok(vec![address.to_vec()]),
     }
 }
 
 /// The same through the caller's all-gather, which alone decides how long it takes.
 pub(crate) fn gather_with(
     member: &Membership,
-    card: &[u8],
+    address: &[u8],
     all_gather: impl FnMut(&[u8], &mut [u8]) -> Result<(), String>,
-) -> Result<Cards> {
-    check_len(card)?;
-    let meeting = Meeting::new(member, card, MAX_TIMEOUT);
-    ledger::gather_with(&meeting, all_gather).map_err(|it| meeting.error("by all-gather", it))
+) -> Result<Addresses> {
+    check_len(address)?;
+    let bootstrap = Bootstrap::new(member, address, MAX_TIMEOUT);
+    all_gather::gather_with(&bootstrap, all_gather)
+        .map_err(|it| bootstrap.error("by all-gather", it))
 }
 
-fn check_len(card: &[u8]) -> Result<()> {
-    if card.len() > MAX_CARD {
-        let len = card.len();
+fn check_len(address: &[u8]) -> Result<()> {
+    if address.len() > MAX_ADDRESS {
+        let len = address.len();
         let text = format!(
-            "this rank's addresses take {len} bytes, and the limit is {MAX_CARD}; \
+            "this rank's addresses take {len} bytes, and the limit is {MAX_ADDRESS}; \
              choose fewer with BYWAY_INTERFACES"
         );
         return Err(Error::new(ErrorKind::Limit, text));
@@ -86,39 +87,39 @@ fn check_len(card: &[u8]) -> Result<()> {
 }
 
 /// One rank's attempt to meet the others.
-struct Meeting<'a> {
+struct Bootstrap<'a> {
     member: &'a Membership,
-    card: &'a [u8],
+    address: &'a [u8],
     version: u32,
     start: Instant,
     deadline: Instant,
 }
 
-impl<'a> Meeting<'a> {
-    fn new(member: &'a Membership, card: &'a [u8], timeout: Duration) -> Self {
+impl<'a> Bootstrap<'a> {
+    fn new(member: &'a Membership, address: &'a [u8], timeout: Duration) -> Self {
         let start = Instant::now();
         let deadline = start + timeout.min(MAX_TIMEOUT);
-        Self { member, card, version: WIRE_VERSION, start, deadline }
+        Self { member, address, version: WIRE_VERSION, start, deadline }
     }
 
-    fn attend(&self, place: &Place) -> Result<Cards> {
+    fn run(&self, place: &Place) -> Result<Addresses> {
         self.meet(place).map_err(|failure| self.error(format_args!("at {place}"), failure))
     }
 
-    fn meet(&self, place: &Place) -> Result<Cards, Failure> {
+    fn meet(&self, place: &Place) -> Result<Addresses, Failure> {
         // Name lookups and launchers' libraries need descriptors too, and may not say that they do.
         with_room(|| eventfd(0, EventfdFlags::CLOEXEC)).map_err(io::Error::from)?;
         match (place, self.member.rank) {
             (Place::Tcp { host, port } | Place::Step { host, port, .. }, rank) => match rank {
-                0 => tcp_host::host(self, host, *port),
-                _ => tcp_guest::join(self, || dial::by_name(host, *port, self.deadline)),
+                0 => tcp_root::host(self, host, *port),
+                _ => tcp_client::join(self, || dial::by_name(host, *port, self.deadline)),
             },
             (Place::File(path), 0) => file::host(self, path),
             (Place::File(path), _) => file::join(self, path),
-            (Place::Store { host, port }, _) => store::attend(self, host, *port),
+            (Place::Store { host, port }, _) => store::run(self, host, *port),
             (Place::Pmix, _) => pmix::gather(self),
             (Place::Pmi(descriptor), _) => pmi::gather(self, *descriptor),
-            (Place::Id(id), _) => unique_id::attend(self, &id.0),
+            (Place::Id(id), _) => unique_id::run(self, &id.0),
         }
     }
 
@@ -133,7 +134,7 @@ impl<'a> Meeting<'a> {
 
     fn claim(&self, nonce: Nonce) -> Claim {
         let Membership { rank, size, .. } = *self.member;
-        Claim { version: self.version, size, rank, nonce, card: self.card.to_vec() }
+        Claim { version: self.version, size, rank, nonce, address: self.address.to_vec() }
     }
 
     /// Why `claim` does not belong in this rank's world.
@@ -154,7 +155,7 @@ impl<'a> Meeting<'a> {
             format!(
                 "rank {rank} says that the world has {size} ranks, and rank {own} says {own_size}"
             )
-        } else if rank >= size || size > MAX_SIZE || claim.card.len() > MAX_CARD {
+        } else if rank >= size || size > MAX_SIZE || claim.address.len() > MAX_ADDRESS {
             format!("the claim to rank {rank} is malformed")
         } else {
             return None;
@@ -172,12 +173,12 @@ impl<'a> Meeting<'a> {
         std::thread::sleep(pause.clamp(Duration::from_micros(200), GRACE / 10));
     }
 
-    fn without_host(&self, detail: impl Display) -> Failure {
+    fn without_root(&self, detail: impl Display) -> Failure {
         let waited = self.deadline - self.start;
-        self.blame_host(format_args!("did not arrive within {waited:?} ({detail})"))
+        self.blame_root(format_args!("did not arrive within {waited:?} ({detail})"))
     }
 
-    fn blame_host(&self, deed: impl Display) -> Failure {
+    fn blame_root(&self, deed: impl Display) -> Failure {
         match self.member.place {
             Some(Place::Id(_)) => Failure::new(format!("the id's creator {deed}")),
             _ => Failure::about(0, format!("rank 0 {deed}")),
@@ -188,9 +189,9 @@ impl<'a> Meeting<'a> {
         match self.member.place {
             Some(Place::Id(_)) => Failure::new("the port belongs to another job"),
             Some(Place::Step { .. }) => {
-                self.blame_host("there belongs to another job step, or has another BYWAY_SECRET")
+                self.blame_root("there belongs to another job step, or has another BYWAY_SECRET")
             }
-            _ => self.blame_host("and this rank do not have the same BYWAY_SECRET"),
+            _ => self.blame_root("and this rank do not have the same BYWAY_SECRET"),
         }
     }
 }
@@ -221,7 +222,7 @@ fn is_out_of_descriptors(error: &io::Error) -> bool {
     Errno::from_io_error(error) == Some(Errno::MFILE)
 }
 
-/// Why a meeting failed, and the rank at fault if there is one.
+/// Why a bootstrap failed, and the rank at fault if there is one.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 struct Failure {
     text: String,

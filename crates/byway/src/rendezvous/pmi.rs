@@ -1,4 +1,4 @@
-//! The board of MPICH's `mpiexec` and of `srun --mpi=pmi2`: version 1 of PMI's wire protocol.
+//! The space of MPICH's `mpiexec` and of `srun --mpi=pmi2`: version 1 of PMI's wire protocol.
 //!
 //! Each request and each reply is a line of `name=value` words, on a socket that the rank
 //! inherits. An MPI in the process may use the same socket, so its flags are left as they are.
@@ -13,9 +13,9 @@ use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags};
 
 use super::message::MAX_CLAIM;
-use super::rounds::{self, Board, Rounds};
-use super::{Cards, Failure, GRACE, Meeting, poll_until};
-use crate::clock::Instant;
+use super::rounds::{self, KeyValueSpace, Rounds};
+use super::{Addresses, Bootstrap, Failure, GRACE, poll_until};
+use byway_base::clock::Instant;
 
 /// The longest line that servers take.
 const MAX_LINE: usize = 1024;
@@ -26,7 +26,7 @@ const REPLY: Duration = Duration::from_secs(30);
 
 static ROUNDS: Mutex<Option<Rounds<Pmi>>> = Mutex::new(None);
 
-pub(super) fn gather(meeting: &Meeting<'_>, descriptor: RawFd) -> Result<Cards, Failure> {
+pub(super) fn gather(bootstrap: &Bootstrap<'_>, descriptor: RawFd) -> Result<Addresses, Failure> {
     let connect = || {
         let socket = byway_sys::os::inherited_socket(descriptor).map_err(|error| {
             Failure::new(format!(
@@ -35,9 +35,9 @@ pub(super) fn gather(meeting: &Meeting<'_>, descriptor: RawFd) -> Result<Cards, 
             ))
         })?;
         byway_sys::os::after_exit_handlers(finalize);
-        Pmi::open(socket, meeting.member.rank, meeting.deadline)
+        Pmi::open(socket, bootstrap.member.rank, bootstrap.deadline)
     };
-    rounds::take_turn(meeting, &ROUNDS, connect, |rounds| rounds.agree(meeting))
+    rounds::take_turn(bootstrap, &ROUNDS, connect, |rounds| rounds.agree(bootstrap))
 }
 
 /// `mpiexec` kills the job when a rank exits without this. That is left to happen if the others
@@ -45,9 +45,9 @@ pub(super) fn gather(meeting: &Meeting<'_>, descriptor: RawFd) -> Result<Cards, 
 fn finalize() {
     if let Ok(mut rounds) = ROUNDS.try_lock()
         && let Some(rounds) = rounds.as_mut().filter(|rounds| rounds.is_at_rest())
-        && rounds.board.send("cmd=finalize").is_ok()
+        && rounds.space.send("cmd=finalize").is_ok()
     {
-        rounds.board.receive("finalize_ack", Instant::now() + GRACE).ok();
+        rounds.space.receive("finalize_ack", Instant::now() + GRACE).ok();
     }
 }
 
@@ -110,7 +110,7 @@ impl Pmi {
     }
 }
 
-impl Board for Pmi {
+impl KeyValueSpace for Pmi {
     fn post(&mut self, round: u64, entry: &[u8]) -> Result<(), Failure> {
         for index in 0..=entry.len() / PIECE {
             let piece = entry[index * PIECE..].iter().take(PIECE);

@@ -1,4 +1,4 @@
-//! The board of Open MPI's `mpirun` and of `srun --mpi=pmix`.
+//! The space of Open MPI's `mpirun` and of `srun --mpi=pmix`.
 //!
 //! The connection is kept until the process exits. A server that sees a rank disconnect lets the
 //! others' next fence pass without it, and Open MPI 4 cannot start after a reconnection.
@@ -8,9 +8,9 @@ use std::sync::{Arc, Mutex, mpsc};
 
 use byway_sys::pmix::{self, Client, Fence};
 
-use super::rounds::{self, Board, Rounds};
-use super::{Cards, Failure, GRACE, Meeting};
-use crate::clock::Instant;
+use super::rounds::{self, KeyValueSpace, Rounds};
+use super::{Addresses, Bootstrap, Failure, GRACE};
+use byway_base::clock::Instant;
 
 static ROUNDS: Mutex<Option<Rounds<Pmix>>> = Mutex::new(None);
 
@@ -19,17 +19,17 @@ struct Pmix {
     fence: Option<Fence>,
 }
 
-pub(super) fn gather(meeting: &Meeting<'_>) -> Result<Cards, Failure> {
+pub(super) fn gather(bootstrap: &Bootstrap<'_>) -> Result<Addresses, Failure> {
     let connect = || {
         let client = pmix::client()?;
         // Without a server to talk to, libpmix may carry on as rank 0 of a job of its own.
-        if client.rank() != meeting.member.rank {
+        if client.rank() != bootstrap.member.rank {
             return Err(Failure::new(format!("PMIx knows this process as rank {}", client.rank())));
         }
         byway_sys::os::at_exit(disconnect);
         Ok(Pmix { client, fence: None })
     };
-    rounds::take_turn(meeting, &ROUNDS, connect, |rounds| rounds.agree(meeting))
+    rounds::take_turn(bootstrap, &ROUNDS, connect, |rounds| rounds.agree(bootstrap))
 }
 
 /// `mpirun` kills the job when a rank exits without this. That is left to happen if the others may
@@ -44,7 +44,7 @@ fn key(round: u64) -> CString {
     CString::new(format!("byway.{round}")).expect("digits are not zero bytes")
 }
 
-impl Board for Pmix {
+impl KeyValueSpace for Pmix {
     fn post(&mut self, round: u64, entry: &[u8]) -> Result<(), Failure> {
         self.client.put(&key(round), entry)?;
         self.fence = Some(self.client.fence());

@@ -7,11 +7,11 @@
 
 use std::sync::{Mutex, TryLockError};
 
-use super::{Cards, Failure, GRACE, Meeting, ledger};
-use crate::clock::Instant;
+use super::{Addresses, Bootstrap, Failure, GRACE, all_gather};
+use byway_base::clock::Instant;
 
 /// What a launcher offers. Rounds are numbered from 0 for the life of the process.
-pub(super) trait Board {
+pub(super) trait KeyValueSpace {
     /// Publishes this rank's entry and enters the barrier.
     fn post(&mut self, round: u64, entry: &[u8]) -> Result<(), Failure>;
     /// Whether all ranks have entered by the deadline. After an error the barrier is no more.
@@ -22,7 +22,7 @@ pub(super) trait Board {
 }
 
 pub(super) struct Rounds<B> {
-    pub board: B,
+    pub space: B,
     /// A forked child inherits all this, but is not the rank.
     pid: u32,
     round: u64,
@@ -30,9 +30,9 @@ pub(super) struct Rounds<B> {
     previous: Option<blake3::Hash>,
 }
 
-/// Does `work` on the process's one board, which `connect` makes on first use.
-pub(super) fn take_turn<B: Board, T>(
-    meeting: &Meeting<'_>,
+/// Does `work` on the process's one space, which `connect` makes on first use.
+pub(super) fn take_turn<B: KeyValueSpace, T>(
+    bootstrap: &Bootstrap<'_>,
     shared: &Mutex<Option<Rounds<B>>>,
     connect: impl FnOnce() -> Result<B, Failure>,
     work: impl FnOnce(&mut Rounds<B>) -> Result<T, Failure>,
@@ -40,15 +40,15 @@ pub(super) fn take_turn<B: Board, T>(
     let mut shared = loop {
         match shared.try_lock() {
             Ok(shared) => break shared,
-            Err(TryLockError::WouldBlock) if !meeting.is_over() => meeting.pause(),
+            Err(TryLockError::WouldBlock) if !bootstrap.is_over() => bootstrap.pause(),
             Err(_) => return Err(Failure::new("another start in this process has not ended")),
         }
     };
     let rounds = match &mut *shared {
         Some(rounds) => rounds,
         None => {
-            let (board, pid) = (connect()?, std::process::id());
-            shared.insert(Rounds { board, pid, round: 0, is_open: false, previous: None })
+            let (space, pid) = (connect()?, std::process::id());
+            shared.insert(Rounds { space, pid, round: 0, is_open: false, previous: None })
         }
     };
     if rounds.pid != std::process::id() {
@@ -57,24 +57,24 @@ pub(super) fn take_turn<B: Board, T>(
     work(rounds)
 }
 
-impl<B: Board> Rounds<B> {
+impl<B: KeyValueSpace> Rounds<B> {
     /// Whether this very process is a client that waits in no barrier.
     pub fn is_at_rest(&self) -> bool {
         self.pid == std::process::id() && !self.is_open
     }
 
-    pub fn agree(&mut self, meeting: &Meeting<'_>) -> Result<Cards, Failure> {
-        let (own, size) = (ledger::entry(meeting)?, meeting.member.size);
-        let mut deadline = meeting.deadline;
+    pub fn agree(&mut self, bootstrap: &Bootstrap<'_>) -> Result<Addresses, Failure> {
+        let (own, size) = (all_gather::entry(bootstrap)?, bootstrap.member.size);
+        let mut deadline = bootstrap.deadline;
         loop {
             let round = self.round;
             if !self.is_open {
-                self.board.post(round, &own)?;
+                self.space.post(round, &own)?;
             }
-            let passed = self.board.wait(deadline);
+            let passed = self.space.wait(deadline);
             self.is_open = matches!(passed, Ok(false));
             if !passed? {
-                return Err(match self.board.absentee(round, size) {
+                return Err(match self.space.absentee(round, size) {
                     Some(rank) => Failure::about(
                         rank,
                         format!("rank {rank} did not arrive before the timeout"),
@@ -85,14 +85,15 @@ impl<B: Board> Rounds<B> {
                 });
             }
             self.round += 1;
-            let entries: Result<Vec<_>, _> = (0..size).map(|r| self.board.read(round, r)).collect();
+            let entries: Result<Vec<_>, _> = (0..size).map(|r| self.space.read(round, r)).collect();
             let entries = entries?;
             let digest = blake3::hash(&entries.concat());
-            if self.previous.replace(digest) == Some(digest) && entries[meeting.member.rank] == own
+            if self.previous.replace(digest) == Some(digest)
+                && entries[bootstrap.member.rank] == own
             {
-                return ledger::cards(meeting, entries.iter().map(Vec::as_slice));
+                return all_gather::addresses(bootstrap, entries.iter().map(Vec::as_slice));
             }
-            deadline = meeting.deadline + GRACE;
+            deadline = bootstrap.deadline + GRACE;
         }
     }
 }

@@ -8,12 +8,12 @@
 use std::io;
 use std::time::Duration;
 
-use super::guest::Guest;
+use super::claims::{Claims, Heard};
+use super::client::Client;
 use super::message::{self, Frame, GREETING_LEN, Nonce};
-use super::roster::{Heard, Roster};
 use super::store_client::Store;
-use super::{Cards, Failure, GRACE, Meeting, dial, is_out_of_descriptors};
-use crate::clock::Instant;
+use super::{Addresses, Bootstrap, Failure, GRACE, dial, is_out_of_descriptors};
+use byway_base::clock::Instant;
 
 const HEAD: &str = "head";
 
@@ -24,63 +24,63 @@ fn key(greeting: &Nonce, name: impl std::fmt::Display) -> String {
     format!("{:032x}/{name}", u128::from_le_bytes(*greeting))
 }
 
-pub(super) fn attend(meeting: &Meeting<'_>, host: &str, port: u16) -> Result<Cards, Failure> {
+pub(super) fn run(bootstrap: &Bootstrap<'_>, host: &str, port: u16) -> Result<Addresses, Failure> {
     let stream = loop {
-        match dial::by_name(host, port, meeting.deadline) {
+        match dial::by_name(host, port, bootstrap.deadline) {
             Ok(stream) => break stream,
-            Err(error) if meeting.is_over() || is_out_of_descriptors(&error) => {
+            Err(error) if bootstrap.is_over() || is_out_of_descriptors(&error) => {
                 return Err(error.into());
             }
-            Err(_) => meeting.pause(),
+            Err(_) => bootstrap.pause(),
         }
     };
-    let mut store = Store::open(stream, meeting.deadline + 2 * GRACE)?;
-    match meeting.member.rank {
-        0 => self::host(meeting, &mut store),
-        _ => join(meeting, &mut store),
+    let mut store = Store::open(stream, bootstrap.deadline + 2 * GRACE)?;
+    match bootstrap.member.rank {
+        0 => self::host(bootstrap, &mut store),
+        _ => join(bootstrap, &mut store),
     }
 }
 
-fn host(meeting: &Meeting<'_>, store: &mut Store) -> Result<Cards, Failure> {
+fn host(bootstrap: &Bootstrap<'_>, store: &mut Store) -> Result<Addresses, Failure> {
     let greeting = message::fresh_nonce()?;
-    let mut roster = Roster::new(meeting, greeting);
-    let mut head = roster.greeting();
+    let mut book = Claims::new(bootstrap, greeting);
+    let mut head = book.greeting();
     store.set(HEAD, &head)?;
     let mut slot = 1u64;
-    let verdict = loop {
-        if let Some(verdict) = roster.verdict() {
-            break verdict;
+    let outcome = loop {
+        if let Some(outcome) = book.outcome() {
+            break outcome;
         }
         let Some(bytes) = store.get(&key(&greeting, slot))? else {
             if store.get(HEAD)?.as_ref() != Some(&head) {
                 return Err(Failure::new("two processes claim rank 0"));
             }
-            meeting.pause();
+            bootstrap.pause();
             continue;
         };
         store.delete(&key(&greeting, slot))?;
-        let reply = match Frame::take(&mut &bytes[..]).map(|frame| roster.hear(&frame)) {
-            Some(Heard::Leave(nonce)) => Some(roster.withdraw(nonce)),
+        let reply = match Frame::take(&mut &bytes[..]).map(|frame| book.hear(&frame)) {
+            Some(Heard::Leave(nonce)) => Some(book.withdraw(nonce)),
             Some(Heard::Stranger(reply)) => Some(reply),
             _ => None,
         };
         if let Some(reply) = reply {
             store.set(&key(&greeting, format_args!("reply-{slot}")), &reply)?;
-            head = [&roster.greeting()[..], &slot.to_le_bytes()].concat();
+            head = [&book.greeting()[..], &slot.to_le_bytes()].concat();
             store.set(HEAD, &head)?;
         }
         slot += 1;
     };
-    store.set(&key(&greeting, "answer"), &verdict.frame)?;
+    store.set(&key(&greeting, "answer"), &outcome.frame)?;
     store.delete(HEAD)?;
     store.delete(&key(&greeting, "slots"))?;
-    verdict.result
+    outcome.result
 }
 
 /// A claim under one greeting.
 struct Visit {
     greeting: Nonce,
-    guest: Guest,
+    client: Client,
     /// Of the last frame sent.
     slot: u64,
 }
@@ -92,8 +92,8 @@ impl Visit {
     }
 
     /// The last rank to read a key removes it.
-    fn outcome(&self, store: &mut Store) -> io::Result<Option<Result<Cards, Failure>>> {
-        let hear = |bytes: Vec<u8>| self.guest.hear(&Frame::take(&mut &bytes[..])?);
+    fn outcome(&self, store: &mut Store) -> io::Result<Option<Result<Addresses, Failure>>> {
+        let hear = |bytes: Vec<u8>| self.client.hear(&Frame::take(&mut &bytes[..])?);
         let names = [&format!("reply-{}", self.slot), "answer", "readers"];
         let [reply, answer, readers] = names.map(|name| key(&self.greeting, name));
         if let Some(outcome) = store.get(&reply)?.and_then(hear) {
@@ -101,8 +101,8 @@ impl Visit {
             return Ok(Some(outcome));
         }
         let outcome = store.get(&answer)?.and_then(hear);
-        if let Some(Ok(cards)) = &outcome
-            && store.count(&readers)? == cards.len() as u64 - 1
+        if let Some(Ok(addresses)) = &outcome
+            && store.count(&readers)? == addresses.len() as u64 - 1
         {
             store.delete(&answer)?;
             store.delete(&readers)?;
@@ -111,7 +111,7 @@ impl Visit {
     }
 }
 
-fn join(meeting: &Meeting<'_>, store: &mut Store) -> Result<Cards, Failure> {
+fn join(bootstrap: &Bootstrap<'_>, store: &mut Store) -> Result<Addresses, Failure> {
     let (mut visit, mut seen, mut left_at) = (None::<Visit>, None, None::<Instant>);
     loop {
         let head = store.get(HEAD)?;
@@ -125,23 +125,23 @@ fn join(meeting: &Meeting<'_>, store: &mut Store) -> Result<Cards, Failure> {
                 head.as_ref().and_then(|it| message::read_greeting(it.get(..GREETING_LEN)?));
             visit.take_if(|visit| Some(visit.greeting) != greeting);
             if let (None, None, Some(greeting)) = (&visit, left_at, greeting) {
-                let guest = Guest::new(meeting, &greeting)?;
-                let claim = guest.claim().to_vec();
-                visit.insert(Visit { greeting, guest, slot: 0 }).send(store, &claim)?;
+                let client = Client::new(bootstrap, &greeting)?;
+                let claim = client.claim().to_vec();
+                visit.insert(Visit { greeting, client, slot: 0 }).send(store, &claim)?;
             }
             seen = head;
         }
         match (&mut visit, left_at) {
-            _ if !meeting.is_over() => {}
+            _ if !bootstrap.is_over() => {}
             // Leaving withdraws the claim, and rank 0 replies with the ranks it still misses.
             (Some(visit), None) => {
-                visit.send(store, &visit.guest.leave())?;
+                visit.send(store, &visit.client.leave())?;
                 left_at = Some(Instant::now());
             }
             (Some(_), Some(then)) if then.elapsed() < GRACE => {}
-            _ => return Err(meeting.without_host("nobody answers in the store")),
+            _ => return Err(bootstrap.without_root("nobody answers in the store")),
         }
-        meeting.pause();
-        std::thread::sleep(PAUSE_PER_RANK * meeting.member.size as u32);
+        bootstrap.pause();
+        std::thread::sleep(PAUSE_PER_RANK * bootstrap.member.size as u32);
     }
 }

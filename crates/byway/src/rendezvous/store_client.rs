@@ -7,8 +7,8 @@ use std::io::{self, Write};
 use std::net::TcpStream;
 
 use super::message::MAX_BODY;
-use super::tcp_guest::receive;
-use crate::clock::Instant;
+use super::tcp_client::receive;
+use byway_base::clock::Instant;
 
 const VALIDATE: u8 = 0;
 const SET: u8 = 1;

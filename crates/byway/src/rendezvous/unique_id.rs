@@ -3,31 +3,32 @@
 use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 use std::{fs, io};
 
 use rustix::io::Errno;
 
 use super::message::{self, Nonce};
-use super::{Cards, Failure, Meeting, USHER, dial, tcp_guest, tcp_host};
-use crate::clock::Instant;
+use super::{Addresses, Bootstrap, Failure, NO_RANK, dial, tcp_client, tcp_root};
 use crate::settings::{Invitation, Membership, Options, Settings};
-use crate::{Error, ErrorKind, Result, UniqueId, setup};
+use crate::{Error, ErrorKind, Result, UniqueId};
+use byway_base::clock::Instant;
+use byway_base::thread::Locked;
 
 /// How many unused ids keep their ports. An older one works unless something has taken its port.
 const MAX_RESERVED: usize = 64;
 
-/// An usher waits for the timeout, but at least this long, since it begins before any rank does.
-const USHERING: Duration = Duration::from_secs(1800);
-/// An usher listens before its id exists, so a port that refuses for this long has lost it.
+/// A root that is no rank waits for the timeout, but at least this long, since it begins before any rank does.
+const ROOT_WAIT: Duration = Duration::from_secs(1800);
+/// A root that is no rank listens before its id exists, so a port that refuses for this long has lost it.
 const REFUSED: Duration = Duration::from_secs(3);
 
 /// Sockets that are bound, but do not listen. The kernel gives their ports to nobody else.
 static RESERVED: Mutex<VecDeque<(u16, OwnedFd)>> = Mutex::new(VecDeque::new());
 
 fn reserved() -> MutexGuard<'static, VecDeque<(u16, OwnedFd)>> {
-    RESERVED.lock().unwrap_or_else(PoisonError::into_inner)
+    RESERVED.locked()
 }
 
 impl UniqueId {
@@ -41,17 +42,17 @@ impl UniqueId {
     }
 
     /// An id at which a thread of this process brings the ranks together, once. None of them need be here.
-    pub(crate) fn ushered(settings: &Settings) -> Result<Self> {
+    pub(crate) fn with_own_root(settings: &Settings) -> Result<Self> {
         let invitation = invite(settings).map_err(cannot_invite)?;
         let (port, secret) = (invitation.port, invitation.secret.into());
-        let listener = tcp_host::listen(&tcp_host::ANYWHERE, port);
+        let listener = tcp_root::listen(&tcp_root::ANYWHERE, port);
         reserved().retain(|(taken, _)| *taken != port);
         let listener = listener.map_err(|errno| cannot_invite(errno.into()))?;
-        let timeout = settings.timeout.max(USHERING);
-        setup::spawn("byway-usher", move || {
-            let usher = Membership { rank: USHER, size: 0, place: None, secret };
+        let timeout = settings.timeout.max(ROOT_WAIT);
+        byway_base::thread::spawn("byway-root", move || {
+            let root = Membership { rank: NO_RANK, size: 0, place: None, secret };
             // The ranks are told of a failure.
-            let _ = tcp_host::serve(&Meeting::new(&usher, &[], timeout), listener);
+            let _ = tcp_root::serve(&Bootstrap::new(&root, &[], timeout), listener);
         })?;
         Ok(Self::fitted(Invitation { process: Default::default(), ..invitation }))
     }
@@ -64,9 +65,9 @@ fn cannot_invite(error: io::Error) -> Error {
 fn invite(settings: &Settings) -> io::Result<Invitation> {
     let mut reserved = reserved();
     // From the top, because the ranks' own listeners come later and would share a reserved port.
-    let ports = settings.ports.clone().unwrap_or(0..=0).rev();
+    let ports = settings.config.ports.clone().unwrap_or(0..=0).rev();
     let mut ports = ports.filter(|port| reserved.iter().all(|(taken, _)| taken != port));
-    let socket = ports.find_map(|port| match tcp_host::bind(&tcp_host::ANYWHERE, port) {
+    let socket = ports.find_map(|port| match tcp_root::bind(&tcp_root::ANYWHERE, port) {
         Err(Errno::ADDRINUSE) => None,
         result => Some(result),
     });
@@ -78,7 +79,7 @@ fn invite(settings: &Settings) -> io::Result<Invitation> {
     }
     reserved.push_back((port, socket));
 
-    let mut addresses = own_addresses(|name| settings.interfaces.allows(name))?;
+    let mut addresses = own_addresses(|name| settings.config.interfaces.allows(name))?;
     addresses.sort_by_key(IpAddr::is_ipv6);
     let secret = message::fresh_nonce()?;
     Ok(Invitation { secret, process: this_process()?, network: this_network(), port, addresses })
@@ -111,17 +112,17 @@ fn fingerprint(parts: &[&[u8]]) -> [u8; 8] {
     std::array::from_fn(|at| blake3::hash(&parts.concat()).as_bytes()[at])
 }
 
-pub(super) fn attend(meeting: &Meeting<'_>, id: &Invitation) -> Result<Cards, Failure> {
+pub(super) fn run(bootstrap: &Bootstrap<'_>, id: &Invitation) -> Result<Addresses, Failure> {
     if id.process == this_process()? {
         // Of several ranks in this process the first hosts. Two that listen at once may both fail.
         let listener = {
             let _turn = reserved();
-            tcp_host::listen(&tcp_host::ANYWHERE, id.port)
+            tcp_root::listen(&tcp_root::ANYWHERE, id.port)
         };
         if !matches!(listener, Err(Errno::ADDRINUSE)) {
-            let cards = tcp_host::serve(meeting, listener.map_err(io::Error::from)?)?;
+            let addresses = tcp_root::serve(bootstrap, listener.map_err(io::Error::from)?)?;
             reserved().retain(|(port, _)| *port != id.port);
-            return Ok(cards);
+            return Ok(addresses);
         }
     }
     let mut addresses = vec![Ipv4Addr::LOCALHOST.into()];
@@ -132,9 +133,9 @@ pub(super) fn attend(meeting: &Meeting<'_>, id: &Invitation) -> Result<Cards, Fa
         addresses.sort_by_key(|address| own.contains(address));
     }
     let addresses: Vec<_> = addresses.into_iter().map(|ip| SocketAddr::new(ip, id.port)).collect();
-    let (is_ushered, mut refused_since) = (id.process == [0; 8], None);
+    let (has_own_root, mut refused_since) = (id.process == [0; 8], None);
     let judge = |error: &io::Error| {
-        let is_refused = is_ushered && error.kind() == io::ErrorKind::ConnectionRefused;
+        let is_refused = has_own_root && error.kind() == io::ErrorKind::ConnectionRefused;
         refused_since = is_refused.then(|| refused_since.unwrap_or_else(Instant::now));
         match refused_since.is_some_and(|since| since.elapsed() > REFUSED) {
             true => Err(Failure::new(format!(
@@ -145,5 +146,5 @@ pub(super) fn attend(meeting: &Meeting<'_>, id: &Invitation) -> Result<Cards, Fa
             false => Ok(()),
         }
     };
-    tcp_guest::join_unless(meeting, || dial::race(&addresses, meeting.deadline), judge)
+    tcp_client::join_unless(bootstrap, || dial::race(&addresses, bootstrap.deadline), judge)
 }

@@ -1,8 +1,8 @@
 //! Recognises the launcher by its variables, and picks the meeting place that it offers.
 
 use super::environment::Environment;
-use super::membership::{Place, parse_host};
 use super::parse_port;
+use super::place::{Place, parse_host};
 use crate::{Error, ErrorKind, Result};
 
 /// The names of the variables for rank and size.
@@ -20,11 +20,6 @@ pub(super) const LAUNCHERS: [Names; 4] = [PLAIN, OPEN_MPI, PMI, SLURM];
 /// A job step's port is one of these, which lie above those that Linux hands out by default.
 const FIRST_STEP_PORT: u64 = 61_000;
 const STEP_PORTS: u64 = 4_500;
-
-/// Whether a launcher's variables give this very process a rank and a size.
-pub(crate) fn launched() -> bool {
-    launcher(&Environment::of_process()).is_some() && !super::RankClaim::is_an_ancestors()
-}
 
 pub(super) fn launcher(env: &Environment) -> Option<Names> {
     let complete = |names: &Names| names.iter().all(|name| env.raw(name).is_some());

@@ -1,10 +1,11 @@
 //! What the user asked for: options of the API, over `BYWAY_*` variables, over defaults.
 
 mod environment;
-mod interfaces;
+
 mod launcher;
 mod membership;
-mod nics;
+
+mod place;
 mod rank_claim;
 #[cfg(test)]
 mod tests;
@@ -14,14 +15,16 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use byway_proto::path::{PathListError, PathSet};
+use byway_base::log::LevelFilter;
+use byway_transport::config::{Config, Interfaces, NicChoice};
+use byway_transport::paths::{PathListError, PathSet};
 
 use crate::Result;
 use environment::{Environment, invalid};
-pub(crate) use interfaces::Interfaces;
-pub(crate) use launcher::launched;
-pub(crate) use membership::{MAX_SIZE, Membership, Place};
-pub(crate) use nics::NicChoice;
+
+pub(crate) use membership::{MAX_SIZE, Membership};
+pub(crate) use place::Place;
+
 pub(crate) use rank_claim::RankClaim;
 pub(crate) use unique_id::Invitation;
 pub use unique_id::UniqueId;
@@ -65,27 +68,13 @@ impl fmt::Debug for Options {
     }
 }
 
-/// How much byway writes to stderr.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Level {
-    Off,
-    #[default]
-    Warn,
-    Info,
-    Debug,
-}
-
 /// How a world behaves, checked and with defaults filled in.
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub paths: PathSet,
-    pub strict: bool,
-    pub interfaces: Interfaces,
-    pub nics: NicChoice,
-    /// Where the `tcp` path may listen. `None` lets the kernel choose.
-    pub ports: Option<RangeInclusive<u16>>,
+    pub config: Config,
     pub timeout: Duration,
-    pub log: Level,
+    pub log: LevelFilter,
 }
 
 impl Settings {
@@ -110,13 +99,18 @@ impl Settings {
         let interfaces = env.setting(&options.interfaces, "BYWAY_INTERFACES", Interfaces::parse)?;
         let log = env.setting(&options.log, "BYWAY_LOG", parse_level)?;
         Ok(Self {
-            paths: paths.unwrap_or(PathSet::ALL),
-            strict: strict.unwrap_or(false),
-            interfaces: interfaces.unwrap_or_default(),
-            nics: NicChoice::read(env),
-            ports: env.setting(&options.ports, "BYWAY_PORTS", parse_ports)?,
+            paths: paths.unwrap_or(PathSet::all()),
+            config: Config {
+                strict: strict.unwrap_or(false),
+                interfaces: interfaces.unwrap_or_default(),
+                nics: NicChoice::read(|name| {
+                    env.raw(name).map(|value| value.to_string_lossy().into_owned())
+                }),
+                ports: env.setting(&options.ports, "BYWAY_PORTS", parse_ports)?,
+                is_helper: false,
+            },
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
-            log: log.unwrap_or_default(),
+            log: log.unwrap_or(LevelFilter::Warn),
         })
     }
 }
@@ -138,12 +132,12 @@ fn parse_switch(text: &str) -> Result<bool, String> {
     }
 }
 
-fn parse_level(text: &str) -> Result<Level, String> {
+fn parse_level(text: &str) -> Result<LevelFilter, String> {
     match text.to_ascii_lowercase().as_str() {
-        "off" => Ok(Level::Off),
-        "warn" => Ok(Level::Warn),
-        "info" => Ok(Level::Info),
-        "debug" => Ok(Level::Debug),
+        "off" => Ok(LevelFilter::Off),
+        "warn" => Ok(LevelFilter::Warn),
+        "info" => Ok(LevelFilter::Info),
+        "debug" => Ok(LevelFilter::Debug),
         _ => Err("it must be off, warn, info or debug".into()),
     }
 }
@@ -173,4 +167,9 @@ fn parse_ports(text: &str) -> Result<RangeInclusive<u16>, String> {
 fn parse_port(text: &str) -> Result<u16, String> {
     let port = text.trim().parse().ok().filter(|&port| port != 0);
     port.ok_or_else(|| format!("{text:?} is not a port from 1 to 65535"))
+}
+
+/// Whether a launcher's variables give this very process a rank and a size.
+pub(crate) fn launched() -> bool {
+    launcher::launcher(&Environment::of_process()).is_some() && !RankClaim::is_an_ancestors()
 }

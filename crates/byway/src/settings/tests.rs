@@ -1,6 +1,6 @@
 use std::time::Instant;
 
-use byway_proto::path::Path;
+use byway_transport::paths::Path;
 
 use super::*;
 use crate::ErrorKind;
@@ -30,10 +30,10 @@ fn assert_refused<T>(result: Result<T>, words: &str) {
 #[test]
 fn unset_and_empty_variables_give_the_defaults() {
     let settings = settings("BYWAY_PATHS= BYWAY_TIMEOUT=").unwrap();
-    assert_eq!((settings.paths, settings.strict), (PathSet::ALL, false));
-    assert_eq!((settings.ports, settings.log), (None, Level::Warn));
+    assert_eq!((settings.paths, settings.config.strict), (PathSet::all(), false));
+    assert_eq!((settings.config.ports, settings.log), (None, LevelFilter::Warn));
     assert_eq!(settings.timeout, Duration::from_secs(1800));
-    assert!(settings.interfaces.allows("anything"));
+    assert!(settings.config.interfaces.allows("anything"));
 }
 
 #[test]
@@ -41,9 +41,9 @@ fn variables_are_read() {
     let line = "BYWAY_PATHS=^cma BYWAY_STRICT=Yes BYWAY_INTERFACES=lo BYWAY_PORTS=5000-5010 \
                 BYWAY_TIMEOUT=0.5 BYWAY_LOG=DEBUG";
     let settings = settings(line).unwrap();
-    assert!(settings.strict && !settings.paths.contains(Path::Cma));
-    assert!(settings.interfaces.allows("lo") && !settings.interfaces.allows("eth0"));
-    assert_eq!((settings.ports, settings.log), (Some(5000..=5010), Level::Debug));
+    assert!(settings.config.strict && !settings.paths.contains(Path::Cma));
+    assert!(settings.config.interfaces.allows("lo") && !settings.config.interfaces.allows("eth0"));
+    assert_eq!((settings.config.ports, settings.log), (Some(5000..=5010), LevelFilter::Debug));
     assert_eq!(settings.timeout, Duration::from_millis(500));
 }
 
@@ -57,8 +57,8 @@ fn options_override_variables_even_bad_ones() {
     };
     let env = env("BYWAY_PATHS=nonsense BYWAY_STRICT=1 BYWAY_PORTS=1-2");
     let settings = Settings::resolve_in(&options, &env).unwrap();
-    assert!(!settings.strict && !settings.paths.contains(Path::Shm));
-    assert_eq!(settings.ports, Some(7000..=7000));
+    assert!(!settings.config.strict && !settings.paths.contains(Path::Shm));
+    assert_eq!(settings.config.ports, Some(7000..=7000));
 }
 
 #[test]

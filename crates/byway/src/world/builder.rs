@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use super::World;
 use super::lifetime::Threads;
-use crate::engine::GroupId;
-use crate::error::{Error, ErrorKind, Result};
 use crate::group::Group;
 use crate::rendezvous;
-use crate::report::Reporter;
+use byway_base::error::{Error, ErrorKind, Result};
+use byway_base::log::{Level, Log};
+use byway_engine::{GroupHandle, GroupId, Member, RankMap, SharedEngine};
+use byway_transport::{Endpoint, Worker};
+use std::sync::Arc;
+
 use crate::settings::{MAX_SIZE, Membership, Options, RankClaim, Settings, UniqueId};
-use crate::setup::Doors;
 
 /// Options for a [`World`]. Each overrides the environment variable that it names.
 #[derive(Clone, Debug, Default)]
@@ -61,8 +63,8 @@ impl Builder {
 
     /// Makes an id, with these interfaces and ports, whose creator need not be a rank. It serves one start.
     #[doc(hidden)]
-    pub fn ushered_id(&self) -> Result<UniqueId> {
-        UniqueId::ushered(&Settings::resolve(&self.0)?)
+    pub fn id_with_own_root(&self) -> Result<UniqueId> {
+        UniqueId::with_own_root(&Settings::resolve(&self.0)?)
     }
 
     /// Joins the job. It returns when all ranks have arrived, and can be tried again if it fails.
@@ -77,11 +79,14 @@ impl Builder {
             && unique_id.is_none()
             && RankClaim::is_an_ancestors()
         {
-            Reporter::new(settings.log, String::new()).child_of_rank();
+            Log::new(settings.log, String::new()).say(Level::Warn, format_args!(
+                "process {} has inherited the environment of the rank that started it, so it is a world of one. To have it join other processes, give it a rank and a size.",
+                std::process::id()
+            ));
             self = self.rank(0).size(1);
         }
         let (member, timeout) = (Membership::resolve(&self.0)?, settings.timeout);
-        World::join(member.rank, settings, |card| rendezvous::gather(&member, card, timeout))
+        World::join(member.rank, settings, |address| rendezvous::gather(&member, address, timeout))
     }
 
     /// Joins the job through the caller's own all-gather, in place of a rendezvous.
@@ -104,8 +109,8 @@ impl Builder {
         let (settings, member) = (Settings::resolve(&self.0)?, Membership::without_place(&self.0)?);
         let all_gather =
             |own: &[u8], all: &mut [u8]| all_gather(own, all).map_err(|e| e.to_string());
-        World::join(member.rank, settings, |card| {
-            rendezvous::gather_with(&member, card, all_gather)
+        World::join(member.rank, settings, |address| {
+            rendezvous::gather_with(&member, address, all_gather)
         })
     }
 
@@ -125,45 +130,62 @@ impl Builder {
                 format!("a world has 1 to {MAX_SIZE} ranks, not {size}"),
             ));
         }
-        let doors = (0..size).map(|_| Doors::open(&settings)).collect::<Result<Vec<_>>>()?;
-        let cards: Vec<_> = doors.iter().map(Doors::card).collect();
-        let start = |(rank, doors)| World::start(rank, doors, &cards, settings.clone());
-        let worlds = doors.into_iter().enumerate().map(start).collect::<Result<Vec<_>>>()?;
+        let endpoints = (0..size)
+            .map(|rank| Endpoint::open(rank, settings.paths, settings.config.clone()))
+            .collect::<Result<Vec<_>>>()?;
+        let addresses: Vec<_> = endpoints.iter().map(Endpoint::address).collect();
+        let start = |(rank, endpoint)| World::start(rank, endpoint, &addresses, &settings);
+        let worlds = endpoints.into_iter().enumerate().map(start).collect::<Result<Vec<_>>>()?;
         worlds.iter().try_for_each(World::check_strictly)?;
         Ok(worlds)
     }
 }
 
 impl World {
-    /// `gather` trades this rank's card for those of all ranks.
+    /// `gather` trades this rank's address for those of all ranks.
     fn join(
         rank: usize,
         settings: Settings,
         gather: impl FnOnce(&[u8]) -> Result<Vec<Vec<u8>>>,
     ) -> Result<Self> {
-        let doors = Doors::open(&settings)?;
-        let cards = gather(&doors.card())?;
-        let world = Self::start(rank, doors, &cards, settings)?;
+        let endpoint = Endpoint::open(rank, settings.paths, settings.config.clone())?;
+        let addresses = gather(&endpoint.address())?;
+        let world = Self::start(rank, endpoint, &addresses, &settings)?;
         world.check_strictly()?;
         Ok(world)
     }
 
     pub(crate) fn start(
         rank: usize,
-        doors: Doors,
-        cards: &[Vec<u8>],
-        settings: Settings,
+        endpoint: Endpoint,
+        addresses: &[Vec<u8>],
+        settings: &Settings,
     ) -> Result<Self> {
-        let (threads, roll) = Threads::start(rank, doors, cards, &settings)?;
-        let (shared, janitor) = (threads.shared.clone(), threads.janitor.clone());
-        let group = Group::open(shared, GroupId::WORLD, roll, settings.timeout, janitor);
-        Ok(Self { group, strict: settings.strict, threads: Some(threads).into() })
+        let table = endpoint.table(rank, addresses)?;
+        let shared = Arc::new(SharedEngine::new(
+            Worker::new(rank, Log::new(settings.log, table.job_name()))?,
+            table.size(),
+        )?);
+        let members = table.hosts().into_iter().enumerate().map(|(rank, host)| Member {
+            rank,
+            id: GroupId::WORLD,
+            host,
+        });
+        let rank_map = RankMap::new(members.collect(), rank, table.may_share_memory());
+        let group = Group::new(GroupHandle::open(
+            shared.clone(),
+            GroupId::WORLD,
+            rank_map,
+            settings.timeout,
+        ));
+        let threads = Threads::start(&shared, endpoint, table, settings.timeout)?;
+        Ok(Self { group, strict: settings.config.strict, threads: Some(threads).into() })
     }
 
     /// In strict mode, proves every host route and fails on the first that is degraded.
     fn check_strictly(&self) -> Result<()> {
         let peers = || (0..self.size()).filter(|&peer| self.strict && peer != self.rank());
-        peers().for_each(|peer| self.shared().lock().reach(peer));
+        peers().for_each(|peer| self.shared().lock().dial(peer));
         // All proofs end before any verdict, so that a rank that fails does not cut another's short.
         let routes: Vec<_> = peers().map(|peer| self.prove_host(peer)).collect();
         match routes.iter().flatten().find(|route| route.degraded) {

@@ -12,13 +12,12 @@ use byway_proto::route::{Site, Sites};
 
 pub use builder::Builder;
 pub use lifetime::linger;
-pub(crate) use lifetime::outwait;
 
-use crate::counters::Counters;
-use crate::engine::{Engine, USER};
-use crate::error::{Error, ErrorKind, Result};
 use crate::group::Group;
-use crate::route::Route;
+use byway_base::error::{Error, ErrorKind, Result};
+use byway_engine::{Engine, USER};
+use byway_transport::{Counters, Pair, Route};
+
 use lifetime::Threads;
 
 /// One rank of a job. It is the [`Group`] of all ranks, and has that type's methods.
@@ -67,23 +66,37 @@ impl World {
             return Vec::new();
         }
         // The rank that ends a proof first may send at once, so a message can precede its route.
-        if shared.peek().is_proving_host() {
-            let proved = |engine: &mut Engine| (!engine.is_proving_host()).then_some(());
-            shared.wait(shared.lock(), None, Duration::from_secs(1), proved);
-        }
-        shared.peek().routes()
+        let is_proving =
+            |pair: &mut Pair| pair.is_connected() && !pair.is_open() && pair.gone().is_none();
+        let proved = |engine: &mut Engine| {
+            (!(0..self.size()).any(|peer| is_proving(engine.pair(peer)))).then_some(())
+        };
+        shared.wait(shared.peek(), None, Duration::from_secs(1), proved);
+        self.of_each_pair(Pair::routes)
     }
 
     /// The bytes and failovers of each pair and path that has had any, by peer.
     pub fn counters(&self) -> Vec<Counters> {
-        if self.shared().is_own() { self.shared().peek().counters() } else { Vec::new() }
+        if self.shared().is_own() {
+            self.of_each_pair(|pair| pair.counters().collect())
+        } else {
+            Vec::new()
+        }
+    }
+
+    fn of_each_pair<T>(&self, read: impl Fn(&mut Pair) -> Vec<T>) -> Vec<T> {
+        let mut engine = self.shared().peek();
+        (0..self.size())
+            .filter(|&peer| peer != self.rank())
+            .flat_map(|peer| read(engine.pair(peer)))
+            .collect()
     }
 
     /// Connects to a peer and proves its host paths now, rather than at the first message. The
     /// peer need make no call.
     pub fn prove_host(&self, peer: usize) -> Result<Route> {
         self.check_other(peer)?;
-        let route = self.await_route(peer, Sites::HOST, |engine| engine.reach(peer))?;
+        let route = self.await_route(peer, Sites::HOST, |engine| engine.dial(peer))?;
         if route.paths.is_empty() { Err(route.obstacle(false)) } else { Ok(route) }
     }
 
@@ -98,7 +111,7 @@ impl World {
         }
         self.prove_host(peer)?;
         let sites = Sites { own: Site::gpu(own_gpu), peer: Site::gpu(peer_gpu) };
-        self.await_route(peer, sites, |engine| engine.ask_for_proof(peer, sites))
+        self.await_route(peer, sites, |engine| engine.pair(peer).request_proof(sites))
     }
 
     /// Does what dropping does, for a front whose objects may outlive the world. Operations that
@@ -126,7 +139,7 @@ impl World {
             is_interrupted = is_interrupted || !go_on();
             !is_interrupted
         };
-        let closes = lifetime::begin_end(self.shared(), &mut go_on);
+        let closes = self.shared().begin_end(&mut go_on);
         if closes {
             self.close_while(false, go_on);
         }
@@ -142,10 +155,8 @@ impl World {
         let mut engine = self.shared().lock();
         ask(&mut engine);
         let known = |engine: &mut Engine| {
-            engine
-                .route(peer, sites)
-                .map(Ok)
-                .or_else(|| engine.check_provable(peer, sites).err().map(Err))
+            let pair = engine.pair(peer);
+            pair.route(sites).map(Ok).or_else(|| pair.check_provable(sites).err().map(Err))
         };
         self.shared().wait(engine, Some(peer), self.timeout(), known).unwrap_or_else(|| {
             let key = Key { context: USER, source: Some(peer as u32), tag: None };

@@ -163,7 +163,7 @@ fn a_subgroup_can_be_asked_for_again_after_a_timeout() {
     }
 }
 
-/// Ranks 0 and 2 have met, and could take the short cuts. Rank 1 has met nobody.
+/// Ranks 0 and 2 have met, and could take the fast paths. Rank 1 has met nobody.
 #[test]
 fn an_abort_of_the_world_reaches_every_rank_and_every_call() {
     Job::new(3).run(|rank| {

@@ -6,7 +6,7 @@ use crate::setup::*;
 use crate::support::tensor::Place::Gpu;
 use crate::support::tensor::Tensor;
 use crate::support::*;
-use crate::trial::{finish, on};
+use crate::workload::{finish, on};
 
 /// Rank 0 receives from both others. One of those sends only once the other's send has ended, which is
 /// too long to end unless rank 0 takes it.
@@ -38,9 +38,9 @@ fn receives_end_in_whatever_order_the_senders_need() {
     });
 }
 
-/// With ten lanes, each block of the resident kernel has more than one.
+/// With ten setups, each block of the resident kernel has more than one.
 #[test]
-fn a_failure_spoils_every_receive_of_a_wide_batch() {
+fn a_failure_poisons_every_receive_of_a_wide_batch() {
     const LEN: usize = 1031;
     on_each_path(gpu_job(6), |rank, world, stream| {
         let group = all_ranks(world, false);

@@ -12,14 +12,14 @@ use crate::case::{Case, Kind::*};
 use crate::setup::*;
 use crate::support::tensor::Place::Gpu;
 use crate::support::*;
-use crate::trial::Trial;
+use crate::workload::Workload;
 
 /// A group with a stream of its own. A rank dies only once, so all six kinds are in use together.
-struct Lane {
+struct Setup {
     name: String,
     group: Group,
     stream: Stream,
-    trial: Trial,
+    workload: Workload,
 }
 
 fn worlds(rank: &Rank, timeout: Duration) -> [World; 3] {
@@ -28,31 +28,31 @@ fn worlds(rank: &Rank, timeout: Duration) -> [World; 3] {
     PATHS.map(|paths| join_with_timeout(paths, timeout))
 }
 
-fn lanes(rank: &Rank, worlds: &[World]) -> Vec<Lane> {
+fn setups(rank: &Rank, worlds: &[World]) -> Vec<Setup> {
     let in_place = Case { in_place: true, ..Case::new(AllReduce, 300_007) };
     let cases = [in_place, Case::new(AllGather, 1031), Case::new(Ring, 4099)];
-    let mut lanes = Vec::new();
+    let mut setups = Vec::new();
     for (world, paths) in worlds.iter().zip(PATHS) {
         for separate in SEPARATE {
             let (group, stream) = (all_ranks(world, separate), Stream::non_blocking());
-            let trial = warmed(&group, &stream, Gpu(0), &cases);
-            lanes.push(Lane {
+            let workload = warmed(&group, &stream, Gpu(0), &cases);
+            setups.push(Setup {
                 name: format!("{paths:?}, separate: {separate}"),
                 group,
                 stream,
-                trial,
+                workload,
             });
         }
         assert_took(world, paths);
     }
     rank.barrier();
-    lanes
+    setups
 }
 
-fn park(rank: &Rank, lanes: &[Lane]) {
-    for lane in lanes {
-        lane.trial.enqueue(&lane.group, &lane.stream);
-        assert!(!lane.stream.is_idle(), "{}", lane.name);
+fn park(rank: &Rank, setups: &[Setup]) {
+    for setup in setups {
+        setup.workload.enqueue(&setup.group, &setup.stream);
+        assert!(!setup.stream.is_idle(), "{}", setup.name);
     }
     rank.publish("parked", "");
 }
@@ -63,22 +63,22 @@ fn wait_until_others_are_parked(rank: &Rank) {
     linger();
 }
 
-/// Each lane's error, which later calls must repeat.
-fn released(lanes: &[Lane]) -> Vec<Error> {
-    lanes.iter().for_each(|lane| lane.stream.synchronize());
-    let error = |Lane { name, group, stream, trial }: &Lane| {
+/// Each setup's error, which later calls must repeat.
+fn released(setups: &[Setup]) -> Vec<Error> {
+    setups.iter().for_each(|setup| setup.stream.synchronize());
+    let error = |Setup { name, group, stream, workload }: &Setup| {
         eprintln!("{name}");
-        trial.verify_failed();
-        assert_eq!(trial.try_enqueue(group, stream), group.check());
+        workload.verify_failed();
+        assert_eq!(workload.try_enqueue(group, stream), group.check());
         group.check().unwrap_err()
     };
-    lanes.iter().map(error).collect()
+    setups.iter().map(error).collect()
 }
 
 fn go_on(worlds: &[World], ranks: &[usize]) {
     for world in worlds {
         let (group, stream) = (world.subgroup(ranks).unwrap(), Stream::non_blocking());
-        Trial::new(&group, Gpu(0), &Case::brief(4099)).run(&group, &stream);
+        Workload::new(&group, Gpu(0), &Case::brief(4099)).run(&group, &stream);
         group.barrier().unwrap();
     }
 }
@@ -91,16 +91,16 @@ fn a_rank_is_killed_while_the_others_wait_for_it() {
     for (victim, survivors) in VICTIMS {
         gpu_job(3).expect_end(victim, End::Killed).run(|rank| {
             let worlds = worlds(rank, PATIENCE);
-            let lanes = lanes(rank, &worlds);
+            let setups = setups(rank, &worlds);
             if rank.index() == victim {
                 wait_until_others_are_parked(rank);
                 rank.kill(victim);
             }
             let word = user::alloc(8);
-            park(rank, &lanes);
+            park(rank, &setups);
             // A program that reads a result waits in this way, which holds up some calls of other threads.
-            lanes[0].stream.download(word, 8);
-            for error in released(&lanes) {
+            setups[0].stream.download(word, 8);
+            for error in released(&setups) {
                 assert_blames::<()>(Err(error), ErrorKind::PeerGone, victim);
             }
             go_on(&worlds, &survivors);
@@ -110,26 +110,26 @@ fn a_rank_is_killed_while_the_others_wait_for_it() {
 
 #[test]
 fn a_rank_is_killed_in_the_midst_of_calls() {
-    /// Whether any lane is still alive.
-    fn round(lanes: &mut [Lane]) -> bool {
-        let enqueue = |lane: &Lane| lane.trial.try_enqueue(&lane.group, &lane.stream);
-        let enqueued: Vec<_> = lanes.iter().map(enqueue).collect();
-        lanes.iter().for_each(|lane| lane.stream.synchronize());
-        for (lane, _) in lanes.iter_mut().zip(enqueued).filter(|(_, enqueued)| enqueued.is_ok()) {
-            eprintln!("{}", lane.name);
-            match lane.group.check() {
-                Ok(()) => lane.trial.verify(),
-                Err(_) => lane.trial.verify_right_or_failed(),
+    /// Whether any setup is still alive.
+    fn round(setups: &mut [Setup]) -> bool {
+        let enqueue = |setup: &Setup| setup.workload.try_enqueue(&setup.group, &setup.stream);
+        let enqueued: Vec<_> = setups.iter().map(enqueue).collect();
+        setups.iter().for_each(|setup| setup.stream.synchronize());
+        for (setup, _) in setups.iter_mut().zip(enqueued).filter(|(_, enqueued)| enqueued.is_ok()) {
+            eprintln!("{}", setup.name);
+            match setup.group.check() {
+                Ok(()) => setup.workload.verify(),
+                Err(_) => setup.workload.verify_right_or_failed(),
             }
-            lane.trial.load();
+            setup.workload.load();
         }
-        lanes.iter().any(|lane| lane.group.check().is_ok())
+        setups.iter().any(|setup| setup.group.check().is_ok())
     }
 
     for (victim, survivors) in VICTIMS {
         gpu_job(3).expect_end(victim, End::Killed).run(|rank| {
             let (worlds, rounds) = (worlds(rank, PATIENCE), AtomicUsize::new(0));
-            let mut lanes = lanes(rank, &worlds);
+            let mut setups = setups(rank, &worlds);
             thread::scope(|scope| {
                 if rank.index() == victim {
                     scope.spawn(|| {
@@ -138,11 +138,11 @@ fn a_rank_is_killed_in_the_midst_of_calls() {
                         rank.kill(victim);
                     });
                 }
-                while round(&mut lanes) {
+                while round(&mut setups) {
                     rounds.fetch_add(1, Relaxed);
                 }
             });
-            lanes
+            setups
                 .iter()
                 .for_each(|it| assert_blames(it.group.check(), ErrorKind::PeerGone, victim));
             go_on(&worlds, &survivors);
@@ -154,13 +154,13 @@ fn a_rank_is_killed_in_the_midst_of_calls() {
 fn a_timeout_names_the_rank_that_never_arrived() {
     gpu_job(3).run(|rank| {
         let worlds = worlds(rank, Duration::from_secs(6));
-        let lanes = lanes(rank, &worlds);
-        // Rank 0 stays away from some lanes, and rank 2 from the others.
+        let setups = setups(rank, &worlds);
+        // Rank 0 stays away from some setups, and rank 2 from the others.
         let absent = |nth: usize| [0, 2, 2, 0][nth % 4];
         let (mut joined, mut shunned) = (Vec::new(), Vec::new());
-        for (nth, lane) in lanes.into_iter().enumerate() {
+        for (nth, setup) in setups.into_iter().enumerate() {
             if absent(nth) == rank.index() { &mut shunned } else { &mut joined }
-                .push((absent(nth), lane));
+                .push((absent(nth), setup));
         }
         let (absentees, joined): (Vec<_>, Vec<_>) = joined.into_iter().unzip();
         park(rank, &joined);
@@ -177,17 +177,17 @@ fn a_timeout_names_the_rank_that_never_arrived() {
 fn an_abort_releases_the_streams_of_every_member() {
     gpu_job(3).run(|rank| {
         let worlds = worlds(rank, PATIENCE);
-        let lanes = lanes(rank, &worlds);
+        let setups = setups(rank, &worlds);
         // Rank 2 makes no call. It aborts half of the groups, and rank 1, which is parked, the rest.
         let aborter = |nth: usize| [1, 2, 2, 1][nth % 4];
         if rank.index() != 2 {
-            park(rank, &lanes);
+            park(rank, &setups);
         }
         (0..2).for_each(|other| _ = rank.fetch::<String>(other, "parked"));
-        let own = lanes.iter().enumerate().filter(|(nth, _)| aborter(*nth) == rank.index());
-        own.for_each(|(_, lane)| lane.group.abort());
+        let own = setups.iter().enumerate().filter(|(nth, _)| aborter(*nth) == rank.index());
+        own.for_each(|(_, setup)| setup.group.abort());
         if rank.index() != 2 {
-            for (nth, error) in released(&lanes).into_iter().enumerate() {
+            for (nth, error) in released(&setups).into_iter().enumerate() {
                 assert_blames::<()>(Err(error), ErrorKind::Aborted, aborter(nth));
             }
         }

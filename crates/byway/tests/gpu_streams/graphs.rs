@@ -8,7 +8,7 @@ use crate::setup::*;
 use crate::support::tensor::Place::Gpu;
 use crate::support::tensor::Tensor;
 use crate::support::*;
-use crate::trial::{Trial, finish, on};
+use crate::workload::{Workload, finish, on};
 
 const COUNT: usize = 67;
 const SUM: Collective = Collective::AllReduce { reduction: Reduction::Sum };
@@ -69,17 +69,17 @@ fn replays_when_sanitized() {
 #[test]
 fn every_shape_replays_on_some_ranks_while_others_are_eager() {
     in_each_group(gpu_job(3), &[3], |group, stream| {
-        let mut trial = Trial::new(group, Gpu(0), &Case::all(4099));
-        trial.run(group, stream);
-        let graph = stream.capture(|| trial.enqueue(group, stream));
+        let mut workload = Workload::new(group, Gpu(0), &Case::all(4099));
+        workload.run(group, stream);
+        let graph = stream.capture(|| workload.enqueue(group, stream));
         for eager in [None, Some(0), Some(2)] {
             match eager == Some(group.rank()) {
-                true => trial.enqueue(group, stream),
+                true => workload.enqueue(group, stream),
                 false => graph.launch(stream),
             }
             finish(group, stream);
-            trial.verify();
-            trial.load();
+            workload.verify();
+            workload.load();
         }
     });
 }
@@ -90,8 +90,8 @@ fn a_replay_after_a_failure_cannot_pass_for_a_result() {
         // On a shared GPU rank 0 runs the kernels, so the two ranks' failures differ.
         for (separate, aborter) in [(false, 0), (false, 1), (true, 1)] {
             let group = all_ranks(world, separate);
-            let mut trial = warmed(&group, stream, Gpu(0), &Case::brief(4099));
-            let graph = stream.capture(|| trial.enqueue(&group, stream));
+            let mut workload = warmed(&group, stream, Gpu(0), &Case::brief(4099));
+            let graph = stream.capture(|| workload.enqueue(&group, stream));
             rank.barrier();
             if rank.index() == aborter {
                 group.abort();
@@ -101,8 +101,8 @@ fn a_replay_after_a_failure_cannot_pass_for_a_result() {
                     graph.launch(stream);
                     stream.synchronize();
                     assert_blames(group.check(), ErrorKind::Aborted, aborter);
-                    trial.verify_failed();
-                    trial.load();
+                    workload.verify_failed();
+                    workload.load();
                 }
             }
             rank.barrier();

@@ -11,7 +11,7 @@ use crate::setup::*;
 use crate::support::tensor::Place::Gpu;
 use crate::support::tensor::Tensor;
 use crate::support::*;
-use crate::trial::{Trial, on};
+use crate::workload::{Workload, on};
 
 #[test]
 fn an_average_does_not_overflow_in_a_hosts_sum() {
@@ -49,7 +49,7 @@ fn every_shape_across_hosts() {
         user::enter(0);
         let (world, stream) = (join_by(""), Stream::non_blocking());
         for count in [0, 1, 30_011] {
-            Trial::new(&world, Gpu(0), &Case::all(count)).run(&world, &stream);
+            Workload::new(&world, Gpu(0), &Case::all(count)).run(&world, &stream);
         }
         assert!(bytes_by(&world, Path::Staged) > 0);
         world.barrier().unwrap();
@@ -89,7 +89,7 @@ fn a_cut_link_changes_no_bit() {
         let mut first = calm.clone();
         world.broadcast(&mut first, 0).unwrap();
         assert!(first == calm);
-        Trial::new(&world, Gpu(0), &Case::brief(30_011)).run(&world, &stream);
+        Workload::new(&world, Gpu(0), &Case::brief(30_011)).run(&world, &stream);
         let over_tcp = world.counters().into_iter().filter(|it| it.path == Path::Tcp);
         assert!(total(rank, "failovers", over_tcp.map(|it| it.failovers as usize).sum()) > 0);
     });

@@ -9,10 +9,11 @@ mod support;
 mod case;
 mod reference;
 mod setup;
-mod trial;
+mod workload;
 
 mod batches;
 mod departures;
+mod frees;
 mod graphs;
 mod hosts;
 mod memory;

@@ -11,7 +11,7 @@ use crate::case::{Case, Kind};
 use crate::setup::*;
 use crate::support::tensor::Place::{Gpu, Pool};
 use crate::support::*;
-use crate::trial::{Trial, finish, on};
+use crate::workload::{Workload, finish, on};
 
 /// The GPU memory in use: on a card by every process, and on the stand-in by this one.
 fn used() -> usize {
@@ -77,15 +77,15 @@ fn a_buffer_in_steady_use_comes_to_be_mapped() {
         let groups = SEPARATE.map(|separate| all_ranks(&world, separate));
         let mut kept = Vec::new();
         for (group, mappers) in groups.iter().zip([1, 2]) {
-            Trial::new(group, Pool(0), &Case::brief(1)).run(group, &stream);
+            Workload::new(group, Pool(0), &Case::brief(1)).run(group, &stream);
             let before = mappings();
-            let mut trial = warmed(group, &stream, Gpu(0), &Case::collectives(40_009));
+            let mut workload = warmed(group, &stream, Gpu(0), &Case::collectives(40_009));
             if rank.index() < mappers {
                 wait_until("the peer's buffer to be mapped", || mappings() > before);
             }
             rank.barrier();
-            (0..2).for_each(|_| trial.run(group, &stream));
-            kept.push(trial);
+            (0..2).for_each(|_| workload.run(group, &stream));
+            kept.push(workload);
         }
         rank.barrier();
     });
@@ -127,7 +127,7 @@ fn a_mapping_that_fails_after_the_call_returned_changes_no_result() {
             let (world, stream) = (join(), Stream::non_blocking());
             let groups = SEPARATE.map(|separate| all_ranks(&world, separate));
             for group in &groups {
-                Trial::new(group, Pool(0), &Case::brief(1)).run(group, &stream);
+                Workload::new(group, Pool(0), &Case::brief(1)).run(group, &stream);
             }
             // With separate GPUs rank 2 maps what rank 0 cannot.
             if rank.index() < 2 {
@@ -135,11 +135,11 @@ fn a_mapping_that_fails_after_the_call_returned_changes_no_result() {
             }
             for group in &groups {
                 let failed = counters().failed_calls;
-                let mut trial = warmed(group, &stream, Gpu(0), &Case::brief(40_009));
+                let mut workload = warmed(group, &stream, Gpu(0), &Case::brief(40_009));
                 if rank.index() == caller {
                     wait_until("the call to fail", || counters().failed_calls > failed);
                 }
-                (0..2).for_each(|_| trial.run(group, &stream));
+                (0..2).for_each(|_| workload.run(group, &stream));
             }
             assert_took(&world, "");
         });
@@ -155,7 +155,7 @@ fn a_buffer_that_a_peer_has_no_addresses_for_changes_no_result() {
         let (world, stream) = (join(), Stream::non_blocking());
         let groups = SEPARATE.map(|separate| all_ranks(&world, separate));
         for group in &groups {
-            Trial::new(group, Pool(0), &Case::brief(1)).run(group, &stream);
+            Workload::new(group, Pool(0), &Case::brief(1)).run(group, &stream);
         }
         let memory = gpu(0).alloc([4096, len][rank.index()]).unwrap();
         if rank.index() == 0 {
@@ -218,7 +218,7 @@ fn dropped_groups_and_worlds_give_everything_back_when_alone() {
             }
         };
         let comes_back_to = |before: [usize; 5]| {
-            // A card keeps some memory for itself, but less than a window.
+            // A card keeps some memory for itself, but less than a staging buffer.
             let slack = if standin::real_gpu() { 16 } else { 0 };
             eprintln!("{:?} must come down to {before:?}", held());
             wait_until("it all to be given back", || {

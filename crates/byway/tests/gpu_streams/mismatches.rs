@@ -10,7 +10,7 @@ use crate::setup::*;
 use crate::support::tensor::Place::Gpu;
 use crate::support::tensor::Tensor;
 use crate::support::*;
-use crate::trial::{Trial, on};
+use crate::workload::{Workload, on};
 use Form::*;
 
 #[track_caller]
@@ -42,17 +42,17 @@ fn on_a_collective() {
             for (separate, odd_rank) in SEPARATE.into_iter().zip([[0, 2], [2, 0]][nth % 2]) {
                 eprintln!("{sides:?}, separate: {separate}, odd rank: {odd_rank}");
                 let group = all_ranks(world, separate);
-                let mut good = Trial::new(&group, Gpu(0), &Case::brief(3));
+                let mut good = Workload::new(&group, Gpu(0), &Case::brief(3));
                 good.run(&group, stream);
                 let case = if rank.index() == odd_rank { odd } else { usual };
-                let trial = Trial::new(&group, Gpu(0), &[case]);
+                let workload = Workload::new(&group, Gpu(0), &[case]);
                 rank.barrier();
                 // A rank that has heard of the failure already enqueues nothing.
-                let enqueued = trial.try_enqueue(&group, stream);
+                let enqueued = workload.try_enqueue(&group, stream);
                 stream.synchronize();
                 assert_mismatch(&group, &sides);
                 match enqueued {
-                    Ok(()) => trial.verify_failed(),
+                    Ok(()) => workload.verify_failed(),
                     Err(error) => assert_eq!(Err(error), group.check()),
                 }
                 assert_eq!(good.try_enqueue(&group, stream), group.check());
@@ -72,7 +72,7 @@ fn on_the_tag_or_the_size_of_a_message() {
     on_each_path(gpu_job(2), |rank, world, stream| {
         for (messages, sides) in disagreements {
             let (group, peer) = (all_ranks(world, false), 1 - rank.index());
-            Trial::new(&group, Gpu(0), &Case::brief(3)).run(&group, stream);
+            Workload::new(&group, Gpu(0), &Case::brief(3)).run(&group, stream);
             let (tag, len) = messages[rank.index()];
             let (out, into) = (Tensor::filled(Gpu(0), 1, len), Tensor::blank(Gpu(0), len));
             rank.barrier();
@@ -104,17 +104,17 @@ fn disagree_on_the_form(pairs: &[[Form; 2]], warm: bool, kind: ErrorKind, words:
         for forms in pairs {
             eprintln!("{forms:?}");
             let group = all_ranks(&world, false);
-            let mut trial = Trial::new(&group, Gpu(0), &[Case::new(AllReduce, 1031)]);
+            let mut workload = Workload::new(&group, Gpu(0), &[Case::new(AllReduce, 1031)]);
             if warm {
-                trial.run(&group, &stream);
+                workload.run(&group, &stream);
             }
             rank.barrier();
             let result = match forms[rank.index()] {
                 Host => group.all_reduce(&mut [0u32; 1031], Reduction::Sum),
-                Blocking => trial.block(&group),
-                Ordered => trial.try_enqueue(&group, &stream).and_then(|()| {
+                Blocking => workload.block(&group),
+                Ordered => workload.try_enqueue(&group, &stream).and_then(|()| {
                     stream.synchronize();
-                    trial.verify_failed();
+                    workload.verify_failed();
                     group.check()
                 }),
             };

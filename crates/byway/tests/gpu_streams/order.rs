@@ -9,7 +9,7 @@ use crate::setup::*;
 use crate::support::tensor::Place::Gpu;
 use crate::support::tensor::Tensor;
 use crate::support::*;
-use crate::trial::{Trial, finish, on};
+use crate::workload::{Workload, finish, on};
 
 fn with_one_connection(job: Job) -> Job {
     job.env("CUDA_DEVICE_MAX_CONNECTIONS", "1")
@@ -19,22 +19,22 @@ fn with_one_connection(job: Job) -> Job {
 fn two_groups(job: Job, crossed: bool) {
     on_each_path(job, |rank, world, _| {
         for separate in SEPARATE {
-            let mut lanes = [777, 30_011].map(|count| {
+            let mut setups = [777, 30_011].map(|count| {
                 let (group, stream) = (all_ranks(world, separate), Stream::non_blocking());
-                let mut trial = Trial::new(&group, Gpu(0), &Case::brief(count).repeat(4));
-                trial.run(&group, &stream);
-                (group, stream, trial)
+                let mut workload = Workload::new(&group, Gpu(0), &Case::brief(count).repeat(4));
+                workload.run(&group, &stream);
+                (group, stream, workload)
             });
             if crossed && rank.index() % 2 == 1 {
-                lanes.reverse();
+                setups.reverse();
             }
-            for nth in 0..lanes[0].2.len() {
-                for (group, stream, trial) in &lanes {
-                    trial.enqueue_one(nth, on(group, stream)).unwrap();
+            for nth in 0..setups[0].2.len() {
+                for (group, stream, workload) in &setups {
+                    workload.enqueue_one(nth, on(group, stream)).unwrap();
                 }
             }
-            lanes.iter().for_each(|(group, stream, _)| finish(group, stream));
-            lanes.iter().for_each(|(.., trial)| trial.verify());
+            setups.iter().for_each(|(group, stream, _)| finish(group, stream));
+            setups.iter().for_each(|(.., workload)| workload.verify());
             world.barrier().unwrap();
         }
     });
@@ -53,22 +53,22 @@ fn two_groups_on_two_streams_with_one_connection() {
 #[test]
 fn one_group_on_alternating_streams() {
     in_each_group(gpu_job(3), &[3], |group, first| {
-        let mut trial = Trial::new(group, Gpu(0), &Case::all(5003));
-        trial.run(group, first);
+        let mut workload = Workload::new(group, Gpu(0), &Case::all(5003));
+        workload.run(group, first);
         let (second, blocking, defaults) =
             (Stream::non_blocking(), Stream::blocking(), Stream::DEFAULTS);
         let streams: Vec<_> = [first, &second, &blocking].into_iter().chain(&defaults).collect();
         // Were the calls not kept in order, the second would overtake the first.
         let flag = flag_to_park_on();
         first.park(flag);
-        for nth in 0..trial.len() {
+        for nth in 0..workload.len() {
             let stream = streams[nth * (1 + group.rank()) % streams.len()];
-            trial.enqueue_one(nth, on(group, stream)).unwrap();
+            workload.enqueue_one(nth, on(group, stream)).unwrap();
         }
         linger();
         flag.raise();
         streams.iter().for_each(|stream| finish(group, stream));
-        trial.verify();
+        workload.verify();
     });
 }
 

@@ -10,7 +10,7 @@ use crate::case::Case;
 use crate::setup::*;
 use crate::support::tensor::Place::Gpu;
 use crate::support::*;
-use crate::trial::{Trial, finish};
+use crate::workload::{Workload, finish};
 
 #[derive(Clone, Copy, Debug)]
 enum Meanwhile {
@@ -33,14 +33,17 @@ fn survive(group: &Group, stream: &Stream, meanwhile: Meanwhile, late: usize) {
     let (kernel, flag) = (Kernel::load(), Flag::lowered());
     let (mut device, mut host) = (vec![user::alloc(4 * MIB)], vec![user::alloc_host(4096)]);
     // A new buffer, which the peers are asked to map while the streams are parked.
-    let trial =
-        Trial::new(group, Gpu(0), &[Case::brief(70_001), Case::brief(3), Case::brief(9)].concat());
+    let workload = Workload::new(
+        group,
+        Gpu(0),
+        &[Case::brief(70_001), Case::brief(3), Case::brief(9)].concat(),
+    );
     if group.rank() == late {
         (1..group.size()).for_each(|_| _ = group.recv(&mut [0u8; 0], None, 0).unwrap());
         linger();
-        trial.enqueue(group, stream);
+        workload.enqueue(group, stream);
     } else {
-        trial.enqueue(group, stream);
+        workload.enqueue(group, stream);
         assert!(!stream.is_idle());
         group.send(&[0u8; 0], late, 0).unwrap();
     }
@@ -72,7 +75,7 @@ fn survive(group: &Group, stream: &Stream, meanwhile: Meanwhile, late: usize) {
     finish(group, stream);
     flag.raise();
     user::synchronize();
-    trial.verify();
+    workload.verify();
     device.into_iter().for_each(user::free);
     host.into_iter().for_each(free_host);
     group.barrier().unwrap();
@@ -80,7 +83,7 @@ fn survive(group: &Group, stream: &Stream, meanwhile: Meanwhile, late: usize) {
 
 fn survive_all(job: Job, rows: &[Meanwhile]) {
     in_each_group(job, &[2, 4], |group, stream| {
-        Trial::new(group, Gpu(0), &Case::brief(1)).run(group, stream);
+        Workload::new(group, Gpu(0), &Case::brief(1)).run(group, stream);
         for (nth, &meanwhile) in rows.iter().enumerate() {
             // On a shared GPU rank 0 does the work, so it takes turns at being the late one.
             let late = if (nth + group.size() / 2) % 2 == 0 { 0 } else { group.size() - 1 };

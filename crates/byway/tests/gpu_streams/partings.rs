@@ -8,7 +8,7 @@ use crate::setup::*;
 use crate::support::tensor::Place::Gpu;
 use crate::support::tensor::Tensor;
 use crate::support::*;
-use crate::trial::{Trial, finish, on};
+use crate::workload::{Workload, finish, on};
 
 #[test]
 fn a_rank_that_has_finished_may_close_at_once() {
@@ -19,11 +19,11 @@ fn a_rank_that_has_finished_may_close_at_once() {
             for kind in [AllReduce, Broadcast, Reduce] {
                 let world = join_by(paths);
                 let group = all_ranks(&world, separate);
-                let trial = Trial::new(&group, Gpu(0), &[Case::new(kind, 700_001)]);
-                trial.enqueue(&group, &stream);
+                let workload = Workload::new(&group, Gpu(0), &[Case::new(kind, 700_001)]);
+                workload.enqueue(&group, &stream);
                 finish(&group, &stream);
                 drop((group, world));
-                trial.verify();
+                workload.verify();
             }
         }
     });
@@ -63,8 +63,8 @@ fn a_graph_that_outlives_its_group_gives_no_rank_a_result() {
     on_each_path(gpu_job(2), |rank, world, stream| {
         for (separate, leaver) in [(false, 0), (false, 1), (true, 1)] {
             let group = all_ranks(world, separate);
-            let trial = warmed(&group, stream, Gpu(0), &[Case::new(AllReduce, 4099)]);
-            let graph = stream.capture(|| trial.enqueue(&group, stream));
+            let workload = warmed(&group, stream, Gpu(0), &[Case::new(AllReduce, 4099)]);
+            let graph = stream.capture(|| workload.enqueue(&group, stream));
             // Once one has left, the other could not capture.
             rank.barrier();
             let flag = flag_to_park_on();
@@ -82,7 +82,7 @@ fn a_graph_that_outlives_its_group_gives_no_rank_a_result() {
                 stream.synchronize();
                 assert_blames(group.check(), ErrorKind::Aborted, leaver);
             }
-            trial.verify_failed();
+            workload.verify_failed();
             rank.barrier();
         }
     });

@@ -9,7 +9,7 @@ use crate::case::Case;
 use crate::setup::*;
 use crate::support::tensor::Place::{Gpu, Pool};
 use crate::support::*;
-use crate::trial::Trial;
+use crate::workload::Workload;
 
 /// Runs every shape with each rank on its one of `gpus`, and then `check`.
 fn run(script: &str, gpus: &[usize], check: impl Fn(&byway_harness::Rank, &World)) -> Outcome {
@@ -18,7 +18,7 @@ fn run(script: &str, gpus: &[usize], check: impl Fn(&byway_harness::Rank, &World
         user::enter(own);
         let (world, stream) = (join_by(""), Stream::non_blocking());
         warmed(&world, &stream, Gpu(own), &Case::all(3001));
-        Trial::new(&world, Pool(own), &Case::brief(700_001)).run(&world, &stream);
+        Workload::new(&world, Pool(own), &Case::brief(700_001)).run(&world, &stream);
         assert_eq!(counters().contexts, [own]);
         check(rank, &world);
         world.barrier().unwrap();
@@ -74,6 +74,27 @@ fn kernels_whose_peer_writes_go_wrong_are_caught() {
 }
 
 #[test]
+fn kernels_whose_writes_to_host_memory_go_wrong_give_an_error_and_no_wrong_sum() {
+    if skipped_on_a_card() {
+        return;
+    }
+    for paths in ["shm,staged", TCP] {
+        let outcome = standin_job(2, "gpus=2;host-kernel-writes-corrupt-above=65536").run(|rank| {
+            user::enter(rank.index());
+            let (world, stream) = (join_by(paths), Stream::non_blocking());
+            let tensor = tensor::Tensor::filled(Gpu(rank.index()), 1, MIB);
+            let sum = crate::workload::on(&world, &stream)
+                .all_reduce(tensor.raw().of(byway::Element::U32), byway::Reduction::Sum);
+            assert_mentions(&assert_fails(sum, byway::ErrorKind::Gpu), "bytes arrived changed");
+        });
+        match paths {
+            TCP => assert_no_warning(&outcome),
+            _ => assert_one_warning(&outcome, "cannot use pinned memory that ranks share"),
+        }
+    }
+}
+
+#[test]
 fn threads_with_a_gpu_each() {
     if skipped_on_a_card() {
         return;
@@ -82,10 +103,11 @@ fn threads_with_a_gpu_each() {
         let worlds = World::builder().build_local(3).unwrap();
         let rank = |world: &World| {
             user::enter(world.rank());
-            let trial = warmed(world, &Stream::non_blocking(), Gpu(world.rank()), &Case::all(3001));
+            let workload =
+                warmed(world, &Stream::non_blocking(), Gpu(world.rank()), &Case::all(3001));
             // After this no stream is parked, so the buffers can be freed.
             assert_took(world, "");
-            drop(trial);
+            drop(workload);
         };
         std::thread::scope(|scope| worlds.iter().for_each(|world| _ = scope.spawn(|| rank(world))));
         assert!(counters().peer_kernels > 0);

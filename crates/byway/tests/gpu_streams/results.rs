@@ -14,7 +14,7 @@ use crate::setup::*;
 use crate::support::tensor::Place::{Gpu, Managed, Pool, Vmm};
 use crate::support::tensor::Tensor;
 use crate::support::*;
-use crate::trial::{Trial, finish, on};
+use crate::workload::{Workload, finish, on};
 
 /// The peers come to map the first kind of memory, and can never map the second.
 #[test]
@@ -22,8 +22,8 @@ fn every_shape_with_one_to_four_ranks() {
     in_each_group(gpu_job(4), &[1, 2, 3, 4], |group, stream| {
         let mut mapped = warmed(group, stream, Gpu(0), &Case::all(777));
         mapped.run(group, stream);
-        Trial::new(group, Gpu(0), &[Case::all(0), Case::all(1)].concat()).run(group, stream);
-        Trial::new(group, Pool(0), &Case::all(20_011)).run(group, stream);
+        Workload::new(group, Gpu(0), &[Case::all(0), Case::all(1)].concat()).run(group, stream);
+        Workload::new(group, Pool(0), &Case::all(20_011)).run(group, stream);
     });
 }
 
@@ -41,7 +41,7 @@ fn every_type_and_reduction() {
         cases.push(Case { kind, uneven, in_place: nth % 2 == 1, count: 333, ..case });
     }
     in_each_group(gpu_job(3), &[1, 3], |group, stream| {
-        Trial::new(group, Gpu(0), &cases).run(group, stream);
+        Workload::new(group, Gpu(0), &cases).run(group, stream);
     });
 }
 
@@ -76,7 +76,7 @@ fn every_pair_of_8_bit_floats_on_the_host_and_on_the_gpu() {
 }
 
 #[test]
-fn every_rank_gets_the_same_bits_windowed_or_mapped() {
+fn every_rank_gets_the_same_bits_staged_or_mapped() {
     in_each_group(gpu_job(3), &[3], |group, stream| {
         let count = 100_003;
         for element in FLOATS {
@@ -96,16 +96,16 @@ fn every_rank_gets_the_same_bits_windowed_or_mapped() {
 }
 
 #[test]
-fn tensors_larger_than_a_window() {
+fn tensors_larger_than_a_staging_buffer() {
     const COUNT: usize = 33 * MIB / 4 + 1;
     let in_place = |kind, count| Case { in_place: true, ..Case::new(kind, count) };
     let cases = [in_place(AllReduce, COUNT), in_place(AllToAll, COUNT / 2)];
     in_each_group(gpu_job(2), &[2], |group, stream| {
         // One rank's buffer comes to be mapped, and the other's goes through its window.
-        let trial = Trial::new(group, [Gpu(0), Pool(0)][group.rank()], &cases);
-        trial.enqueue(group, stream);
+        let workload = Workload::new(group, [Gpu(0), Pool(0)][group.rank()], &cases);
+        workload.enqueue(group, stream);
         finish(group, stream);
-        trial.verify();
+        workload.verify();
     });
 }
 
@@ -115,10 +115,10 @@ fn blocks_larger_than_a_channel() {
     let uneven = |kind| Case { uneven: true, ..Case::new(kind, COUNT) };
     let cases = [uneven(Gather), uneven(AllToAll), Case::new(Relay, COUNT)];
     on_each_path(gpu_job(3), |_, world, stream| {
-        let trial = Trial::new(world, Gpu(0), &cases);
-        trial.enqueue(world, stream);
+        let workload = Workload::new(world, Gpu(0), &cases);
+        workload.enqueue(world, stream);
         finish(world, stream);
-        trial.verify();
+        workload.verify();
     });
 }
 
@@ -127,8 +127,8 @@ fn ranks_with_different_kinds_of_allocation() {
     in_each_group(gpu_job(4), &[4], |group, stream| {
         for turn in [0, 1] {
             let place = [Gpu(0), Vmm(0), Pool(0), Managed(0)][(group.rank() + 3 * turn) % 4];
-            let mut trial = Trial::new(group, place, &Case::all(4099));
-            (0..2).for_each(|_| trial.run(group, stream));
+            let mut workload = Workload::new(group, place, &Case::all(4099));
+            (0..2).for_each(|_| workload.run(group, stream));
         }
     });
 }
@@ -136,13 +136,13 @@ fn ranks_with_different_kinds_of_allocation() {
 #[test]
 fn blocking_calls_and_requests_take_gpu_memory() {
     in_each_group(gpu_job(3), &[1, 3], |group, stream| {
-        let mut trial = Trial::new(group, Gpu(0), &Case::collectives(2053));
-        for form in [Trial::block, Trial::request] {
-            form(&trial, group).unwrap();
-            trial.verify();
-            trial.load();
+        let mut workload = Workload::new(group, Gpu(0), &Case::collectives(2053));
+        for form in [Workload::block, Workload::request] {
+            form(&workload, group).unwrap();
+            workload.verify();
+            workload.load();
         }
-        trial.run(group, stream);
+        workload.run(group, stream);
     });
 }
 
@@ -157,15 +157,15 @@ fn ranks_as_threads() {
                 user::enter(0);
                 let stream = Stream::non_blocking();
                 let groups = SEPARATE.map(|separate| all_ranks(world, separate));
-                let trials = groups.each_ref().map(|group| {
+                let workloads = groups.each_ref().map(|group| {
                     let mapped = warmed(group, &stream, Gpu(0), &Case::all(777));
-                    let mut windowed = Trial::new(group, Pool(0), &Case::all(50_021));
-                    windowed.run(group, &stream);
-                    [mapped, windowed]
+                    let mut staged = Workload::new(group, Pool(0), &Case::all(50_021));
+                    staged.run(group, &stream);
+                    [mapped, staged]
                 });
                 assert_took(world, paths);
                 idle.wait();
-                drop(trials);
+                drop(workloads);
             };
             thread::scope(|scope| worlds.iter().for_each(|world| _ = scope.spawn(|| rank(world))));
         }
@@ -187,7 +187,7 @@ fn a_bad_call_is_refused_at_once_and_leaves_the_group_usable() {
         assert_fails(on.broadcast(floats, 2), ErrorKind::NoSuchRank);
         assert_fails(on.send(floats, 2, 0), ErrorKind::NoSuchRank);
         tensor.assert_blank();
-        Trial::new(&world, Gpu(0), &Case::brief(3)).run(&world, &stream);
+        Workload::new(&world, Gpu(0), &Case::brief(3)).run(&world, &stream);
         world.barrier().unwrap();
     });
 }
@@ -202,10 +202,10 @@ fn both_algorithms_when_sanitized() {
         let halves = Case { element: Element::F16, ..Case::new(AllReduce, 9001) };
         let cases = [vec![halves], Case::all(1031)].concat();
         let groups = SEPARATE.map(|separate| all_ranks(&world, separate));
-        let mut trials = groups.each_ref().map(|group| Trial::new(group, Gpu(0), &cases));
-        for (group, trial) in groups.iter().zip(&mut trials) {
+        let mut workloads = groups.each_ref().map(|group| Workload::new(group, Gpu(0), &cases));
+        for (group, workload) in groups.iter().zip(&mut workloads) {
             // These two pass through the windows, and have the allocation mapped for the rest.
-            (0..2).for_each(|_| trial.enqueue_one(0, on(group, &stream)).unwrap());
+            (0..2).for_each(|_| workload.enqueue_one(0, on(group, &stream)).unwrap());
             finish(group, &stream);
             world.barrier().unwrap();
             thread::sleep(if standin::real_gpu() {
@@ -213,7 +213,7 @@ fn both_algorithms_when_sanitized() {
             } else {
                 Duration::ZERO
             });
-            trial.run(group, &stream);
+            workload.run(group, &stream);
             world.barrier().unwrap();
         }
     });

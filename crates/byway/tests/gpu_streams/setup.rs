@@ -9,7 +9,7 @@ use byway_harness::{Job, PATIENCE, Rank, skip, standin, usage, wait_until};
 use crate::case::Case;
 use crate::support::tensor::Place;
 use crate::support::*;
-use crate::trial::Trial;
+use crate::workload::Workload;
 
 /// A value of `BYWAY_PATHS` for each way in which GPU memory can travel on one host.
 pub const PATHS: [&str; 3] = ["", "shm,staged", TCP];
@@ -83,15 +83,15 @@ pub fn in_each_group(job: Job, sizes: &[usize], body: impl Fn(&Group, &Stream)) 
     });
 }
 
-/// A trial that has run so often that its group and pairs are set up, and its buffer is mapped.
+/// A workload that has run so often that its group and pairs are set up, and its buffer is mapped.
 #[track_caller]
-pub fn warmed(group: &Group, stream: &Stream, place: Place, cases: &[Case]) -> Trial {
-    let mut trial = Trial::new(group, place, cases);
+pub fn warmed(group: &Group, stream: &Stream, place: Place, cases: &[Case]) -> Workload {
+    let mut workload = Workload::new(group, place, cases);
     for _ in 0..3 {
-        trial.run(group, stream);
+        workload.run(group, stream);
         linger();
     }
-    trial
+    workload
 }
 
 /// Gives another thread or rank the time to get somewhere. A slow machine cannot fail a test by it.
@@ -102,7 +102,7 @@ pub fn linger() {
 /// A lowered flag to park a stream on. A free by byway would wait for that stream, and hold up the very
 /// thread that is to raise the flag, so this waits until byway has nothing to free.
 pub fn flag_to_park_on() -> Flag {
-    wait_until("byway's frees", || !usage::has_thread("byway-janitor"));
+    wait_until("byway's frees", || !usage::has_thread("byway-free"));
     Flag::lowered()
 }
 

@@ -11,6 +11,7 @@ mod children;
 mod denied;
 mod departures;
 mod ends;
+mod fast_path;
 mod forks;
 mod lifetime;
 mod load;
@@ -18,7 +19,7 @@ mod low_memory;
 mod namespaces;
 mod open_files;
 mod reporting;
-mod short_cut;
+
 mod starts;
 mod stopped;
 

@@ -40,7 +40,7 @@ fn a_timeout_at_the_limit_names_it() {
     });
 }
 
-/// Each limit runs out at another step: opening the doors, meeting, connecting or proving.
+/// Each limit runs out at another step: opening the listeners, the rendezvous, connecting or proving.
 #[test]
 fn a_low_hard_limit_is_named() {
     for limit in [4, 6, 8, 12, 16, 24] {

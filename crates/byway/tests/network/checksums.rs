@@ -72,24 +72,27 @@ fn an_only_link_that_changes_every_packet_is_an_error() {
     });
 }
 
-/// What the receiver says last is that it has the message, and goodbye.
 #[test]
 fn a_rank_that_closes_stays_to_send_changed_bytes_again() {
     job(2, two_hosts(1)).run(|rank| {
-        let network = Network::of(rank);
-        for every in 2..8 {
-            let world = join();
-            exchange(&world, 1 - rank.index(), Host, 8);
+        let (world, network) = (join(), Network::of(rank));
+        exchange(&world, 1 - rank.index(), Host, 8);
+        rank.barrier();
+        if rank.index() == 0 {
             rank.barrier();
-            if rank.index() == 0 {
-                network.change_bytes(0, 0, 40, every);
-                world.send(&vec![7u8; LARGE], 1, 0).unwrap();
-                let error = assert_fails(world.recv(&mut [0u8], 1, 0), ErrorKind::PeerGone);
-                assert_mentions(&error, "it closed its world");
-                assert!(network.pass_packets(0, 0) > 0);
-            } else {
-                world.recv(&mut vec![0u8; LARGE], 0, 0).unwrap();
-            }
+            let error = assert_fails(world.recv(&mut [0u8], 1, 0), ErrorKind::PeerGone);
+            assert_mentions(&error, "it closed its world");
+            assert!(network.pass_packets(0, 0) > 0);
+            return;
         }
+        // Its kernel acknowledges the changed goodbye well before rank 0 reads it.
+        rank.stop(0);
+        network.change_bytes(0, 0, 40, 1000);
+        std::thread::scope(|scope| {
+            scope.spawn(|| drop(world));
+            std::thread::sleep(std::time::Duration::from_millis(200));
+            rank.resume(0);
+        });
+        rank.barrier();
     });
 }

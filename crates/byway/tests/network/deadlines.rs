@@ -18,21 +18,21 @@ const WORLDS: usize = 12;
 fn stop_while_worlds_start(hosts: usize, victims: &[usize], timeout: Duration) {
     let outcome = Job::new(3).on(Hosts::new(hosts, 1)).run(|rank| {
         if rank.index() == 2 {
-            (0..WORLDS).for_each(|lane| _ = rank.fetch::<String>(0, &format!("going-{lane}")));
+            (0..WORLDS).for_each(|series| _ = rank.fetch::<String>(0, &format!("going-{series}")));
             victims.iter().for_each(|&victim| rank.stop(victim));
             thread::sleep(STOP);
             victims.iter().for_each(|&victim| rank.resume(victim));
             return rank.publish("resumed", "");
         }
-        let start_worlds = |lane: usize| {
+        let start_worlds = |series: usize| {
             for round in 0.. {
-                let place = format!("file://{}/meet-{lane}-{round}", rank.dir().display());
+                let place = format!("file://{}/meet-{series}-{round}", rank.dir().display());
                 let builder = World::builder().rank(rank.index()).size(2).rendezvous(&place);
                 let (world, peer) = (builder.timeout(timeout).build().unwrap(), 1 - rank.index());
                 exchange(&world, peer, Host, MIB);
                 let route = route(&world, peer, Memory::Host);
                 assert!(!route.degraded, "{route}");
-                rank.publish(&format!("going-{lane}"), "");
+                rank.publish(&format!("going-{series}"), "");
                 let mut is_over = [u8::from(rank.has_published(2, "resumed"))];
                 world.broadcast(&mut is_over, 0).unwrap();
                 if is_over == [1] {
@@ -41,7 +41,7 @@ fn stop_while_worlds_start(hosts: usize, victims: &[usize], timeout: Duration) {
             }
         };
         thread::scope(|scope| {
-            (0..WORLDS).for_each(|lane| _ = scope.spawn(move || start_worlds(lane)))
+            (0..WORLDS).for_each(|series| _ = scope.spawn(move || start_worlds(series)))
         });
     });
     let warnings = outcome.warnings();

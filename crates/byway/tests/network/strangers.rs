@@ -90,7 +90,7 @@ fn intrude(rank: &Rank, network: &Network) {
     let open = |host| {
         network.tcp_listeners(host).iter().any(|address| address.ends_with(&format!(":{PORT}")))
     };
-    wait_until("the ranks to open their doors", || open(0) && open(1));
+    wait_until("the ranks to open their listeners", || open(0) && open(1));
     let name = |name: &String| SocketAddr::from_abstract_name(&name[1..]).unwrap();
     let sockets: Vec<_> = network.unix_listeners(host).iter().map(name).collect();
     assert_eq!(sockets.len(), 1);
@@ -152,7 +152,7 @@ fn strangers_do_no_harm_during_or_after_the_start() {
             exchange(&world, 2, Host, LARGE);
             rank.publish("finished", "");
         } else {
-            // These pairs first meet with the crowd at their doors.
+            // These pairs first meet with the crowd at their listeners.
             wait_for_wave(rank, WAVES);
             assert_eq!(exchange(&world, 0, Host, LARGE), [byway::Path::Cma; 2]);
             exchange(&world, 1, Host, LARGE);

@@ -72,7 +72,7 @@ fn lose_rdma(world: &World) {
 fn a_failing_call_costs_only_rdma_and_leaks_nothing() {
     wrapped(pair()).deadline(Duration::from_secs(900)).run(|rank| {
         for (nth, call) in NEEDED.into_iter().enumerate() {
-            // A pair makes one of most things for its rail, and then one for its lane.
+            // A pair makes one of most things for its rail, and then one for its eager link.
             let again = match call {
                 "ibv_create_comp_channel" | "ibv_create_cq" | "ibv_create_qp" => &[1][..],
                 "ibv_modify_qp" => &[1, 2, 3, 4, 5],
@@ -124,7 +124,8 @@ fn a_device_whose_events_cannot_be_read_counts_as_removed() {
                 Cut::Down.strike(1);
             }
             // A request that failed first would give evidence of its own.
-            wait_until("the port's event", || wrapper::get("ibv_get_async_event") > 0);
+            wait_until("the port's event", || !host_route(world).paths.contains(&Path::Rdma));
+            assert!(wrapper::get("ibv_get_async_event") > 0);
             rank.barrier();
             lose_rdma(world);
             assert_degraded(

@@ -26,6 +26,12 @@ using Milliseconds = std::chrono::milliseconds;
 using Tensors = std::vector<at::Tensor>;
 using FuturePtr = c10::intrusive_ptr<c10::ivalue::Future>;
 
+namespace table {
+constexpr int64_t ANY_SOURCE = -1;
+// Both sides come in one package, so the layout is no promise.
+constexpr size_t LAYOUT = sizeof(Table) << 48 | sizeof(Call) << 32 | sizeof(Message) << 16 | sizeof(Wait);
+}  // namespace table
+
 inline const table::Table* engine = nullptr;
 
 // It stands still while the process is stopped, so a job that is resumed finds no deadline passed.

@@ -1,5 +1,5 @@
-// The functions that byway._native lends to the shims. crates/byway-py/src/table has the other side,
-// and says what each does. Both come in one package, so the layout is no promise.
+// Made by scripts/build-header from crates/byway-py/src/table/abi.rs. Do not edit.
+
 #pragma once
 
 #include <atomic>
@@ -7,105 +7,147 @@
 #include <cstdint>
 
 namespace byway::table {
-
 struct Group;
 struct Operation;
 struct Claim;
+template <class T> using Box = T*;
+using AtomicBool = std::atomic<bool>;
+}
+
+namespace byway::table {
+
+enum class Kind : uint8_t {
+    Barrier,
+    Broadcast,
+    Reduce,
+    AllReduce,
+    AllGather,
+    ReduceScatter,
+    Gather,
+    Scatter,
+    AllToAll,
+};
+
+enum class Reduction : uint8_t {
+    Sum,
+    Average,
+    Product,
+    Min,
+    Max,
+    And,
+    Or,
+    Xor,
+    ScaledSum,
+};
 
 enum class Element : uint8_t {
-    Opaque, Bool, U8, I8, U16, I16, U32, I32, U64, I64, F16, Bf16, F32, F64
+    Opaque,
+    Bool,
+    U8,
+    I8,
+    U16,
+    I16,
+    U32,
+    I32,
+    U64,
+    I64,
+    F16,
+    Bf16,
+    F32,
+    F64,
 };
-enum class Reduction : uint8_t { Sum, Average, Product, Min, Max, And, Or, Xor, ScaledSum };
-enum class Kind : uint8_t {
-    Barrier, Broadcast, Reduce, AllReduce, AllGather, ReduceScatter, Gather, Scatter, AllToAll
+
+struct Failure {
+    char *text;
+    bool is_timeout;
+};
+
+struct Wait {
+    const uint64_t *operations;
+    size_t count;
+    uint64_t microseconds;
+    /// Asked now and then.
+    bool (*go_on)(void*);
+    void *context;
+    /// Null, or what ends the wait if it is set before a `wake_all`.
+    const AtomicBool *bell;
 };
 
 struct Buffer {
-    void* address = nullptr;
-    size_t len = 0;
-    Element element = Element::Opaque;
-    bool on_gpu = false;
+    void *address;
+    size_t len;
+    Element element;
+    bool on_gpu;
 };
 
 struct Call {
-    Kind kind = Kind::Barrier;
-    Reduction reduction = Reduction::Sum;
-    bool in_place = false;
-    double factor = 1;
-    size_t root = 0;
-    Buffer input, output;
-    const size_t* lens = nullptr;
-    const size_t* incoming = nullptr;
+    Kind kind;
+    Reduction reduction;
+    /// Then only the output counts.
+    bool in_place;
+    double factor;
+    size_t root;
+    Buffer input;
+    Buffer output;
+    /// Null, or the bytes of each rank's block. In an all-to-all they are the input's, and `incoming`
+    /// the output's.
+    const size_t *lens;
+    const size_t *incoming;
 };
-
-constexpr int64_t ANY_SOURCE = -1;
 
 struct Message {
     Buffer buffer;
+    /// Negative for any.
     int64_t peer;
     uint64_t tag;
     bool sends;
 };
 
 struct Status {
-    size_t peer = 0;
-    size_t len = 0;
+    size_t peer;
+    size_t len;
 };
 
 struct Envelope {
     size_t peer;
     uint64_t tag;
-    const char* header;
+    const char *header;
     size_t header_len;
-    const size_t* lens;
+    /// The bytes of each part of a claimed message.
+    const size_t *lens;
     size_t count;
 };
 
-struct Failure {
-    const char* text;
-    bool is_timeout;
-};
-
-struct Wait {
-    const uint64_t* operations;
-    size_t count;
-    uint64_t microseconds;
-    bool (*go_on)(void*);
-    void* context;
-    const std::atomic<bool>* bell;
-};
-
+/// The functions of `mod.rs` and `parts.rs`, which say what each does.
 struct Table {
+    /// The sizes of the types, by which a shim that was built for another version is found out.
     size_t layout;
-    void (*forget)(Failure*);
-    Failure* (*subgroup)(const Group*, const size_t* ranks, size_t count, uint64_t ms, Group**);
-    void (*release)(Group*);
-    void (*abort)(const Group*);
-    void (*leave)(const Group*, bool failed);
-    void (*finish_sends)(const Group*, const Wait*);
+    void (*forget)(Box<Failure> failure);
+    Failure *(*subgroup)(const Group *group, const size_t *ranks, size_t count, uint64_t ms, Group **made);
+    void (*release)(Box<Group> group);
+    void (*abort)(const Group *group);
+    void (*leave)(const Group *group, bool failed);
+    void (*finish_sends)(const Group *group, const Wait *wait);
     uint64_t (*choose_timeout)(uint64_t ms);
     uint64_t (*now)();
     bool (*is_interrupted)();
-    Failure* (*start_collective)(const Group*, const Call*, Operation**);
-    Failure* (*start_message)(const Group*, const Message*, Operation**);
-    uint64_t (*pending)(Operation*, bool poll);
-    void (*expire)(Operation*, uint64_t ms);
-    Failure* (*finish)(Operation*, Status*);
-    void (*await_any)(const Group*, const Wait*);
-    void (*nudge)(const Group*);
-    Failure* (*enqueue_collective)(const Group*, void* stream, const Call*, bool overlaps);
-    Failure* (*enqueue_messages)(const Group*, void* stream, const Message*, size_t count);
-    bool (*is_enqueued)(const Group*, bool or_messages);
-    Failure* (*check)(const Group*);
-    Failure* (*start_parts)(const Group*, const Envelope*, const Buffer*, Operation**);
-    Failure* (*start_claim)(const Group*, bool wary, Claim**);
-    uint64_t (*claim_pending)(Claim*);
-    Failure* (*open_claim)(Claim*, Envelope*);
-    Failure* (*receive_claim)(Claim*, const Buffer*, Operation**);
-    void (*drop_claim)(Claim*);
+    Failure *(*start_collective)(const Group *group, const Call *call, Operation **started);
+    Failure *(*start_message)(const Group *group, const Message *message, Operation **started);
+    uint64_t (*pending)(Operation *operation, bool poll);
+    void (*expire)(Operation *operation, uint64_t ms);
+    Failure *(*finish)(Box<Operation> operation, Status *status);
+    void (*await_any)(const Group *group, const Wait *wait);
+    void (*wake_all)(const Group *group);
+    Failure *(*enqueue_collective)(const Group *group, void *stream, const Call *call, bool overlaps);
+    Failure *(*enqueue_messages)(const Group *group, void *stream, const Message *messages, size_t count);
+    bool (*is_enqueued)(const Group *group, bool or_messages);
+    Failure *(*check)(const Group *group);
+    Failure *(*start_parts)(const Group *group, const Envelope *envelope, const Buffer *parts, Operation **started);
+    Failure *(*start_claim)(const Group *group, bool wary, Claim **made);
+    uint64_t (*claim_pending)(Claim *claim);
+    Failure *(*open_claim)(Claim *claim, Envelope *envelope);
+    Failure *(*receive_claim)(Claim *claim, const Buffer *parts, Operation **started);
+    void (*drop_claim)(Box<Claim> claim);
 };
-
-constexpr size_t LAYOUT =
-    sizeof(Table) << 48 | sizeof(Call) << 32 | sizeof(Message) << 16 | sizeof(Wait);
 
 }  // namespace byway::table

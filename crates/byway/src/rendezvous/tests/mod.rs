@@ -1,4 +1,4 @@
-mod hostless;
+mod rootless;
 mod scale;
 
 use std::io::{Read, Write};
@@ -49,7 +49,7 @@ impl Venue {
         Membership { rank, size, place: Some(self.place.clone()), secret: secret.into() }
     }
 
-    fn gather(&self, rank: usize, size: usize, timeout: Duration) -> Result<Cards> {
+    fn gather(&self, rank: usize, size: usize, timeout: Duration) -> Result<Addresses> {
         gather(&self.member(rank, size, "secret"), &[rank as u8], timeout)
     }
 
@@ -59,8 +59,8 @@ impl Venue {
 
     #[track_caller]
     fn assert_works_and_is_left_clean(&self) {
-        for cards in at_once(2, |rank| self.gather(rank, 2, PATIENCE)) {
-            assert_eq!(cards.unwrap(), [[0], [1]]);
+        for addresses in at_once(2, |rank| self.gather(rank, 2, PATIENCE)) {
+            assert_eq!(addresses.unwrap(), [[0], [1]]);
         }
         assert_eq!(fs::read_dir(&self.dir).unwrap().count(), 0);
     }
@@ -75,7 +75,7 @@ fn at_once<T: Send>(count: usize, body: impl Fn(usize) -> T + Sync) -> Vec<T> {
 }
 
 #[track_caller]
-fn assert_fails(result: Result<Cards>, words: &str) -> Error {
+fn assert_fails(result: Result<Addresses>, words: &str) -> Error {
     let error = result.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Rendezvous);
     assert!(error.to_string().contains(words), "{error}");
@@ -84,13 +84,15 @@ fn assert_fails(result: Result<Cards>, words: &str) -> Error {
 
 #[test]
 fn worlds_follow_each_other_at_one_place() {
-    let card = |world: usize, rank: usize| vec![(world * 8 + rank) as u8; rank * MAX_CARD / 4];
+    let address =
+        |world: usize, rank: usize| vec![(world * 8 + rank) as u8; rank * MAX_ADDRESS / 4];
     for venue in Venue::both() {
         at_once(5, |rank| {
             for world in 0..30 {
-                let cards = gather(&venue.member(rank, 5, ""), &card(world, rank), Duration::MAX);
-                let expected: Cards = (0..5).map(|rank| card(world, rank)).collect();
-                assert_eq!(cards.unwrap(), expected);
+                let addresses =
+                    gather(&venue.member(rank, 5, ""), &address(world, rank), Duration::MAX);
+                let expected: Addresses = (0..5).map(|rank| address(world, rank)).collect();
+                assert_eq!(addresses.unwrap(), expected);
             }
         });
         venue.assert_works_and_is_left_clean();
@@ -101,8 +103,9 @@ fn worlds_follow_each_other_at_one_place() {
 fn a_table_larger_than_a_socket_buffer_arrives() {
     for venue in Venue::both() {
         at_once(100, |rank| {
-            let cards = gather(&venue.member(rank, 100, ""), &[rank as u8; MAX_CARD], PATIENCE);
-            assert!(cards.unwrap().into_iter().eq((0..100).map(|r| [r; MAX_CARD])));
+            let addresses =
+                gather(&venue.member(rank, 100, ""), &[rank as u8; MAX_ADDRESS], PATIENCE);
+            assert!(addresses.unwrap().into_iter().eq((0..100).map(|r| [r; MAX_ADDRESS])));
         });
     }
 }
@@ -110,8 +113,8 @@ fn a_table_larger_than_a_socket_buffer_arrives() {
 #[test]
 fn one_rank_needs_no_place_and_cards_are_bounded() {
     let alone = Membership { rank: 0, size: 1, place: None, secret: Vec::new() };
-    assert_eq!(gather(&alone, b"card", PATIENCE).unwrap(), [b"card"]);
-    let error = gather(&alone, &[0; MAX_CARD + 1], PATIENCE).unwrap_err();
+    assert_eq!(gather(&alone, b"address", PATIENCE).unwrap(), [b"address"]);
+    let error = gather(&alone, &[0; MAX_ADDRESS + 1], PATIENCE).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Limit);
 }
 
@@ -152,8 +155,8 @@ fn disagreements_fail_every_rank_and_say_which() {
             at_once(processes.len(), |index| {
                 let (rank, size, version) = processes[index];
                 let member = venue.member(rank, size, "");
-                let meeting = Meeting { version, ..Meeting::new(&member, b"", PATIENCE) };
-                assert_fails(meeting.attend(&venue.place), words);
+                let bootstrap = Bootstrap { version, ..Bootstrap::new(&member, b"", PATIENCE) };
+                assert_fails(bootstrap.run(&venue.place), words);
             });
         }
         venue.assert_works_and_is_left_clean();
@@ -180,28 +183,28 @@ fn frames_hide_the_secret_and_cannot_be_replayed_or_altered() {
     let venue = Venue::file();
     let secret = "a rather long secret";
     let members = [0, 1].map(|rank| venue.member(rank, 2, secret));
-    let [host, joiner] = [0, 1].map(|rank| Meeting::new(&members[rank], b"card", PATIENCE));
-    let guest = guest::Guest::new(&joiner, &[1; 16]).unwrap();
-    let claim = Frame::take(&mut guest.claim()).unwrap();
+    let [host, joiner] = [0, 1].map(|rank| Bootstrap::new(&members[rank], b"address", PATIENCE));
+    let client = client::Client::new(&joiner, &[1; 16]).unwrap();
+    let claim = Frame::take(&mut client.claim()).unwrap();
 
-    let mut later = roster::Roster::new(&host, [2; 16]);
-    assert!(matches!(later.hear(&claim), roster::Heard::Stranger(_)));
-    let mut roster = roster::Roster::new(&host, [1; 16]);
-    roster.hear(&claim);
-    let answer = roster.verdict().unwrap().frame;
-    for sent in [guest.claim(), &answer] {
+    let mut later = claims::Claims::new(&host, [2; 16]);
+    assert!(matches!(later.hear(&claim), claims::Heard::Stranger(_)));
+    let mut book = claims::Claims::new(&host, [1; 16]);
+    book.hear(&claim);
+    let answer = book.outcome().unwrap().frame;
+    for sent in [client.claim(), &answer] {
         assert!(!sent.windows(secret.len()).any(|w| w == secret.as_bytes()));
     }
 
-    let believes = |guest: &guest::Guest, mut bytes: &[u8]| {
-        Frame::take(&mut bytes).is_some_and(|frame| guest.hear(&frame).is_some())
+    let believes = |client: &client::Client, mut bytes: &[u8]| {
+        Frame::take(&mut bytes).is_some_and(|frame| client.hear(&frame).is_some())
     };
-    assert!(believes(&guest, &answer));
-    assert!(!believes(&guest::Guest::new(&joiner, &[1; 16]).unwrap(), &answer));
+    assert!(believes(&client, &answer));
+    assert!(!believes(&client::Client::new(&joiner, &[1; 16]).unwrap(), &answer));
     for at in 0..answer.len() {
         let mut altered = answer.clone();
         altered[at] ^= 1;
-        assert!(!believes(&guest, &altered));
+        assert!(!believes(&client, &altered));
     }
 }
 
@@ -220,7 +223,7 @@ fn strangers_are_dropped_without_harm() {
             stream.write_all(talk).unwrap();
             assert!(is_dropped(stream));
         }
-        let count = 2 * tcp_host::SPARE_CONNECTIONS;
+        let count = 2 * tcp_root::SPARE_CONNECTIONS;
         let mut silent: Vec<_> = (0..count).map(|_| venue.call()).collect();
         assert!(is_dropped(silent.remove(0)));
         venue.gather(1, 2, PATIENCE).unwrap();
@@ -245,10 +248,10 @@ fn a_taken_port_is_named() {
 #[test]
 fn only_a_loopback_address_keeps_rank_zero_on_loopback() {
     for host in ["127.0.0.2", "::1"] {
-        assert_eq!(tcp_host::listening_addresses(host)[0].to_string(), host);
+        assert_eq!(tcp_root::listening_addresses(host)[0].to_string(), host);
     }
     for host in ["node-1", "192.0.2.1"] {
-        assert!(tcp_host::listening_addresses(host)[0].is_unspecified());
+        assert!(tcp_root::listening_addresses(host)[0].is_unspecified());
     }
 }
 
@@ -257,7 +260,8 @@ fn a_stale_file_does_no_harm() {
     let venue = Venue::file();
     let path = venue.address();
     let stale_rank = venue.member(1, 2, "secret");
-    let stale = guest::Guest::new(&Meeting::new(&stale_rank, b"old", PATIENCE), &[1; 16]).unwrap();
+    let stale =
+        client::Client::new(&Bootstrap::new(&stale_rank, b"old", PATIENCE), &[1; 16]).unwrap();
     let torn = [&message::greeting(&[1; 16]), stale.claim(), &stale.claim()[..9]].concat();
 
     fs::write(&path, &torn).unwrap();
@@ -277,20 +281,20 @@ fn a_stale_file_does_no_harm() {
 fn a_rank_that_is_slow_to_look_at_the_file_still_learns_why_the_start_failed() {
     let venue = Venue::file();
     let (path, member) = (venue.dir.path().join("meet"), venue.member(1, 3, "secret"));
-    let meeting = Meeting::new(&member, b"", PATIENCE);
+    let bootstrap = Bootstrap::new(&member, b"", PATIENCE);
     thread::scope(|scope| {
         let host = scope.spawn(|| venue.gather(0, 2, PATIENCE));
-        let mut log = wait_for("the greeting", || file::Log::find(&meeting, &path).unwrap());
+        let mut log = wait_for("the greeting", || file::Log::find(&bootstrap, &path).unwrap());
         let greeting = message::read_greeting(&fs::read(&path).unwrap()).unwrap();
-        let guest = guest::Guest::new(&meeting, &greeting).unwrap();
-        log.append(guest.claim()).unwrap();
+        let client = client::Client::new(&bootstrap, &greeting).unwrap();
+        log.append(client.claim()).unwrap();
         thread::sleep(2 * GRACE);
         let answer = wait_for("the answer", || {
             let news = log.read().unwrap().expect("the file");
-            file::frames(&news).find_map(|frame| guest.hear(&frame))
+            file::frames(&news).find_map(|frame| client.hear(&frame))
         });
         assert!(answer.unwrap_err().text.contains("has 3 ranks"));
-        log.append(&guest.leave()).unwrap();
+        log.append(&client.leave()).unwrap();
         assert_fails(host.join().unwrap(), "has 3 ranks");
     });
 }

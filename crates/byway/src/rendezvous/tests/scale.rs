@@ -5,17 +5,17 @@ use std::sync::Mutex;
 use super::*;
 use crate::settings::MAX_SIZE;
 
-const CARD: [u8; 200] = [7; 200];
+const ADDRESS: [u8; 200] = [7; 200];
 const SIZES: [usize; 3] = [256, 1024, MAX_SIZE];
 
 fn member(rank: usize, size: usize) -> Membership {
     Membership { rank, size, place: None, secret: b"secret".into() }
 }
 
-/// `cost` stays within `tables` times the table of cards, and that ratio does not grow.
+/// `cost` stays within `tables` times the table of addresses, and that ratio does not grow.
 #[track_caller]
 fn assert_linear(tables: f64, cost: impl Fn(usize) -> usize) {
-    let ratios = SIZES.map(|size| cost(size) as f64 / (size * CARD.len()) as f64);
+    let ratios = SIZES.map(|size| cost(size) as f64 / (size * ADDRESS.len()) as f64);
     assert!(ratios.iter().all(|ratio| (1.0..tables).contains(ratio)), "{ratios:?}");
     assert!(ratios[2] < ratios[0] * 1.01, "{ratios:?}");
 }
@@ -23,21 +23,22 @@ fn assert_linear(tables: f64, cost: impl Fn(usize) -> usize) {
 /// The bytes that the last rank sends and receives, and those that the host opens and seals.
 fn hosted(size: usize) -> [usize; 2] {
     let host = member(0, size);
-    let host = Meeting::new(&host, &CARD, PATIENCE);
-    let mut roster = roster::Roster::new(&host, [1; 16]);
+    let host = Bootstrap::new(&host, &ADDRESS, PATIENCE);
+    let mut book = claims::Claims::new(&host, [1; 16]);
     let (mut claimed, mut last) = (0, None);
     for rank in 1..size {
-        assert!(roster.verdict().is_none());
+        assert!(book.outcome().is_none());
         let member = member(rank, size);
-        let guest = guest::Guest::new(&Meeting::new(&member, &CARD, PATIENCE), &[1; 16]).unwrap();
-        roster.hear(&Frame::take(&mut guest.claim()).unwrap());
-        claimed += guest.claim().len();
-        last = Some(guest);
+        let client =
+            client::Client::new(&Bootstrap::new(&member, &ADDRESS, PATIENCE), &[1; 16]).unwrap();
+        book.hear(&Frame::take(&mut client.claim()).unwrap());
+        claimed += client.claim().len();
+        last = Some(client);
     }
-    let (guest, answer) = (last.unwrap(), roster.verdict().unwrap().frame);
-    let cards = guest.hear(&Frame::take(&mut &answer[..]).unwrap()).unwrap().unwrap();
-    assert_eq!(cards, vec![CARD; size]);
-    [GREETING_LEN + guest.claim().len() + answer.len(), claimed + answer.len()]
+    let (client, answer) = (last.unwrap(), book.outcome().unwrap().frame);
+    let addresses = client.hear(&Frame::take(&mut &answer[..]).unwrap()).unwrap().unwrap();
+    assert_eq!(addresses, vec![ADDRESS; size]);
+    [GREETING_LEN + client.claim().len() + answer.len(), claimed + answer.len()]
 }
 
 #[test]
@@ -53,7 +54,7 @@ struct Counting {
     bytes: usize,
 }
 
-impl rounds::Board for Counting {
+impl rounds::KeyValueSpace for Counting {
     fn post(&mut self, _: u64, entry: &[u8]) -> Result<(), Failure> {
         self.entries[0] = entry.to_vec();
         self.bytes += entry.len();
@@ -79,14 +80,14 @@ impl rounds::Board for Counting {
 fn a_start_through_a_launcher_costs_a_rank_two_barriers_and_two_tables() {
     assert_linear(2.7, |size| {
         let members: Vec<_> = (0..size).map(|rank| member(rank, size)).collect();
-        let meeting = |member| Meeting::new(member, &CARD, PATIENCE);
-        let entries = members.iter().map(|it| ledger::entry(&meeting(it)).unwrap()).collect();
-        let (own, board) = (meeting(&members[0]), Counting { entries, barriers: 0, bytes: 0 });
+        let bootstrap = |member| Bootstrap::new(member, &ADDRESS, PATIENCE);
+        let entries = members.iter().map(|it| all_gather::entry(&bootstrap(it)).unwrap()).collect();
+        let (own, space) = (bootstrap(&members[0]), Counting { entries, barriers: 0, bytes: 0 });
         let count = |rounds: &mut rounds::Rounds<Counting>| {
-            assert_eq!(rounds.agree(&own)?, vec![CARD; size]);
-            assert_eq!(rounds.board.barriers, 2);
-            Ok(rounds.board.bytes)
+            assert_eq!(rounds.agree(&own)?, vec![ADDRESS; size]);
+            assert_eq!(rounds.space.barriers, 2);
+            Ok(rounds.space.bytes)
         };
-        rounds::take_turn(&own, &Mutex::new(None), || Ok(board), count).unwrap()
+        rounds::take_turn(&own, &Mutex::new(None), || Ok(space), count).unwrap()
     });
 }

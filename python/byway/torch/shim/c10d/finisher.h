@@ -24,7 +24,7 @@ public:
         bell_ = true;
         auto group = watched_.lock();
         lock.unlock();
-        if (group) engine->nudge(group.get());
+        if (group) engine->wake_all(group.get());
     }
 
     // Idle threads end now.

@@ -36,7 +36,7 @@ inline bool isFlat(const at::Tensor& tensor) {
 using Unrecorded = at::AutoDispatchBelowADInplaceOrView;
 
 struct Step {
-    table::Call call;
+    table::Call call{};
     // Each rank's bytes, unless they are the same for all.
     std::vector<size_t> lens, incoming;
 

@@ -163,7 +163,7 @@ private:
     std::optional<Held> held_;
     std::vector<table::Operation*> operations_;
     size_t next_ = 0;
-    table::Status status_;
+    table::Status status_{};
     Milliseconds timeout_, allowed_{};
     Clock::time_point deadline_ = Clock::time_point::max();
     bool ended_ = false;
@@ -173,7 +173,7 @@ private:
     // Gives up those that are left.
     void finishAll() {
         for (; next_ < operations_.size(); next_++) {
-            table::Status status;
+            table::Status status{};
             if (!operations_[next_]) continue;
             if (auto* failure = engine->finish(operations_[next_], &status)) engine->forget(failure);
         }

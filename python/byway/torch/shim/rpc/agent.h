@@ -4,7 +4,7 @@
 #include <torch/csrc/distributed/rpc/request_callback_impl.h>
 
 #include "calls.h"
-#include "crew.h"
+#include "thread_pool.h"
 #include "post.h"
 
 namespace byway {
@@ -27,7 +27,7 @@ public:
                    std::make_unique<rpc::RequestCallbackImpl>(), settings.timeout),
           settings_(std::move(settings)),
           post_(std::move(group), settings_.rank, *this),
-          crew_(std::make_shared<Crew>(settings_.threads)) {
+          pool_(std::make_shared<ThreadPool>(settings_.threads)) {
         for (auto& name : settings_.names) {
             ids_[name] = workers_.size();
             workers_.emplace_back(name, int64_t(workers_.size()));
@@ -65,14 +65,14 @@ public:
         if (calls_.add(parcel.id(), future, to.id_, timeout)) post_.ring();
         dispatch(std::move(parcel), {});
         post_.watch(to.id_);
-        crew_->relieve();
+        pool_->relieve();
         return future;
     }
 
     void startImpl() override {
         // The threads keep the agent until they have been stopped.
         self_ = shared_from_this();
-        crew_->start([this] { lead(); });
+        pool_->start([this] { lead(); });
     }
 
     void sync() override {}
@@ -101,8 +101,8 @@ public:
 
     std::unordered_map<std::string, std::string> getMetrics() override {
         std::unordered_map<std::string, std::string> metrics{
-            {"agent.thread_pool_size", std::to_string(crew_->size)},
-            {"agent.num_idle_threads", std::to_string(crew_->freeForRequests())},
+            {"agent.thread_pool_size", std::to_string(pool_->size)},
+            {"agent.num_idle_threads", std::to_string(pool_->freeForRequests())},
             {"agent.client_active_calls", std::to_string(calls_.open)},
             {"agent.server_active_calls", std::to_string(serving_)},
         };
@@ -121,7 +121,7 @@ private:
     std::unordered_map<std::string, size_t> ids_;
     Calls calls_;
     Post post_;
-    std::shared_ptr<Crew> crew_;
+    std::shared_ptr<ThreadPool> pool_;
     std::shared_ptr<Agent> self_;
     Clock::time_point patience_ = Clock::time_point::max();
     // The shutdown is a graceful one, whose last messages the other workers need.
@@ -169,7 +169,7 @@ private:
             if (events->front().query()) events->pop_front();
         }
         if (events->empty()) return post_.send(std::move(parcel));
-        crew_->submit([this, events, parcel = std::move(parcel)]() mutable {
+        pool_->submit([this, events, parcel = std::move(parcel)]() mutable {
             try {
                 for (auto& event : *events) pollUntil(Clock::time_point::max(), [&] { return event.query(); });
             } catch (const std::exception& error) {
@@ -195,7 +195,7 @@ private:
 
     void onArrival(Parcel parcel) override {
         if (parcel.isRequest()) {
-            crew_->submit([this, parcel = std::move(parcel)]() mutable { serve(parcel); }, true);
+            pool_->submit([this, parcel = std::move(parcel)]() mutable { serve(parcel); }, true);
         } else if (auto call = calls_.take(parcel.id(), parcel.peer)) {
             settle(std::move(*call), [this, parcel = std::move(parcel)](c10::ivalue::Future& future) mutable {
                 c10::MultiStreamGuard guard(streamsFor(parcel));
@@ -230,7 +230,7 @@ private:
     // A future's callbacks may do anything, so they are a job of their own.
     template <class Complete>
     void settle(Calls::Call call, Complete complete) {
-        crew_->submit([this, future = std::move(call.future), complete = std::move(complete)]() mutable {
+        pool_->submit([this, future = std::move(call.future), complete = std::move(complete)]() mutable {
             try {
                 complete(*future);
             } catch (const std::exception&) {
@@ -284,7 +284,7 @@ private:
         call.output = {&own, sizeof own, table::Element::I64};
         table::Operation* started = nullptr;
         raise(errorOf(engine->start_collective(list.group.get(), &call, &started), "shutdown"));
-        table::Status status;
+        table::Status status{};
         std::shared_ptr<void> giveUp(nullptr, [&](void*) { started && textOf(engine->finish(started, &status)).empty(); });
         while (uint64_t pending = engine->pending(started, false)) {
             if (Clock::now() >= list.deadline) {
@@ -303,15 +303,15 @@ private:
         if (lineage_ != lineage) return;
         Detached detached;
         auto self = std::move(self_);
-        crew_->stop();
+        pool_->stop();
         post_.ring();
-        while (crew_->hasLeader()) std::this_thread::sleep_for(100us);
+        while (pool_->hasLeader()) std::this_thread::sleep_for(100us);
         if (auto group = post_.group()) engine->leave(group.get(), !hasJoined_);
         post_.close();
         for (auto& call : calls_.close()) fail(std::move(call), "byway: RPC was shut down before the answer came");
         // If any are left they still need the agent.
         auto* kept = new std::shared_ptr(self);
-        if (pollUntil(patience_, [&] { return crew_->hasEnded(); }) && !crew_->isOwnThread()) delete kept;
+        if (pollUntil(patience_, [&] { return pool_->hasEnded(); }) && !pool_->isOwnThread()) delete kept;
     }
 };
 

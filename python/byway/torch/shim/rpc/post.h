@@ -67,7 +67,7 @@ public:
     // Ends the turn that is under way, or else the next.
     void ring() {
         bell_ = true;
-        if (auto group = this->group()) engine->nudge(group.get());
+        if (auto group = this->group()) engine->wake_all(group.get());
     }
 
     // Returns when it has reported something, at the deadline, or after a ring.
@@ -113,7 +113,7 @@ private:
         }
 
         std::string finish() {
-            table::Status status;
+            table::Status status{};
             auto why = operation ? textOf(engine->finish(std::exchange(operation, nullptr), &status)) : "";
             return failure.empty() ? why : failure;
         }
@@ -143,7 +143,7 @@ private:
             if (group_) handed_.splice(handed_.end(), one);
         }
         bell_ = true;
-        engine->nudge(group.get());
+        engine->wake_all(group.get());
     }
 
     // Reports what has ended, and lists the rest. Returns whether there was anything to report.
@@ -200,7 +200,7 @@ private:
             return false;
         }
         auto claim = std::move(claim_);
-        table::Envelope envelope;
+        table::Envelope envelope{};
         if (!textOf(engine->open_claim(claim.get(), &envelope)).empty()) {
             // Its sender has gone, or every other worker has. Try again, but not without pause.
             hasLostAClaim_ = true;

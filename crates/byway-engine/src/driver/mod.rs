@@ -1,0 +1,194 @@
+//! Who drives the engine. A caller that waits does so itself, and a background thread takes over
+//! when nobody has for a moment. `wait` has the loop that both run.
+
+mod end;
+mod handler;
+mod slices;
+mod wait;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use byway_base::clock::Instant;
+use byway_base::error::Result;
+use byway_proto::matching::Key;
+use byway_sys::os::{self, Lineage, Lock};
+use byway_transport::Worker;
+use byway_transport::memory::{CopyQueue, Region};
+use byway_transport::paths::Activity;
+
+pub use slices::Unfinished;
+
+use crate::collective::Call;
+use crate::engine::Engine;
+use crate::fast_path::{FastReceive, FastRequest};
+use crate::group::{GroupId, USER};
+use crate::message::Status;
+use crate::messenger::Sent;
+use crate::op::OpId;
+
+pub type Guard<'a> = os::Guard<'a, Engine>;
+
+pub struct SharedEngine {
+    /// Whoever polls lets go of it when it is wanted.
+    engine: Lock<Engine>,
+    /// Changes whenever a caller polls. It is written only under the lock.
+    activity: AtomicU64,
+    worker: Arc<Worker>,
+    copies: CopyQueue,
+    lineage: Lineage,
+}
+
+impl SharedEngine {
+    /// The world's group is reserved, and has yet to be opened.
+    pub fn new(worker: Arc<Worker>, size: usize) -> Result<Self> {
+        let (mut engine, copies) = (Engine::new(worker.clone(), size), worker.copies().clone());
+        engine.reserve_group()?;
+        Ok(Self {
+            engine: Lock::new(engine),
+            activity: AtomicU64::new(0),
+            worker,
+            copies,
+            lineage: Lineage::own(),
+        })
+    }
+
+    /// False in a forked child, where nothing else here may be called.
+    #[inline(always)]
+    pub fn is_own(&self) -> bool {
+        self.lineage.is_own()
+    }
+
+    pub fn worker(&self) -> &Arc<Worker> {
+        &self.worker
+    }
+
+    /// Locks the engine to change it. A thread that sleeps on the wires is woken to see the change.
+    #[inline(always)]
+    pub fn lock(&self) -> Guard<'_> {
+        let mut engine = self.peek();
+        self.wake_sleeper(&mut engine);
+        engine
+    }
+
+    /// Locks the engine for something that leaves a sleeper nothing to do.
+    #[inline(always)]
+    pub fn peek(&self) -> Guard<'_> {
+        let mut engine = self.engine.lock();
+        let (fast_path, messenger) = engine.fast_path();
+        if fast_path.has_noted() {
+            fast_path.post_noted(messenger);
+        }
+        engine
+    }
+
+    #[inline]
+    pub fn wake_sleeper(&self, engine: &mut Engine) {
+        if engine.tables().waiters.must_ring() {
+            self.worker.poller().doorbell().ring();
+        }
+    }
+
+    /// Keeps the background thread out of the way for another moment. The caller has the lock.
+    #[inline]
+    pub fn note_activity(&self) {
+        self.activity.store(self.activity.load(Relaxed).wrapping_add(1), Relaxed);
+    }
+
+    /// Sends a small host message of the world's if it can go this instant.
+    #[inline(never)]
+    pub fn send_now(&self, dest: usize, tag: u64, bytes: &[u8]) -> Sent {
+        let mut engine = self.engine.lock();
+        let key = Key { context: USER, source: Some(dest as u32), tag: Some(tag) };
+        let sent = engine.send_now(GroupId::WORLD, key, bytes, false);
+        if engine.tables().waiters.has_sleeper()
+            && !matches!(sent, Sent::No)
+            && engine.needs_a_driver(dest)
+        {
+            self.wake_sleeper(&mut engine);
+        }
+        sent
+    }
+
+    /// Receives by the fast path if it can, and waits.
+    #[inline(always)]
+    pub fn receive(&self, receive: FastReceive, timeout: Duration) -> Result<Status> {
+        let mut engine = self.peek();
+        self.note_activity();
+        let (fast_path, messenger) = engine.fast_path();
+        if let Some(status) = fast_path.receive(messenger, receive) {
+            return Ok(status);
+        }
+        let id = self.post_slowly(&mut engine, receive.source, receive.tag, receive.region);
+        self.finish(engine, id, timeout)
+    }
+
+    /// Notes a receive for the fast path, or else posts it.
+    #[inline(always)]
+    pub fn start_receive(&self, receive: FastReceive) -> Result<FastRequest, OpId> {
+        let mut engine = self.engine.lock();
+        let (fast_path, messenger) = engine.fast_path();
+        let noted = fast_path.note(messenger, receive);
+        noted.ok_or_else(|| {
+            self.post_slowly(&mut engine, receive.source, receive.tag, receive.region)
+        })
+    }
+
+    #[inline(never)]
+    fn post_slowly(
+        &self,
+        engine: &mut Engine,
+        source: usize,
+        tag: Option<u64>,
+        region: Region,
+    ) -> OpId {
+        let (fast_path, messenger) = engine.fast_path();
+        fast_path.post_noted(messenger);
+        self.wake_sleeper(engine);
+        engine.post_receive(FastReceive { source, tag, region }.transfer())
+    }
+
+    /// Ends a noted receive if its message comes at once. Otherwise returns the operation that it has become.
+    #[inline(always)]
+    pub fn complete(&self, request: FastRequest) -> Result<Status, OpId> {
+        let mut engine = self.engine.lock();
+        self.note_activity();
+        let (fast_path, messenger) = engine.fast_path();
+        fast_path.complete(messenger, request)
+    }
+
+    /// Turns a noted receive into an operation.
+    pub fn take_op(&self, request: FastRequest) -> OpId {
+        let mut engine = self.peek();
+        let (fast_path, messenger) = engine.fast_path();
+        fast_path.take_op(messenger, request)
+    }
+
+    /// Runs a collective, and waits.
+    #[inline(always)]
+    pub fn collective(&self, group: GroupId, call: Call, timeout: Duration) -> Result<()> {
+        let mut engine = self.lock();
+        self.note_activity();
+        let Some(id) = engine.run_collective(group, call) else { return Ok(()) };
+        self.finish(engine, id, timeout).map(drop)
+    }
+
+    /// One step for a caller that does not wait.
+    pub fn step(&self, engine: &mut Engine) -> Activity {
+        self.note_activity();
+        engine.tick(Instant::now());
+        let activity = engine.poll(None, Instant::now);
+        self.delegate_copies();
+        activity
+    }
+
+    /// Leaves the driver calls of GPU messages to their own thread.
+    #[inline]
+    fn delegate_copies(&self) {
+        if self.copies.has_work() {
+            self.copies.delegate();
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Takes a small message straight off a wire in shared memory, with no operation.
+
+use byway_proto::frame::{Kind, Side};
+use byway_proto::matching::Key;
+use byway_transport::paths::Prefetch;
+
+use super::Messenger;
+use crate::group::USER;
+use crate::message::Status;
+
+/// How often a rank that shares its core with others gives it up for one message, before it posts the
+/// receive and lets go of the engine.
+const YIELDS: u32 = 12;
+
+impl Messenger {
+    /// Whether a receive from this rank can be put off until its caller waits.
+    #[inline(always)]
+    pub(crate) fn may_put_off_receive(&self, source: usize) -> bool {
+        !self.receiver.has_held()
+            && !self.tables.waiters.has_driver()
+            && self.tables.peers[source].is_fast()
+    }
+
+    /// Whether nothing is held up by a wait for this connected rank's next frame.
+    #[inline(always)]
+    fn may_spin_on(&mut self, rank: usize) -> bool {
+        !self.receiver.has_posted()
+            && !self.tables.waiters.has_driver()
+            && !self.sender.has_queued(rank)
+            && self.tables.peers[rank].connection().is_idle()
+    }
+
+    /// Spins briefly for the next frame from `source`, and takes it if it is a whole message of the
+    /// world's that has this tag and fits.
+    #[inline(always)]
+    pub(crate) fn take_message(
+        &mut self,
+        source: usize,
+        tag: Option<u64>,
+        into: &mut [u8],
+    ) -> Option<Status> {
+        if self.receiver.has_held()
+            || !self.tables.peers[source].is_fast_between_frames()
+            || !self.may_spin_on(source)
+        {
+            return None;
+        }
+        let (spins, connection) = (
+            self.tables.waiters.neighbours().allow_spinning(),
+            self.tables.peers[source].connection(),
+        );
+        let (tag, len) = connection.in_place()?.take_message(USER, tag, spins, into)?;
+        let path = connection.carrier();
+        self.book_received(source, USER, len);
+        Some(Status { peer: source, tag, len, path })
+    }
+
+    #[inline(always)]
+    fn book_received(&mut self, rank: usize, context: u32, len: usize) {
+        let peer = &mut self.tables.peers[rank];
+        peer.count_eager(Side::Receiver, len);
+        // A peer that overdraws here is caught by its next message that has to be held.
+        let _ = peer.admit(context, len);
+        peer.return_credit(context, len);
+    }
+
+    /// Where the `len` bytes of the message for `key` lie, if that is the next frame on its wire. They stay
+    /// there until they are [consumed](Self::consume_message), or the engine is polled. A caller that
+    /// `may_wait` waits a moment, and once that has been in vain it may not any more.
+    #[inline(always)]
+    pub(crate) fn peek_message(
+        &mut self,
+        key: &Key,
+        len: usize,
+        may_wait: &mut bool,
+    ) -> Option<*const u8> {
+        let rank = key.source? as usize;
+        if self.receiver.has_older(key) || !self.tables.peers[rank].is_fast_between_frames() {
+            return None;
+        }
+        let could_wait = std::mem::take(may_wait);
+        let (waits, mut yields) = (could_wait && self.may_spin_on(rank), 0);
+        let (peer, waiters) = (&mut self.tables.peers[rank], &mut self.tables.waiters);
+        loop {
+            let neighbours = waiters.neighbours();
+            let Some(frame) =
+                peer.connection().in_place()?.peek(waits && neighbours.allow_spinning())
+            else {
+                if !waits || !neighbours.invite_yields() || yields == YIELDS {
+                    return None;
+                }
+                waiters.set_neighbours(neighbours.yield_now());
+                yields += 1;
+                continue;
+            };
+            let header = &frame.header;
+            if header.is_eager() {
+                let found = header.context() == key.context
+                    && Some(header.value()) == key.tag
+                    && header.body_len() == len;
+                *may_wait = could_wait && found;
+                return found.then_some(frame.body);
+            }
+            // A bad frame is left for the poll, which reports it.
+            header.check().ok().filter(|&kind| kind == Kind::Credit)?;
+            peer.credits().refill(header.value()).ok()?;
+            peer.connection().in_place()?.consume();
+        }
+    }
+
+    /// Ends the receive of the message that was just peeked at.
+    #[inline(always)]
+    pub(crate) fn consume_message(&mut self, rank: usize, context: u32, len: usize) {
+        self.tables.peers[rank].connection().in_place().into_iter().for_each(|wire| wire.consume());
+        self.book_received(rank, context, len);
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch(&mut self, rank: usize, what: Prefetch) {
+        if let Some(wire) = self.pair(rank).connection().and_then(|it| it.in_place()) {
+            wire.prefetch(what);
+        }
+    }
+}

@@ -1,0 +1,323 @@
+//! The table of peers: each one's pair, its credit, and what it has said of its end.
+
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use byway_base::error::{Error, Result};
+use byway_proto::Malformed;
+use byway_proto::credit::Credits;
+use byway_proto::frame::{Goodbye, Header, Kind, Side};
+use byway_proto::liveness::{Call, Keepalive};
+use byway_transport::{Connection, Pair, Worker};
+
+use crate::frame_reader::FrameReader;
+use crate::group::CONTROL;
+
+pub(crate) struct Peer {
+    pair: Pair,
+    reader: FrameReader,
+    credits: Credits,
+    /// It is in the list of connected peers, and among the networked ones.
+    is_listed: bool,
+    is_networked: bool,
+    /// The host route is known and the peer is there: users' messages may go.
+    is_open: bool,
+    /// It is open, and messages may take the fast paths.
+    is_fast: bool,
+    /// It is gone by its own doing, and so is no longer at work on this rank's buffers.
+    has_hung_up: bool,
+    goodbye: Option<Goodbye>,
+    keepalive: Keepalive,
+    /// What its wire had carried at the keepalive's last tick.
+    progress: u64,
+}
+
+impl Peer {
+    #[inline(always)]
+    pub(crate) fn pair(&mut self) -> &mut Pair {
+        &mut self.pair
+    }
+
+    /// That of a peer which has sent a frame or has a move under way.
+    #[inline(always)]
+    pub(crate) fn connection(&mut self) -> &mut Connection {
+        self.pair.connection().expect("a connection outlasts its frames, moves and fences")
+    }
+
+    #[inline(always)]
+    pub(crate) fn reader(&mut self) -> (&mut FrameReader, &mut Connection) {
+        (&mut self.reader, self.pair.connection().expect("only a connected peer is read"))
+    }
+
+    #[inline(always)]
+    pub(crate) fn credits(&mut self) -> &mut Credits {
+        &mut self.credits
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_open(&self) -> bool {
+        self.is_open
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_fast(&self) -> bool {
+        self.is_fast
+    }
+
+    /// Whether a message may be taken straight off its wire.
+    #[inline(always)]
+    pub(crate) fn is_fast_between_frames(&self) -> bool {
+        self.is_fast && self.reader.is_between_frames()
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_dialled(&self) -> bool {
+        self.pair.is_dialled()
+    }
+
+    #[inline(always)]
+    pub(crate) fn gone(&self) -> Option<&Error> {
+        self.pair.gone()
+    }
+
+    pub(crate) fn has_hung_up(&self) -> bool {
+        self.has_hung_up
+    }
+
+    pub(crate) fn note_hangup(&mut self) {
+        self.has_hung_up = true;
+    }
+
+    /// Whether a new message may yet come from it.
+    #[inline]
+    pub(crate) fn may_send(&self) -> bool {
+        self.gone().is_none() && self.goodbye < Some(Goodbye::Closed)
+    }
+
+    /// Whether it may yet receive one.
+    #[inline]
+    pub(crate) fn may_receive(&self) -> bool {
+        self.gone().is_none() && self.goodbye < Some(Goodbye::Closing)
+    }
+
+    /// Whether it has said that it ends in good order.
+    pub(crate) fn is_orderly(&self) -> bool {
+        self.goodbye.is_some_and(|said| said != Goodbye::Failed)
+    }
+
+    /// Whether nothing but credit keeps a message of this length from going eagerly.
+    #[inline]
+    pub(crate) fn lacks_credit_for(&mut self, len: usize) -> bool {
+        !self.credits.covers(len)
+            && self.pair.connection().is_some_and(|it| len <= it.eager_limit())
+    }
+
+    /// Books an eager message as it arrives.
+    #[inline(always)]
+    pub(crate) fn admit(&mut self, context: u32, len: usize) -> Result<(), Malformed> {
+        if context == CONTROL { Ok(()) } else { self.credits.admit(len) }
+    }
+
+    /// Books it as received.
+    #[inline(always)]
+    pub(crate) fn return_credit(&mut self, context: u32, len: usize) {
+        if let Some(connection) = self.pair.connection().filter(|_| context != CONTROL)
+            && let Some(amount) = self.credits.release(len)
+        {
+            connection.send(Header::new(Kind::Credit).with_value(amount), &[]);
+        }
+    }
+
+    /// It has been waited for during a tick of the keepalive. Now and then that asks it whether it runs.
+    /// The question also shows a dead link.
+    pub(crate) fn keep_alive(&mut self) {
+        let Some(progress) = self.connection().progress() else { return };
+        if std::mem::replace(&mut self.progress, progress) != progress {
+            self.keepalive.excuse();
+        }
+        match self.keepalive.tick() {
+            Some(Call::Ask) => self.connection().send(Header::new(Kind::Ping), &[]),
+            Some(Call::Warn) => self.pair.report_silence(),
+            None => {}
+        }
+    }
+
+    pub(crate) fn on_pong(&mut self) {
+        if self.keepalive.answered() {
+            self.pair.report_answer();
+        }
+    }
+
+    /// Counts a message that needed no operation.
+    #[inline(always)]
+    pub(crate) fn count_eager(&mut self, side: Side, len: usize) {
+        if let Some(path) = self.connection().carrier() {
+            self.pair.count(path, side, len);
+        }
+    }
+}
+
+pub(crate) struct Peers {
+    /// By rank.
+    table: Vec<Peer>,
+    connected: Vec<usize>,
+    /// How many of those are read by a system call.
+    networked: usize,
+    /// How many other ranks will send nothing new.
+    lost: usize,
+    forbids_fast_paths: bool,
+    worker: Arc<Worker>,
+}
+
+impl Peers {
+    pub(crate) fn new(worker: Arc<Worker>) -> Self {
+        let (table, connected, networked, lost, forbids_fast_paths) = Default::default();
+        Self { table, connected, networked, lost, forbids_fast_paths, worker }
+    }
+
+    pub(crate) fn grow(&mut self, size: usize) {
+        for rank in self.table.len()..size {
+            let (
+                reader,
+                credits,
+                is_listed,
+                is_networked,
+                is_open,
+                is_fast,
+                has_hung_up,
+                goodbye,
+                keepalive,
+                progress,
+            ) = Default::default();
+            let pair = Pair::new(&self.worker, rank);
+            self.table.push(Peer {
+                pair,
+                reader,
+                credits,
+                is_listed,
+                is_networked,
+                is_open,
+                is_fast,
+                has_hung_up,
+                goodbye,
+                keepalive,
+                progress,
+            });
+        }
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.table.len()
+    }
+
+    #[inline(always)]
+    pub(crate) fn worker(&self) -> &Arc<Worker> {
+        &self.worker
+    }
+
+    /// The ranks that have a connection. That of a peer which is gone lasts until it is released.
+    #[inline(always)]
+    pub(crate) fn connected(&self) -> &[usize] {
+        &self.connected
+    }
+
+    #[inline(always)]
+    pub(crate) fn networked(&self) -> usize {
+        self.networked
+    }
+
+    /// Whether some other rank will send nothing new.
+    #[inline(always)]
+    pub(crate) fn has_losses(&self) -> bool {
+        self.lost > 0
+    }
+
+    /// Sees to it that a peer is, or will be, connected.
+    #[inline]
+    pub(crate) fn dial(&mut self, rank: usize) {
+        if !self.table[rank].is_dialled() {
+            self.table[rank].pair.dial();
+            self.refresh(rank);
+        }
+    }
+
+    /// Takes note of whatever has changed in a pair.
+    pub(crate) fn refresh(&mut self, rank: usize) {
+        let peer = &mut self.table[rank];
+        if peer.is_listed != peer.pair.is_connected() {
+            peer.is_listed = !peer.is_listed;
+            self.connected.retain(|&other| other != rank);
+            self.connected.extend(peer.is_listed.then_some(rank));
+        }
+        let is_networked = peer.pair.connection().is_some_and(|it| it.is_networked());
+        self.networked =
+            self.networked + usize::from(is_networked) - usize::from(peer.is_networked);
+        (peer.is_networked, peer.is_open) = (is_networked, peer.pair.is_open());
+        peer.is_fast = peer.is_open && peer.may_receive() && !self.forbids_fast_paths;
+    }
+
+    /// They do not check whether the world has been aborted.
+    pub(crate) fn forbid_fast_paths(&mut self) {
+        self.forbids_fast_paths = true;
+        self.table.iter_mut().for_each(|peer| peer.is_fast = false);
+    }
+
+    /// Returns whether it is news.
+    pub(crate) fn note_goodbye(&mut self, rank: usize, goodbye: Goodbye) -> bool {
+        let peer = &mut self.table[rank];
+        if peer.gone().is_some() || peer.goodbye >= Some(goodbye) {
+            return false;
+        }
+        let could_send = peer.may_send();
+        peer.goodbye = Some(goodbye);
+        self.lost += usize::from(could_send && !peer.may_send());
+        self.refresh(rank);
+        true
+    }
+
+    /// For this rank's own end, which is a better account than any peer's goodbye.
+    pub(crate) fn forget_goodbyes(&mut self) {
+        self.table.iter_mut().for_each(|peer| peer.goodbye = None);
+    }
+
+    /// Returns the error that the peer's operations are to get, unless it was gone already.
+    pub(crate) fn set_gone(&mut self, rank: usize, error: Error) -> Option<Error> {
+        let peer = Some(&mut self.table[rank]).filter(|peer| peer.gone().is_none())?;
+        let error = peer.goodbye.map_or(error, |said| Error::peer_left(rank, said)).about(rank);
+        self.lost += usize::from(rank != self.worker.rank() && peer.may_send());
+        peer.pair.set_gone(error.clone());
+        self.refresh(rank);
+        Some(error)
+    }
+
+    /// Why a peer is no longer sending or receiving.
+    #[cold]
+    pub(crate) fn absence(&self, rank: usize) -> Error {
+        let peer = &self.table[rank];
+        peer.gone()
+            .cloned()
+            .unwrap_or_else(|| Error::peer_left(rank, peer.goodbye.unwrap_or(Goodbye::Closed)))
+    }
+
+    /// Fails if nothing more can be exchanged with a peer.
+    #[inline]
+    pub(crate) fn check_present(&self, rank: usize) -> Result<()> {
+        self.table[rank].pair.check_present()
+    }
+}
+
+impl Index<usize> for Peers {
+    type Output = Peer;
+
+    #[inline(always)]
+    fn index(&self, rank: usize) -> &Peer {
+        &self.table[rank]
+    }
+}
+
+impl IndexMut<usize> for Peers {
+    #[inline(always)]
+    fn index_mut(&mut self, rank: usize) -> &mut Peer {
+        &mut self.table[rank]
+    }
+}

@@ -1,0 +1,169 @@
+//! A *GPU connection* joins some ranks whose streams are to wait for each other. Each rank has a *staging
+//! buffer* that the others' kernels can reach, and all have a page for flags.
+//!
+//! Its set-up blocks until all have come. `placement` tries the places for the staging buffers, best
+//! first, and keeps the first that `proof` passes.
+
+mod exchange;
+mod placement;
+mod proof;
+
+use std::sync::Arc;
+
+use byway_transport::memory::ipc::{Attached, process_id};
+use byway_transport::memory::{NicBuffer, Region};
+use byway_transport::paths::Path;
+use serde::{Deserialize, Serialize};
+
+use crate::page::Page;
+
+/// What a connection is to have.
+pub(crate) struct Config {
+    /// Tells the messages of its set-up from those of other connections.
+    pub purpose: u64,
+    pub page_len: usize,
+    /// That of a staging buffer on a GPU, and in host memory.
+    pub staging_lens: [usize; 2],
+    pub users: Users,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Users {
+    /// Two ranks, which need not share memory.
+    Pair,
+    /// Only one rank on each GPU runs kernels on the others' staging buffers.
+    OnePerGpu,
+    /// Every rank does, and the buffers may be on GPUs or must not.
+    All { on_gpus: bool },
+}
+
+/// Where the staging buffers are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Placement {
+    Gpu,
+    /// In pinned memory that the ranks share.
+    SharedHost,
+    /// Each rank has pinned copies of its own, and of the page. Its proxy relays them as messages.
+    PrivateHost,
+    /// Likewise, but its copies of the buffers are on its GPU, where a NIC reaches them.
+    Nic,
+}
+
+/// What a rank says of itself.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Peer {
+    gpu: [u8; 16],
+    ordinal: u16,
+    process: u64,
+    /// Its GPU is to count as its own, whoever else is on it.
+    is_separate: bool,
+}
+
+impl Peer {
+    pub(crate) fn gpu(&self) -> [u8; 16] {
+        self.gpu
+    }
+
+    pub(crate) fn is_in_this_process(&self) -> bool {
+        self.process == process_id()
+    }
+}
+
+/// One name for each GPU that is to count as one.
+pub(crate) fn gpus(peers: &[Peer]) -> Vec<([u8; 16], usize)> {
+    let are_separate = peers.iter().any(|peer| peer.is_separate);
+    peers
+        .iter()
+        .enumerate()
+        .map(|(at, peer)| (peer.gpu, if are_separate { at } else { 0 }))
+        .collect()
+}
+
+enum Backing {
+    Gpu { _buffers: Vec<Attached> },
+    Host(Page),
+    Nic(Arc<NicBuffer>),
+}
+
+pub(crate) struct GpuConnection {
+    peers: Vec<Peer>,
+    own: usize,
+    placement: Placement,
+    path: Option<Path>,
+    page: Arc<Page>,
+    /// Their addresses here, or 0 for those that this rank does not use.
+    staging: Vec<u64>,
+    staging_len: usize,
+    backing: Backing,
+}
+
+impl GpuConnection {
+    pub(crate) fn peers(&self) -> &[Peer] {
+        &self.peers
+    }
+
+    /// This rank's place among them.
+    pub(crate) fn own(&self) -> usize {
+        self.own
+    }
+
+    pub(crate) fn others(&self) -> impl Iterator<Item = usize> + use<> {
+        (0..self.own).chain(self.own + 1..self.peers.len())
+    }
+
+    pub(crate) fn placement(&self) -> Placement {
+        self.placement
+    }
+
+    /// The path that its bytes count as.
+    pub(crate) fn path(&self) -> Path {
+        self.path.expect("only a rank that is alone has none")
+    }
+
+    pub(crate) fn page(&self) -> &Page {
+        &self.page
+    }
+
+    /// The address of a rank's staging buffer.
+    pub(crate) fn staging(&self, at: usize) -> u64 {
+        self.staging[at]
+    }
+
+    pub(crate) fn staging_len(&self) -> usize {
+        self.staging_len
+    }
+
+    /// All the staging buffers, if they are in host memory.
+    pub(crate) fn host_buffers(&self) -> Option<&Page> {
+        if let Backing::Host(page) = &self.backing { Some(page) } else { None }
+    }
+
+    pub(crate) fn is_relayed(&self) -> bool {
+        matches!(self.placement, Placement::PrivateHost | Placement::Nic)
+    }
+
+    /// Whether a kernel that spins would keep another rank, or its process, from the GPU.
+    pub(crate) fn shares_gpu(&self) -> bool {
+        let own = &self.peers[self.own];
+        let shares = |it: &Peer| {
+            it.gpu == own.gpu && !(it.is_in_this_process() && (it.is_separate || own.is_separate))
+        };
+        self.others().any(|at| shares(&self.peers[at]))
+    }
+
+    /// Part of a rank's staging buffer, if they are relayed.
+    ///
+    /// # Safety
+    /// The connection outlives the region's use, and meanwhile no stream uses those bytes.
+    pub(crate) unsafe fn lend(&self, at: usize, offset: usize, len: usize) -> Region {
+        let start = at * self.staging_len + offset;
+        // SAFETY: the caller's promise.
+        unsafe {
+            match &self.backing {
+                Backing::Nic(buffers) => buffers.lend(start, len),
+                Backing::Host(buffers) => buffers.lend(start, len),
+                Backing::Gpu { .. } => unreachable!("kernels reach them directly"),
+            }
+        }
+    }
+}

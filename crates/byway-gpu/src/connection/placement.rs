@@ -1,0 +1,333 @@
+//! Sets a GPU connection up: tries each placement that the ranks' routes allow, best first.
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use byway_base::error::{Error, ErrorKind, Result};
+use byway_base::log::ONCE;
+use byway_base::text::printable_fault;
+use byway_proto::route::{Fault, Site, Sites};
+use byway_sys::os::Mapping;
+use byway_transport::memory::descriptors::DescriptorSocket;
+use byway_transport::memory::ipc::{Attached, Export, process_id};
+use byway_transport::memory::{NicBuffer, PAGE_ALIGNMENT, deferred};
+use byway_transport::paths::Path;
+use byway_transport::{StreamAccess, gpu, os_fault};
+use serde::{Deserialize, Serialize};
+
+use super::exchange::SetupExchange;
+use super::{Backing, Config, GpuConnection, Peer, Placement, Users, gpus, proof};
+use crate::device::{Device, setup_error};
+use crate::page::Page;
+
+/// What a rank's routes to all the others allow.
+#[derive(Clone, Serialize, Deserialize)]
+struct Offer {
+    shares_memory: bool,
+    through_host: bool,
+    by_nic: bool,
+    /// Its staging buffer on its GPU, if it has peer access to them all.
+    buffer: Option<Export>,
+}
+
+struct Setup<'a> {
+    device: &'a Device,
+    exchange: SetupExchange<'a>,
+    config: &'a Config,
+    peers: Vec<Peer>,
+    /// The page of shared memory. It can be pinned only once, whichever placements are tried.
+    shared_page: OnceCell<Result<Arc<Page>, Fault>>,
+}
+
+impl GpuConnection {
+    /// `members` are places in the group, in order. A pair always gets a connection, and others `None`
+    /// unless they can share memory.
+    pub(crate) fn open(
+        device: &Device,
+        members: &[usize],
+        config: &Config,
+    ) -> Result<Option<Self>> {
+        let connection = Self::set_up(device, members, config);
+        // Left for later, the frees of the proofs could meet a stream that the program has parked.
+        deferred::flush_if_quiet();
+        connection
+    }
+
+    fn set_up(device: &Device, members: &[usize], config: &Config) -> Result<Option<Self>> {
+        let (exchange, context) =
+            (SetupExchange::new(device.group(), members, config.purpose), device.context());
+        let peers = exchange.all_gather(Peer {
+            gpu: context
+                .driver()
+                .uuid(context.ordinal())
+                .map_err(gpu::fault)
+                .map_err(setup_error)?,
+            ordinal: context.ordinal() as u16,
+            process: process_id(),
+            is_separate: device.is_separate(),
+        })?;
+        let setup = Setup { device, exchange, config, peers, shared_page: OnceCell::new() };
+        let access = setup.access()?;
+        let all = |has: fn(&StreamAccess) -> bool| access.iter().all(has);
+        let is_direct = all(|it| it.peer_memory.is_some());
+        let wants_gpu = is_direct && config.users != Users::All { on_gpus: false };
+        let buffer =
+            wants_gpu.then(|| Attached::allocate(context, config.staging_lens[0]).ok()).flatten();
+        let offers = setup.exchange.all_gather(Offer {
+            shares_memory: is_direct || all(|it| it.shares_memory),
+            through_host: all(|it| it.through_host.is_some()),
+            by_nic: all(|it| it.nic.is_some()),
+            buffer: buffer.as_ref().map(|(_, export)| *export),
+        })?;
+        let (every, first) = (|has: fn(&Offer) -> bool| offers.iter().all(has), access.first());
+        let shared = if every(|it| it.shares_memory) { setup.share()? } else { None };
+        let exports: Option<Vec<_>> = offers.iter().map(|offer| offer.buffer).collect();
+        if let (Some(shared), Some(exports)) = (&shared, exports)
+            && let Ok(connection) =
+                setup.prove(setup.on_gpus(shared, &exports, first.and_then(|it| it.peer_memory)))?
+        {
+            return Ok(Some(connection));
+        }
+        // A path that has just been retired may be an error in strict mode.
+        setup.access()?;
+        let through_host = first.and_then(|it| it.through_host);
+        if let Some(shared) = shared.filter(|_| every(|it| it.through_host)) {
+            match setup.prove(setup.in_host_memory(&shared, Placement::SharedHost, through_host))? {
+                Ok(connection) => return Ok(Some(connection)),
+                Err(fault) => setup.warn_of_host_memory(&fault),
+            }
+        }
+        if config.users != Users::Pair {
+            return Ok(None);
+        } else if let Some(path) = first.and_then(|it| it.nic).filter(|_| every(|it| it.by_nic))
+            && let Some(buffers) = setup.for_nic(path)?
+            && let Ok(connection) = setup.prove(buffers)?
+        {
+            return Ok(Some(connection));
+        } else if !every(|it| it.through_host) {
+            let peer = setup.exchange.rank_at(1 - setup.exchange.own());
+            let text = format!(
+                "streams cannot reach the GPU memory of rank {peer}, and the route has no path through host memory"
+            );
+            return Err(Error::new(ErrorKind::NoPath, text).about(peer));
+        }
+        let private = Mapping::private(setup.len()).map_err(os_fault);
+        setup
+            .prove(
+                private
+                    .and_then(|it| setup.in_host_memory(&it, Placement::PrivateHost, through_host)),
+            )?
+            .map(Some)
+            .map_err(setup_error)
+    }
+}
+
+impl Setup<'_> {
+    fn page_len(&self) -> usize {
+        self.config.page_len.next_multiple_of(PAGE_ALIGNMENT)
+    }
+
+    /// Of the page and all the staging buffers. What is never pinned costs nothing.
+    fn len(&self) -> usize {
+        self.page_len() + self.peers.len() * self.config.staging_lens[1]
+    }
+
+    fn sites(&self, at: usize) -> Sites {
+        let [own, peer] = [self.exchange.own(), at].map(|at| usize::from(self.peers[at].ordinal));
+        Sites { own: Site::gpu(own), peer: Site::gpu(peer.min(Site::MAX_GPU)) }
+    }
+
+    /// Whether a rank runs kernels on the others' staging buffers.
+    fn reaches(&self, at: usize) -> bool {
+        let gpus = gpus(&self.peers);
+        self.config.users != Users::OnePerGpu || !gpus[..at].contains(&gpus[at])
+    }
+
+    /// What the route to each other rank allows, once it is proved.
+    fn access(&self) -> Result<Vec<StreamAccess>> {
+        let peers = || self.exchange.others().map(|at| (self.exchange.rank_at(at), self.sites(at)));
+        // All the proofs begin before any is waited for.
+        for (rank, sites) in peers() {
+            self.device.group().engine().lock().pair(rank).stream_access(sites)?;
+        }
+        peers()
+            .map(|(rank, sites)| {
+                self.exchange.wait(rank, |engine| engine.pair(rank).stream_access(sites))
+            })
+            .collect()
+    }
+
+    /// The first rank makes the host memory, and passes it to the others.
+    fn share(&self) -> Result<Option<Mapping>> {
+        let socket = DescriptorSocket::open().ok();
+        let addresses = self.exchange.all_gather(socket.as_ref().map(DescriptorSocket::address))?;
+        let made = (self.exchange.own() == 0).then(|| Mapping::create(self.len()).ok()).flatten();
+        for (address, (_, file)) in addresses[1..].iter().flatten().zip(made.iter().cycle()) {
+            // Its rank finds that nothing has come.
+            let _ = address.send(file);
+        }
+        self.exchange.all_gather(())?;
+        let received = || Mapping::open(socket?.receive().ok()?, self.len()).ok();
+        let mapping = made.map(|(mapping, _)| mapping).or_else(received);
+        let all_have_it = self.exchange.all(mapping.is_some())?;
+        Ok(mapping.filter(|_| all_have_it))
+    }
+
+    fn connection(
+        &self,
+        page: &Mapping,
+        placement: Placement,
+        path: Option<Path>,
+        staging: Vec<u64>,
+        backing: Backing,
+    ) -> Result<GpuConnection, Fault> {
+        let pin = || Page::pin(self.device.context(), page, 0..self.page_len()).map(Arc::new);
+        let is_shared = matches!(placement, Placement::Gpu | Placement::SharedHost);
+        let page = if is_shared { self.shared_page.get_or_init(pin).clone() } else { pin() }?;
+        let staging_len =
+            self.config.staging_lens[usize::from(matches!(backing, Backing::Host(_)))];
+        Ok(GpuConnection {
+            peers: self.peers.clone(),
+            own: self.exchange.own(),
+            placement,
+            path,
+            page,
+            staging,
+            staging_len,
+            backing,
+        })
+    }
+
+    fn on_gpus(
+        &self,
+        shared: &Mapping,
+        exports: &[Export],
+        path: Option<Path>,
+    ) -> Result<GpuConnection, Fault> {
+        let (own, mut staging, mut buffers, mut failure) =
+            (self.exchange.own(), vec![0; exports.len()], Vec::new(), None);
+        for (at, export) in
+            exports.iter().enumerate().filter(|&(at, _)| at == own || self.reaches(own))
+        {
+            match Attached::new(self.device.context(), export).map_err(gpu::fault) {
+                Ok(buffer) => {
+                    staging[at] = buffer.address();
+                    buffers.push(buffer);
+                }
+                Err(fault) => self.retire(
+                    at,
+                    path,
+                    failure.insert(fault).clone().on_rank(self.exchange.rank_at(own)),
+                ),
+            }
+        }
+        failure.map_or_else(
+            || {
+                self.connection(
+                    shared,
+                    Placement::Gpu,
+                    path,
+                    staging,
+                    Backing::Gpu { _buffers: buffers },
+                )
+            },
+            Err,
+        )
+    }
+
+    fn in_host_memory(
+        &self,
+        whole: &Mapping,
+        placement: Placement,
+        path: Option<Path>,
+    ) -> Result<GpuConnection, Fault> {
+        let (own, len) = (self.exchange.own(), self.config.staging_lens[1]);
+        let used = if self.reaches(own) { 0..self.peers.len() } else { own..own + 1 };
+        let [start, end] = [used.start, used.end].map(|at| self.page_len() + at * len);
+        let buffers = Page::pin(self.device.context(), whole, start..end)?;
+        let address =
+            |at| if used.contains(&at) { buffers.address((at - used.start) * len) } else { 0 };
+        let staging = (0..self.peers.len()).map(address).collect();
+        self.connection(whole, placement, path, staging, Backing::Host(buffers))
+    }
+
+    /// `None` unless both ranks of a pair can register their buffers.
+    fn for_nic(&self, path: Path) -> Result<Option<Result<GpuConnection, Fault>>> {
+        let (other, len) = (1 - self.exchange.own(), self.config.staging_lens[0]);
+        let register = |buffers: &NicBuffer| {
+            self.device.group().engine().lock().pair(self.exchange.rank_at(other)).register(
+                self.sites(other),
+                path,
+                buffers,
+            )
+        };
+        let buffers = NicBuffer::new(self.device.context(), 2 * len).filter(|it| register(it));
+        let both_have_them = self.exchange.all(buffers.is_some())?;
+        Ok(buffers.filter(|_| both_have_them).map(|buffers| {
+            let (page, staging) = (
+                Mapping::private(self.page_len()).map_err(os_fault)?,
+                vec![buffers.address(), buffers.address() + len as u64],
+            );
+            self.connection(&page, Placement::Nic, Some(path), staging, Backing::Nic(buffers))
+        }))
+    }
+
+    /// Takes a path off the route to a rank, which warns of it.
+    fn retire(&self, at: usize, path: Option<Path>, fault: Fault) {
+        let (rank, mut engine) = (self.exchange.rank_at(at), self.device.group().engine().lock());
+        if let Some(path) =
+            path.filter(|_| at != self.exchange.own() && engine.check_present(rank).is_ok())
+        {
+            engine.pair(rank).retire(self.sites(at), path, fault);
+        }
+    }
+
+    /// Gives the connection if every rank has one, and kernels move bytes through it unchanged. Otherwise
+    /// all get the same fault.
+    fn prove(
+        &self,
+        connection: Result<GpuConnection, Fault>,
+    ) -> Result<Result<GpuConnection, Fault>> {
+        let own = self.exchange.rank_at(self.exchange.own());
+        let first_fault = |own| {
+            Result::<_>::Ok(
+                self.exchange
+                    .all_gather::<Option<Fault>>(own)?
+                    .into_iter()
+                    .flatten()
+                    .next()
+                    .map(printable_fault),
+            )
+        };
+        if let Some(fault) =
+            first_fault(connection.as_ref().err().map(|it| it.clone().on_rank(own)))?
+        {
+            return Ok(Err(fault));
+        }
+        let (connection, mut failure) = (connection.expect("it would have had a fault"), None);
+        for at in self.exchange.others() {
+            let writes = [self.exchange.own(), at].map(|it| self.reaches(it));
+            if let Err(fault) = proof::prove(self.device, &self.exchange, &connection, at, writes)?
+            {
+                let is_on_gpus = matches!(connection.placement, Placement::Gpu | Placement::Nic);
+                self.retire(
+                    at,
+                    connection.path.filter(|_| is_on_gpus),
+                    failure.insert(fault).clone(),
+                );
+            }
+        }
+        Ok(first_fault(failure)?.map_or(Ok(connection), Err))
+    }
+
+    fn warn_of_host_memory(&self, fault: &Fault) {
+        let (log, own) = (
+            self.device.group().engine().worker().log(),
+            self.exchange.rank_at(self.exchange.own()),
+        );
+        log.warn_of("shared-staging", ONCE, format_args!(
+            "GPU streams of rank {own} cannot use pinned memory that ranks share, so its data goes as messages, which is slower: {}.",
+            fault.evidence
+        ));
+    }
+}

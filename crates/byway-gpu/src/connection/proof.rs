@@ -1,0 +1,170 @@
+//! The proof of a GPU connection. A route's proof has used the GPU's copy engine, and a kernel's loads and
+//! stores can fail where that does not.
+//!
+//! A kernel writes the pattern into the other rank's staging buffer and reads it back. Then a kernel of
+//! that rank's reads it, if need be after a NIC has moved it there.
+
+use std::time::Duration;
+
+use byway_base::clock::Instant;
+use byway_base::error::Result;
+use byway_base::wait;
+use byway_causes::Cause;
+use byway_proto::route::{Fault, Verdict};
+use byway_transport::memory::gate::{NoFrees, are_streams_parked};
+use byway_transport::paths::Transfers;
+use byway_transport::proof::{Carrier, Outcome, Proof, ROUND, compare, pattern};
+use byway_transport::{Handler, gpu};
+
+use super::exchange::SetupExchange;
+use super::{GpuConnection, Placement};
+use crate::device::{ABORT, Device};
+use crate::page::Page;
+
+const LARGE: usize = 2 << 20;
+/// For a kernel it runs only while no stream is parked, since the kernel may be queued behind such a stream.
+const DEADLINE: Duration = Duration::from_secs(30);
+
+struct KernelCarrier<'a> {
+    device: &'a Device,
+    connection: &'a GpuConnection,
+    /// The other rank's place in the connection, and its rank in the world.
+    other: (usize, usize),
+    /// Whether this rank's kernels write to the other's buffer, and the other's to this one's.
+    writes: [bool; 2],
+    seed: u64,
+
+    by_nic: Option<Box<dyn Transfers + 'a>>,
+}
+
+/// Both ranks call it, and get the same verdict.
+pub(super) fn prove(
+    device: &Device,
+    exchange: &SetupExchange,
+    connection: &GpuConnection,
+    at: usize,
+    writes: [bool; 2],
+) -> Result<Result<(), Fault>> {
+    if writes == [false; 2] {
+        return Ok(Ok(()));
+    }
+    let (swap, ranks) = (
+        |said: &[u8]| exchange.swap(at, said),
+        [exchange.own(), at].map(|it| exchange.rank_at(it)),
+    );
+    let mut carrier =
+        KernelCarrier { device, connection, other: (at, ranks[1]), writes, seed: 0, by_nic: None };
+    let (len, _no_frees) =
+        (LARGE.min(connection.staging_len / connection.peers.len()), NoFrees::begin());
+    let outcome =
+        Proof::new(&swap, ranks, exchange.own() < at).transfer(&mut carrier, len, DEADLINE);
+    carrier.by_nic.map(Transfers::end);
+    // After a failure kernels move nothing, which is no evidence against a path.
+    device.group().check()?;
+    Ok(outcome?
+        .map(drop)
+        .or_else(|fault| if device.status().get(ABORT) == 0 { Err(fault) } else { Ok(()) }))
+}
+
+impl Carrier for KernelCarrier<'_> {
+    fn prepare(&mut self, seed: u64, len: usize) -> Result<(), Fault> {
+        self.seed = seed;
+        let theirs = self.connection.staging[self.other.0] + (self.connection.own * len) as u64;
+        if self.writes[0] {
+            self.with_page(|page| {
+                page.mapping().write(0, &pattern(seed, len));
+                self.copy(theirs, page.address(0), len)
+            })?;
+            self.check(theirs, seed, len)?;
+        }
+        Ok(())
+    }
+
+    fn carry(&mut self, expected: u64, len: usize, is_last: bool) -> Option<Outcome> {
+        let (connection, (other, rank)) = (self.connection, self.other);
+        if connection.placement == Placement::Nic {
+            let transfers = self.by_nic.get_or_insert_with(|| {
+                let places = [(other, connection.own), (connection.own, other)];
+                // SAFETY: no stream has the connection yet, and `prove` ends the transfers.
+                unsafe {
+                    let regions =
+                        places.map(|(owner, writer)| connection.lend(owner, writer * len, len));
+                    self.device.group().engine().begin_transfers(
+                        rank,
+                        self.seed ^ expected,
+                        connection.path(),
+                        regions,
+                    )
+                }
+            });
+            (transfers.wait(ROUND) || is_last).then_some(())?;
+            if let Some(error) = self.by_nic.take()?.end().pop() {
+                return Some(Err(error
+                    .fault()
+                    .cloned()
+                    .unwrap_or_else(|| Fault::new(Verdict::TimedOut, error.to_string()))));
+            }
+        }
+        // Private host memory is relayed as host messages, whose route has been proved.
+        let has_arrived = self.writes[1] && connection.placement != Placement::PrivateHost;
+        let own = connection.staging[connection.own] + (other * len) as u64;
+        Some(
+            if has_arrived { self.check(own, expected, len) } else { Ok(()) }
+                .map(|()| Duration::ZERO),
+        )
+    }
+}
+
+impl KernelCarrier<'_> {
+    fn with_page(&self, work: impl FnOnce(&Page) -> Result<(), Fault>) -> Result<(), Fault> {
+        let mut spare = self.device.lock_spare();
+        let page = spare.take().map_or_else(|| Page::private(self.device.context(), LARGE), Ok)?;
+        work(spare.insert(page))
+    }
+
+    /// Reads by a kernel, and compares.
+    fn check(&self, from: u64, seed: u64, len: usize) -> Result<(), Fault> {
+        self.with_page(|page| {
+            let mut arrived = vec![0; len];
+            page.mapping().write(0, &arrived);
+            self.copy(page.address(0), from, len)?;
+            page.mapping().read(0, &mut arrived);
+            compare(seed, &arrived).map_err(|fault| self.blame(fault))
+        })
+    }
+
+    fn blame(&self, fault: Fault) -> Fault {
+        fault.because(
+            (self.connection.placement == Placement::Gpu).then_some(Cause::P2pSilentFailure),
+        )
+    }
+
+    /// Copies by a kernel, and waits for it.
+    fn copy(&self, to: u64, from: u64, len: usize) -> Result<(), Fault> {
+        let (device, context) = (self.device, self.device.context());
+        let (stream, done) =
+            context.stream().and_then(|it| Ok((it, context.event()?))).map_err(gpu::fault)?;
+        let mut step = device.spare_step();
+        step.add_copy(to, from, len);
+        // SAFETY: both ranges are the connection's or the proof's, which outlive the wait below, or are
+        // leaked once the context is wedged.
+        let enqueued = unsafe { device.enqueuer(&stream) }.step(&step);
+        let (mut outcome, mut since) =
+            (enqueued.and_then(|()| stream.record(&done)).map(|()| false), Instant::now());
+        wait::until(device.group().timeout().max(DEADLINE), || {
+            outcome = outcome.and_then(|_| done.is_done());
+            if are_streams_parked() {
+                since = Instant::now();
+            }
+            outcome != Ok(false) || since.elapsed() > DEADLINE
+        });
+        if outcome.map_err(gpu::fault)? {
+            return Ok(());
+        }
+        context.wedge();
+        Err(self.blame(Fault::new(
+            Verdict::TimedOut,
+            format!("a kernel that copies {len} bytes did not finish in {DEADLINE:?}"),
+        )))
+    }
+}

@@ -1,0 +1,134 @@
+//! One rank's GPU, as a group uses it: its kernels, and its private *status page*.
+//!
+//! The status page has words for each *sequence*, a series of operations that run one at a time in the
+//! order of their calls. A group's collectives are one, and so are its sends to a rank and its receives
+//! from one.
+
+use std::sync::{Mutex, MutexGuard};
+
+use byway_base::error::{Error, ErrorKind, Result};
+use byway_base::thread::Locked;
+use byway_engine::GroupHandle;
+use byway_proto::route::Fault;
+use byway_sys::cuda::{self, Context, Stream};
+use byway_transport::gpu;
+
+use crate::kernels::{Enqueuer, Kernels, SNAPSHOT_LEN, Step};
+use crate::page::{Page, Scratch};
+
+/// The sequence of collectives.
+pub(crate) const COLLECTIVES: usize = 0;
+/// That of kernels which belong to no operation.
+const SPARE: usize = 1;
+
+pub(crate) fn messages(member: usize, sends: bool) -> usize {
+    2 + 2 * member + usize::from(sends)
+}
+
+/// In the status page: the group has failed.
+pub(crate) const ABORT: usize = 0;
+/// The registration thread may poison an output.
+pub(crate) const POISONING: usize = 8;
+/// The running collective's multiplier, if that was in GPU memory.
+pub(crate) const MULTIPLIER: usize = 16;
+
+/// The number of a sequence's last eager operation that has ended.
+pub(crate) fn ended(sequence: usize) -> usize {
+    128 * (sequence + 1)
+}
+
+/// One more than the member that a kernel has found to disagree, and then the two stamps.
+pub(crate) fn evidence(sequence: usize) -> usize {
+    ended(sequence) + 64
+}
+
+pub(crate) fn driver_error(error: cuda::Error) -> Error {
+    Error::new(ErrorKind::Gpu, format!("cannot enqueue on a GPU stream: {error}"))
+}
+
+pub(crate) fn setup_error(fault: Fault) -> Error {
+    Error::new(ErrorKind::Gpu, format!("cannot set up GPU streams: {}", fault.evidence))
+}
+
+pub(crate) struct Device {
+    group: GroupHandle,
+    context: &'static Context,
+    /// Its GPU is to count as this rank's own, whoever else is on it.
+    is_separate: bool,
+    kernels: Kernels,
+    status: Page,
+    snapshots: Scratch,
+    /// The lock on the spare sequence, and the memory of proofs. It is kept, since a free could meet a
+    /// stream that the program has parked.
+    spare: Mutex<Option<Page>>,
+}
+
+impl Device {
+    /// It needs no other rank.
+    pub(crate) fn open(
+        group: GroupHandle,
+        context: &'static Context,
+        is_separate: bool,
+    ) -> Result<Self> {
+        let sequences = messages(group.size(), false);
+        let kernels = Kernels::load(context).map_err(gpu::fault).map_err(setup_error)?;
+        let status = Page::private(context, ended(sequences)).map_err(setup_error)?;
+        let snapshots = Scratch::zeroed(context, sequences * SNAPSHOT_LEN).map_err(setup_error)?;
+        group.engine().worker().use_context(context);
+        Ok(Self {
+            group,
+            context,
+            is_separate,
+            kernels,
+            status,
+            snapshots,
+            spare: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn group(&self) -> &GroupHandle {
+        &self.group
+    }
+
+    pub(crate) fn context(&self) -> &'static Context {
+        self.context
+    }
+
+    pub(crate) fn is_separate(&self) -> bool {
+        self.is_separate
+    }
+
+    pub(crate) fn status(&self) -> &Page {
+        &self.status
+    }
+
+    pub(crate) fn sequences(&self) -> usize {
+        messages(self.group.size(), false)
+    }
+
+    /// A step with nothing to do yet.
+    pub(crate) fn step(&self, sequence: usize) -> Step {
+        let mut step = Step::default();
+        step.abort_flags = [self.status.address(ABORT); 2];
+        step.evidence = self.status.address(evidence(sequence));
+        step.snapshot = self.snapshots.address() + (sequence * SNAPSHOT_LEN) as u64;
+        step.most_blocks = 32;
+        step
+    }
+
+    /// The same for a kernel that belongs to no operation. One of several blocks needs the [lock](Self::lock_spare).
+    pub(crate) fn spare_step(&self) -> Step {
+        self.step(SPARE)
+    }
+
+    pub(crate) fn lock_spare(&self) -> MutexGuard<'_, Option<Page>> {
+        self.spare.locked()
+    }
+
+    /// # Safety
+    /// The stream is of this context, and the rest is as for [`Enqueuer::new`].
+    pub(crate) unsafe fn enqueuer<'a>(&'a self, stream: &'a Stream) -> Enqueuer<'a> {
+        // SAFETY: the caller's promise.
+        unsafe { Enqueuer::new(stream, &self.kernels) }
+    }
+}

@@ -1,0 +1,150 @@
+//! The kernels in `step.cu` and `heap.cu`, and their parameters. `scripts/build-kernels` compiles them.
+
+mod batch;
+mod heap;
+
+pub(crate) mod heap_layout;
+mod launch_lock;
+mod step;
+
+use std::ffi::CStr;
+use std::sync::Mutex;
+
+use byway_sys::cuda::{self, Context, Function, MemoryOp, Stream};
+
+pub(crate) use batch::{Batch, Channel, MESSAGES};
+pub(crate) use heap::{HeapKernel, HeapOp, HeapOpKind};
+pub(crate) use step::{Arithmetic, Check, Operand, SNAPSHOT_LEN, Step};
+
+use byway_base::thread::Locked;
+use byway_engine::collective::Element;
+use launch_lock::LaunchLock;
+
+/// The most ranks whose buffers a step can look up.
+pub(crate) const MEMBERS: usize = 16;
+/// The most allocations of each that it can.
+pub(crate) const EXPORTS: usize = 256;
+/// What a stream writes to a mark before it waits. The host clears the upper half, and so can tell
+/// one long wait from many short ones.
+pub(crate) const fn fresh_mark(kind: u32) -> u64 {
+    1 << 32 | kind as u64
+}
+
+const THREADS: u32 = 512;
+const PTX: &str = concat!(include_str!("step.ptx"), "\0");
+const NAMES: [&CStr; 12] = [
+    c"byway_batch",
+    c"byway_copy",
+    c"byway_int8",
+    c"byway_int16",
+    c"byway_int32",
+    c"byway_int64",
+    c"byway_f16",
+    c"byway_bf16",
+    c"byway_f32",
+    c"byway_f64",
+    c"byway_e4m3",
+    c"byway_e5m2",
+];
+
+/// Every kernel, loaded in one context.
+#[derive(Clone, Copy)]
+pub(crate) struct Kernels {
+    functions: [Function; NAMES.len()],
+    launch_lock: LaunchLock,
+}
+
+impl Kernels {
+    /// The first call for a context waits for every stream.
+    pub(crate) fn load(context: &'static Context) -> cuda::Result<Self> {
+        static LOADED: Mutex<Vec<(&'static Context, Kernels)>> = Mutex::new(Vec::new());
+        let mut loaded = LOADED.locked();
+        if let Some((_, kernels)) = loaded.iter().find(|(known, _)| *known == context) {
+            return Ok(*kernels);
+        }
+        let ptx = CStr::from_bytes_with_nul(PTX.as_bytes()).expect("PTX is text");
+        let module = context.module(ptx)?;
+        let functions = NAMES.iter().map(|name| module.function(name));
+        let functions = functions.collect::<cuda::Result<Vec<_>>>()?;
+        let kernels = Self {
+            functions: functions.try_into().expect("there is one for each name"),
+            launch_lock: LaunchLock::of(context),
+        };
+        loaded.push((context, kernels));
+        Ok(kernels)
+    }
+
+    /// The kernel that reduces such elements, or for `None` that copies.
+    fn for_step(&self, element: Option<Element>) -> Function {
+        self.functions[match element {
+            None => 1,
+            Some(Element::F16) => 6,
+            Some(Element::Bf16) => 7,
+            Some(Element::F32) => 8,
+            Some(Element::F64) => 9,
+            Some(Element::F8E4m3) => 10,
+            Some(Element::F8E5m2) => 11,
+            Some(integer) => 2 + integer.size().ilog2() as usize,
+        }]
+    }
+}
+
+/// Puts work on a stream, with each run of memory operations in one call.
+///
+/// Whoever makes one vouches for every address that it is given, so its methods are safe.
+pub(crate) struct Enqueuer<'a> {
+    stream: &'a Stream,
+    kernels: &'a Kernels,
+    operations: Vec<MemoryOp>,
+    /// The work goes into a graph.
+    pub is_captured: bool,
+    /// The stream has been given some of it.
+    has_begun: bool,
+}
+
+impl<'a> Enqueuer<'a> {
+    /// # Safety
+    /// The kernels are of the stream's context. Each address given to the result is one that this
+    /// context can use, until the stream has passed it or for as long as a graph can replay it.
+    pub(crate) unsafe fn new(stream: &'a Stream, kernels: &'a Kernels) -> Self {
+        let operations = Vec::with_capacity(32);
+        Self { stream, kernels, operations, is_captured: false, has_begun: false }
+    }
+
+    fn give<T>(&mut self, call: impl FnOnce(&Stream, &mut [MemoryOp]) -> T) -> T {
+        let call = || call(self.stream, &mut self.operations);
+        match std::mem::replace(&mut self.has_begun, true) {
+            true => call(),
+            false => self.kernels.launch_lock.with(call),
+        }
+    }
+
+    pub(crate) fn operate(&mut self, operation: MemoryOp) {
+        self.operations.push(operation);
+    }
+
+    /// Gives the stream the memory operations that are still here.
+    pub(crate) fn flush(&mut self) -> cuda::Result<()> {
+        if self.operations.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: see `new`.
+        let result = self.give(|stream, operations| unsafe { stream.operate(operations) });
+        self.operations.clear();
+        result
+    }
+
+    /// A copy by the GPU's copy engine, which no abort flag can stop.
+    pub(crate) fn copy(&mut self, to: u64, from: u64, len: usize) -> cuda::Result<()> {
+        self.flush()?;
+        // SAFETY: see `new`.
+        self.give(|stream, _| unsafe { stream.copy(to, from, len) })
+    }
+
+    /// `parameter` is what the kernel takes.
+    fn launch<T>(&mut self, kernel: Function, blocks: usize, parameter: &T) -> cuda::Result<()> {
+        self.flush()?;
+        // SAFETY: see `new`. This module pairs each kernel with its parameter's type.
+        self.give(|stream, _| unsafe { stream.launch(kernel, [blocks as u32, THREADS], parameter) })
+    }
+}

@@ -1,0 +1,56 @@
+//! Says why a group's streams have failed: the engine knows, or a kernel has left evidence.
+
+use std::time::Duration;
+
+use byway_base::error::{Error, ErrorKind};
+use byway_engine::collective::Signature;
+
+use super::sync_page::{self, GONE, LEFT, SyncPage, slot};
+use crate::device::{ABORT, COLLECTIVES, Device, evidence};
+
+/// How long another rank has to say why it set the abort flag.
+pub(super) const NOTICE: Duration = Duration::from_secs(2);
+
+pub(super) fn has_abort_flag(device: &Device, page: Option<&SyncPage>) -> bool {
+    device.status().get(ABORT) != 0 || page.is_some_and(|it| it.get(sync_page::ABORT) != 0)
+}
+
+/// An abort flag has come without a notice. A graph that outlives its group sets one.
+pub(super) fn unexplained(device: &Device, page: Option<&SyncPage>) -> Error {
+    let text = "another rank of this host has failed the group's streams, and has not said why";
+    match page.and_then(|page| page.others().find(|&it| page.get(slot(it) + LEFT) == GONE)) {
+        Some(member) => dropped(device.group().rank_of(member)),
+        None => Error::new(ErrorKind::Aborted, text),
+    }
+}
+
+/// What a kernel has found.
+pub(super) fn disagreement(device: &Device) -> Option<Error> {
+    let (group, status) = (device.group(), device.status());
+    let sequence = (0..device.sequences()).find(|&it| status.get(evidence(it)) != 0)?;
+    let [member, words @ ..]: [u64; 7] =
+        std::array::from_fn(|at| status.get(evidence(sequence) + 8 * at));
+    let [own, peer] = [group.own(), member as usize - 1].map(|at| group.rank_of(at));
+    let [what, count, len, their_what, their_count, their_len] = words;
+    let [ours, theirs] = [[what, count], [their_what, their_count]].map(Signature::of_stamp);
+    let text = match (ours, theirs) {
+        _ if sequence != COLLECTIVES => format!(
+            "the ranks disagree on a message on a stream: rank {peer} sends {their_len} bytes with tag {their_what}, and rank {own} receives {len} bytes with tag {what}"
+        ),
+        _ if their_len == GONE => return Some(dropped(peer)),
+        (Some(ours), Some(theirs)) if ours == theirs => {
+            ours.miscount([peer, own], [their_len, len].map(|it| it as usize))
+        }
+        (Some(ours), Some(theirs)) => format!(
+            "the ranks disagree on a collective: rank {own} called {ours}, and rank {peer} called {theirs}"
+        ),
+        _ => {
+            format!("rank {peer} has described its collective in a way that rank {own} cannot read")
+        }
+    };
+    Some(Error::new(ErrorKind::Mismatch, text).about(peer))
+}
+
+fn dropped(rank: usize) -> Error {
+    Error::new(ErrorKind::Aborted, format!("rank {rank} dropped the group")).about(rank)
+}

@@ -1,0 +1,123 @@
+//! Enqueues the chunks of messages between pairs: those of a collective, and a program's own.
+
+use std::collections::BTreeMap;
+
+use byway_proto::stream::{Chunk, Message, SLOTS};
+use byway_sys::cuda::{self, MemoryOp};
+
+use super::pair::{MARK, Pair, Pairs, Purpose};
+use super::traffic::Traffic;
+use crate::device::{ABORT, Device, evidence};
+use crate::kernels::{Batch, Enqueuer, fresh_mark};
+
+/// The most chunks in one step.
+const CHUNKS: usize = 16;
+/// The most sequences whose ends one step leaves.
+const ENDINGS: usize = 32;
+
+/// A program's send or receive: its buffer's address, and its tag.
+pub type StreamMessage = Message<(u64, u64)>;
+
+/// The messages of one operation.
+pub(super) struct Exchange<'a> {
+    device: &'a Device,
+    pairs: &'a Pairs,
+    purpose: Purpose,
+    sequence: usize,
+    /// For each member whose chunks are relayed, how many slots have been sent from.
+    relayed: BTreeMap<usize, usize>,
+    traffic: &'a mut Traffic,
+}
+
+impl<'a> Exchange<'a> {
+    /// The pairs must have been set up.
+    pub(super) fn new(
+        device: &'a Device,
+        pairs: &'a Pairs,
+        purpose: Purpose,
+        sequence: usize,
+        traffic: &'a mut Traffic,
+    ) -> Self {
+        Self { device, pairs, purpose, sequence, relayed: BTreeMap::new(), traffic }
+    }
+
+    pub(super) fn traffic(&mut self) -> &mut Traffic {
+        self.traffic
+    }
+
+    fn pair(&self, member: usize) -> &'a Pair {
+        self.pairs.get(member, self.purpose).expect("it has been set up")
+    }
+
+    fn note<T>(&mut self, message: &Message<T>) {
+        let pair = self.pair(message.peer);
+        self.traffic.add(message.peer, pair.connection().path(), message.sends, message.len);
+        if message.sends && pair.connection().is_relayed() {
+            let slots = self.relayed.entry(message.peer).or_default();
+            *slots = pair.ring().chunks(message.len).clamp(*slots, SLOTS);
+        }
+    }
+
+    /// In a fixed order, as steps. `describe` gives a message's address, and what its stamp says of it.
+    pub(super) fn interleave<T>(
+        &mut self,
+        out: &mut Enqueuer,
+        messages: &[Message<T>],
+        describe: impl Fn(&T) -> (u64, [u64; 2]),
+    ) -> cuda::Result<()> {
+        messages.iter().for_each(|message| self.note(message));
+        let mut enqueue = |chunks: &[Chunk<T>]| {
+            let mut step = self.device.step(self.sequence);
+            for chunk in chunks {
+                let (address, what) = describe(&chunk.message.place);
+                self.pair(chunk.message.peer).add(&mut step, chunk, address, what);
+            }
+            out.step(&step)
+        };
+        let ring = self.purpose.ring(self.device.group().size());
+        ring.interleave(messages, |turn| turn.chunks(CHUNKS).try_for_each(&mut enqueue))
+    }
+
+    /// In whatever order the peers allow, by one kernel that spins.
+    pub(super) fn in_any_order(
+        &mut self,
+        out: &mut Enqueuer,
+        messages: &[StreamMessage],
+    ) -> cuda::Result<()> {
+        let status = self.device.status();
+        let mut batch = Batch::new(status.address(ABORT), status.address(evidence(self.sequence)));
+        let mut by_channel: Vec<_> = messages.iter().collect();
+        by_channel.sort_by_key(|message| (message.peer, message.sends));
+        for message @ &Message { peer, sends, len, place: (address, tag) } in by_channel {
+            let pair = self.pair(peer);
+            batch.add(pair.channel(sends), address, len, tag, pair.ring().chunk_len(len));
+            self.note(message);
+        }
+        out.batch(&batch)
+    }
+
+    /// Waits until the host has taken over what was sent, so that it outlives this process. Then poisons
+    /// the outputs if the group has failed, and ends the operation.
+    pub(super) fn finish(
+        self,
+        out: &mut Enqueuer,
+        outputs: impl Iterator<Item = (u64, usize)>,
+        ending: &[(u64, u64)],
+    ) -> cuda::Result<()> {
+        for (&member, &slots) in &self.relayed {
+            let pair = self.pair(member);
+            for flag in (0..slots).map(|slot| pair.page().address(pair.awaited(true, slot))) {
+                out.operate(MemoryOp::write(flag + MARK as u64, fresh_mark(1)));
+                out.operate(MemoryOp::wait_for(flag, 1));
+                out.operate(MemoryOp::write(flag + MARK as u64, 0));
+            }
+        }
+        let (mut step, (first, rest)) =
+            (self.device.step(self.sequence), ending.split_at(ending.len().min(ENDINGS)));
+        outputs.for_each(|(address, len)| step.add_poison(address, len));
+        step.leaves.extend(first);
+        out.step(&step)?;
+        rest.iter().for_each(|&(to, value)| out.operate(MemoryOp::write(to, value)));
+        Ok(())
+    }
+}

@@ -1,0 +1,202 @@
+//! A ring of slots each way between two ranks, and the steps that move chunks through them.
+
+use byway_proto::stream::{Chunk, Ring, SLOTS};
+
+use std::collections::BTreeSet;
+use std::sync::{Mutex, OnceLock};
+use std::thread;
+
+use byway_base::thread::{Locked, cannot_spawn};
+
+use super::threads::Threads;
+use crate::connection::{Config, GpuConnection, Users};
+use crate::device::Device;
+use crate::kernels::{Channel, Check, Step};
+use crate::page::Page;
+use byway_base::error::Result;
+
+/// Each slot has a *control*: the stamp of the chunk in it, and then these words.
+const CONTROL_LEN: usize = 256;
+pub(super) const CHUNK_LEN: usize = 24;
+/// All that travels with a chunk.
+pub(super) const HEADER_LEN: usize = 32;
+/// The flags that the receiver and the sender wait for.
+pub(super) const FULL: usize = 64;
+pub(super) const EMPTY: usize = 128;
+/// After each flag: its waiter is waiting.
+pub(super) const MARK: usize = 8;
+
+/// What a pair carries. Each has its own, since they are not ordered with each other.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Collectives,
+    Messages,
+}
+
+impl Purpose {
+    /// Collectives may involve every rank, so in a large group they get smaller slots.
+    pub(super) fn ring(self, size: usize) -> Ring {
+        let share = if self == Self::Messages { 1 } else { size.next_power_of_two() };
+        Ring { slot: ((16 << 20) / share).clamp(64 << 10, 2 << 20) }
+    }
+}
+
+pub(super) struct Pair {
+    connection: GpuConnection,
+    member: usize,
+    purpose: Purpose,
+    ring: Ring,
+}
+
+impl Pair {
+    fn open(device: &Device, member: usize, purpose: Purpose) -> Result<Self> {
+        let (own, ring) = (device.group().own(), purpose.ring(device.group().size()));
+        let config = Config {
+            purpose: 1 + purpose as u64,
+            page_len: 2 * SLOTS * CONTROL_LEN,
+            staging_lens: [SLOTS * ring.slot; 2],
+            users: Users::Pair,
+        };
+        let connection = GpuConnection::open(device, &[own.min(member), own.max(member)], &config)?;
+        let pair =
+            Self { connection: connection.expect("any placement will do"), member, purpose, ring };
+        for (sends, slot) in
+            Self::slots().filter(|&(sends, _)| sends || pair.connection.is_relayed())
+        {
+            pair.page().set_flag(pair.control(sends, slot) + EMPTY, 1);
+        }
+        Ok(pair)
+    }
+
+    pub(super) fn connection(&self) -> &GpuConnection {
+        &self.connection
+    }
+
+    pub(super) fn page(&self) -> &Page {
+        self.connection.page()
+    }
+
+    pub(super) fn member(&self) -> usize {
+        self.member
+    }
+
+    pub(super) fn purpose(&self) -> Purpose {
+        self.purpose
+    }
+
+    pub(super) fn ring(&self) -> &Ring {
+        &self.ring
+    }
+
+    /// Every slot, and whether it is of the outbound ring.
+    pub(super) fn slots() -> impl Iterator<Item = (bool, usize)> {
+        [true, false].into_iter().flat_map(|sends| (0..SLOTS).map(move |slot| (sends, slot)))
+    }
+
+    /// A ring lies in its receiver's staging buffer.
+    pub(super) fn receiver(&self, sends: bool) -> usize {
+        self.connection.own() ^ usize::from(sends)
+    }
+
+    pub(super) fn control(&self, sends: bool, slot: usize) -> usize {
+        (self.receiver(sends) * SLOTS + slot) * CONTROL_LEN
+    }
+
+    /// The flag that this rank's streams wait for.
+    pub(super) fn awaited(&self, sends: bool, slot: usize) -> usize {
+        self.control(sends, slot) + if sends { EMPTY } else { FULL }
+    }
+
+    pub(super) fn channel(&self, sends: bool) -> Channel {
+        Channel {
+            controls: self.page().address(self.control(sends, 0)),
+            slots: self.connection.staging(self.receiver(sends)),
+            slot_len: self.ring.slot as u32,
+            member: self.member as u32,
+            sends: sends.into(),
+            messages: [0; 2],
+        }
+    }
+
+    /// Has a step send or receive a chunk of the message at `address`. A stamp is `what`, and the
+    /// message's length.
+    pub(super) fn add<T>(&self, step: &mut Step, chunk: &Chunk<T>, address: u64, what: [u64; 2]) {
+        let (page, sends) = (self.page(), chunk.message.sends);
+        let (control, awaited) =
+            (page.address(self.control(sends, chunk.slot)), self.awaited(sends, chunk.slot));
+        let slot = self.channel(sends).slots + (chunk.slot * self.ring.slot) as u64;
+        let (own, stamp) =
+            (address + chunk.offset as u64, [what[0], what[1], chunk.message.len as u64]);
+        step.marks.push((page.address(awaited + MARK), 1));
+        step.awaits.push(page.address(awaited));
+        step.raises.push(control + if sends { FULL } else { EMPTY } as u64);
+        if sends {
+            let header = stamp.into_iter().chain([chunk.len as u64]);
+            step.stamps.extend((control..).step_by(8).zip(header));
+            step.add_copy(slot, own, chunk.len);
+        } else {
+            step.checks.push(Check { record: control, member: self.member, stamp });
+            step.add_copy(own, slot, chunk.len);
+        }
+    }
+}
+
+/// A group's pairs, which are set up at their first use.
+pub(super) struct Pairs {
+    /// By member and purpose, each with the lock under which it is set up.
+    slots: Vec<[(Mutex<()>, OnceLock<usize>); 2]>,
+    open: boxcar::Vec<Pair>,
+}
+
+impl Pairs {
+    pub(super) fn new(size: usize) -> Self {
+        Self { slots: (0..size).map(|_| Default::default()).collect(), open: boxcar::Vec::new() }
+    }
+
+    pub(super) fn get(&self, member: usize, purpose: Purpose) -> Option<&Pair> {
+        self.slots[member][purpose as usize].1.get().map(|&at| &self.open[at])
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Pair> {
+        self.open.iter().map(|(_, pair)| pair)
+    }
+
+    /// Sets up all the pairs at once, so that the order in which the peers come does not matter. A failure
+    /// is the group's.
+    pub(super) fn set_up(
+        &self,
+        device: &Device,
+        threads: &Threads,
+        members: impl Iterator<Item = usize>,
+        purpose: Purpose,
+    ) -> Result<()> {
+        let mut new = members
+            .filter(|&member| self.get(member, purpose).is_none())
+            .collect::<BTreeSet<_>>()
+            .into_iter();
+        let Some(first) = new.next() else { return Ok(()) };
+        let set_up = |member: usize| {
+            let (lock, slot) = &self.slots[member][purpose as usize];
+            let _alone = lock.locked();
+            if slot.get().is_none() {
+                let pair =
+                    Pair::open(device, member, purpose).map_err(|error| device.group().fail(error));
+                let pair = pair.map(|pair| *slot.get_or_init(|| self.open.push(pair)));
+                threads.request_check();
+                pair?;
+            }
+            Ok(())
+        };
+        thread::scope(|scope| {
+            let start = |member| {
+                let started = thread::Builder::new()
+                    .name("byway-prove".into())
+                    .spawn_scoped(scope, move || set_up(member));
+                started.map_err(|error| device.group().fail(cannot_spawn(error)))
+            };
+            let others = new.map(start).collect::<Result<Vec<_>>>()?;
+            set_up(first)?;
+            others.into_iter().try_for_each(|thread| thread.join().expect("a set-up panicked"))
+        })
+    }
+}

@@ -1,0 +1,101 @@
+//! One link of a multipath stream, with the segment that it is sending and the one that it is receiving.
+
+use std::collections::VecDeque;
+
+use super::log::Log;
+use super::reader::{Dropped, Reader, Source};
+use super::writer::Writer;
+use super::{Cut, Limits, Pipe};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    Plain,
+    /// An eager link on which nothing has come, so that the peer may not be reading it yet.
+    Unheard,
+    /// An eager link that takes all the traffic.
+    Favoured,
+}
+
+pub(super) struct Link<P> {
+    pub number: u32,
+    pub pipe: P,
+    /// A call has failed. The link is cut once all that had arrived is read.
+    pub broken: Option<Cut>,
+    pub standing: Standing,
+
+    pub writer: Writer,
+    /// It is to send something, if only an acknowledgement.
+    pub poked: bool,
+    /// How many of the lost links it has yet to tell the peer of.
+    pub untold: usize,
+    /// It has been given bytes of the stream since it last had none left to transmit.
+    pub loaded: bool,
+    /// How many of its segments the peer has found changed.
+    pub checksum_errors: u32,
+
+    pub reader: Reader,
+    /// What it has yet to ask the peer to send again.
+    pub wanted: VecDeque<Dropped>,
+
+    /// Ticks running in which the other host had missed an answer, and had missed several.
+    pub uneasy: u8,
+    pub alarmed: u8,
+    /// The tick in which it last took a large segment.
+    pub last_tried: u64,
+}
+
+impl<P: Pipe> Link<P> {
+    pub(super) fn new(number: u32, pipe: P, standing: Standing, limits: &Limits) -> Self {
+        Self {
+            number,
+            pipe,
+            broken: None,
+            standing,
+            writer: Writer::new(limits),
+            poked: false,
+            untold: 0,
+            loaded: false,
+            checksum_errors: 0,
+            reader: Reader::new(limits),
+            wanted: VecDeque::new(),
+            uneasy: 0,
+            alarmed: 0,
+            last_tried: 0,
+        }
+    }
+
+    /// Whether it can begin a segment.
+    #[inline]
+    pub(super) fn is_free(&self) -> bool {
+        !self.writer.is_sending() && self.broken.is_none()
+    }
+
+    /// Whether it may be given bytes of the stream.
+    #[inline]
+    pub(super) fn is_in_service(&self) -> bool {
+        self.broken.is_none() && self.standing != Standing::Unheard
+    }
+
+    /// [`Writer::send`].
+    #[inline]
+    pub(super) fn send(&mut self, body: &[&[u8]]) -> bool {
+        self.writer.send(&mut self.pipe, body).map_err(|cut| self.broken = Some(cut)) == Ok(true)
+    }
+
+    /// [`Writer::resume`].
+    pub(super) fn resume<L: AsRef<[u8]>>(&mut self, log: &Log<L>) -> bool {
+        self.broken.is_none()
+            && self.writer.resume(&mut self.pipe, log).map_err(|cut| self.broken = Some(cut))
+                == Ok(true)
+    }
+
+    /// The reader, and where it gets its bytes. Once that has failed, it goes on failing.
+    #[inline]
+    pub(super) fn reading(&mut self) -> (&mut Reader, impl Source) {
+        let Self { reader, pipe, broken, .. } = self;
+        (reader, |into: &mut [u8]| {
+            let got = pipe.receive(into).map_err(|cut| *broken.get_or_insert(cut))?;
+            broken.filter(|_| got == 0).map_or(Ok(got), Err)
+        })
+    }
+}

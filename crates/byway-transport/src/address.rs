@@ -1,0 +1,221 @@
+//! What each endpoint publishes, and what follows from the addresses of two.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+
+use std::sync::Mutex;
+
+use byway_base::error::{Error, ErrorKind, Result};
+use byway_base::text::printable_fault;
+use byway_base::thread::Locked;
+use byway_proto::route::{Fault, Verdict};
+use byway_sys::os::Process;
+use serde::{Deserialize, Serialize};
+
+use crate::paths::cma::allow_ptrace_by_launcher;
+use crate::paths::{Access, Nonce, Path, PathSet};
+
+/// A key of Curve25519.
+pub(crate) type Key = [u8; 32];
+
+/// Where a rank listens.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct TcpAddress {
+    pub socket: SocketAddr,
+    /// The same for the addresses of one interface.
+    pub interface: u8,
+    /// The length of its subnet's prefix.
+    pub prefix: u8,
+}
+
+impl TcpAddress {
+    /// Whether `other` is on this address's subnet.
+    pub(crate) fn is_beside(&self, other: &Self) -> bool {
+        let alike = match (self.socket.ip(), other.socket.ip()) {
+            (IpAddr::V4(own), IpAddr::V4(other)) => {
+                (own.to_bits() ^ other.to_bits()).leading_zeros()
+            }
+            (IpAddr::V6(own), IpAddr::V6(other)) => {
+                (own.to_bits() ^ other.to_bits()).leading_zeros()
+            }
+            _ => return false,
+        };
+        alike >= self.prefix.into()
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Address {
+    /// The lower of a pair leads it, and of two that are equal the one with the lower key.
+    pub rank: usize,
+    /// The public key by which the rank is known in handshakes.
+    pub key: Key,
+    pub nonce: Nonce,
+    /// The kernel's boot id. Like the namespaces it only hints at what to try, and what to blame.
+    pub host: String,
+    pub network_namespace: u64,
+    pub pid_namespace: u64,
+    pub pid: u32,
+    /// The same for every rank of a process.
+    pub process: u64,
+    pub unix: Result<(), Fault>,
+    pub tcp: Result<Vec<TcpAddress>, Fault>,
+    pub paths: PathSet,
+    pub strict: bool,
+}
+
+impl Address {
+    /// A name that no other rank has.
+    pub(crate) fn name(&self) -> String {
+        blake3::hash(&self.key).to_hex()[..24].to_owned()
+    }
+
+    pub(crate) fn network(&self) -> (&str, u64) {
+        (&self.host, self.network_namespace)
+    }
+
+    pub(crate) fn addresses(&self) -> &[TcpAddress] {
+        self.tcp.as_deref().unwrap_or_default()
+    }
+}
+
+/// The addresses of an endpoint and of its peers, which can be added at any time. A peer's index means
+/// something only here, since endpoints know each other by their keys.
+pub struct AddressTable {
+    own: usize,
+    addresses: boxcar::Vec<Address>,
+    indices: Mutex<HashMap<Key, usize>>,
+    private_key: Key,
+    /// This host's addresses that the settings leave out.
+    excluded_ips: Vec<IpAddr>,
+}
+
+impl AddressTable {
+    /// `own` is the index of the address whose private key that is.
+    pub(crate) fn new(
+        own: usize,
+        private_key: Key,
+        excluded_ips: Vec<IpAddr>,
+        addresses: &[Vec<u8>],
+    ) -> Result<Self> {
+        let table = Self {
+            own,
+            addresses: boxcar::Vec::new(),
+            indices: Mutex::default(),
+            private_key,
+            excluded_ips,
+        };
+        table.add(addresses).map(|_| table)
+    }
+
+    /// Returns the first one's index. A peer is turned away until it has been added.
+    pub fn add(&self, addresses: &[Vec<u8>]) -> Result<usize> {
+        let mut indices = self.indices.locked();
+        let first = self.size();
+        let read = |(rank, bytes): (usize, &Vec<u8>)| {
+            let text = || format!("rank {rank} runs another version of byway");
+            let unreadable = |_| Error::new(ErrorKind::Rendezvous, text()).about(rank);
+            let it: Address = postcard::from_bytes(bytes).map_err(unreadable)?;
+            Ok(Address {
+                unix: it.unix.map_err(printable_fault),
+                tcp: it.tcp.map_err(printable_fault),
+                ..it
+            })
+        };
+        for address in (first..).zip(addresses).map(read).collect::<Result<Vec<_>>>()? {
+            indices.insert(address.key, self.addresses.push(address));
+        }
+        let may_ptrace = |&peer: &usize| {
+            self.same_host(peer)
+                && self.get(peer).pid_namespace == self.own().pid_namespace
+                && self.excluded(peer, Path::Cma).is_none()
+        };
+        let neighbours =
+            (0..self.size()).filter(may_ptrace).map(|peer| Process(self.get(peer).pid as i32));
+        allow_ptrace_by_launcher(&neighbours.collect::<Vec<_>>());
+        Ok(first)
+    }
+
+    /// This endpoint's own index.
+    pub fn rank(&self) -> usize {
+        self.own
+    }
+
+    pub fn size(&self) -> usize {
+        self.addresses.count()
+    }
+
+    /// A name that no other job has.
+    pub fn job_name(&self) -> String {
+        self.get(0).name()
+    }
+
+    /// For each peer, the first that is on its host and in its network namespace.
+    pub fn hosts(&self) -> Vec<usize> {
+        let mut hosts = HashMap::new();
+        (0..self.size())
+            .map(|peer| *hosts.entry(self.get(peer).network()).or_insert(peer))
+            .collect()
+    }
+
+    /// Whether every peer may share memory with those of its host.
+    pub fn may_share_memory(&self) -> bool {
+        let shares = |path: Path| path.provider().access == Access::SharedMemory;
+        (0..self.size()).all(|peer| self.get(peer).paths.iter().any(shares))
+    }
+
+    pub(crate) fn get(&self, peer: usize) -> &Address {
+        &self.addresses[peer]
+    }
+
+    pub(crate) fn own(&self) -> &Address {
+        self.get(self.own)
+    }
+
+    pub(crate) fn excludes(&self, own: IpAddr) -> bool {
+        self.excluded_ips.contains(&own)
+    }
+
+    pub(crate) fn private_key(&self) -> &Key {
+        &self.private_key
+    }
+
+    pub(crate) fn index_of(&self, key: &Key) -> Option<usize> {
+        self.indices.locked().get(key).copied()
+    }
+
+    /// Whether this end decides for the pair.
+    pub(crate) fn leads(&self, peer: usize) -> bool {
+        (self.own().rank, self.own().key) < (self.get(peer).rank, self.get(peer).key)
+    }
+
+    /// The pair's two ends, the leader first.
+    pub(crate) fn pair(&self, peer: usize) -> [usize; 2] {
+        if self.leads(peer) { [self.own, peer] } else { [peer, self.own] }
+    }
+
+    pub(crate) fn same_host(&self, peer: usize) -> bool {
+        self.own().host == self.get(peer).host
+    }
+
+    pub(crate) fn same_network(&self, peer: usize) -> bool {
+        self.own().network() == self.get(peer).network()
+    }
+
+    /// The refusal of a path that either end's settings leave out.
+    pub(crate) fn excluded(&self, peer: usize, path: Path) -> Option<Fault> {
+        let rank =
+            self.pair(peer).into_iter().find(|&rank| !self.get(rank).paths.contains(path))?;
+        Some(excluded().on_rank(rank))
+    }
+
+    /// The refusal of a path that needs both ends on one host, if they are not.
+    pub(crate) fn apart(&self, peer: usize) -> Option<Fault> {
+        (!self.same_host(peer))
+            .then(|| Fault::new(Verdict::Absent, "the ranks are on different hosts"))
+    }
+}
+
+pub(crate) fn excluded() -> Fault {
+    Fault::new(Verdict::Excluded, "BYWAY_PATHS leaves it out")
+}

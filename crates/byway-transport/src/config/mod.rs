@@ -1,0 +1,22 @@
+//! What the user has allowed an endpoint.
+
+mod interfaces;
+mod nics;
+
+use std::ops::RangeInclusive;
+
+pub use interfaces::Interfaces;
+pub use nics::NicChoice;
+
+/// What an endpoint may use, besides its paths.
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    pub interfaces: Interfaces,
+    pub nics: NicChoice,
+    /// Where to listen. `None` lets the kernel choose.
+    pub ports: Option<RangeInclusive<u16>>,
+    /// A degraded route is an error.
+    pub strict: bool,
+    /// This process is a [helper](crate::helper), which exists to risk a proof.
+    pub is_helper: bool,
+}

@@ -1,0 +1,153 @@
+//! `tcp`: the connections between two ranks as one stream, and the last resort of every host route.
+//!
+//! The wire outlives its links. It reports each one that ends, and is given the new ones.
+
+mod socket;
+mod subflow;
+
+use std::net::IpAddr;
+
+use byway_proto::Malformed;
+use byway_proto::multipath::{Cut, Limits, Multipath};
+use byway_proto::route::{Fault, Verdict};
+use byway_sys::os;
+
+pub(crate) use socket::TcpLink;
+
+use super::{EagerLink, Provider};
+use crate::memory::Region;
+use crate::poller::Watch;
+use socket::Socket;
+use subflow::Subflow;
+
+pub(super) const TCP: Provider = Provider { is_last_resort: true, ..Provider::wire("tcp") };
+
+/// Sets the numbers of eager_link links apart from those of connections.
+const EAGER_LINK: u32 = 1 << 31;
+
+/// What has happened to a link.
+#[derive(Clone, Copy)]
+pub(crate) enum LinkEvent {
+    /// It has changed a segment, which goes again.
+    ChecksumError,
+    Ended(Cut),
+}
+
+impl AsRef<[u8]> for Region {
+    fn as_ref(&self) -> &[u8] {
+        self.bytes()
+    }
+}
+
+pub(crate) struct TcpWire {
+    stream: Multipath<Subflow, Region>,
+    eager_link_links: u8,
+    watch: Watch,
+    report: Box<dyn Fn(u32, LinkEvent) + Send>,
+}
+
+impl TcpWire {
+    /// A wire with no link yet. `report` is told of each link's events, with its number.
+    pub(crate) fn new(watch: Watch, report: impl Fn(u32, LinkEvent) + Send + 'static) -> Self {
+        Self {
+            stream: Multipath::new(Limits::default()),
+            eager_link_links: 0,
+            watch,
+            report: Box::new(report),
+        }
+    }
+
+    /// For what needs no help from this type: writing, and the stream's counts.
+    #[inline]
+    pub(crate) fn stream(&mut self) -> &mut Multipath<Subflow, Region> {
+        &mut self.stream
+    }
+
+    /// Rates matter only where there is a choice of links.
+    #[inline]
+    fn measure(&mut self) {
+        if self.stream.links().nth(1).is_some() && !self.stream.is_eager_link() {
+            self.stream.pipes().for_each(|(subflow, _)| subflow.measure());
+        }
+    }
+
+    #[inline]
+    fn report_events(&mut self) {
+        while let Some(link) = self.stream.take_checksum_error() {
+            (self.report)(link, LinkEvent::ChecksumError);
+        }
+        while let Some((subflow, cut)) = self.stream.take_cut() {
+            match subflow {
+                Subflow::Socket(socket) => (self.report)(socket.abort(), LinkEvent::Ended(cut)),
+                // Otherwise its path has the fault, or is about to hear of it from the peer.
+                Subflow::Express(mut link) => {
+                    if cut == Cut::Corrupted {
+                        link.fail(Fault::new(Verdict::Failed, "messages failed their checksum"));
+                    }
+                    self.eager_link_links -= 1;
+                }
+            }
+        }
+    }
+
+    pub(crate) fn read(&mut self, into: &mut [u8]) -> Result<usize, Malformed> {
+        let got = self.stream.read(into)?;
+        if got > 0 || !(self.stream.is_over() || self.stream.is_hopeless()) {
+            self.report_events();
+        }
+        Ok(got)
+    }
+
+    /// Sends more of what it has taken. Returns whether any went.
+    pub(crate) fn push(&mut self) -> bool {
+        self.measure();
+        self.stream.push()
+    }
+
+    pub(crate) fn arm(&mut self, is_waiting: bool) -> bool {
+        self.measure();
+        let pipes = self.stream.pipes();
+        let armed =
+            pipes.fold(true, |all, (subflow, blocked)| all & subflow.arm(blocked, is_waiting));
+        armed && !self.stream.has_unread() && !self.stream.is_over()
+    }
+
+    pub(crate) fn clear_signal(&mut self) {
+        self.stream.pipes().for_each(|(subflow, _)| subflow.clear_signal());
+    }
+
+    pub(crate) fn tick(&mut self) {
+        self.stream.tick();
+        self.report_events();
+    }
+
+    pub(crate) fn attach(&mut self, link: TcpLink) -> Result<(), os::Error> {
+        let number = link.number;
+        self.stream.attach(number, Subflow::Socket(Socket::new(link, self.watch.clone())?));
+        self.stream.push();
+        Ok(())
+    }
+
+    pub(crate) fn attach_eager_link(&mut self, link: Box<dyn EagerLink>, number: u32) {
+        self.stream.attach_eager_link(EAGER_LINK | number, Subflow::Express(link));
+        self.eager_link_links += 1;
+        self.report_events();
+        self.stream.push();
+    }
+
+    /// `None` without an eager link, and otherwise whether the frames are taking it yet.
+    pub(crate) fn eager_link(&self) -> Option<bool> {
+        (self.eager_link_links > 0).then_some(self.stream.is_eager_link())
+    }
+
+    /// The peer's address on each socket that is up.
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.stream.links().filter_map(Subflow::address)
+    }
+}
+
+impl Drop for TcpWire {
+    fn drop(&mut self) {
+        self.stream.finish();
+    }
+}

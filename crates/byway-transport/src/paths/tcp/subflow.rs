@@ -1,0 +1,89 @@
+//! The two kinds of link in a pair's multipath stream.
+
+use std::net::IpAddr;
+
+use byway_proto::multipath::{Cut, Gauge, Pipe};
+use byway_proto::route::Fault;
+use rustix::io::Errno;
+
+use super::socket::Socket;
+use crate::paths::EagerLink;
+
+pub(crate) enum Subflow {
+    Socket(Socket),
+    Express(Box<dyn EagerLink>),
+}
+
+#[cold]
+fn cut(_: Fault) -> Cut {
+    Cut::Broken(Errno::IO.raw_os_error())
+}
+
+impl Subflow {
+    pub(super) fn address(&self) -> Option<IpAddr> {
+        match self {
+            Self::Socket(socket) => Some(socket.address()),
+            Self::Express(_) => None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn measure(&mut self) {
+        if let Self::Socket(socket) = self {
+            socket.measure();
+        }
+    }
+
+    /// Has bytes wake the engine, and room too if `blocked`, and the last byte's departure if
+    /// `departing`. Returns false if it is time to poll again.
+    pub(super) fn arm(&mut self, blocked: bool, departing: bool) -> bool {
+        match self {
+            Self::Socket(socket) => {
+                socket.arm(blocked, departing);
+                true
+            }
+            Self::Express(link) => link.arm(blocked),
+        }
+    }
+
+    pub(super) fn clear_signal(&mut self) {
+        if let Self::Express(link) = self {
+            link.clear_signal();
+        }
+    }
+}
+
+impl Pipe for Subflow {
+    #[inline]
+    fn send(&mut self, pieces: &[&[u8]]) -> Result<usize, Cut> {
+        match self {
+            Self::Socket(socket) => socket.send(pieces),
+            Self::Express(link) => link.send(pieces).map_err(cut),
+        }
+    }
+
+    #[inline]
+    fn receive(&mut self, into: &mut [u8]) -> Result<usize, Cut> {
+        match self {
+            Self::Socket(socket) => socket.receive(into),
+            Self::Express(link) => link.receive(into).map_err(cut),
+        }
+    }
+
+    /// A NIC needs no more than microseconds for what it has been given.
+    #[inline]
+    fn unsent(&mut self) -> usize {
+        match self {
+            Self::Socket(socket) => socket.unsent(),
+            Self::Express(_) => 0,
+        }
+    }
+
+    /// An eager link's NIC says when the other host has stopped answering. It is gauged only at ticks.
+    fn gauge(&mut self) -> Gauge {
+        match self {
+            Self::Socket(socket) => socket.gauge(),
+            Self::Express(link) => Gauge { queued: link.tick().into(), ..Gauge::default() },
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! What an endpoint's thread, its pairs and their owner share.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Mutex};
+
+use byway_base::doorbell::Doorbell;
+use byway_base::error::Result;
+use byway_base::log::Log;
+use byway_base::thread::Locked;
+use byway_proto::frame::Goodbye;
+use byway_proto::route::{Site, Sites};
+use byway_sys::cuda::Context;
+
+use crate::memory::CopyQueue;
+use crate::paths::PathSet;
+use crate::paths::tcp::LinkEvent;
+use crate::poller::{Poller, Watch};
+
+/// Work that may block, which a pair leaves to the endpoint's thread.
+pub(crate) enum Command {
+    /// Connect to this peer and prove the host route.
+    Dial(usize),
+    /// Count it, and replace a link that has ended.
+    OnLinkEvent {
+        peer: usize,
+        link: u32,
+        event: LinkEvent,
+    },
+    /// Notice the end of this peer, without setting the pair up.
+    Watch(usize),
+    /// Tell this peer, which has no connection, of this rank's end.
+    SayGoodbye(usize, Goodbye),
+    /// This peer is gone.
+    Forget(usize),
+    /// Prove a GPU route. After attempt 0, prove these dead paths of any route again.
+    Prove {
+        peer: usize,
+        sites: Sites,
+        attempt: u32,
+        dead: PathSet,
+    },
+    /// More RDMA devices may have been opened.
+    WatchPorts,
+    Close,
+}
+
+pub struct Worker {
+    rank: usize,
+    log: Log,
+    poller: Arc<Poller>,
+    copies: CopyQueue,
+    commands: Mutex<Vec<Command>>,
+    has_commands: Doorbell,
+    /// The context last used on each GPU.
+    contexts: Mutex<Vec<&'static Context>>,
+}
+
+impl Worker {
+    /// `rank` is this end's own index in its table of addresses.
+    pub fn new(rank: usize, log: Log) -> Result<Arc<Self>> {
+        let (poller, has_commands) = (Arc::new(Poller::new()?), Doorbell::new()?);
+        let (copies, (commands, contexts)) = (CopyQueue::new(poller.clone()), Default::default());
+        Ok(Arc::new(Self { rank, log, poller, copies, commands, has_commands, contexts }))
+    }
+
+    #[inline(always)]
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    pub fn log(&self) -> &Log {
+        &self.log
+    }
+
+    pub fn poller(&self) -> &Poller {
+        &self.poller
+    }
+
+    #[inline(always)]
+    pub fn copies(&self) -> &CopyQueue {
+        &self.copies
+    }
+
+    /// Has proofs for this GPU use this context.
+    pub fn use_context(&self, context: &'static Context) {
+        let mut contexts = self.contexts.locked();
+        contexts.retain(|known| known.ordinal() != context.ordinal());
+        contexts.push(context);
+    }
+
+    /// Ends the endpoint's thread.
+    pub fn close(&self) {
+        self.command(Command::Close);
+    }
+
+    pub(crate) fn context_at(&self, site: Site) -> Option<&'static Context> {
+        self.contexts.locked().iter().copied().find(|it| Some(it.ordinal()) == site.ordinal())
+    }
+
+    pub(crate) fn watch(&self, peer: usize) -> Watch {
+        Watch::new(&self.poller, peer)
+    }
+
+    pub(crate) fn command(&self, command: Command) {
+        self.commands.locked().push(command);
+        self.has_commands.ring();
+    }
+
+    pub(crate) fn take_commands(&self) -> Vec<Command> {
+        self.has_commands.clear();
+        std::mem::take(&mut self.commands.locked())
+    }
+
+    /// It is readable while there are commands.
+    pub(crate) fn commands_descriptor(&self) -> BorrowedFd<'_> {
+        self.has_commands.as_fd()
+    }
+}
