@@ -85,13 +85,13 @@ impl Endpoint {
 }
 
 /// A place in each of two lists of endpoints.
-pub type Joint = [usize; 2];
+pub type PortPair = [usize; 2];
 
-/// The joints to try: first some that share no port and are all about as good, and then, should
+/// The pairs of ports to try: first some that share no port and are all about as good, and then, should
 /// none of those work, others. Pairs of ranks with different `turn`s begin with different ports.
-pub fn joints(ends: [&[Endpoint]; 2], turn: usize) -> [Vec<Joint>; 2] {
-    let of = |[a, b]: Joint| [&ends[0][a], &ends[1][b]];
-    let mut all: Vec<Joint> = (0..ends[0].len())
+pub fn joints(ends: [&[Endpoint]; 2], turn: usize) -> [Vec<PortPair>; 2] {
+    let of = |[a, b]: PortPair| [&ends[0][a], &ends[1][b]];
+    let mut all: Vec<PortPair> = (0..ends[0].len())
         .flat_map(|a| (0..ends[1].len()).map(move |b| [a, b]))
         .filter(|&joint| of(joint)[0].kind == of(joint)[1].kind)
         .collect();
@@ -112,10 +112,10 @@ pub fn joints(ends: [&[Endpoint]; 2], turn: usize) -> [Vec<Joint>; 2] {
         let ([a, b], [here, there]) = (of(joint), [places[0][joint[0]], places[1][joint[1]]]);
         (class(joint), Reverse(a.likeness(b)), here != there, (here + ports - turn % ports) % ports)
     });
-    let ports_of = |[a, b]: Joint| [places[0][a], places[1][b]];
+    let ports_of = |[a, b]: PortPair| [places[0][a], places[1][b]];
     let mut first = Vec::new();
     for &joint in &all {
-        let fits = |&taken: &Joint| {
+        let fits = |&taken: &PortPair| {
             class(taken) == class(joint)
                 && (0..2).all(|end| ports_of(taken)[end] != ports_of(joint)[end])
         };
@@ -244,6 +244,6 @@ mod tests {
             [roce(0, "fe80::2"), roce(0, "fd00::2"), roce(0, "::ffff:10.9.0.2")],
         ];
         assert_eq!(joints([&ends[0], &ends[1]], 0), [vec![[1, 2]], vec![[2, 1], [0, 0]]]);
-        assert_eq!(joints([&ends[0][..1], &ends[1][1..]], 0), [Vec::<Joint>::new(), vec![]]);
+        assert_eq!(joints([&ends[0][..1], &ends[1][1..]], 0), [Vec::<PortPair>::new(), vec![]]);
     }
 }

@@ -19,24 +19,21 @@ class UniqueId(ctypes.Structure):
 world = byway.init(timeout=20)
 driver.use_gpu(world.rank)
 stream, comm, unique = c_void_p(driver.new_stream()), c_void_p(), UniqueId()
-summed, sent = (driver.Array(np.full(1 << 18, world.rank + 1, "i4")) for _ in range(2))
-
-
-def send():
-    (world.recv if world.rank else world.send)(sent, 1 - world.rank)
+summed, other = (driver.Array(np.full(1 << 18, world.rank + 1, "i4")) for _ in range(2))
 
 
 def free_behind(enqueue):
-    """Rank 1 releases rank 0's stream only after a GPU message, which a free would hold up."""
+    """Rank 1 releases rank 0's stream only after a copy by rank 0, which a free would hold up."""
     enqueue()
     driver.call("cuStreamSynchronize", stream)
     group = world.duplicate()
-    group.all_reduce(sent, "max")
+    group.all_reduce(other, "max")
     if world.rank == 0:
         enqueue()
     del group
     time.sleep(0.3)
-    send()
+    other.get()
+    world.barrier()
     if world.rank == 1:
         enqueue()
     driver.call("cuStreamSynchronize", stream)
@@ -47,7 +44,6 @@ def all_reduce():
     assert nccl.ncclAllReduce(address, address, c_size_t(1024), int32, add, comm, stream) == 0
 
 
-send()
 assert nccl.ncclGetUniqueId(byref(unique)) == 0
 unique = UniqueId.from_buffer_copy(world.broadcast_object(bytes(unique)))
 assert nccl.ncclCommInitRank(byref(comm), 2, unique, world.rank) == 0

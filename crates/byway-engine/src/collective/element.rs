@@ -26,9 +26,9 @@ pub enum Element {
     Bf16,
     F32,
     F64,
-    /// 4 bits of exponent and 3 of mantissa, with no infinity. A result beyond ±448 becomes that.
+    /// 4 bits of exponent and 3 of mantissa, with no infinity. A result beyond ±448 saturates.
     F8E4m3,
-    /// 5 bits of exponent and 2 of mantissa. A result beyond ±57,344 becomes that, an infinite one too.
+    /// 5 bits of exponent and 2 of mantissa. A result beyond ±57,344 saturates, an infinite one too.
     F8E5m2,
 }
 
@@ -92,7 +92,7 @@ pub enum Multiplier {
 }
 
 impl Multiplier {
-    /// In place of a reduction's [code](Reduction::code).
+    /// Reserved for a pre-multiplied sum, in place of a reduction's [code](Reduction::code).
     pub const CODE: u8 = 10;
 }
 

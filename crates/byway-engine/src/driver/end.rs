@@ -41,6 +41,7 @@ impl SharedEngine {
         self.say_goodbye(if failed { Goodbye::Failed } else { Goodbye::Closed }, timeout, go_on);
         self.fail_all(false);
         self.lock().close();
+        self.drive_until(BRIEF, |engine| engine.is_fenced());
         self.copies.close(BRIEF);
     }
 
@@ -109,7 +110,7 @@ impl SharedEngine {
         self.drive_until(BRIEF, |engine| engine.is_fenced());
     }
 
-    /// Says it to every peer, and waits until they have all that was sent to them.
+    /// Says goodbye to every peer, and waits until they have all that was sent to them.
     fn say_goodbye(&self, goodbye: Goodbye, timeout: Duration, go_on: GoOn) {
         begin_closing(&mut self.lock(), goodbye);
         self.await_peers(

@@ -108,6 +108,7 @@ impl SharedEngine {
             }
         };
         engine.tables().waiters.hand_over();
+        self.delegate_copies();
         (engine, answer)
     }
 
@@ -172,7 +173,8 @@ impl SharedEngine {
         t.waiters.hand_over();
         drop(engine);
         let has_ended = self.copies.run();
-        (self.peek(), has_ended)
+        // Another caller may have fallen asleep meanwhile, and would miss what this one reads for it.
+        (self.lock(), has_ended)
     }
 
     /// Lets go of the lock if it is wanted, or of the core too if `step` says so.

@@ -207,6 +207,7 @@ impl Messenger {
         self.is_closed = true;
         self.tables.peers.forget_goodbyes();
         (0..self.size()).for_each(|rank| self.lose(rank, Error::closed()));
+        self.receiver.release_copiers();
         self.tables.waiters.wake_background();
         self.tables.peers.worker().close();
     }

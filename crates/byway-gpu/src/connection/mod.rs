@@ -15,6 +15,8 @@ use byway_transport::memory::{NicBuffer, Region};
 use byway_transport::paths::Path;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use proof::prove_host_memory;
+
 use crate::page::Page;
 
 /// What a connection is to have.

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use byway_base::error::{Error, ErrorKind, Result};
 use byway_base::log::ONCE;
 use byway_base::text::printable_fault;
-use byway_proto::route::{Fault, Site, Sites};
+use byway_proto::route::{Fault, Site, Sites, Verdict};
 use byway_sys::os::Mapping;
 use byway_transport::memory::descriptors::DescriptorSocket;
+use byway_transport::memory::gate::are_streams_parked;
 use byway_transport::memory::ipc::{Attached, Export, process_id};
 use byway_transport::memory::{NicBuffer, PAGE_ALIGNMENT, deferred};
 use byway_transport::paths::Path;
@@ -111,7 +112,9 @@ impl GpuConnection {
             );
             return Err(Error::new(ErrorKind::NoPath, text).about(peer));
         }
-        let private = Mapping::private(setup.len()).map_err(os_fault);
+        setup.access()?;
+        let private = proof::prove_host_memory(device)
+            .and_then(|()| Mapping::private(setup.len()).map_err(os_fault));
         setup
             .prove(
                 private
@@ -163,7 +166,7 @@ impl Setup<'_> {
         let addresses = self.exchange.all_gather(socket.as_ref().map(DescriptorSocket::address))?;
         let made = (self.exchange.own() == 0).then(|| Mapping::create(self.len()).ok()).flatten();
         for (address, (_, file)) in addresses[1..].iter().flatten().zip(made.iter().cycle()) {
-            // Its rank finds that nothing has come.
+            // If this fails, that rank finds no descriptor.
             let _ = address.send(file);
         }
         self.exchange.all_gather(())?;
@@ -209,6 +212,11 @@ impl Setup<'_> {
         for (at, export) in
             exports.iter().enumerate().filter(|&(at, _)| at == own || self.reaches(own))
         {
+            // Only the cache keeps the buffer of a rank in this process alive.
+            let kept = Attached::cached(self.device.context(), export);
+            if kept.is_none() && self.peers[at].is_in_this_process() {
+                return Err(Fault::new(Verdict::NotTestable, "the peer's staging buffer is gone"));
+            }
             match Attached::new(self.device.context(), export).map_err(gpu::fault) {
                 Ok(buffer) => {
                     staging[at] = buffer.address();
@@ -304,20 +312,34 @@ impl Setup<'_> {
         {
             return Ok(Err(fault));
         }
-        let (connection, mut failure) = (connection.expect("it would have had a fault"), None);
-        for at in self.exchange.others() {
+        let (connection, mut faults) =
+            (connection.expect("it would have had a fault"), Vec::<(usize, Fault)>::new());
+        let has_kernels = match connection.placement {
+            Placement::PrivateHost => false,
+            // Such a kernel touches only its own GPU, and is not worth the risk of waiting behind a parked stream.
+            Placement::Nic => self.exchange.all(!are_streams_parked())?,
+            _ => true,
+        };
+        for at in self.exchange.others().filter(|_| has_kernels) {
             let writes = [self.exchange.own(), at].map(|it| self.reaches(it));
-            if let Err(fault) = proof::prove(self.device, &self.exchange, &connection, at, writes)?
-            {
-                let is_on_gpus = matches!(connection.placement, Placement::Gpu | Placement::Nic);
-                self.retire(
-                    at,
-                    connection.path.filter(|_| is_on_gpus),
-                    failure.insert(fault).clone(),
-                );
-            }
+            let is_stuck = faults.iter().any(|(_, fault)| fault.verdict == Verdict::TimedOut);
+            faults.extend(
+                proof::prove(self.device, &self.exchange, &connection, at, writes, is_stuck)?
+                    .err()
+                    .map(|it| (at, it)),
+            );
         }
-        Ok(first_fault(failure)?.map_or(Ok(connection), Err))
+        // Only once all have come this far is it certain that no failure of the group has stopped a kernel.
+        let failure = first_fault(faults.first().map(|(_, fault)| fault.clone()))?;
+        let path = connection
+            .path
+            .filter(|_| matches!(connection.placement, Placement::Gpu | Placement::Nic));
+        for (at, fault) in
+            faults.into_iter().filter(|(_, fault)| fault.verdict != Verdict::NotTestable)
+        {
+            self.retire(at, path, fault);
+        }
+        Ok(failure.map_or(Ok(connection), Err))
     }
 
     fn warn_of_host_memory(&self, fault: &Fault) {

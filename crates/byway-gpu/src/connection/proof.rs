@@ -2,15 +2,19 @@
 //! stores can fail where that does not.
 //!
 //! A kernel writes the pattern into the other rank's staging buffer and reads it back. Then a kernel of
-//! that rank's reads it, if need be after a NIC has moved it there.
+//! that rank's reads it, if need be after a NIC has moved it there. Private host memory needs no other
+//! rank, and is proved once for each context.
 
+use std::sync::Mutex;
 use std::time::Duration;
 
 use byway_base::clock::Instant;
 use byway_base::error::Result;
+use byway_base::thread::Locked;
 use byway_base::wait;
 use byway_causes::Cause;
 use byway_proto::route::{Fault, Verdict};
+use byway_sys::cuda::Context;
 use byway_transport::memory::gate::{NoFrees, are_streams_parked};
 use byway_transport::paths::Transfers;
 use byway_transport::proof::{Carrier, Outcome, Proof, ROUND, compare, pattern};
@@ -32,18 +36,31 @@ struct KernelCarrier<'a> {
     other: (usize, usize),
     /// Whether this rank's kernels write to the other's buffer, and the other's to this one's.
     writes: [bool; 2],
+    is_stuck: bool,
     seed: u64,
-
     by_nic: Option<Box<dyn Transfers + 'a>>,
 }
 
-/// Both ranks call it, and get the same verdict.
+/// That kernels can write and read pinned memory. A group's first call runs it, since a kernel may later be
+/// queued behind a stream that waits for the very rank whose connection is being set up.
+pub(crate) fn prove_host_memory(device: &Device) -> Result<(), Fault> {
+    static PROVED: Mutex<Vec<&Context>> = Mutex::new(Vec::new());
+    if !PROVED.locked().contains(&device.context()) {
+        let (page, _no_frees) = (Page::private(device.context(), LARGE)?, NoFrees::begin());
+        write(device, page.address(0), fastrand::u64(..), LARGE)?;
+        PROVED.locked().push(device.context());
+    }
+    Ok(())
+}
+
+/// Both ranks call it, and get the same verdict. One whose last proof `is_stuck` runs no kernel.
 pub(super) fn prove(
     device: &Device,
     exchange: &SetupExchange,
     connection: &GpuConnection,
     at: usize,
     writes: [bool; 2],
+    is_stuck: bool,
 ) -> Result<Result<(), Fault>> {
     if writes == [false; 2] {
         return Ok(Ok(()));
@@ -52,32 +69,41 @@ pub(super) fn prove(
         |said: &[u8]| exchange.swap(at, said),
         [exchange.own(), at].map(|it| exchange.rank_at(it)),
     );
-    let mut carrier =
-        KernelCarrier { device, connection, other: (at, ranks[1]), writes, seed: 0, by_nic: None };
+    let mut carrier = KernelCarrier {
+        device,
+        connection,
+        other: (at, ranks[1]),
+        writes,
+        is_stuck,
+        seed: 0,
+        by_nic: None,
+    };
     let (len, _no_frees) =
         (LARGE.min(connection.staging_len / connection.peers.len()), NoFrees::begin());
     let outcome =
         Proof::new(&swap, ranks, exchange.own() < at).transfer(&mut carrier, len, DEADLINE);
     carrier.by_nic.map(Transfers::end);
-    // After a failure kernels move nothing, which is no evidence against a path.
+    // After a failure kernels move nothing, which is no evidence against a path. The proxy soon says why.
+    wait::until(DEADLINE, || device.status().get(ABORT) == 0 || device.group().check().is_err());
     device.group().check()?;
-    Ok(outcome?
-        .map(drop)
-        .or_else(|fault| if device.status().get(ABORT) == 0 { Err(fault) } else { Ok(()) }))
+    let cause = (connection.placement == Placement::Gpu).then_some(Cause::P2pSilentFailure);
+    Ok(outcome?.map(drop).map_err(|fault| match fault.verdict {
+        Verdict::Corrupted | Verdict::TimedOut => fault.because(cause),
+        _ => fault,
+    }))
 }
 
 impl Carrier for KernelCarrier<'_> {
     fn prepare(&mut self, seed: u64, len: usize) -> Result<(), Fault> {
         self.seed = seed;
-        let theirs = self.connection.staging[self.other.0] + (self.connection.own * len) as u64;
-        if self.writes[0] {
-            self.with_page(|page| {
-                page.mapping().write(0, &pattern(seed, len));
-                self.copy(theirs, page.address(0), len)
-            })?;
-            self.check(theirs, seed, len)?;
+        if self.is_stuck {
+            return Err(Fault::new(
+                Verdict::NotTestable,
+                "a kernel of an earlier proof has not finished",
+            ));
         }
-        Ok(())
+        let theirs = self.connection.staging[self.other.0] + (self.connection.own * len) as u64;
+        if self.writes[0] { write(self.device, theirs, seed, len) } else { Ok(()) }
     }
 
     fn carry(&mut self, expected: u64, len: usize, is_last: bool) -> Option<Outcome> {
@@ -105,66 +131,65 @@ impl Carrier for KernelCarrier<'_> {
                     .unwrap_or_else(|| Fault::new(Verdict::TimedOut, error.to_string()))));
             }
         }
-        // Private host memory is relayed as host messages, whose route has been proved.
-        let has_arrived = self.writes[1] && connection.placement != Placement::PrivateHost;
         let own = connection.staging[connection.own] + (other * len) as u64;
         Some(
-            if has_arrived { self.check(own, expected, len) } else { Ok(()) }
+            if self.writes[1] { check(self.device, own, expected, len) } else { Ok(()) }
                 .map(|()| Duration::ZERO),
         )
     }
 }
 
-impl KernelCarrier<'_> {
-    fn with_page(&self, work: impl FnOnce(&Page) -> Result<(), Fault>) -> Result<(), Fault> {
-        let mut spare = self.device.lock_spare();
-        let page = spare.take().map_or_else(|| Page::private(self.device.context(), LARGE), Ok)?;
-        work(spare.insert(page))
-    }
+fn with_page(device: &Device, work: impl FnOnce(&Page) -> Result<(), Fault>) -> Result<(), Fault> {
+    let mut spare = device.lock_spare();
+    let page = spare.take().map_or_else(|| Page::private(device.context(), LARGE), Ok)?;
+    work(spare.insert(page))
+}
 
-    /// Reads by a kernel, and compares.
-    fn check(&self, from: u64, seed: u64, len: usize) -> Result<(), Fault> {
-        self.with_page(|page| {
-            let mut arrived = vec![0; len];
-            page.mapping().write(0, &arrived);
-            self.copy(page.address(0), from, len)?;
-            page.mapping().read(0, &mut arrived);
-            compare(seed, &arrived).map_err(|fault| self.blame(fault))
-        })
-    }
+/// Writes a pattern by a kernel, and checks it.
+fn write(device: &Device, to: u64, seed: u64, len: usize) -> Result<(), Fault> {
+    with_page(device, |page| {
+        page.mapping().write(0, &pattern(seed, len));
+        copy(device, to, page.address(0), len)
+    })?;
+    check(device, to, seed, len)
+}
 
-    fn blame(&self, fault: Fault) -> Fault {
-        fault.because(
-            (self.connection.placement == Placement::Gpu).then_some(Cause::P2pSilentFailure),
-        )
-    }
+/// Reads by a kernel, and compares.
+fn check(device: &Device, from: u64, seed: u64, len: usize) -> Result<(), Fault> {
+    with_page(device, |page| {
+        let mut arrived = vec![0; len];
+        page.mapping().write(0, &arrived);
+        copy(device, page.address(0), from, len)?;
+        page.mapping().read(0, &mut arrived);
+        compare(seed, &arrived)
+    })
+}
 
-    /// Copies by a kernel, and waits for it.
-    fn copy(&self, to: u64, from: u64, len: usize) -> Result<(), Fault> {
-        let (device, context) = (self.device, self.device.context());
-        let (stream, done) =
-            context.stream().and_then(|it| Ok((it, context.event()?))).map_err(gpu::fault)?;
-        let mut step = device.spare_step();
-        step.add_copy(to, from, len);
-        // SAFETY: both ranges are the connection's or the proof's, which outlive the wait below, or are
-        // leaked once the context is wedged.
-        let enqueued = unsafe { device.enqueuer(&stream) }.step(&step);
-        let (mut outcome, mut since) =
-            (enqueued.and_then(|()| stream.record(&done)).map(|()| false), Instant::now());
-        wait::until(device.group().timeout().max(DEADLINE), || {
-            outcome = outcome.and_then(|_| done.is_done());
-            if are_streams_parked() {
-                since = Instant::now();
-            }
-            outcome != Ok(false) || since.elapsed() > DEADLINE
-        });
-        if outcome.map_err(gpu::fault)? {
-            return Ok(());
+/// Copies by a kernel, and waits for it.
+fn copy(device: &Device, to: u64, from: u64, len: usize) -> Result<(), Fault> {
+    let context = device.context();
+    let (stream, done) =
+        context.stream().and_then(|it| Ok((it, context.event()?))).map_err(gpu::fault)?;
+    let mut step = device.spare_step();
+    step.add_copy(to, from, len);
+    // SAFETY: both ranges are the connection's or the proof's, which outlive the wait below, or are
+    // leaked once the context is wedged.
+    let enqueued = unsafe { device.enqueuer(&stream) }.step(&step);
+    let (mut outcome, mut since) =
+        (enqueued.and_then(|()| stream.record(&done)).map(|()| false), Instant::now());
+    wait::until(device.group().timeout().max(DEADLINE), || {
+        outcome = outcome.and_then(|_| done.is_done());
+        if are_streams_parked() {
+            since = Instant::now();
         }
-        context.wedge();
-        Err(self.blame(Fault::new(
-            Verdict::TimedOut,
-            format!("a kernel that copies {len} bytes did not finish in {DEADLINE:?}"),
-        )))
+        outcome != Ok(false) || since.elapsed() > DEADLINE
+    });
+    if outcome.map_err(gpu::fault)? {
+        return Ok(());
     }
+    context.wedge();
+    Err(Fault::new(
+        Verdict::TimedOut,
+        format!("a kernel that copies {len} bytes did not finish in {DEADLINE:?}"),
+    ))
 }

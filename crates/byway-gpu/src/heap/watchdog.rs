@@ -1,4 +1,4 @@
-//! What ends a kind: a kernel's fault, another rank's, a death, or a wait that cannot end.
+//! What ends a job: a kernel's fault, another rank's, a death, or a wait that cannot end.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,7 +15,7 @@ pub(super) const TICK: Duration = Duration::from_millis(10);
 const MOST_WATCHED: usize = 64;
 /// How long the last messages of a rank that has gone have to be read.
 const LAST_MESSAGES: Duration = Duration::from_millis(100);
-/// Once a rank has exited for this long, so is a wait that lasts this long taken to be for it.
+/// Once a rank has been gone this long, any wait that lasts as long is blamed on it.
 const GRACE: Duration = Duration::from_secs(5);
 
 pub(super) struct Watchdog<'a> {

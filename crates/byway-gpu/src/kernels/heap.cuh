@@ -1,10 +1,10 @@
 // The symmetric heap as device code sees it, in the library's kernels and in a program's own.
-// `heap_gpu.cuh` comes first. `heap/layout.rs` has the host's half of every number here.
+// `heap_gpu.cuh` comes first. `heap_layout.rs` has the host's half of every number here.
 #pragma once
 
 namespace byway_heap {
 
-// Who makes an atomic: the GPU, the GPU under a lock that the proxy holds for it, or an proxy.
+// Who makes an atomic: the GPU, the GPU under a lock that the proxy holds for it, or a proxy.
 enum Atomics : u32 { NATIVE, LOCKED, BY_PROXY };
 
 struct State {
@@ -41,7 +41,7 @@ enum Fault : u32 { NO_SUCH_RANK = 1, OUTSIDE, MISALIGNED, NO_SUCH_TEAM, NO_SUCH_
 template <class T> static BYWAY_DEVICE volatile T &at(u64 address) { return *(volatile T *)reach(address, sizeof(T)); }
 static BYWAY_DEVICE volatile u64 &word(u64 address) { return at<u64>(address); }
 
-// Tells the proxy, which ends the process. The trap is for an proxy that cannot.
+// Tells the proxy, which ends the process. The trap is for a proxy that cannot.
 static BYWAY_SLOW void fail(const State &state, Fault fault, u64 first, u64 second) {
     if (fetch_add<u64>(state.counters + 8, 1) == 0) {
         word(state.status + FAULT + 8) = first, word(state.status + FAULT + 16) = second;

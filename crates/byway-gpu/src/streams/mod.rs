@@ -38,6 +38,7 @@ use byway_transport::memory::gate::StreamUser;
 
 pub use exchange::StreamMessage;
 
+use crate::connection::prove_host_memory;
 use crate::device::{self, COLLECTIVES, Device, driver_error, setup_error};
 use crate::page::Scratch;
 use direct::DirectCollectives;
@@ -140,7 +141,7 @@ pub struct Streams {
     /// Declared first, so that the deferred free has the last share of the core.
     _user: StreamUser,
     core: Deferred<Arc<Core>>,
-    /// For the calls that name none.
+    /// For the calls that name no stream.
     stream: Deferred<Stream>,
     /// Each with its length.
     scratch: Mutex<Vec<(usize, Scratch)>>,
@@ -150,6 +151,8 @@ impl Streams {
     /// Binds a group to a context. It needs no other rank.
     pub fn open(group: GroupHandle, context: &'static Context, options: Options) -> Result<Self> {
         let device = Device::open(group, context, options.is_separate)?;
+        // A connection that needs it tries again, and reports the failure.
+        let _ = prove_host_memory(&device);
         let stream = Deferred::new(context.stream().map_err(gpu::fault).map_err(setup_error)?);
         let (sequences, pairs) =
             (Sequences::new(device.sequences()), Pairs::new(device.group().size()));

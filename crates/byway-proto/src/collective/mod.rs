@@ -144,7 +144,7 @@ impl Reduce {
 /// The sizes at which algorithms change. All ranks must use the same.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
-    /// Up to here, messages count for more than rounds.
+    /// Up to here, the number of messages costs more than the number of rounds.
     pub tiny: usize,
     /// Up to here, rounds count for more than bytes.
     pub small: usize,

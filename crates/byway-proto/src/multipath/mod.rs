@@ -8,7 +8,7 @@
 //! No byte is used before it has passed a checksum. A bad block is asked for again, and a bad head
 //! cuts its link.
 //!
-//! One link may be *eager_link*: far quicker than the others, and read without a system call. It takes
+//! One link may be an *eager link*: far quicker than the others, and read without a system call. It takes
 //! all the traffic while it lasts, and the plain links tell of the peer's end.
 
 mod link;

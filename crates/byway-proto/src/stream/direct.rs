@@ -10,7 +10,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::collective::{Area, Operation, Task};
 
-/// Blocks in a staging buffer, and workers' shares, begin at multiples of this in a real one.
+/// Blocks in a staging buffer, and workers' shares, begin at multiples of this , unless the buffer is tiny.
 const GRAIN: usize = 8 << 10;
 
 /// Where a move's bytes begin.

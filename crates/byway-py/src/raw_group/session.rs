@@ -170,7 +170,7 @@ impl Session {
         });
         self.is_ending.store(matches!(closed, Ok(false)), Relaxed);
         if self.is_ending.load(Relaxed) {
-            // The sends' buffers must await_end the interpreter.
+            // The sends' buffers must outlast the interpreter.
             std::mem::forget(self.clone());
         } else {
             let orphans =

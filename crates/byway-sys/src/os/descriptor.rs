@@ -73,6 +73,11 @@ impl Lineage {
         Self(FORKS.load(Relaxed))
     }
 
+    /// How many forks lie between the process and the one that first took its lineage.
+    pub fn forks(self) -> u32 {
+        self.0
+    }
+
     /// False in a child of the process that it was taken in.
     #[inline(always)]
     pub fn is_own(self) -> bool {

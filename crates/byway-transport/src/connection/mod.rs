@@ -91,7 +91,7 @@ impl Connection {
         connection
     }
 
-    /// A rank's to itself. It needs no proof, and is on no route.
+    /// A rank's connection to itself. It needs no proof, and is on no route.
     pub(crate) fn loopback(copies: &CopyQueue, rank: usize) -> Self {
         Self::over(Wire::Loopback(VecDeque::new()), Path::Shm, Box::new(Direct::new(copies)), rank)
     }

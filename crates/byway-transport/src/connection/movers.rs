@@ -75,7 +75,7 @@ impl Connection {
         };
         if read == region.len() {
             self.queues.landings.remove(at);
-            self.on_note(Side::Receiver, header, &[])?;
+            self.call(path, |mover, cx| mover.data_received(id, cx));
         }
         Ok(read)
     }

@@ -96,7 +96,7 @@ impl Candidate {
     }
 
     pub(super) fn is_blocked(&self) -> bool {
-        self.last_error.as_ref().is_some_and(|error| !error.kind.may_pass())
+        self.last_error.as_ref().is_some_and(|error| !error.kind.is_transient())
     }
 
     /// The pair has got a link, by this address or another.

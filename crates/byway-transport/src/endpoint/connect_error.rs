@@ -21,7 +21,7 @@ pub(super) enum ConnectErrorKind {
 
 impl ConnectErrorKind {
     /// Whether it says nothing of the peer or of the way there.
-    pub(super) fn may_pass(self) -> bool {
+    pub(super) fn is_transient(self) -> bool {
         matches!(self, Self::Interrupted | Self::Starved)
     }
 }
@@ -55,7 +55,7 @@ impl ConnectError {
     }
 }
 
-/// One fault for all the attempts on a kind.
+/// One fault for all the attempts on one kind of socket.
 pub(super) fn sum_up<'a>(errors: impl Iterator<Item = &'a ConnectError>) -> Fault {
     const SHOWN: usize = 8;
     let errors: Vec<_> = errors.collect();

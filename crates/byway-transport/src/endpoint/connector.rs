@@ -35,11 +35,11 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 pub(super) struct Connector {
     shared: Shared,
     listeners: Listeners,
-    /// Accepted connections that are nobody's yet, and this rank's reachability. The oldest is first.
+    /// Accepted connections that are nobody's yet, and this rank's probes. The oldest is first.
     strangers: VecDeque<Handshake>,
     wire_ups: BTreeMap<usize, WireUp>,
     unmet: Unmet,
-    /// The wire_ups that have something to do, and when.
+    /// The wire-ups that have something to do, and when.
     agenda: BTreeMap<usize, Instant>,
     /// The listeners are not looked at until then.
     paused_until: Instant,
@@ -71,7 +71,7 @@ impl Connector {
         }
     }
 
-    /// A peer's wire_up, which is begun if need be and is advanced in the next turn.
+    /// A peer's wire-up, which is begun if need be and is advanced in the next turn.
     fn wire_up(&mut self, peer: usize, now: Instant) -> (&mut WireUp, &mut Shared) {
         self.agenda.insert(peer, now);
         let new = || WireUp::new(&self.shared, peer, now);

@@ -71,7 +71,7 @@ impl FirstContact {
 
     pub(super) fn unix_failed(&mut self, error: ConnectError, now: Instant) {
         self.note(&error, now);
-        if error.kind.may_pass() && !self.has_run_short(now) {
+        if error.kind.is_transient() && !self.has_run_short(now) {
             self.unix_due = Some(now + REDIAL);
         } else {
             (self.barred[SocketKind::Unix as usize], self.unix_due) = (Some(error), None);

@@ -17,7 +17,7 @@ use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, sockopt};
 use super::connect_error::{ConnectError, ConnectErrorKind};
 use super::keys::{Callee, Caller, HELLO_LEN, Purpose, REPLY_LEN, SEAL_LEN, Seed};
 use super::listeners::{socket, unix_address};
-use super::proof::{Flaw, Proof};
+use super::proof::{Flaw, LinkProof};
 use crate::address::AddressTable;
 use crate::fault::unix_peer;
 use byway_base::clock::Instant;
@@ -44,7 +44,7 @@ enum Stage {
     AwaitingHello,
     AwaitingReply(Caller),
     AwaitingSeal(Callee),
-    Proving(Box<Proof>),
+    Proving(Box<LinkProof>),
     /// The leader waits for the follower to be content, and the follower for the choice.
     Proved,
 }
@@ -316,12 +316,12 @@ impl Handshake {
 
     fn begin_proof(&mut self, seed: &Seed, leads: bool) -> Result<(), ConnectError> {
         match self.kind {
-            SocketKind::Tcp => self.prove(Proof::new(seed, leads), leads),
+            SocketKind::Tcp => self.prove(LinkProof::new(seed, leads), leads),
             SocketKind::Unix => self.end_proof(leads),
         }
     }
 
-    fn prove(&mut self, mut proof: Box<Proof>, leads: bool) -> Result<(), ConnectError> {
+    fn prove(&mut self, mut proof: Box<LinkProof>, leads: bool) -> Result<(), ConnectError> {
         proof.step(&self.socket).map_err(|flaw| match flaw {
             Flaw::Call(call, errno) => self.error(call, errno),
             Flaw::Changed(at) => {

@@ -54,7 +54,7 @@ impl Listeners {
             network_namespace: namespace("net"),
             pid_namespace: namespace("pid"),
             pid: std::process::id(),
-            process: process_id() ^ namespace("pid") << 32,
+            process: process_id(),
             unix: Err(address::excluded()),
             tcp: Err(address::excluded()),
 

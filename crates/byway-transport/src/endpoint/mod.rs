@@ -41,7 +41,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// Begins to listen. Of two endpoints, the one with the leader `rank` leads their pair.
+    /// Begins to listen. Of two endpoints, the one with the lower `rank` leads their pair.
     pub fn open(rank: usize, paths: PathSet, config: Config) -> Result<Self> {
         Ok(Self { listeners: Listeners::open(rank, paths, &config)?, config })
     }

@@ -20,12 +20,12 @@ pub(super) enum Flaw {
 }
 
 /// The two patterns, each at the next byte to send or to expect.
-pub(super) struct Proof {
+pub(super) struct LinkProof {
     outgoing: OutputReader,
     incoming: OutputReader,
 }
 
-impl Proof {
+impl LinkProof {
     pub(super) fn new(seed: &Seed, leads: bool) -> Box<Self> {
         let pattern =
             |from: bool| blake3::Hasher::new_keyed(seed).update(&[from.into()]).finalize_xof();
@@ -88,7 +88,7 @@ mod tests {
             socket.set_nonblocking(true).unwrap();
             Descriptor::from(OwnedFd::from(socket))
         });
-        let mut proofs = [0, 1].map(|side| Proof::new(&seeds[side], leads[side]));
+        let mut proofs = [0, 1].map(|side| LinkProof::new(&seeds[side], leads[side]));
         while proofs.iter().any(|proof| proof.is_receiving()) {
             (0..2).try_for_each(|side| proofs[side].step(&sockets[side]))?;
         }

@@ -32,7 +32,7 @@ fn network(table: &AddressTable, rank: usize) -> (String, u64) {
 }
 
 impl Reachability {
-    /// With this rank's own reachability: at the run of ranks just before it, if they are on another host.
+    /// Also returns this rank's probes, sent to the run of ranks just before it, if they are on another host.
     pub(super) fn begin(table: &AddressTable, now: Instant) -> (Self, Vec<Handshake>) {
         let size = table.size();
         let before = |steps| (table.rank() + size - steps) % size;
@@ -45,7 +45,7 @@ impl Reachability {
                 Handshake::dial_tcp(table, peer, it.address, Purpose::Probe).ok()
             })
         };
-        let reachability = run.filter(|_| table.own().tcp.is_ok()).flat_map(probe).collect();
+        let probes = run.filter(|_| table.own().tcp.is_ok()).flat_map(probe).collect();
         let unheard = table.own().tcp.is_ok() && (0..size).any(|rank| !table.same_network(rank));
         (
             Self {
@@ -54,7 +54,7 @@ impl Reachability {
                 unheard,
                 open: HashSet::new(),
             },
-            reachability,
+            probes,
         )
     }
 

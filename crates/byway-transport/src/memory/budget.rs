@@ -25,7 +25,7 @@ struct Account {
     used: usize,
 }
 
-/// Some of an budget, until it is dropped.
+/// Part of a budget, until it is dropped.
 pub(crate) struct Share {
     of: &'static Budget,
     len: usize,

@@ -125,9 +125,8 @@ impl CopyQueue {
     pub fn delegate(&self) {
         let mut thread = self.0.thread.locked();
         match &*thread {
-            Some(thread) => thread.thread().unpark(),
-            None if self.0.is_closed.load(SeqCst) => {}
-            None => {
+            Some(thread) if !thread.is_finished() => thread.thread().unpark(),
+            _ => {
                 let queue = self.clone();
                 // With no thread to be had, the work waits for the next attempt.
                 *thread = thread::spawn("byway-copy", move || queue.serve()).ok();
@@ -137,8 +136,11 @@ impl CopyQueue {
 
     fn serve(&self) {
         let mut since = Instant::now();
-        while !self.0.is_closed.load(SeqCst) {
+        loop {
             if !self.has_work() {
+                if self.0.is_closed.load(SeqCst) {
+                    return;
+                }
                 std::thread::park();
             } else if self.run() {
                 self.0.poller.doorbell().ring();
@@ -150,14 +152,13 @@ impl CopyQueue {
         }
     }
 
-    /// Drops what is left, and ends the thread. It waits at most `timeout` for a call to return.
+    /// From now on the thread ends when it has no work. It waits at most `timeout` for that.
     pub fn close(&self, timeout: Duration) {
         self.0.is_closed.store(true, SeqCst);
         let thread = self.0.thread.locked().take().inspect(|it| it.thread().unpark());
         if let Some(thread) = thread.filter(|it| wait::until(timeout, || it.is_finished())) {
             let _ = thread.join();
         }
-        drop(std::mem::take(&mut *self.0.queued.locked()));
     }
 }
 
@@ -276,6 +277,10 @@ impl Copiers {
             Some(at) => self.idle.swap_remove(at),
             None => Copier::new(&self.queue, context, None),
         }
+    }
+
+    pub fn clear(&mut self) {
+        self.idle.clear();
     }
 
     pub fn give_back(&mut self, copier: Copier) {

@@ -53,8 +53,10 @@ fn work() {
             (waiting > MOST_WAITING || now - since > LONGEST_WAIT) && !NoFrees::exists();
         let drain = if is_overdue { drains.allowed(now) } else { Duration::ZERO };
         if let Some(_closed) = Closed::try_close(drain) {
-            // A proof may begin between two of them.
-            while let Some(value) = { QUEUE.locked().pop_front_if(|_| !NoFrees::exists()) } {
+            // Between two of them a proof may begin, or a graph, which passes no gate, may park a stream.
+            while !are_streams_parked()
+                && let Some(value) = { QUEUE.locked().pop_front_if(|_| !NoFrees::exists()) }
+            {
                 drop(value);
             }
             (drains, since) = (Drains::default(), Instant::now());

@@ -4,15 +4,16 @@
 //! as long as any of them keeps its [`Attached`]. A mapping keeps its memory from the GPU even after the
 //! owner has freed it. So the owner watches its [`Export`]s, and tells the peer to let go of the dead.
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, LazyLock, Mutex, Weak};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use byway_base::thread::Locked;
 use byway_causes::Cause;
 use byway_proto::route::{Fault, Verdict};
 use byway_sys::cuda::{self, Allocation, Context, Driver, GpuMemory, IpcHandle, IpcMapping};
+use byway_sys::os::Lineage;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::deferred::{self, Deferred};
@@ -25,9 +26,12 @@ const MOST_CLOSING: usize = 8;
 
 /// Tells this process from others, whose pids may be the same in another namespace.
 pub fn process_id() -> u64 {
-    static RANDOM: LazyLock<u64> =
-        LazyLock::new(|| random().map_or_else(|_| fastrand::u64(..), u64::from_ne_bytes));
-    *RANDOM ^ u64::from(std::process::id())
+    // The low bits hold the count of forks, so that a child draws anew. A lock could be inherited held.
+    static ID: AtomicU64 = AtomicU64::new(u64::MAX);
+    let forks = Lineage::own().forks() as u16;
+    let draw = || random().map_or_else(|_| fastrand::u64(..), u64::from_ne_bytes);
+    let renew = |id| (id as u16 != forks).then(|| draw() << 16 | u64::from(forks));
+    ID.fetch_update(SeqCst, SeqCst, renew).map_or_else(|id| id, |_| ID.load(SeqCst))
 }
 
 /// Names an allocation to a peer on this host. It is plain bytes, for messages and for shared memory.

@@ -7,7 +7,7 @@ use byway_sys::cuda::Context;
 ///
 /// The borrow is not a lifetime, because an operation outlives the call that posts it. Instead the
 /// engine never ends an operation while anything still has a copy of its regions: see
-/// `Fences`.
+/// `Fences` in `byway-engine`.
 #[derive(Clone, Copy)]
 pub struct Region {
     address: u64,

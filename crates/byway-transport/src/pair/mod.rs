@@ -91,7 +91,7 @@ impl Pair {
         self.gone.clone().map_or(Ok(()), Err)
     }
 
-    /// Sees to it that the pair will be connected. A rank is to itself at once.
+    /// Sees to it that the pair will be connected. A rank is connected to itself at once.
     pub fn dial(&mut self) {
         match std::mem::replace(&mut self.is_dialled, true) {
             true => {}
@@ -103,12 +103,12 @@ impl Pair {
         }
     }
 
-    /// Has the end of a peer noticed that has not been dialled. The pair is then [wanted](crate::PeerEvent::Wanted).
+    /// Watches for the exit of a peer that has not been dialled. The pair is then [wanted](crate::PeerEvent::Wanted).
     pub fn watch(&self) {
         self.worker.command(Command::Watch(self.peer));
     }
 
-    /// Has a peer told that has no connection, which is [reported](crate::PeerEvent::GoodbyeSaid).
+    /// Says goodbye to a peer that has no connection. That is then [reported](crate::PeerEvent::GoodbyeSaid).
     pub fn say_goodbye(&self, goodbye: Goodbye) {
         self.worker.command(Command::SayGoodbye(self.peer, goodbye));
     }

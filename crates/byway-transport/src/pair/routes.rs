@@ -15,7 +15,7 @@ use crate::memory::{NicBuffer, Region};
 use crate::nics::PortEvent;
 use crate::paths::{Access, Activity, Loss, Path, PathSet};
 use crate::proof::{Outcome, decode};
-use crate::route::{Devices, Ranking, Reproof, Route, may_come_up, may_pass};
+use crate::route::{Devices, Ranking, Reproof, Route, is_transient, may_come_up};
 use crate::worker::Command;
 
 pub(super) struct RouteEntry {
@@ -178,7 +178,7 @@ impl Pair {
     pub(crate) fn set_route(&mut self, sites: Sites, mut ranking: Ranking) {
         let route = self.entry(sites);
         for (path, fault) in route.retired.drain(..) {
-            if may_pass(&fault) {
+            if is_transient(&fault) {
                 route.reproof.schedule(path);
             }
             ranking.retire(path, fault);
@@ -208,7 +208,7 @@ impl Pair {
             }
             let is_short =
                 |_| self.shortfall(sites, path).is_some() || lacks_eager_link(self, path);
-            again.push((path, outcome.as_ref().map_or_else(may_pass, is_short)));
+            again.push((path, outcome.as_ref().map_or_else(is_transient, is_short)));
         }
         self.entry(sites).reproof.end(again.into_iter());
         if outcomes.iter().any(|(_, outcome)| outcome.is_ok()) {
@@ -237,7 +237,7 @@ impl Pair {
         let Some(RouteEntry { ranking: Some(ranking), reproof, .. }) = route else { return false };
         if !ranking.retire(path, fault.clone()) {
             return false;
-        } else if may_pass(fault) {
+        } else if is_transient(fault) {
             reproof.schedule(path);
         }
         self.tally[path as usize].failovers += 1;
@@ -313,7 +313,7 @@ impl Pair {
             let is_final = |path| {
                 let mut refusals = ranking.refused().iter().filter(|(of, _)| *of == path);
                 refusals.any(|(_, it)| {
-                    !may_pass(it) || matches!(it.verdict, Verdict::Absent | Verdict::Excluded)
+                    !is_transient(it) || matches!(it.verdict, Verdict::Absent | Verdict::Excluded)
                 })
             };
             let by_nic = |path: &Path| {

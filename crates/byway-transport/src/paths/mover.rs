@@ -106,6 +106,9 @@ pub trait Mover: Send {
         Err(Malformed("it sent a note to a path that takes none"))
     }
 
+    /// The oldest memory that it has [named](MoverContext::receive_data) for a move is full.
+    fn data_received(&mut self, _id: MoveId, _cx: &mut MoverContext) {}
+
     /// Does a bounded amount of work. It is called after any other call, and again until it is idle.
     fn poll(&mut self, _cx: &mut MoverContext) -> Activity {
         Activity::Idle
@@ -231,7 +234,8 @@ impl<'a> MoverContext<'a> {
         self.frames.send_data(self.header(Kind::Data, id).with_value(offset as u64), bytes);
     }
 
-    /// Names the host memory for the next bytes that the peer sends so. An empty note says that it is full.
+    /// Names the host memory for the next bytes that the peer sends so.  [`Mover::data_received`] says when
+    /// it is full.
     pub fn receive_data(&mut self, id: MoveId, offset: usize, region: Region) {
         self.queues.landings.push_back(Landing {
             path: self.path,

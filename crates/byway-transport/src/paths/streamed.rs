@@ -24,15 +24,8 @@ impl Mover for Streamed {
         Ok(())
     }
 
-    fn note(
-        &mut self,
-        _: Side,
-        id: MoveId,
-        _: &[u8],
-        cx: &mut MoverContext,
-    ) -> Result<(), Malformed> {
+    fn data_received(&mut self, id: MoveId, cx: &mut MoverContext) {
         self.0.extract_if(.., |it| *it == id).for_each(|id| cx.landed(id, Origin::Handed));
-        Ok(())
     }
 
     fn stop(&mut self, side: Side, message: u64, _cx: &mut MoverContext) {

@@ -2,7 +2,8 @@
 //!
 //! A [`Proof`] is their conversation. It has a [`Carrier`] move fresh random bytes each way, by the
 //! mechanism that is to be proved, and compares them. The carriers are a wire's `StreamCarrier`,
-//! messages on a forced path (`paths::PathProof`), and the kernels of `byway-gpu`.
+//! messages on a forced path (`paths::PathProof`), and the kernels of `byway-gpu`. Only a new TCP link
+//! is proved apart, in `endpoint::proof`, since that must not block and precedes any conversation.
 
 mod buffer;
 mod pattern;

@@ -10,7 +10,7 @@ use byway_causes::Cause;
 use byway_proto::route::{Memory, Sites, Verdict};
 
 pub(crate) use ranking::Ranking;
-pub(crate) use reproof::{Reproof, may_come_up, may_pass};
+pub(crate) use reproof::{Reproof, is_transient, may_come_up};
 
 use crate::gpu::uuid_name;
 use crate::paths::Path;

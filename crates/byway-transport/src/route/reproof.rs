@@ -15,11 +15,11 @@ const STEADY: Duration = Duration::from_secs(60);
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
 /// A path whose copy never ended, or changed bytes, is not risked again.
-pub(crate) fn may_pass(fault: &Fault) -> bool {
+pub(crate) fn is_transient(fault: &Fault) -> bool {
     !matches!(fault.verdict, Verdict::TimedOut | Verdict::Corrupted)
 }
 
-/// Whether a path that failed its first proof needs only a cable or a switch to be mended.
+/// Whether a path that failed its first proof may work once a cable or a switch is repaired.
 pub(crate) fn may_come_up(fault: &Fault) -> bool {
     matches!(
         fault.cause,

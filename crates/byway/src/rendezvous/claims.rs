@@ -56,7 +56,7 @@ impl<'a> Claims<'a> {
         self.world().1 - usize::from(self.bootstrap.member.rank != NO_RANK) - self.claims.len()
     }
 
-    /// The rank whose word on the size counts, and that size. A root that is no rank to whom nobody has come waits for one.
+    /// The rank whose word on the size counts, and that size. A root that is not a rank takes both from the first claim, and until then expects one rank.
     fn world(&self) -> (usize, usize) {
         match (self.bootstrap.member.rank, self.claims.values().next()) {
             (NO_RANK, first) => first.map_or((NO_RANK, 1), |first| (first.rank, first.size)),

@@ -1,11 +1,11 @@
-//! The claim of a rank that does not host, and how it reads the replies.
+//! The claim of a rank that is not the root, and how it reads the replies.
 
 use std::io;
 
 use super::message::{self, Frame, Message, Nonce, Seal};
 use super::{Addresses, Bootstrap, Failure};
 
-/// The longest explanation taken from the host, in characters.
+/// The longest explanation taken from the root, in characters.
 const MAX_TEXT: usize = 500;
 
 pub(super) struct Client {

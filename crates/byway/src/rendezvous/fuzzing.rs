@@ -66,7 +66,7 @@ fn belongs(bootstrap: &Bootstrap, claim: &Claim) -> bool {
         && claim.address.len() <= MAX_ADDRESS
 }
 
-/// The host ends the bootstrap exactly when a model does, and with the model's table.
+/// The root ends the bootstrap exactly when a model does, and with the model's table.
 fn host(bootstrap: &Bootstrap, mut input: Input) {
     let mut book = Claims::new(bootstrap, GREETING);
     let mut model = BTreeMap::from([(bootstrap.member.rank, (None, ADDRESS.to_vec()))]);
@@ -270,7 +270,7 @@ fn unique_id(_: &Bootstrap, input: Input) {
 
 /// A peer's address, made up or altered, is read or is blamed on that peer.
 fn published_cards(_: &Bootstrap, mut input: Input) {
-    // Without `cma` no pid on a address is acted on, and without `tcp` no port is opened.
+    // Without `cma` no pid in an address is acted on, and without `tcp` no port is opened.
     static ENDPOINT: LazyLock<Endpoint> =
         LazyLock::new(|| Endpoint::open(0, "shm".parse().unwrap(), Default::default()).unwrap());
     let own = ENDPOINT.address();

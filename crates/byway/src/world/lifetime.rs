@@ -44,7 +44,11 @@ impl Threads {
         let (_claim, background) = (RankClaim::new(table.rank(), table.size()), shared.clone());
         let mut threads = Self { shared: shared.clone(), timeout, _claim, running: Vec::new() };
         threads.running.push(thread::spawn("byway-progress", move || background.run_background())?);
-        threads.running.push(endpoint.start(table, shared.worker().clone(), shared.clone())?);
+        // Without that thread, an orderly end would wait for goodbyes that nobody says.
+        let connecting = endpoint
+            .start(table, shared.worker().clone(), shared.clone())
+            .inspect_err(|_| threads.close(true, &mut || true))?;
+        threads.running.push(connecting);
         static HOOK: Once = Once::new();
         HOOK.call_once(|| byway_sys::os::at_exit(exit));
         if let Some(mut open) = open_worlds() {

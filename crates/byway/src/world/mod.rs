@@ -71,7 +71,7 @@ impl World {
         let proved = |engine: &mut Engine| {
             (!(0..self.size()).any(|peer| is_proving(engine.pair(peer)))).then_some(())
         };
-        shared.wait(shared.peek(), None, Duration::from_secs(1), proved);
+        shared.wait(shared.lock(), None, Duration::from_secs(1), proved);
         self.of_each_pair(Pair::routes)
     }
 

@@ -1,12 +1,12 @@
 //! Frees wait for every stream, and hold up other driver calls meanwhile.
 
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
 use byway::{Element, Reduction, front};
-use byway_harness::cuda::{self as user, Stream};
+use byway_harness::cuda::{self as user, Flag, Stream};
 use byway_harness::standin::counters;
-use byway_harness::wait_until;
 
 use crate::case::Case;
 use crate::setup::*;
@@ -52,11 +52,12 @@ fn a_gpu_message_that_meets_a_programs_free_does_not_stop_the_engine() {
 #[test]
 fn a_loop_that_always_has_work_enqueued_does_not_put_frees_off_for_good() {
     /// How many calls the loop keeps ahead of the GPU.
-    const AHEAD: usize = 8;
+    const AHEAD: usize = 4;
+    const CALLS: usize = 1500;
     if skipped_on_a_card() {
         return;
     }
-    standin_job(2, "gpus=2;peer-copy-delay-ms=5").run(|rank| {
+    standin_job(2, "gpus=2").run(|rank| {
         let own = rank.index();
         user::enter(own);
         let (world, stream, tensor) =
@@ -65,24 +66,33 @@ fn a_loop_that_always_has_work_enqueued_does_not_put_frees_off_for_good() {
         let enqueue = || {
             on(&world, &stream).all_reduce(tensor.raw().of(Element::U32), Reduction::Max).unwrap()
         };
-        let kernels_of_a_call = |_| {
-            let before = counters().kernels;
-            enqueue();
-            finish(&world, &stream);
-            linger();
-            counters().kernels - before
-        };
-        let each = (0..5).map(kernels_of_a_call).last().unwrap();
-        let (allocations, mut due) = (counters().live_allocations, counters().kernels);
-        (0..AHEAD).for_each(|_| enqueue());
-        (0..100).for_each(|_| front::free(gpu(own).alloc(4096).unwrap()));
-        wait_until("the frees", || {
-            enqueue();
-            due += each;
-            wait_until("the oldest call", || counters().kernels >= due);
-            let mut left = [counters().live_allocations.saturating_sub(allocations)];
-            host.all_reduce(&mut left, Reduction::Max).unwrap();
-            left == [0]
+        enqueue();
+        finish(&world, &stream);
+        let mut flags: Vec<_> = (0..CALLS).map(|_| flag_to_park_on()).collect();
+        let (allocations, (enqueued, running)) =
+            (counters().live_allocations, mpsc::sync_channel::<Flag>(AHEAD));
+        thread::scope(|scope| {
+            // Each call waits for work of the program's that takes 20 ms.
+            scope.spawn(|| {
+                for flag in running {
+                    thread::sleep(Duration::from_millis(20));
+                    flag.raise();
+                }
+            });
+            let mut left = [1];
+            while let Some(flag) = flags.pop().filter(|_| left != [0]) {
+                stream.park(flag);
+                enqueued.send(flag).unwrap();
+                enqueue();
+                if flags.len() == CALLS - AHEAD {
+                    (0..100).for_each(|_| front::free(gpu(own).alloc(4096).unwrap()));
+                } else if flags.len() < CALLS - AHEAD {
+                    left = [counters().live_allocations.saturating_sub(allocations)];
+                    host.all_reduce(&mut left, Reduction::Max).unwrap();
+                }
+            }
+            drop(enqueued);
+            assert_eq!(left, [0], "allocations wait to be freed");
         });
         finish(&world, &stream);
     });

@@ -9,8 +9,9 @@ use byway_harness::{Job, wait_until};
 use crate::case::Case;
 use crate::setup::*;
 use crate::support::tensor::Place::Gpu;
+use crate::support::tensor::Tensor;
 use crate::support::*;
-use crate::workload::{Workload, finish};
+use crate::workload::{Workload, finish, on};
 
 #[derive(Clone, Copy, Debug)]
 enum Meanwhile {
@@ -110,4 +111,24 @@ fn through_a_full_queue() {
 #[test]
 fn with_one_connection() {
     survive_all(gpu_job(4).env("CUDA_DEVICE_MAX_CONNECTIONS", "1"), &[Nothing, Free]);
+}
+
+/// With one connection, a kernel of the pair's set-up would wait behind rank 0's all-reduce.
+#[test]
+fn through_the_set_up_of_a_relayed_pair() {
+    gpu_job(2).env("CUDA_DEVICE_MAX_CONNECTIONS", "1").run(|rank| {
+        user::enter(0);
+        let (world, stream) = (join_by(TCP), Stream::non_blocking());
+        let workload = warmed(&world, &stream, Gpu(0), &Case::collectives(4099)[..2]);
+        let (on, message) = (on(&world, &stream), Tensor::filled(Gpu(0), rank.index() as u64, 64));
+        if rank.index() == 0 {
+            workload.enqueue(&world, &stream);
+            on.recv(message.raw(), 1, 0).unwrap();
+        } else {
+            on.send(message.raw(), 0, 0).unwrap();
+            workload.enqueue(&world, &stream);
+        }
+        finish(&world, &stream);
+        message.check(1);
+    });
 }

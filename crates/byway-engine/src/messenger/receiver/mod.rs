@@ -300,6 +300,10 @@ impl Receiver {
         })
     }
 
+    pub(super) fn release_copiers(&mut self) {
+        self.copiers.clear();
+    }
+
     pub(super) fn tick(&mut self, now: Instant, is_blocked: bool) {
         self.fences.tick(now, is_blocked);
         self.deliveries.iter_mut().for_each(|(.., delivery)| delivery.tick(now, is_blocked));

@@ -37,9 +37,9 @@ const TICK: Duration = Duration::from_millis(50);
 /// A link that is up.
 struct LinkState {
     number: u32,
-    /// This rank's and the peer's, where their addresses have the addresses.
+    /// This rank's interface and the peer's, if they have published these IP addresses.
     interfaces: [Option<u8>; 2],
-    /// Likewise.
+    /// This rank's and the peer's.
     addresses: [IpAddr; 2],
     since: Instant,
 }
@@ -151,7 +151,7 @@ impl WireUp {
     }
 
     fn failed(&mut self, at: usize, error: Option<ConnectError>, now: Instant) {
-        let blocked = error.as_ref().is_some_and(|error| !error.kind.may_pass());
+        let blocked = error.as_ref().is_some_and(|error| !error.kind.is_transient());
         if let (Some(contact), Some(error)) = (&mut self.contact, &error) {
             contact.note(error, now);
         }

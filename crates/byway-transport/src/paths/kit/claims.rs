@@ -22,7 +22,7 @@ pub(crate) const MAX_CHUNKS: usize = (1 << 20) - 1;
 /// Added to the count of settled chunks by one that was not written.
 const FAILED: u64 = 1 << 32;
 
-/// Leave to write to one buffer.
+/// Permission to write to one buffer.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Grant {
     pub(super) slot: u8,

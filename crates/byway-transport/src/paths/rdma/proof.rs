@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use byway_base::wait;
 use byway_causes::Cause;
-use byway_proto::nic::{self, Endpoint, Joint, MAX_RAILS};
+use byway_proto::nic::{self, Endpoint, MAX_RAILS, PortPair};
 use byway_proto::route::{Fault, Sites, Verdict};
 
 use super::bulk::Bulk;
@@ -56,13 +56,13 @@ pub(super) fn prove(path: &mut PathProof) -> Result<Outcome> {
         Err(fault) => search.fault = Some(fault),
         Ok((ports, theirs)) => {
             let live = search.live()?;
-            let names = |&[own, peer]: &Joint| [ports[own].endpoint.name(), theirs[peer].name()];
+            let names = |&[own, peer]: &PortPair| [ports[own].endpoint.name(), theirs[peer].name()];
             let rounds = search.rounds(&ports, &theirs);
             for joints in &rounds {
-                let is_free = |joint: &&Joint| {
+                let is_free = |joint: &&PortPair| {
                     live.iter().all(|(_, set)| are_apart(set.names(), names(joint)))
                 };
-                let set = |&[own, other]: &Joint| {
+                let set = |&[own, other]: &PortPair| {
                     QueuePairSet::new(&ports[own], &theirs[other], proof.ranks()[0], host.watch())
                 };
                 let sets: Vec<_> = joints.iter().filter(is_free).map(set).collect();
@@ -154,8 +154,8 @@ impl Search<'_, '_> {
         Ok(both.and_then(|[_, theirs]| Ok((ports?, theirs))))
     }
 
-    /// The joints to try first, and those to try next, with this rank's end first.
-    fn rounds(&mut self, ports: &[Port], theirs: &[Endpoint]) -> Vec<Vec<Joint>> {
+    /// The pairs of ports to try first, and those to try next, with this rank's end first.
+    fn rounds(&mut self, ports: &[Port], theirs: &[Endpoint]) -> Vec<Vec<PortPair>> {
         let own: Vec<_> = ports.iter().map(|port| port.endpoint.clone()).collect();
         let [rank, peer] = self.proof.ranks();
         let (mut ends, flip) = ([&own[..], theirs], usize::from(!self.proof.leads()));

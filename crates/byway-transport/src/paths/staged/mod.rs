@@ -134,10 +134,15 @@ impl Mover for Staged {
         _note: &[u8],
         _post: &mut MoverContext,
     ) -> Result<(), Malformed> {
-        if let Some(relay) = self.relay(side, id) {
-            relay.allow();
+        if side == Side::Receiver && !self.shared {
+            return Err(Malformed("it announced a chunk that it should have sent"));
         }
+        self.relay(side, id).into_iter().for_each(Relay::allow);
         Ok(())
+    }
+
+    fn data_received(&mut self, id: MoveId, _cx: &mut MoverContext) {
+        self.relay(Side::Receiver, id).into_iter().for_each(Relay::allow);
     }
 
     fn poll(&mut self, cx: &mut MoverContext) -> Activity {

@@ -22,7 +22,7 @@ use subflow::Subflow;
 
 pub(super) const TCP: Provider = Provider { is_last_resort: true, ..Provider::wire("tcp") };
 
-/// Sets the numbers of eager_link links apart from those of connections.
+/// Sets the numbers of eager links apart from those of TCP connections.
 const EAGER_LINK: u32 = 1 << 31;
 
 /// What has happened to a link.
