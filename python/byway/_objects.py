@@ -100,7 +100,7 @@ class ObjectRequest:
         After `timeout` seconds, or the world's timeout, the receive is given up.
         """
         while not self._advance(poll=False):
-            self._message.outlast(timeout)
+            self._message.await_end(timeout)
         if self._transfer is not None:
             status = self._transfer.wait(timeout)
             with self._lock:
