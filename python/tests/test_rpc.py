@@ -213,10 +213,11 @@ def test_a_start_that_failed_can_be_made_again(workers: Workers, tmp_path: Path)
         with pytest.raises(Exception, match="no-such-path"):
             start(init_method=f"{place}1")
         del os.environ["BYWAY_PATHS"]
-        for turn in range(2):
-            start(init_method=f"{place}2")
+        # PyTorch removes a store's file as the last rank lets go, so each start needs its own.
+        for turn in (2, 3):
+            start(init_method=f"{place}{turn}")
             with pytest.raises(RuntimeError, match="already initialized"):
-                start(init_method=f"{place}2")
+                start(init_method=f"{place}{turn}")
             assert rpc.rpc_sync(1 - rank, abs, (-turn,)) == turn
             rpc.shutdown()
     """

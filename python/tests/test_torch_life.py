@@ -132,15 +132,15 @@ def test_beside_gloo_and_under_the_debugging_wrapper(tmp_path: Path) -> None:
 
 def test_the_interface_variables_of_nccl_and_gloo(tmp_path: Path) -> None:
     code = """
-        from byway.torch import _meeting, world
+        from byway.torch import _bootstrap, world
         dist.init_process_group("byway")
         works()
         assert "127.0.0.1" in "".join(world().routes()[0].links)
         for nccl, gloo, chosen in [("l", "x", "l"), ("=l", "lo", "=lo"), ("", "l", None)]:
             os.environ.update(NCCL_SOCKET_IFNAME=nccl, GLOO_SOCKET_IFNAME=gloo)
-            assert _meeting._interfaces() == chosen
+            assert _bootstrap._interfaces() == chosen
         os.environ.update(NCCL_SOCKET_IFNAME="lo", BYWAY_INTERFACES="lo")
-        assert _meeting._interfaces() is None
+        assert _bootstrap._interfaces() is None
     """
     err = ranks(code, BYWAY_INTERFACES="", BYWAY_PATHS="tcp", NCCL_SOCKET_IFNAME="ib9").check().err
     assert re.search(r"byway: ignoring NCCL_SOCKET_IFNAME='ib9': .* interfaces \(.*\blo\b", err)
