@@ -154,8 +154,11 @@ fn two_links_share_the_load_and_stand_in_for_each_other() {
                 assert!(!host_route(&world).degraded);
             }
         });
-        assert!(counted(&world, Path::Tcp)[0] < MIB as u64, "a large message took tcp");
-        assert_eq!(counted(&world, Path::Rdma)[1], 2);
+        // Small messages take `tcp` until the rail is back. They are an 80th of the traffic's bytes.
+        let ([by_tcp, _], [by_rdma, failovers]) =
+            (counted(&world, Path::Tcp), counted(&world, Path::Rdma));
+        assert!(by_tcp < by_rdma / 75, "a large message took tcp: {by_tcp} bytes to {by_rdma}");
+        assert_eq!(failovers, 2);
     });
     assert_one_warning(&outcome, "lost one of its `rdma` connections");
 }
