@@ -56,3 +56,10 @@ pub fn zeroed(len: usize) -> Result<Vec<u8>, OutOfMemory> {
     let zeroed = with_room(len, || zerocopy::FromZeros::new_vec_zeroed(len))?;
     zeroed.map_err(|_| OutOfMemory(len))
 }
+
+/// Bytes that go back to the system when they are dropped. `malloc` would keep them for their thread.
+pub type Pages = memmap2::MmapMut;
+
+pub fn zeroed_pages(len: usize) -> Result<Pages, OutOfMemory> {
+    with_room(len, || Pages::map_anon(len))?.map_err(|_| OutOfMemory(len))
+}

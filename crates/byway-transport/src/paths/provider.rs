@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use byway_base::alloc::zeroed;
+use byway_base::alloc::zeroed_pages;
 use byway_base::clock::Instant;
 use byway_base::error::{Error, ErrorKind, Result};
 use byway_causes::Cause;
@@ -248,7 +248,7 @@ impl<'a> PathProof<'a> {
         let buffer = || match ProofBuffer::new(context, large) {
             // The last resort must work on a full GPU too, so the driver copies host memory instead.
             Err(fault) if provider.is_last_resort && fault.cause == Some(Cause::GpuOutOfMemory) => {
-                Ok(ProofBuffer::Host(zeroed(large)?, context))
+                Ok(ProofBuffer::Host(zeroed_pages(large)?, context))
             }
             buffer => buffer,
         };

@@ -1,6 +1,6 @@
 //! The memory that a proof sends from and receives into.
 
-use byway_base::alloc;
+use byway_base::alloc::{Pages, zeroed_pages};
 use byway_proto::route::{Fault, Verdict};
 use byway_sys::cuda::{Context, GpuMemory};
 
@@ -11,14 +11,14 @@ use crate::memory::{Deferred, Region};
 /// A buffer of byway's own that stands for a user's.
 pub(crate) enum ProofBuffer {
     /// With a context, host memory that the driver copies in place of GPU memory.
-    Host(Vec<u8>, Option<&'static Context>),
+    Host(Pages, Option<&'static Context>),
     Gpu(Deferred<GpuMemory>, &'static Context),
 }
 
 impl ProofBuffer {
     /// Host memory without a context, else GPU memory.
     pub(crate) fn new(context: Option<&'static Context>, len: usize) -> Result<Self, Fault> {
-        let Some(context) = context else { return Ok(Self::Host(alloc::zeroed(len)?, None)) };
+        let Some(context) = context else { return Ok(Self::Host(zeroed_pages(len)?, None)) };
         match context.alloc(len) {
             Ok(memory) => Ok(Self::Gpu(Deferred::new(memory), context)),
             Err(error) => Err(Fault { verdict: Verdict::NotTestable, ..gpu::fault(error) }),

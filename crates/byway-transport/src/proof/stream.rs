@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use byway_base::alloc::zeroed;
+use byway_base::alloc::{Pages, zeroed_pages};
 use byway_base::clock::Instant;
 use byway_base::wait;
 use byway_proto::route::{Fault, Verdict};
@@ -26,7 +26,7 @@ pub(crate) trait ByteStream {
 pub(crate) struct StreamCarrier<'a> {
     stream: &'a mut dyn ByteStream,
     /// What is sent, and then what arrives.
-    bytes: Vec<u8>,
+    bytes: Option<Pages>,
     sent: usize,
     received: usize,
     /// The time spent moving bytes, which leaves out the waits for a peer that was not running.
@@ -35,12 +35,12 @@ pub(crate) struct StreamCarrier<'a> {
 
 impl<'a> StreamCarrier<'a> {
     pub(crate) fn new(stream: &'a mut dyn ByteStream) -> Self {
-        Self { stream, bytes: Vec::new(), sent: 0, received: 0, busy: Duration::ZERO }
+        Self { stream, bytes: None, sent: 0, received: 0, busy: Duration::ZERO }
     }
 
     /// Returns whether all has been sent and received.
     fn run_round(&mut self, len: usize) -> Result<bool, Fault> {
-        let (out, into) = self.bytes.split_at_mut(len);
+        let (out, into) = self.bytes.as_mut().expect("it has been prepared").split_at_mut(len);
         let (began, mut moved) = (Instant::now(), Instant::now());
         while self.sent < len || self.received < len {
             let (now, writes, reads) = (Instant::now(), self.sent < len, self.received < len);
@@ -62,15 +62,15 @@ impl<'a> StreamCarrier<'a> {
 
 impl Carrier for StreamCarrier<'_> {
     fn prepare(&mut self, seed: u64, len: usize) -> Result<(), Fault> {
-        (self.bytes, self.sent, self.received, self.busy) =
-            (zeroed(2 * len)?, 0, 0, Duration::ZERO);
-        fastrand::Rng::with_seed(seed).fill(&mut self.bytes[..len]);
+        (self.sent, self.received, self.busy) = (0, 0, Duration::ZERO);
+        let bytes = self.bytes.insert(zeroed_pages(2 * len)?);
+        fastrand::Rng::with_seed(seed).fill(&mut bytes[..len]);
         Ok(())
     }
 
     fn carry(&mut self, expected: u64, len: usize, is_last: bool) -> Option<Outcome> {
         match self.run_round(len) {
-            Ok(true) => Some(compare(expected, &self.bytes[len..]).map(|()| self.busy)),
+            Ok(true) => Some(compare(expected, &self.bytes.as_ref()?[len..]).map(|()| self.busy)),
             Ok(false) => is_last.then(|| {
                 let evidence = format!("only {} of {len} bytes came in time", self.received);
                 Err(Fault::new(Verdict::TimedOut, evidence))
