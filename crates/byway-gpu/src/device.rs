@@ -21,6 +21,8 @@ use crate::page::{Page, Scratch};
 pub(crate) const COLLECTIVES: usize = 0;
 /// That of kernels which belong to no operation.
 const SPARE: usize = 1;
+/// Those leave no evidence. A mesh leaves its own there, with the rank's place in the mesh.
+pub(crate) const MESH: usize = SPARE;
 
 pub(crate) fn messages(member: usize, sends: bool) -> usize {
     2 + 2 * member + usize::from(sends)

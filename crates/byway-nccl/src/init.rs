@@ -7,7 +7,7 @@ use byway::{Builder, Group, front};
 use crate::comm::{Comm, Membership, Working};
 use crate::failure::{Failure, Result};
 use crate::log::{self, Level};
-use crate::threads;
+use crate::{settings, threads};
 
 #[derive(Clone)]
 pub enum Origin {
@@ -68,7 +68,10 @@ impl Init {
         }
         comm.membership.get_or_init(|| membership);
         let group = comm.running()?;
-        front::open_streams(group, comm.context)?;
+        match settings::switch("NCCL_RUNTIME_CONNECT") {
+            Some(false) => front::set_up_streams(group, comm.context)?,
+            _ => front::open_streams(group, comm.context)?,
+        }
         let (handle, rank, size, gpu) =
             (comm.handle, group.rank(), group.size(), comm.context.ordinal());
         let known_as = group.world_ranks()[rank];

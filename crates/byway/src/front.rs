@@ -133,9 +133,13 @@ pub fn place_in_job() -> Result<Option<(usize, usize)>, Error> {
     Ok(member.map(|member| (member.rank, member.size)))
 }
 
-/// Binds a group to a context, and does what its first collective on a stream would wait for. It is a
-/// collective.
+/// Binds a group to a context, and loads the kernels. Its staging memory is made by the first call that needs it.
 pub fn open_streams(group: &Group, context: &'static Context) -> Result<(), Error> {
+    group.streams(context).map(drop)
+}
+
+/// Likewise, and does what its first collective on a stream would wait for. It is a collective.
+pub fn set_up_streams(group: &Group, context: &'static Context) -> Result<(), Error> {
     group.set_up_streams(context)
 }
 

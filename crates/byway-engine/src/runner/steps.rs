@@ -171,6 +171,7 @@ fn run_lane(
             Step::Copy(..) => {}
             Step::Scale(from, to) => lane.scale([from, to], scope),
             Step::Reduce(ref reduce) => lane.reduce(reduce, steps.len() == 1, scope),
+            Step::InNode(_) => unreachable!("the host has no mesh"),
         }
         lane.at += 1;
     }

@@ -51,22 +51,27 @@ pub(crate) struct MeshConnection {
 }
 
 impl MeshConnection {
-    /// `None` unless every pair can share memory. The page begins as zeroes.
-    pub(crate) fn open(device: &Device, page_len: usize) -> Result<Option<Self>> {
-        let connection = Self::set_up(device, page_len);
+    /// `None` unless every pair can share memory. The page begins as zeroes. `members` are places
+    /// in the group, in order.
+    pub(crate) fn open(
+        device: &Device,
+        members: &[usize],
+        page_len: usize,
+    ) -> Result<Option<Self>> {
+        let connection = Self::set_up(device, members, page_len);
         // Left for later, the frees of the proofs could meet a stream that the program has parked.
         deferred::flush_if_quiet();
         connection
     }
 
-    fn set_up(device: &Device, page_len: usize) -> Result<Option<Self>> {
-        let (own, size) = (device.group().own(), device.group().size());
-        let (members, half) = (Vec::from_iter(0..size), ON_GPU / (size - 1) / 4096 * 4096);
+    fn set_up(device: &Device, members: &[usize], page_len: usize) -> Result<Option<Self>> {
+        let size = members.len();
+        let half = ON_GPU / (size - 1) / 4096 * 4096;
         let staging_lens = [(size - 1) * mailbox_len(half), mailbox_len(IN_HOST[0])];
         let config =
             Config { purpose: 0, page_len, staging_lens, users: Users::All { on_gpus: true } };
-        let setup = Setup::new(device, &members, &config)?;
-        let access = setup.access()?;
+        let setup = Setup::new(device, members, &config)?;
+        let (own, access) = (setup.exchange().own(), setup.access()?);
         let paths = [
             access.iter().find_map(|it| it.peer_memory),
             access.iter().find_map(|it| it.through_host),

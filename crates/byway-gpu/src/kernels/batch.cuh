@@ -19,6 +19,8 @@ struct Channel {
     u32 member : 24, slot_shift : 8;
     // A ring's slots, the first of which `used` have a chunk. Its messages end before `end`.
     u32 sends : 1, slot_count : 7, used : 8, first : 8, end : 8;
+
+    INLINE bool is_wide() const { return slot_count == MOST_SLOTS; }
 };
 
 struct Message {
@@ -47,11 +49,15 @@ struct Exchange {
     Batch batch;
     Cursor cursors[MESSAGES * MOST_SLOTS];
     volatile u32 failed;
-    u32 mismatches, is_ready;
+    // Of the slot in hand: whether it is ready, and in a wide ring how many chunks it has carried.
+    u32 is_ready, count;
+    u32 mismatches;
     u8 *places[2];
 
     INLINE const Channel &channel(u32 index) const { return ((const Channel *)batch.pool)[index]; }
     INLINE const Message &message(u32 index) const { return ((const Message *)&channel(batch.channel_count))[index]; }
+
+    INLINE Watch watch(const Channel &channel) const { return {{batch.abort_flag, batch.abort_flag}, channel.mark}; }
 
     INLINE u64 offset(const Cursor &cursor) const {
         return ((u64)cursor.lap * channel(cursor.channel).slot_count + cursor.slot) << message(cursor.message).chunk_shift;
@@ -68,6 +74,8 @@ struct Exchange {
     }
 };
 
+#include "wide_ring.cuh"
+
 // Moves the cursor's next chunk, if its slot is ready. All the block's threads call it.
 INLINE bool move_chunk(Exchange &it, Cursor &cursor) {
     const Channel &channel = it.channel(cursor.channel);
@@ -77,8 +85,8 @@ INLINE bool move_chunk(Exchange &it, Cursor &cursor) {
     const u64 awaited = it.awaited(cursor);
     const Move move = {left < chunk ? left : chunk, 1, 2, it.places, nullptr};
     if (threadIdx.x == 0) {
-        const Watch watch = {{it.batch.abort_flag, it.batch.abort_flag}, channel.mark};
-        it.is_ready = flag(awaited);
+        const Watch watch = it.watch(channel);
+        it.is_ready = channel.is_wide() ? is_counted_ready(channel, own, it.count) : flag(awaited);
         if (it.is_ready) cursor.waiter.end(watch), cursor.waiter = {};
         else if (!it.batch.doorbell) cursor.waiter.poll(watch, it.failed, 0);
         if (it.is_ready && move.len) {
@@ -88,6 +96,7 @@ INLINE bool move_chunk(Exchange &it, Cursor &cursor) {
     }
     __syncthreads();
     if (!it.is_ready) return false;
+    if (channel.is_wide()) return move_counted(it, cursor, move), true;
     // The flag must be down before the peer can raise it again. A sender has its fence below.
     FROM_THREAD(THREADS - WARP, index, 1) {
         flag(awaited) = 0;

@@ -1,8 +1,7 @@
 // A mesh's low-latency protocol: a lane's one chunk of each transfer, as lines with a flag in them.
 
-// A packet is two lines, or one if it has only 8 bytes. Those of 8 packets lie together, so that a warp writes whole cache lines.
 INLINE u64 line_at(const Status &block, u64 operand, u64 at) {
-    return address_of(operand) + block.calls % 2 * LINES_LEN + at / 128 * 256 + at % 128;
+    return address_of(operand) + block.calls % 2 * LINES_LEN + line_offset(at);
 }
 
 INLINE void run_line(Shared &block, const Transfer &transfer, u64 at, u32 len) {
@@ -23,7 +22,7 @@ INLINE void run_line(Shared &block, const Transfer &transfer, u64 at, u32 len) {
                     lows[i] = load(reach(address_of(operand) + at, len), len);
                 } else {
                     u64 line = line_at(block, operand, at);
-                    lows[i] = load_line(line), highs[i] = len > 8 ? load_line(line + 128) : Packet{flag, flag};
+                    lows[i] = load_line(line), highs[i] = len > 8 ? load_line(line + NEXT_LINE) : Packet{flag, flag};
                 }
             }
             missing = MEMBERS;
@@ -53,9 +52,7 @@ INLINE void run_line(Shared &block, const Transfer &transfer, u64 at, u32 len) {
         if (memory_of(operands[target]) == USER) {
             store(reach(address_of(operands[target]) + at, len), len, result);
         } else {
-            u64 line = line_at(block, operands[target], at);
-            put_line(line, result.low, flag);
-            if (len > 8) put_line(line + 128, result.high, flag);
+            put_packet(line_at(block, operands[target], at), result, len, flag);
         }
     }
 }

@@ -59,11 +59,6 @@ INLINE u64 address_of(u64 operand) { return operand & ((1ull << 56) - 1); }
 INLINE u32 memory_of(u64 operand) { return operand >> 62; }
 INLINE u32 number_of(u64 operand) { return operand >> 56 & 63; }
 
-// The flag in the lines of a call. It repeats, so old lines are cleared, twice as often. Once as often would
-// be too late for a reader that begins a call while the writer is still clearing at the end of the one before.
-enum { FLAG_PERIOD = 1 << 17, CLEARING_PERIOD = FLAG_PERIOD / 2 };
-INLINE u64 line_flag(u64 call) { return (FLAG_PERIOD | call % FLAG_PERIOD) << 32; }
-
 // These two read the arithmetic anew each time. What every kind derives from it would not fit in registers.
 INLINE void add(Sum &sum, const volatile Collective &plan, bool is_first, Packet packet, u64 operand) {
     u32 mode = plan.mode;
@@ -138,7 +133,7 @@ INLINE void end(const Collective &plan, Status &block, bool had_failed) {
     __syncthreads();
     if (gridDim.x > 1 && !__syncthreads_or(threadIdx.x == 0 && is_last_block(plan.state + ENDED_BLOCKS, block.failed))) return;
     if (block.failed) {
-        if (threadIdx.x == 0) word(plan.has_failed) = word(plan.watch.abort_flags[1]) = 1;
+        if (threadIdx.x == 0) word(plan.has_failed) = word(plan.watch.abort_flags[0]) = word(plan.watch.abort_flags[1]) = 1;
         if (!had_failed) put_headers(plan, block, true);
         poison(plan.output, plan.output_len);
     } else if (block.calls % CLEARING_PERIOD >= CLEARING_PERIOD - 2) {

@@ -26,18 +26,25 @@ INLINE void store_bytes(u8 *to, u32 len, Packet packet) {
     }
 }
 
+// At a multiple of 4.
+INLINE Packet load_words(const u8 *from) {
+    const u32 *words = (const u32 *)from;
+    return {words[0] | (u64)words[1] << 32, words[2] | (u64)words[3] << 32};
+}
+
+// At 2 past one.
+INLINE Packet load_halves(const u8 *from) {
+    const u32 *words = (const u32 *)(from + 2);
+    u64 first = *(const u16 *)from, last = *(const u16 *)(from + 14), middle = words[1];
+    return {first | (u64)words[0] << 16 | middle << 48, middle >> 16 | (u64)words[2] << 16 | last << 48};
+}
+
 // Up to 16 bytes, at any address. What another rank writes while this kernel runs is always aligned, so
 // other packets may come from a cache.
 INLINE Packet load(const u8 *from, u32 len) {
     if (len == PACKET && (u64)from % PACKET == 0) return load_aligned(from);
     if (len != PACKET || (u64)from % 2) return load_bytes(from, len);
-    if ((u64)from % 4 == 0) {
-        const u32 *words = (const u32 *)from;
-        return {words[0] | (u64)words[1] << 32, words[2] | (u64)words[3] << 32};
-    }
-    const u32 *words = (const u32 *)(from + 2);
-    u64 first = *(const u16 *)from, last = *(const u16 *)(from + 14), middle = words[1];
-    return {first | (u64)words[0] << 16 | middle << 48, middle >> 16 | (u64)words[2] << 16 | last << 48};
+    return (u64)from % 4 ? load_halves(from) : load_words(from);
 }
 
 INLINE void store(u8 *to, u32 len, Packet packet) {

@@ -9,8 +9,23 @@ INLINE void put_line(u64 address, u64 data, u64 flag) {
     store_line(address, {(u32)data | flag, data >> 32 | flag});
 }
 
+// The flag in the lines of a call. It repeats, so old lines are cleared, twice as often. Once as often would
+// be too late for a reader that begins a call while the writer is still clearing at the end of the one before.
+enum { FLAG_PERIOD = 1 << 17, CLEARING_PERIOD = FLAG_PERIOD / 2 };
+INLINE u64 line_flag(u64 call) { return (FLAG_PERIOD | call % FLAG_PERIOD) << 32; }
+
 INLINE bool has_arrived(Packet line, u64 flag) { return ((line.low ^ flag) | (line.high ^ flag)) >> 32 == 0; }
 INLINE u64 data_of(Packet line) { return (u32)line.low | line.high << 32; }
+
+// A packet is two lines, or one if it has only 8 bytes. Those of 8 packets lie together, so that a warp writes
+// whole cache lines. This is where the first line of the packet at `at` is, and the second is `NEXT_LINE` further.
+enum { NEXT_LINE = 128 };
+INLINE u64 line_offset(u64 at) { return at / NEXT_LINE * 2 * NEXT_LINE + at % NEXT_LINE; }
+
+INLINE void put_packet(u64 line, Packet packet, u32 len, u64 flag) {
+    put_line(line, packet.low, flag);
+    if (len > 8) put_line(line + NEXT_LINE, packet.high, flag);
+}
 
 // Where a long wait and the host meet. `marks.rs` has the host's side.
 struct Watch {

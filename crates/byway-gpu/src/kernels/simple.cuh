@@ -1,10 +1,38 @@
 // A mesh's simple protocol: a lane's chunks in rounds, each followed by a fence and a flag.
 
+// What a warp moves with one load of each thread.
+enum { ROW = WARP * PACKET };
+
+#define EACH_ROW _Pragma("unroll") for (u32 row = 0; row < STREAMED; row++)
+
+// Copies a thread's whole packets of `STREAMED` rows, at even addresses. The loads are all under way at once,
+// which they would not be if each chose its alignment.
+INLINE void copy_rows(u8 **places, u32 operands, u32 at) {
+    Packet packets[STREAMED];
+    const u8 *from = places[0] + at;
+    if ((u64)from % PACKET == 0) {
+        EACH_ROW packets[row] = load_aligned(from + row * ROW);
+    } else if ((u64)from % 4 == 0) {
+        EACH_ROW packets[row] = load_words(from + row * ROW);
+    } else {
+        EACH_ROW packets[row] = load_halves(from + row * ROW);
+    }
+#pragma unroll 1
+    for (u32 target = 1; target < operands; target++) {
+        u8 *to = places[target] + at;
+        if ((u64)to % PACKET == 0) {
+            EACH_ROW store_aligned(to + row * ROW, packets[row]);
+        } else {
+            EACH_ROW store(to + row * ROW, PACKET, packets[row]);
+        }
+    }
+}
+
 // A warp's share of a transfer's chunk: a *tile* at a time, in which a thread has about `STREAMED` loads.
 INLINE void run_tiles(Shared &block, const Transfer &transfer, u32 len) {
     const Collective &plan = block.plan;
     u8 **places = block.places + transfer.first;
-    const u32 sources = transfer.sources, operands = sources + transfer.targets, ROW = WARP * PACKET;
+    const u32 sources = transfer.sources, operands = sources + transfer.targets;
     const u32 rows = sources == 1 ? STREAMED : sources == 2 ? STREAMED / 2 : sources <= 4 ? STREAMED / 4 : 1;
     const u32 warp = (threadIdx.x / WARP - transfer.first_warp) % (THREADS / WARP);
     u32 at = warp * rows * ROW + threadIdx.x % WARP * PACKET;
@@ -14,17 +42,8 @@ INLINE void run_tiles(Shared &block, const Transfer &transfer, u32 len) {
     for (u32 i = 0; i < operands; i++) misalignment |= (u64)places[i] % PACKET;
 #pragma unroll 1
     for (; at < len; at += rows * THREADS * PACKET) {
-        Packet packets[STREAMED];
-        if (transfer.work == COPY && !misalignment && at + (STREAMED - 1) * ROW + PACKET <= len) {
-            const u8 *from = places[0] + at;
-#pragma unroll
-            for (u32 i = 0; i < STREAMED; i++) packets[i] = load_aligned(from + i * ROW);
-#pragma unroll 1
-            for (u32 target = 1; target < operands; target++) {
-                u8 *to = places[target] + at;
-#pragma unroll
-                for (u32 i = 0; i < STREAMED; i++) store_aligned(to + i * ROW, packets[i]);
-            }
+        if (transfer.work == COPY && misalignment % 2 == 0 && at + (STREAMED - 1) * ROW + PACKET <= len) {
+            copy_rows(places, operands, at);
             continue;
         }
         // Every source of the first row, then of the second, and so on. The loads run ahead of the sums.
@@ -35,6 +54,7 @@ INLINE void run_tiles(Shared &block, const Transfer &transfer, u32 len) {
             bool is_whole = len - at >= PACKET || memory_of(plan.operands[transfer.first + operand]) != USER;
             return is_whole ? (u32)PACKET : len - at;
         };
+        Packet packets[STREAMED];
         Sum sum = {};
         while (summing < end) {
 #pragma unroll

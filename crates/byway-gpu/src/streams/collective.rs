@@ -1,38 +1,21 @@
 //! Enqueues a collective: through shared memory where its ranks have any, and else as its schedule's messages.
 
-use std::cell::Cell;
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use byway_base::error::{Error, ErrorKind, Result};
 use byway_base::thread::Locked;
-use byway_engine::collective::{Call, Reduction};
-use byway_proto::collective::{Area, Span, Step, Tuning};
-use byway_proto::stream::{Act, Message, SLOTS, Schedule};
-use byway_sys::cuda::{self, Stream};
+use byway_engine::collective::Call;
+use byway_sys::cuda::Stream;
 
-use super::exchange::Exchange;
 use super::local::LocalCollectives;
 use super::pair::Purpose;
+use super::scheduled::Scheduled;
 use super::sequence::Turn;
 use super::threads::Role;
 use super::traffic::Traffic;
-use super::{Core, Streams, multiplier, registration_thread, timing};
+use super::{Streams, registration_thread, timing};
 use crate::device::COLLECTIVES;
-use crate::kernels::{Arithmetic, Enqueuer, Operand};
 use crate::page::Scratch;
-
-/// The most operands that one kernel combines.
-const OPERANDS: usize = 128;
-
-/// A call as messages.
-struct Scheduled<'a> {
-    core: &'a Core,
-    call: &'a Call,
-    local: Option<&'a LocalCollectives>,
-    schedule: Schedule<'a>,
-    scratch: u64,
-}
 
 impl Streams {
     /// Enqueues a collective, and returns its number unless it is captured.
@@ -50,7 +33,7 @@ impl Streams {
         }
         // SAFETY: the caller's promise.
         let number = unsafe {
-            match local.filter(|_| !call.task.private_counts) {
+            match local.filter(|it| it.is_whole_group() && !call.task.private_counts) {
                 Some(local) => turn.enqueue(&core.threads, |out, ending| {
                     local.enqueue(&core.device, out, call, ending, &mut traffic)
                 }),
@@ -102,19 +85,10 @@ impl Streams {
         traffic: &mut Traffic,
     ) -> Result<u64> {
         let (core, group) = (&**self.core, self.core.group());
-        let lap = SLOTS * Purpose::Collectives.ring(group.size()).slot;
-        let tuning = Tuning { tiny: 0, small: 128 << 10, near: lap, far: lap, scratch: 64 << 20 };
-        let schedule =
-            Schedule::new(&call.task, group.rank_map().placement(), group.own(), &tuning);
-        let (peers, scratch) =
-            survey(&schedule, local.is_some()).map_err(|error| core.fail(error))?;
-        let scheduled = Scheduled { core, call, local, schedule, scratch: self.scratch(scratch)? };
-        if local.is_none() {
-            core.set_up_pairs(
-                scheduled.schedule.greeting().iter().map(|it| it.peer),
-                Purpose::Collectives,
-            )?;
-        }
+        let scheduled = Scheduled::new(&core.device, &core.pairs, local, call);
+        let peers = scheduled.peers().map_err(|error| core.fail(error))?;
+        let scratch = self.scratch(scheduled.scratch_len())?;
+        core.set_up_pairs(scheduled.greeted_peers(), Purpose::Collectives)?;
         // A rank that disagrees would never come to the set-up of a pair, so it is greeted first.
         let is_new = |&peer: &usize| core.pairs.get(peer, Purpose::Collectives).is_none();
         let greets_early = peers.iter().any(is_new) && !turn.is_captured();
@@ -122,7 +96,7 @@ impl Streams {
             // SAFETY: the caller's promise.
             unsafe {
                 turn.enqueue(&core.threads, |out, ending| {
-                    scheduled.enqueue(out, [greets, runs], &ending, traffic)
+                    scheduled.enqueue(out, scratch, [greets, runs], &ending, traffic)
                 })
             }
         };
@@ -145,134 +119,5 @@ impl Streams {
             all.push((len, scratch));
         }
         Ok(all.last().map_or(0, |(_, scratch)| scratch.address()))
-    }
-}
-
-/// The ranks that a schedule has messages with, and the scratch memory that it needs.
-fn survey(schedule: &Schedule, is_local: bool) -> Result<(BTreeSet<usize>, usize)> {
-    let (mut peers, agrees) = (BTreeSet::new(), Cell::new(false));
-    let mut note = |act: Act| {
-        match act {
-            Act::Exchange(messages) => peers.extend(messages.iter().map(|message| message.peer)),
-            Act::Local(Step::Reduce(reduce)) if reduce.operands().len() > OPERANDS => {
-                let count = reduce.operands().len();
-                let text = format!(
-                    "a kernel combines at most {OPERANDS} hosts' shares, and this call has {count}"
-                );
-                return Err(Error::new(ErrorKind::Limit, text));
-            }
-            Act::Local(_) => {}
-            Act::Agree => agrees.set(!is_local),
-        }
-        Ok(())
-    };
-    let scratch = schedule.passes(&mut note)?;
-    if agrees.get() {
-        schedule.barrier(note)?;
-    }
-    Ok((peers, scratch))
-}
-
-impl Scheduled<'_> {
-    fn address(&self, span: &Span) -> u64 {
-        let start = match span.area {
-            Area::Input => self.call.input.address(),
-            Area::Output => self.call.output.address(),
-            Area::Scratch => self.scratch,
-        };
-        start + span.offset as u64
-    }
-
-    /// The greeting, the rest, or both.
-    fn enqueue(
-        &self,
-        out: &mut Enqueuer,
-        [greets, runs]: [bool; 2],
-        ending: &[(u64, u64)],
-        traffic: &mut Traffic,
-    ) -> cuda::Result<()> {
-        let mut exchange = Exchange::new(
-            &self.core.device,
-            &self.core.pairs,
-            Purpose::Collectives,
-            COLLECTIVES,
-            traffic,
-        );
-        match self.local {
-            Some(_) if greets => self.act(out, &mut exchange, Act::Agree)?,
-            None if greets => self.pass(out, &mut exchange, &self.schedule.greeting())?,
-            _ => {}
-        }
-        if runs {
-            multiplier::fetch(&self.core.device, out, self.call, None)?;
-            self.schedule.passes(|act| self.act(out, &mut exchange, act))?;
-        }
-        exchange.finish(
-            out,
-            [(self.call.output.address(), self.call.output.len())].into_iter(),
-            ending,
-        )
-    }
-
-    fn pass(
-        &self,
-        out: &mut Enqueuer,
-        exchange: &mut Exchange,
-        messages: &[Message<Span>],
-    ) -> cuda::Result<()> {
-        let stamp = self.call.signature.stamp();
-        exchange.interleave(out, messages, |span| (self.address(span), stamp))
-    }
-
-    fn act(&self, out: &mut Enqueuer, exchange: &mut Exchange, act: Act) -> cuda::Result<()> {
-        match (act, self.local) {
-            (Act::Exchange(messages), _) => self.pass(out, exchange, messages),
-            (Act::Local(step), _) => self.compute(out, step),
-            (Act::Agree, Some(local)) => local.enqueue(
-                &self.core.device,
-                out,
-                &self.call.as_barrier(),
-                Vec::new(),
-                exchange.traffic(),
-            ),
-            (Act::Agree, None) => self.schedule.barrier(|act| match act {
-                Act::Exchange(messages) => self.pass(out, exchange, messages),
-                _ => Ok(()),
-            }),
-        }
-    }
-
-    fn compute(&self, out: &mut Enqueuer, local: Step) -> cuda::Result<()> {
-        let (mut step, operand) =
-            (self.core.device.step(COLLECTIVES), |span| Operand::at(self.address(&span)));
-        let arithmetic = |scales, last: bool| {
-            self.call.reduction.map(|reduction| Arithmetic {
-                element: self.call.signature.element,
-                reduction,
-                scales,
-                multiplier: multiplier::fetched(&self.core.device, self.call),
-                divisor: (last && reduction == Reduction::Average)
-                    .then_some(self.core.group().size()),
-            })
-        };
-        step.most_blocks = self.core.device.blocks(128);
-        match local {
-            Step::Copy(from, to) if self.address(&from) == self.address(&to) => {}
-            Step::Copy(from, to) => step.add_copy(self.address(&to), self.address(&from), to.len),
-            Step::Scale(from, to) => {
-                step.arithmetic = arithmetic(true, false);
-                step.add_copy(self.address(&to), self.address(&from), to.len);
-            }
-            Step::Reduce(reduce) => {
-                step.arithmetic = arithmetic(false, reduce.last);
-                step.add_move(
-                    reduce.into.len,
-                    reduce.operands().map(operand),
-                    [operand(reduce.into)].into_iter(),
-                );
-            }
-            Step::Send(..) | Step::Receive(..) | Step::Wait => unreachable!("they are an exchange"),
-        }
-        out.step(&step)
     }
 }

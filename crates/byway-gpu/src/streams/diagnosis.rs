@@ -5,8 +5,9 @@ use std::time::Duration;
 use byway_base::error::{Error, ErrorKind};
 use byway_engine::collective::Signature;
 
-use super::sync_page::{self, GONE, LEFT, slot};
-use crate::device::{ABORT, COLLECTIVES, Device, evidence};
+use super::local::LocalCollectives;
+use super::sync_page::{self, GONE};
+use crate::device::{ABORT, COLLECTIVES, Device, MESH, evidence};
 use crate::page::Page;
 
 /// How long another rank has to say why it set the abort flag.
@@ -17,27 +18,27 @@ pub(super) fn has_abort_flag(device: &Device, page: Option<&Page>) -> bool {
 }
 
 /// An abort flag has come without a notice. A graph that outlives its group sets one.
-pub(super) fn unexplained(device: &Device, page: Option<&Page>) -> Error {
+pub(super) fn unexplained(device: &Device, local: Option<&LocalCollectives>) -> Error {
     let text = "another rank of this host has failed the group's streams, and has not said why";
-    match page
-        .and_then(|page| (0..device.group().size()).find(|&it| page.get(slot(it) + LEFT) == GONE))
-    {
-        Some(member) => dropped(device.group().rank_of(member)),
+    match local.and_then(|it| it.departures().find(|&(_, word)| it.page().get(word) == GONE)) {
+        Some((member, _)) => dropped(device.group().rank_of(member)),
         None => Error::new(ErrorKind::Aborted, text),
     }
 }
 
 /// What a kernel has found.
-pub(super) fn disagreement(device: &Device) -> Option<Error> {
+pub(super) fn disagreement(device: &Device, local: Option<&LocalCollectives>) -> Option<Error> {
     let (group, status) = (device.group(), device.status());
     let sequence = (0..device.sequences()).find(|&it| status.get(evidence(it)) != 0)?;
     let [member, words @ ..]: [u64; 7] =
         std::array::from_fn(|at| status.get(evidence(sequence) + 8 * at));
-    let [own, peer] = [group.own(), member as usize - 1].map(|at| group.rank_of(at));
+    let (at, mesh) = (member as usize - 1, local.filter(|_| sequence == MESH));
+    let member = mesh.map_or(at, |it| it.members()[at]);
+    let [own, peer] = [group.own(), member].map(|member| group.rank_of(member));
     let [what, count, len, their_what, their_count, their_len] = words;
     let [ours, theirs] = [[what, count], [their_what, their_count]].map(Signature::of_stamp);
     let text = match (ours, theirs) {
-        _ if sequence != COLLECTIVES => format!(
+        _ if ![COLLECTIVES, MESH].contains(&sequence) => format!(
             "the ranks disagree on a message on a stream: rank {peer} sends {their_len} bytes with tag {their_what}, and rank {own} receives {len} bytes with tag {what}"
         ),
         _ if their_len == GONE => return Some(dropped(peer)),

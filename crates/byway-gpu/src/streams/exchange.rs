@@ -1,6 +1,7 @@
 //! Enqueues the chunks of messages between pairs: those of a collective, and a program's own.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::ops::Range;
 
 use byway_proto::stream::{Chunk, Message, SLOTS};
 use byway_sys::cuda::{self, MemoryOp};
@@ -27,8 +28,8 @@ pub(super) struct Exchange<'a> {
     pairs: &'a Pairs,
     purpose: Purpose,
     sequence: usize,
-    /// For each member whose chunks are relayed, how many slots have been sent from.
-    relayed: BTreeMap<usize, usize>,
+    /// The members whose chunks are relayed, each with a slot that has been sent from.
+    relayed: BTreeSet<(usize, usize)>,
     traffic: &'a mut Traffic,
 }
 
@@ -41,7 +42,7 @@ impl<'a> Exchange<'a> {
         sequence: usize,
         traffic: &'a mut Traffic,
     ) -> Self {
-        Self { device, pairs, purpose, sequence, relayed: BTreeMap::new(), traffic }
+        Self { device, pairs, purpose, sequence, relayed: BTreeSet::new(), traffic }
     }
 
     pub(super) fn traffic(&mut self) -> &mut Traffic {
@@ -52,33 +53,50 @@ impl<'a> Exchange<'a> {
         self.pairs.get(member, self.purpose).expect("it has been set up")
     }
 
-    fn note<T>(&mut self, message: &Message<T>) {
-        let pair = self.pair(message.peer);
-        self.traffic.add(message.peer, pair.connection().path(), message.sends, message.len);
-        if message.sends && pair.connection().is_relayed() {
-            let slots = self.relayed.entry(message.peer).or_default();
-            *slots = pair.ring().chunks(message.len).clamp(*slots, SLOTS);
+    /// `slots` are those that the bytes go through.
+    fn note(&mut self, peer: usize, sends: bool, len: usize, slots: Range<usize>) {
+        let connection = self.pair(peer).connection();
+        self.traffic.add(peer, connection.path(), sends, len);
+        if sends && connection.is_relayed() {
+            self.relayed.extend(slots.map(|slot| (peer, slot)));
         }
     }
 
-    /// In a fixed order, as steps. `describe` gives a message's address, and what its stamp says of it.
-    pub(super) fn interleave<T>(
+    /// Moves chunks of different slots, as steps. `describe` gives a message's address, and what its stamp
+    /// says of it.
+    pub(super) fn move_chunks<T>(
         &mut self,
         out: &mut Enqueuer,
-        messages: &[Message<T>],
+        chunks: &[Chunk<T>],
         describe: impl Fn(&T) -> (u64, [u64; 2]),
     ) -> cuda::Result<()> {
-        messages.iter().for_each(|message| self.note(message));
-        let mut enqueue = |chunks: &[Chunk<T>]| {
+        chunks.chunks(CHUNKS).try_for_each(|chunks| {
             let mut step = self.device.step(self.sequence);
             for chunk in chunks {
-                let (address, what) = describe(&chunk.message.place);
-                self.pair(chunk.message.peer).add(&mut step, chunk, address, what);
+                let Message { peer, sends, ref place, .. } = chunk.message;
+                let (address, what) = describe(place);
+                self.note(peer, sends, chunk.len, chunk.slot..chunk.slot + 1);
+                self.pair(peer).add(&mut step, chunk, address, what);
             }
             out.step(&step)
-        };
-        let ring = self.purpose.ring(self.device.group().size());
-        ring.interleave(messages, |turn| turn.chunks(CHUNKS).try_for_each(&mut enqueue))
+        })
+    }
+
+    /// In a fixed order, as steps: a lap to each peer, then a lap from each, and again.
+    pub(super) fn in_laps(
+        &mut self,
+        out: &mut Enqueuer,
+        messages: &[StreamMessage],
+    ) -> cuda::Result<()> {
+        let turns = self.purpose.ring(self.device.group().size()).turns(messages, 0..SLOTS);
+        for lap in turns.chunks(SLOTS) {
+            let sends = Vec::from_iter(lap.iter().flat_map(|it| &it.sends).copied());
+            let receives = Vec::from_iter(lap.iter().flat_map(|it| &it.receives).copied());
+            for chunks in [sends, receives] {
+                self.move_chunks(out, &chunks, |&(address, tag)| (address, [tag, 0]))?;
+            }
+        }
+        Ok(())
     }
 
     /// In whatever order the peers allow, by the batch kernel. `batch` has what else that is to do.
@@ -92,10 +110,10 @@ impl<'a> Exchange<'a> {
         let (own, size) = (self.device.group().own(), self.device.group().size());
         let mut by_channel: Vec<_> = messages.iter().collect();
         by_channel.sort_by_key(|message| (!message.sends, (size + message.peer - own) % size));
-        for message @ &Message { peer, sends, len, place: (address, tag) } in by_channel {
+        for &Message { peer, sends, len, place: (address, tag) } in by_channel {
             let pair = self.pair(peer);
             batch.add(pair.channel(sends), address, len, tag, pair.chunk_len(len));
-            self.note(message);
+            self.note(peer, sends, len, 0..pair.ring().chunks(len).min(SLOTS));
         }
         let pairs = || messages.iter().map(|it| self.pair(it.peer));
         if pairs().any(doorbells::are_used_by) && !pairs().any(Pair::is_wide) {
@@ -119,13 +137,12 @@ impl<'a> Exchange<'a> {
         outputs: impl Iterator<Item = (u64, usize)>,
         ending: &[(u64, u64)],
     ) -> cuda::Result<()> {
-        for (&member, &slots) in &self.relayed {
+        for &(member, slot) in &self.relayed {
             let pair = self.pair(member);
-            for flag in (0..slots).map(|slot| pair.page().address(pair.awaited(true, slot))) {
-                out.operate(MemoryOp::write(flag + MARK as u64, fresh_mark(1)));
-                out.operate(MemoryOp::wait_for(flag, 1));
-                out.operate(MemoryOp::write(flag + MARK as u64, 0));
-            }
+            let flag = pair.page().address(pair.awaited(true, slot));
+            out.operate(MemoryOp::write(flag + MARK as u64, fresh_mark(1)));
+            out.operate(MemoryOp::wait_for(flag, 1));
+            out.operate(MemoryOp::write(flag + MARK as u64, 0));
         }
         let (mut step, (first, rest)) =
             (self.device.step(self.sequence), ending.split_at(ending.len().min(ENDINGS)));

@@ -1,4 +1,5 @@
-//! How the ranks of one host run their collectives, if they can share memory.
+//! How the ranks of one host run their collectives, if they can share memory. In a group of several hosts
+//! they do so only as a mesh, and for their parts of reductions.
 
 use byway_base::error::Result;
 use byway_engine::collective::Call;
@@ -6,7 +7,7 @@ use byway_sys::cuda;
 
 use super::direct::DirectCollectives;
 use super::mesh::MeshCollectives;
-use super::sync_page::SyncPage;
+use super::sync_page::{LEFT, SyncPage, slot};
 use super::traffic::Traffic;
 use crate::connection::{self, Peer, SetupExchange};
 use crate::device::Device;
@@ -14,7 +15,10 @@ use crate::kernels::{Enqueuer, MEMBERS};
 use crate::page::Page;
 
 pub(super) struct LocalCollectives {
+    /// Their places in the group.
+    members: Vec<usize>,
     peers: Vec<Peer>,
+    is_whole_group: bool,
     kind: Kind,
 }
 
@@ -26,21 +30,35 @@ enum Kind {
 
 impl LocalCollectives {
     pub(super) fn open(device: &Device) -> Result<Option<Self>> {
-        let (group, size) = (device.group(), device.group().size());
-        let members = group.rank_map().members();
-        if !(2..=MEMBERS).contains(&size) || members.iter().any(|it| it.host != members[0].host) {
+        let group = device.group();
+        let members = group.rank_map().placement().node_of(group.own()).to_vec();
+        let (size, is_whole_group) = (members.len(), members.len() == group.size());
+        if !(2..=MEMBERS).contains(&size) {
             return Ok(None);
         }
-        let all = Vec::from_iter(0..size);
-        let peers = SetupExchange::new(group, &all, 0).all_gather(Peer::of(device)?)?;
+        let peers = SetupExchange::new(group, &members, 0).all_gather(Peer::of(device)?)?;
         let gpus = connection::gpus(&peers);
-        let kind = match (1..size).all(|at| !gpus[..at].contains(&gpus[at])) {
-            true => MeshCollectives::open(device)?.map(|it| Kind::Mesh(it.into())),
-            false => {
-                SyncPage::open(device)?.map(|it| Kind::Direct(DirectCollectives::new(it).into()))
-            }
+        let kind = if (1..size).all(|at| !gpus[..at].contains(&gpus[at])) {
+            MeshCollectives::open(device, &members)?.map(|it| Kind::Mesh(it.into()))
+        } else if is_whole_group {
+            SyncPage::open(device)?.map(|it| Kind::Direct(DirectCollectives::new(it).into()))
+        } else {
+            None
         };
-        Ok(kind.map(|kind| Self { peers, kind }))
+        Ok(kind.map(|kind| Self { members, peers, is_whole_group, kind }))
+    }
+
+    pub(super) fn is_whole_group(&self) -> bool {
+        self.is_whole_group
+    }
+
+    pub(super) fn members(&self) -> &[usize] {
+        &self.members
+    }
+
+    /// Each member, with the word of the page that says whether it has dropped the group.
+    pub(super) fn departures(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.members.iter().enumerate().map(|(at, &member)| (member, slot(at) + LEFT))
     }
 
     pub(super) fn peers(&self) -> &[Peer] {
@@ -63,7 +81,7 @@ impl LocalCollectives {
         }
     }
 
-    /// Enqueues a call whose counts all ranks know.
+    /// Enqueues a call of the whole group, whose counts all ranks know.
     pub(super) fn enqueue(
         &self,
         device: &Device,

@@ -100,9 +100,7 @@ impl Streams {
             out.step(&step)?;
             for part in parts.iter().filter(|part| !part.is_empty()) {
                 match by_steps {
-                    true => {
-                        exchange.interleave(out, part, |&(address, tag)| (address, [tag, 0]))?
-                    }
+                    true => exchange.in_laps(out, part)?,
                     false => exchange.in_any_order(out, part, Batch::default())?,
                 }
             }

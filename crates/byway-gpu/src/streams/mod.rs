@@ -21,6 +21,7 @@ mod registration;
 mod registration_thread;
 mod relay;
 mod release;
+mod scheduled;
 mod sequence;
 mod sync_page;
 mod threads;
@@ -117,7 +118,7 @@ impl Core {
     fn diagnose(&self) -> Option<Error> {
         let found = || {
             diagnosis::has_abort_flag(&self.device, self.shared_page())
-                .then(|| diagnosis::disagreement(&self.device))?
+                .then(|| diagnosis::disagreement(&self.device, self.local()))?
         };
         self.group().check().err().or_else(|| found().map(|error| self.fail(error)))
     }
@@ -141,8 +142,8 @@ impl Core {
     fn has_graphs_with_threads(&self) -> bool {
         let is_live = |member| self.group().check_present(member).is_ok();
         let is_direct = |local: &LocalCollectives| {
-            let mut others =
-                local.peers().iter().enumerate().filter(|it| it.0 != self.group().own());
+            let members = local.members().iter().copied().zip(local.peers());
+            let mut others = members.filter(|it| it.0 != self.group().own());
             others.any(|(member, peer)| peer.is_in_this_process() && is_live(member))
         };
         let is_paired = |pair: &Pair| {
@@ -217,7 +218,7 @@ impl Streams {
         if is_known {
             failure.map_or(Ok(()), Err)
         } else {
-            Err(core.fail(diagnosis::unexplained(&core.device, core.shared_page())))
+            Err(core.fail(diagnosis::unexplained(&core.device, core.local())))
         }
     }
 

@@ -2,6 +2,7 @@
 //!
 //! A *wide* ring has the same bytes in many slots, and only the batch kernel uses it. It carries the
 //! messages of ranks that share memory but no GPU. With peer access each rank's flags are on its own GPU.
+//! `wide_ring.cuh` has its protocol.
 
 use byway_proto::stream::{Chunk, Ring, SLOTS};
 
@@ -34,6 +35,9 @@ pub(super) const MARK: usize = 8;
 const CONTROLS_LEN: usize = 2 * MOST_SLOTS * CONTROL_LEN;
 /// The shortest chunk of a wide ring.
 const SHORTEST: usize = 16 << 10;
+/// After a wide ring's slots come the lines of a message of one such chunk, and on a GPU then the controls.
+const LINES_LEN: usize = 2 * SHORTEST;
+const _: () = assert!(LINES_LEN + CONTROLS_LEN <= PAGE_ALIGNMENT);
 
 /// What a pair carries. Each has its own, since they are not ordered with each other.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,8 +49,11 @@ pub(super) enum Purpose {
 impl Purpose {
     /// Collectives may involve every rank, so in a large group they get smaller slots.
     pub(super) fn ring(self, size: usize) -> Ring {
-        let share = if self == Self::Messages { 1 } else { size.next_power_of_two() };
-        Ring { slot: ((16 << 20) / share).clamp(64 << 10, 2 << 20) }
+        let (share, shortest) = match self {
+            Self::Messages => (1, 64 << 10),
+            Self::Collectives => (size.next_power_of_two(), 512 << 10),
+        };
+        Ring { slot: ((16 << 20) / share).clamp(64 << 10, 2 << 20), shortest }
     }
 }
 
@@ -63,23 +70,20 @@ impl Pair {
         let config = Config {
             purpose: 1 + purpose as u64,
             page_len: CONTROLS_LEN + 4 * MARK_LEN,
-            staging_lens: [SLOTS * ring.slot + PAGE_ALIGNMENT, SLOTS * ring.slot],
+            staging_lens: [SLOTS * ring.slot + PAGE_ALIGNMENT; 2],
             users: Users::Pair,
         };
         let members = [own.min(member), own.max(member)];
         let connection = GpuConnection::open(device, &members, &config)?;
         let pair =
             Self { connection: connection.expect("any placement will do"), member, purpose, ring };
-        let is_empty = |&sends: &bool| sends || pair.connection.is_relayed();
-        let slots = |sends| (0..pair.slot_count()).map(move |slot| (sends, slot));
-        let empty = [true, false].into_iter().filter(is_empty).flat_map(slots);
-        let flags = empty.map(|(sends, slot)| pair.control(sends, slot) + EMPTY);
-        if let Some([controls, _]) = pair.controls_on_gpus() {
-            let mut bytes = vec![0; CONTROLS_LEN];
-            flags.for_each(|flag| bytes[flag] = 1);
-            connection::fill(device, controls, &bytes).map_err(setup_error)?;
+        if pair.controls_on_gpus().is_some() {
+            let lines = pair.channel(false).slots + (SLOTS * ring.slot) as u64;
+            connection::fill(device, lines, &[0; LINES_LEN + CONTROLS_LEN]).map_err(setup_error)?;
             SetupExchange::new(device.group(), &members, config.purpose).all_gather(())?;
-        } else {
+        } else if !pair.is_wide() {
+            let empty = Self::slots().filter(|&(sends, _)| sends || pair.connection.is_relayed());
+            let flags = empty.map(|(sends, slot)| pair.control(sends, slot) + EMPTY);
             flags.for_each(|flag| pair.page().set_flag(flag, 1));
         }
         Ok(pair)
@@ -97,9 +101,10 @@ impl Pair {
 
     /// This rank's, and the other's.
     fn controls_on_gpus(&self) -> Option<[u64; 2]> {
-        let after_slots = |at| self.connection.staging(at) + (SLOTS * self.ring.slot) as u64;
+        let offset = SLOTS * self.ring.slot + LINES_LEN;
+        let after_lines = |at| self.connection.staging(at) + offset as u64;
         (self.is_wide() && self.connection.placement() == Placement::Gpu)
-            .then(|| [false, true].map(|sends| after_slots(self.receiver(sends))))
+            .then(|| [false, true].map(|sends| after_lines(self.receiver(sends))))
     }
 
     /// That of the batch kernel's waits to send, or to receive.

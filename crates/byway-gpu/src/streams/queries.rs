@@ -3,6 +3,7 @@
 use byway_base::thread::Locked;
 
 use super::Streams;
+use super::local::LocalCollectives;
 use super::mesh::MeshCollectives;
 use super::pair::{Pair, Purpose};
 use super::sync_page::SyncPage;
@@ -26,7 +27,8 @@ impl Streams {
 
     /// Whether a collective with even counts has nothing to set up, and is one launch whatever its size.
     pub fn is_collective_one_launch(&self) -> bool {
-        self.mesh().is_some_and(MeshCollectives::is_ready)
+        self.core.local().is_some_and(LocalCollectives::is_whole_group)
+            && self.mesh().is_some_and(MeshCollectives::is_ready)
     }
 
     /// The same for a batch that has a message with each of these members.

@@ -9,7 +9,7 @@ use byway_base::wait;
 use super::Core;
 use super::diagnosis::{self, NOTICE};
 use super::pair::Pair;
-use super::sync_page::{self, CLAIM, DONE, GONE, LEFT, READY, flag, slot};
+use super::sync_page::{self, CLAIM, DONE, GONE, READY, flag, slot};
 use crate::device::ABORT;
 
 /// How long a kernel that has begun may take, and one of a process that has died.
@@ -37,7 +37,7 @@ impl Release {
                     *self = Self::Suspect(now)
                 }
                 Self::Suspect(since) if now - since > NOTICE => {
-                    drop(core.fail(diagnosis::unexplained(&core.device, core.shared_page())))
+                    drop(core.fail(diagnosis::unexplained(&core.device, core.local())))
                 }
                 _ => {}
             }
@@ -62,7 +62,10 @@ impl Release {
             self.tick(core, Instant::now());
         }
         // A graph that has been launched but has not begun would still say that this rank is ready.
-        core.shared_page().into_iter().for_each(|it| it.set(slot(core.group().own()) + LEFT, GONE));
+        if let Some(local) = core.local() {
+            let own = local.departures().filter(|it| it.0 == core.group().own());
+            own.for_each(|(_, word)| local.page().set(word, GONE));
+        }
         core.device.status().set(ABORT, 1);
         release_pairs(core);
         release_direct(core);

@@ -70,9 +70,9 @@ pub(super) fn choose_shapes(
     options: &Options,
 ) -> Result<()> {
     let (context, group, connection) = (device.context(), device.group(), mesh.connection());
-    let members = Vec::from_iter(0..group.size());
-    let exchange = SetupExchange::new(group, &members, 0);
-    let sharers = peers.iter().filter(|it| it.gpu() == peers[group.own()].gpu()).count();
+    let (exchange, own) =
+        (SetupExchange::new(group, mesh.members(), 0), connection.mailboxes().own);
+    let sharers = peers.iter().filter(|it| it.gpu() == peers[own].gpu()).count();
     let most_lanes = device.resident_blocks(sharers.max(2));
     let mut lens = TIMED_LENS.into_iter().rev().take_while(|&len| len >= PROBE);
     let buffer = lens.find_map(|len| Some((len, Deferred::new(context.alloc(len).ok()?))));
@@ -104,10 +104,10 @@ pub(super) fn choose_shapes(
             shapes.tune(&mut timing, connection.has_host_mailboxes(), len)?;
         }
     }
-    if shapes.choices().all(|(.., shape)| shape.peers.has_all(group.size())) {
+    if shapes.choices().all(|(.., shape)| shape.peers.has_all(peers.len())) {
         connection.unpin_host_mailboxes();
     }
-    for (operation, len, shape) in shapes.choices().filter(|_| group.own() == 0) {
+    for (operation, len, shape) in shapes.choices().filter(|_| own == 0) {
         let log = group.engine().worker().log();
         log.say(Level::Debug, format_args!("between GPUs, {operation:?} of {len} bytes: {shape}"));
     }
@@ -247,7 +247,7 @@ impl Timer for Timing<'_> {
     /// In each step every rank writes to the one that is so many further on.
     fn time_links(&mut self, pairs: &PeerAccess) -> Result<Vec<Vec<f64>>> {
         let (own, size, shape) =
-            (self.own(), self.device.group().size(), self.shape(Protocol::Simple));
+            (self.own(), self.mesh.members().len(), self.shape(Protocol::Simple));
         let mut launches = Vec::new();
         for reader in (own + 1..size).chain(0..own) {
             let len = if pairs.has(own, reader) { PROBE } else { 0 };

@@ -95,6 +95,34 @@ pub enum Step {
     Scale(Span, Span),
     /// Combines several operands.
     Reduce(Reduce),
+    /// Only a plan [for a mesh](Plan::use_mesh) has these.
+    InNode(NodeCall),
+}
+
+/// A collective of the ranks of one node, whose root is the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names say it")]
+pub struct NodeCall {
+    pub operation: Operation,
+    pub input: Span,
+    pub output: Span,
+    /// Of a block, where there is one for each rank. The last may be shorter, or empty.
+    block: usize,
+}
+
+impl NodeCall {
+    /// In a node of `size` ranks, as part of `whole`.
+    pub fn task(&self, whole: &Task, size: usize) -> Task {
+        let total = self.input.len.max(self.output.len);
+        let blocks = match self.operation {
+            Operation::Reduce | Operation::Broadcast => Blocks::Even(total),
+            _ => Blocks::Uneven((0..=size).map(|rank| total.min(rank * self.block)).collect()),
+        };
+        let (operation, incoming) = (self.operation, blocks.clone());
+        let [private_counts, in_place, scales] = [false; 3];
+        let unit = whole.unit;
+        Task { operation, root: 0, unit, blocks, incoming, private_counts, in_place, scales }
+    }
 }
 
 /// The operands are combined from first to last.
@@ -192,6 +220,7 @@ pub struct Plan {
     doubled: Option<usize>,
     /// The one of two ranks that sends an empty message in the first pass.
     answerer: Option<usize>,
+    has_mesh: bool,
 }
 
 impl Plan {
@@ -216,13 +245,14 @@ impl Plan {
             AllToAll if task.in_place => {
                 (false, tuning.far.min(share(size)), task.blocks.longest() + 1)
             }
-            _ => (
-                size > 8
-                    && task.operation == AllGather
-                    && task.blocks.total(size) <= tuning.small * 2,
-                usize::MAX,
-                0,
-            ),
+            AllGather if size > 8 && task.blocks.total(size) <= tuning.small * 2 => {
+                (true, usize::MAX, 0)
+            }
+            // One chunk is passed on within a node while the next crosses the network.
+            AllGather if placement.node_count() > 1 && !placement.is_near() => {
+                (false, tuning.far / 2, task.blocks.longest())
+            }
+            _ => (false, usize::MAX, 0),
         };
         let chunk = (chunk - chunk % task.unit).max(task.unit);
         let agreement = match task.operation {
@@ -241,6 +271,7 @@ impl Plan {
             paired: false,
             doubled: None,
             answerer: None,
+            has_mesh: false,
         }
     }
 
@@ -255,12 +286,6 @@ impl Plan {
             tuning.small = tuning.small / 2 * (size - 1).min(4) / (size - 1);
         }
         let mut plan = Self::new(task, placement, own, &tuning);
-        let is_spread = placement.node_count() > 1 && !placement.is_near();
-        if task.operation == Operation::AllGather && is_spread && !plan.small {
-            // One chunk is passed on within a node while the next crosses the network.
-            plan.chunk = (tuning.far / 2 / task.unit).max(1) * task.unit;
-            plan.passes = task.blocks.longest().div_ceil(plan.chunk).max(1);
-        }
         if size != 2 {
             plan.doubled = (size == reducing::FEW).then_some(tuning.tiny);
             return plan;
@@ -282,6 +307,12 @@ impl Plan {
             plan.agreement = Agreement::Implied;
         }
         plan
+    }
+
+    /// Has a reduction over several nodes begin and end with a [`NodeCall`] in place of messages. All the ranks
+    /// of a node must do the same, and other nodes need not.
+    pub fn use_mesh(&mut self, placement: &Placement) {
+        self.has_mesh = placement.node_count() > 1;
     }
 
     /// Has enough lanes for `window` bytes to be on their way, if that takes more than usual.

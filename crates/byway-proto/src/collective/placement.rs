@@ -80,6 +80,11 @@ impl Placement {
         self.positions[rank]
     }
 
+    /// The ranks of a rank's node, in order.
+    pub fn node_of(&self, rank: usize) -> &[usize] {
+        &self.nodes[self.position(rank).node]
+    }
+
     /// Whether a reduction may store the sum of only some ranks' elements, in the elements' own type.
     #[inline]
     pub fn has_partial_sums(&self) -> bool {

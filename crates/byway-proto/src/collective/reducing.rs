@@ -5,7 +5,7 @@
 use smallvec::SmallVec;
 
 use super::writer::{Team, Writer};
-use super::{Area, Reduce, Span};
+use super::{Area, Operation, Reduce, Span};
 
 /// Up to this many ranks of one node all send a small vector to each other.
 pub(super) const FEW: usize = 8;
@@ -54,13 +54,25 @@ impl Writer<'_> {
             return self.gather_and_combine(node, own, result);
         } else if nodes == 1 && node.size <= FEW {
             return self.exchange(node, own, result, true);
+        } else if self.plan.has_mesh {
+            self.in_node(Operation::Reduce, own, result);
+            if node.own == 0 {
+                self.reduce_among_nodes(result, result);
+            }
+            return self.in_node(Operation::Broadcast, result, result);
         } else if node.own > 0 {
             return self.delegate(self.member(node, 0), own, result);
         } else if node.size > 1 {
             self.combine(node, own, result, nodes == 1);
             own = result;
         }
-        // The nodes past a power of two each leave their part to one of the others.
+        self.reduce_among_nodes(own, result);
+        node.others().for_each(|place| self.send(self.member(node, place), result));
+    }
+
+    /// The nodes past a power of two each leave their part to one of the others.
+    fn reduce_among_nodes(&mut self, mut own: Span, result: Span) {
+        let nodes = self.placement.node_count();
         let core = if nodes <= RADIX { nodes } else { 1 << nodes.ilog2() };
         let couple = self.across(core, 2);
         let coupled = self.position.node % core + core < nodes;
@@ -81,7 +93,6 @@ impl Writer<'_> {
                 self.send(self.member(couple, 1), result);
             }
         }
-        node.others().for_each(|place| self.send(self.member(node, place), result));
     }
 
     fn exchange(&mut self, team: Team, own: Span, result: Span, last: bool) {
@@ -126,6 +137,18 @@ impl Writer<'_> {
     /// and the results come back the same way. Only the shares cross between hosts.
     fn reduce_large(&mut self, own: Span, result: Span, root: Option<usize>) {
         let (node, workers) = (self.own_node(), self.placement.workers);
+        let root_node = root.map(|root| self.placement.position(root).node);
+        if self.plan.has_mesh {
+            let share = self.piece(result, node.own, workers);
+            self.in_node(Operation::ReduceScatter, own, share);
+            if node.own < workers {
+                self.reduce_across(0, 1, share, share, root_node);
+            }
+            if root_node.is_none_or(|it| it == self.position.node) {
+                self.in_node(Operation::AllGather, share, result);
+            }
+            return;
+        }
         for place in node.others().filter(|&place| place < workers) {
             self.send(self.member(node, place), self.piece(own, place, workers));
         }
@@ -136,13 +159,7 @@ impl Writer<'_> {
                 self.combine(node, own, result, last);
                 own = result;
             }
-            self.reduce_across(
-                0,
-                1,
-                own,
-                result,
-                root.map(|root| self.placement.position(root).node),
-            );
+            self.reduce_across(0, 1, own, result, root_node);
         }
         self.wait();
         match root.map(|root| self.placement.position(root)) {

@@ -1,7 +1,7 @@
 //! What the algorithms have in common: spans, teams, and the list of steps.
 
 use super::placement::Position;
-use super::{Area, Blocks, Placement, Plan, Reduce, Span, Step, Task};
+use super::{Area, Blocks, NodeCall, Operation, Placement, Plan, Reduce, Span, Step, Task};
 
 /// Pieces of scratch memory begin on cache lines.
 const LINE: usize = 64;
@@ -170,6 +170,14 @@ impl<'a> Writer<'a> {
 
     pub(super) fn copy(&mut self, from: Span, to: Span) {
         self.steps.extend((from.len > 0).then_some(Step::Copy(from, to)));
+    }
+
+    /// Where there are blocks, they are the [pieces](Self::piece) of the node's workers.
+    pub(super) fn in_node(&mut self, operation: Operation, input: Span, output: Span) {
+        let whole = if operation == Operation::AllGather { output } else { input };
+        let block = self.piece(whole, 0, self.placement.workers).len;
+        self.wait();
+        self.steps.push(Step::InNode(NodeCall { operation, input, output, block }));
     }
 
     /// This rank's operand for some of its input.

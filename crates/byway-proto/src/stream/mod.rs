@@ -6,11 +6,13 @@
 mod direct;
 mod mesh;
 mod rings;
+mod schedule;
 mod shape;
 mod tuning;
 
 pub use direct::{Direct, Move, Piece};
 pub use mesh::{Capacity, Location, Mesh, Plan, Transfer, Work};
-pub use rings::{Act, Chunk, Message, Ring, SLOTS, Schedule};
+pub use rings::{Chunk, Message, Ring, SLOTS, Turn};
+pub use schedule::{Act, Schedule};
 pub use shape::{Algorithm, MESH_RANKS, PeerAccess, Protocol, Shape};
 pub use tuning::{Shapes, TIMED_LENS, Timer, Trial};

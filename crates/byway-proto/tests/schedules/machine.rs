@@ -22,6 +22,14 @@ impl Value {
     pub fn scaled(self) -> Self {
         Self { sum: self.sum.wrapping_mul(3), ..self }
     }
+
+    pub fn plus(self, next: Self) -> Self {
+        Self {
+            sum: self.sum.wrapping_add(next.sum),
+            order: (self.order.rotate_left(7) ^ next.order).wrapping_mul(0x9e37_79b9_7f4a_7c15),
+            completed: self.completed + next.completed,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -203,16 +211,12 @@ impl<'a> Machine<'a> {
                 );
                 for at in 0..into.len() {
                     let values = operands.iter().map(|operand| rank.memory[operand.start + at]);
-                    let mut value = values.reduce(|a, b| Value {
-                        sum: a.sum.wrapping_add(b.sum),
-                        order: (a.order.rotate_left(7) ^ b.order)
-                            .wrapping_mul(0x9e37_79b9_7f4a_7c15),
-                        completed: a.completed + b.completed,
-                    });
+                    let mut value = values.reduce(Value::plus);
                     value.iter_mut().for_each(|value| value.completed += u8::from(reduce.last));
                     rank.memory[into.start + at] = value.unwrap();
                 }
             }
+            Step::InNode(_) => unreachable!("the host has no mesh"),
         }
         self.ranks[own].lanes[lane].steps.pop_front();
         true

@@ -1,8 +1,9 @@
 //! Every collective's schedule gives the right result, ends, and keeps within its buffers.
 
+mod direct;
 mod machine;
 mod mesh;
-mod streams;
+mod rings;
 
 use byway_proto::collective::Operation::{self, *};
 use byway_proto::collective::{Blocks, Placement, Plan, Task, Tuning};

@@ -1,10 +1,7 @@
-//! The orders in which GPU streams run collectives.
+//! Collectives among ranks that share GPUs.
 
-use std::collections::HashMap;
-use std::convert::Infallible;
-
-use byway_proto::collective::{Area, Placement, Span};
-use byway_proto::stream::{Act, Direct, Message, Piece, Ring, Schedule};
+use byway_proto::collective::{Area, Placement};
+use byway_proto::stream::{Direct, Piece};
 use fastrand::Rng;
 
 use crate::machine::{Machine, Rank, Value};
@@ -102,80 +99,4 @@ fn every_direct_collective_is_right_from_2_to_16_ranks() {
             }
         }
     }
-}
-
-/// The sender, the receiver and the slot.
-type Slot = [usize; 3];
-/// A chunk's offset and length, and its message's length.
-type Contents = [usize; 3];
-
-/// A rank's turns, each of which waits for all its slots at once.
-fn turns(case: &Case, placement: &Placement, own: usize) -> Vec<Vec<(Slot, Contents)>> {
-    let (task, mut turns) = (case.rank(own, placement, &Machine::TUNING).task, Vec::new());
-    let schedule = Schedule::new(&task, placement, own, &Machine::TUNING);
-    let mut exchange = |messages: &[Message<Span>]| {
-        Ring { slot: 1 }.interleave(messages, |chunks| {
-            let turn = chunks.iter().map(|chunk| {
-                let Message { peer, sends, len, .. } = *chunk.message;
-                let [from, to] = if sends { [own, peer] } else { [peer, own] };
-                ([from, to, chunk.slot], [chunk.offset, chunk.len, len])
-            });
-            turns.push(turn.collect());
-            Ok::<_, Infallible>(())
-        })
-    };
-    let Ok(()) = exchange(&schedule.greeting());
-    let Ok(_) = schedule.passes(|act| match act {
-        Act::Exchange(messages) => exchange(messages),
-        Act::Local(_) => Ok(()),
-        Act::Agree => schedule.barrier(|act| match act {
-            Act::Exchange(messages) => exchange(messages),
-            _ => Ok(()),
-        }),
-    });
-    turns
-}
-
-fn assert_ends(case: &Case) {
-    let placement = Placement::new(&case.hosts, false);
-    let of = |own| turns(case, &placement, own).into_iter().peekable();
-    let mut ranks: Vec<_> = (0..case.hosts.len()).map(of).collect();
-    let (mut full, mut moved) = (HashMap::new(), true);
-    while std::mem::take(&mut moved) {
-        for (own, turns) in ranks.iter_mut().enumerate() {
-            while let Some(turn) = turns.next_if(|turn| {
-                turn.iter().all(|(slot, _)| full.contains_key(slot) != (slot[0] == own))
-            }) {
-                for (slot, contents) in turn {
-                    match slot[0] == own {
-                        true => assert_eq!(full.insert(slot, contents), None, "{case:?}"),
-                        false => assert_eq!(full.remove(&slot), Some(contents), "{case:?}"),
-                    }
-                }
-                moved = true;
-            }
-        }
-    }
-    assert!(ranks.iter_mut().all(|turns| turns.peek().is_none()) && full.is_empty(), "{case:?}");
-}
-
-#[test]
-fn every_schedule_ends_on_streams_whose_messages_outgrow_their_rings() {
-    let mut rng = Rng::with_seed(6);
-    for size in (1..=32).chain([47, 64]) {
-        for (hosts, operation) in
-            placements(size, &mut rng).iter().flat_map(|it| OPERATIONS.map(|op| (it, op)))
-        {
-            let has_blocks = !matches!(
-                operation,
-                Operation::Broadcast | Operation::Reduce | Operation::AllReduce
-            );
-            for count in [rng.usize(..4), rng.usize(4..if has_blocks { 12 } else { 9 * size + 60 })]
-            {
-                assert_ends(&Case::new(operation, hosts.clone(), count, &mut rng));
-            }
-        }
-    }
-    let hosts = (0..1024).map(|rank| rank / 8).collect();
-    assert_ends(&Case::new(Operation::AllReduce, hosts, 1100, &mut rng));
 }
