@@ -6,7 +6,7 @@ use std::time::Duration;
 use byway_base::error::{Error, ErrorKind, Result};
 use byway_proto::frame::Side;
 use byway_proto::matching::{Handle, Key};
-use byway_transport::memory::Region;
+use byway_transport::memory::{Region, mirror_of};
 use byway_transport::paths::{Path, PathSet};
 use slotmap::SlotMap;
 use smallvec::SmallVec;
@@ -52,6 +52,12 @@ impl Transfer {
 
     pub(crate) fn space(&self) -> Option<Space> {
         Space::of(self.key.context)
+    }
+
+    /// Has a part land in its [mirror](mirror_of), if it has one. Returns whether it had.
+    #[inline]
+    pub(crate) fn turn_to_mirror(&mut self, part: usize) -> bool {
+        mirror_of(self.parts[part]).map(|mirror| self.parts[part] = mirror).is_some()
     }
 
     pub(crate) fn has_gpu_parts(&self) -> bool {

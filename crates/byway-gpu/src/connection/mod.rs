@@ -53,7 +53,7 @@ pub(crate) enum Placement {
     SharedHost,
     /// Each rank has pinned copies of its own, and of the page. Its proxy relays them as messages.
     PrivateHost,
-    /// Likewise, but its copies of the buffers are on its GPU, where a NIC reaches them.
+    /// Likewise, but what a NIC brings lands on its GPU, in a copy of its own buffer.
     Nic,
 }
 
@@ -98,7 +98,6 @@ pub(crate) fn gpus(peers: &[Peer]) -> Vec<([u8; 16], usize)> {
 enum Backing {
     Gpu { _buffers: Vec<Attached> },
     Host(Page),
-    Nic(Arc<NicBuffer>),
 }
 
 pub(crate) struct GpuConnection {
@@ -111,6 +110,7 @@ pub(crate) struct GpuConnection {
     staging: Vec<u64>,
     staging_len: usize,
     backing: Backing,
+    nic_buffer: Option<Arc<NicBuffer>>,
 }
 
 impl GpuConnection {
@@ -153,8 +153,7 @@ impl GpuConnection {
     pub(crate) fn gpu_bytes(&self) -> usize {
         match self.backing {
             Backing::Gpu { .. } => self.staging_len,
-            Backing::Nic(_) => self.staging_len * self.peers.len(),
-            Backing::Host(_) => 0,
+            Backing::Host(_) => self.nic_buffer.as_ref().map_or(0, |_| self.staging_len),
         }
     }
 
@@ -182,14 +181,19 @@ impl GpuConnection {
     /// # Safety
     /// The connection outlives the region's use, and meanwhile no stream uses those bytes.
     pub(crate) unsafe fn lend(&self, at: usize, offset: usize, len: usize) -> Region {
-        let start = at * self.staging_len + offset;
+        let buffers = self.host_buffers().expect("they are relayed");
         // SAFETY: the caller's promise.
         unsafe {
-            match &self.backing {
-                Backing::Nic(buffers) => buffers.lend(start, len),
-                Backing::Host(buffers) => buffers.lend(start, len),
-                Backing::Gpu { .. } => unreachable!("kernels reach them directly"),
+            match self.nic_buffer.as_ref().filter(|_| at == self.own) {
+                Some(buffer) => buffer.lend(offset, len),
+                None => buffers.lend(at * self.staging_len + offset, len),
             }
         }
+    }
+
+    /// Where kernels find this rank's staging buffer, for bytes that have come by `path`.
+    pub(crate) fn arrivals(&self, path: Option<Path>) -> u64 {
+        let on_gpu = self.nic_buffer.as_ref().filter(|_| path.is_some_and(Path::is_gpu_by_nic));
+        on_gpu.map_or(self.staging[self.own], |it| it.address())
     }
 }

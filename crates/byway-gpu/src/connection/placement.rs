@@ -94,9 +94,9 @@ impl GpuConnection {
         }
         if config.users != Users::Pair {
             return Ok(None);
-        } else if let Some(path) = first.and_then(|it| it.nic).filter(|_| every(|it| it.by_nic))
-            && let Some(buffers) = setup.for_nic(path)?
-            && let Ok(connection) = setup.prove(buffers)?
+        } else if every(|it| it.by_nic)
+            && let Some(connection) = setup.for_nic()?
+            && let Ok(connection) = setup.prove(Ok(connection))?
         {
             return Ok(Some(connection));
         } else if !every(|it| it.through_host) {
@@ -107,14 +107,8 @@ impl GpuConnection {
             return Err(Error::new(ErrorKind::NoPath, text).about(peer));
         }
         setup.access()?;
-        let private = proof::prove_host_memory(device)
-            .and_then(|()| Mapping::private(setup.len()).map_err(os_fault));
-        setup
-            .prove(private.and_then(|it| {
-                setup.in_host_memory(&it, Placement::PrivateHost, through_host, len)
-            }))?
-            .map(Some)
-            .map_err(setup_error)
+        let private = setup.in_private_memory(Placement::PrivateHost, through_host);
+        setup.prove(private)?.map(Some).map_err(setup_error)
     }
 }
 
@@ -203,6 +197,7 @@ impl<'a> Setup<'a> {
             staging,
             staging_len,
             backing,
+            nic_buffer: None,
         })
     }
 
@@ -255,31 +250,33 @@ impl<'a> Setup<'a> {
         self.connection(whole, placement, path, (staging, len), Backing::Host(buffers))
     }
 
-    /// `None` unless both ranks of a pair can register their buffers.
-    fn for_nic(&self, path: Path) -> Result<Option<Result<GpuConnection, Fault>>> {
-        let (other, len) = (1 - self.exchange.own(), self.config.staging_lens[0]);
-        let register = |buffers: &NicBuffer| {
-            self.device.group().engine().lock().pair(self.exchange.rank_at(other)).register(
-                self.sites(other),
-                path,
-                buffers,
-            )
+    fn in_private_memory(
+        &self,
+        placement: Placement,
+        path: Option<Path>,
+    ) -> Result<GpuConnection, Fault> {
+        proof::prove_host_memory(self.device)?;
+        let whole = Mapping::private(self.len()).map_err(os_fault)?;
+        self.in_host_memory(&whole, placement, path, self.config.staging_lens[1])
+    }
+
+    /// `None` unless a NIC can fill a buffer on each rank's GPU. A pair sends from host memory, since bytes that
+    /// were only on the GPU would need a copy if the NIC failed.
+    fn for_nic(&self) -> Result<Option<GpuConnection>> {
+        let (own, engine) = (self.exchange.own(), self.device.group().engine());
+        let (rank, sites) =
+            (self.exchange.rank_at(1 - own), Sites { peer: Site::HOST, ..self.sites(1 - own) });
+        let access = self.exchange.wait(rank, |engine| engine.pair(rank).stream_access(sites))?;
+        let open = |path| {
+            let connection = self.in_private_memory(Placement::Nic, Some(path)).ok()?;
+            let (all, len) = (connection.host_buffers()?.mapping(), connection.staging_len);
+            let buffer = NicBuffer::new(self.device.context(), len, &all.part(own * len, len))?;
+            let is_registered = engine.lock().pair(rank).register(sites, path, &buffer);
+            is_registered.then_some(GpuConnection { nic_buffer: Some(buffer), ..connection })
         };
-        let buffers = NicBuffer::new(self.device.context(), 2 * len).filter(|it| register(it));
-        let both_have_them = self.exchange.all(buffers.is_some())?;
-        Ok(buffers.filter(|_| both_have_them).map(|buffers| {
-            let (page, staging) = (
-                Mapping::private(self.page_len()).map_err(os_fault)?,
-                vec![buffers.address(), buffers.address() + len as u64],
-            );
-            self.connection(
-                &page,
-                Placement::Nic,
-                Some(path),
-                (staging, len),
-                Backing::Nic(buffers),
-            )
-        }))
+        let connection = access.nic.and_then(open);
+        let both_have_one = self.exchange.all(connection.is_some())?;
+        Ok(connection.filter(|_| both_have_one))
     }
 
     /// Takes a path off the route to a rank, which warns of it.

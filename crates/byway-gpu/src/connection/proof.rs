@@ -131,7 +131,7 @@ impl Carrier for KernelCarrier<'_> {
                     .unwrap_or_else(|| Fault::new(Verdict::TimedOut, error.to_string()))));
             }
         }
-        let own = connection.staging[connection.own] + (other * len) as u64;
+        let own = connection.arrivals(connection.path) + (other * len) as u64;
         Some(
             if self.writes[1] { check(self.device, own, expected, len) } else { Ok(()) }
                 .map(|()| Duration::ZERO),

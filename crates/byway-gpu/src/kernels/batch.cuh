@@ -6,8 +6,8 @@
 // when a marked flag is up.
 
 enum { MESSAGES = 56, MOST_SLOTS = 32, BATCH_POOL = 8 * MESSAGES };
-// A slot's control is its chunk's stamp and length, and then the two flags.
-enum { CONTROL = 256, FULL = 64, EMPTY = 128 };
+// A slot's control is its chunk's stamp and length, where a relayed one has landed, and then the two flags.
+enum { CONTROL = 256, ARRIVAL = 32, FULL = 64, EMPTY = 128 };
 // After each flag: its mark, and where its cursor stood at the end of the last launch.
 enum { MARK = 8, POSITION = 16 };
 
@@ -16,7 +16,7 @@ struct Channel {
     // The controls whose flags this rank waits for, and those whose flags it raises.
     u64 awaited, raised;
     u64 slots, mark;
-    u32 member : 24, slot_shift : 8;
+    u32 member : 23, is_relayed : 1, slot_shift : 8;
     // A ring's slots, the first of which `used` have a chunk. Its messages end before `end`.
     u32 sends : 1, slot_count : 7, used : 8, first : 8, end : 8;
 
@@ -90,7 +90,9 @@ INLINE bool move_chunk(Exchange &it, Cursor &cursor) {
         if (it.is_ready) cursor.waiter.end(watch), cursor.waiter = {};
         else if (!it.batch.doorbell) cursor.waiter.poll(watch, it.failed, 0);
         if (it.is_ready && move.len) {
-            it.places[channel.sends] = reach(channel.slots + ((u64)cursor.slot << channel.slot_shift), move.len);
+            u64 slot = channel.slots + ((u64)cursor.slot << channel.slot_shift);
+            if (channel.is_relayed && !channel.sends) slot = word(own + ARRIVAL);
+            it.places[channel.sends] = reach(slot, move.len);
             it.places[!channel.sends] = reach(message.address + offset, move.len);
         }
     }

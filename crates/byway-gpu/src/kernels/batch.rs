@@ -22,6 +22,8 @@ pub(crate) struct Channel {
     pub mark: u64,
     pub member: usize,
     pub sends: bool,
+    /// Each control then says where its chunk has landed.
+    pub is_relayed: bool,
     pub slot_count: usize,
     /// A power of two.
     pub slot_len: usize,
@@ -113,7 +115,9 @@ impl Enqueuer<'_> {
                 std::mem::replace(&mut first, end),
                 end,
             ];
-            let ring = (it.slot_len.ilog2() as u64) << 24 | it.member as u64;
+            let ring = (it.slot_len.ilog2() as u64) << 24
+                | u64::from(it.is_relayed) << 23
+                | it.member as u64;
             let packed = u64::from(u32::from_le_bytes(fields.map(|it| it as u8))) << 32 | ring;
             [it.controls[0], it.controls[1], it.slots, it.mark, packed]
         });

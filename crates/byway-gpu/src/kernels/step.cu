@@ -112,6 +112,7 @@ template <class Work> INLINE void run_moves(const Step &step, const Snapshot &fo
         for (u32 i = threadIdx.x; i < operands; i += blockDim.x) {
             u64 address = step.pool[list + 2 * i], elsewhere = step.pool[list + 2 * i + 1];
             u32 buffer = elsewhere >> 56;
+            if (elsewhere == 1) address = word(address);
             if (buffer && found.buffers[buffer - 1])
                 address = found.buffers[buffer - 1] + (elsewhere & ((1ull << 56) - 1));
             places[i] = reach(address, move.len);

@@ -27,6 +27,11 @@ impl Operand {
         Self([address, 0])
     }
 
+    /// At the address that this word holds when the step runs.
+    pub(crate) fn named_at(word: u64) -> Self {
+        Self([word, 1])
+    }
+
     /// At `offset` in a member's input or output if its record says where that is mapped, and else
     /// at `fallback`.
     pub(crate) fn of(member: usize, is_output: bool, offset: usize, fallback: u64) -> Self {

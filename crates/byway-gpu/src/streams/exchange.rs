@@ -9,6 +9,7 @@ use byway_sys::cuda::{self, MemoryOp};
 use super::doorbells;
 use super::pair::{MARK, Pair, Pairs, Purpose};
 use super::traffic::Traffic;
+use crate::connection::Placement;
 use crate::device::{Device, doorbell};
 use crate::kernels::{Batch, Enqueuer, fresh_mark};
 
@@ -56,7 +57,10 @@ impl<'a> Exchange<'a> {
     /// `slots` are those that the bytes go through.
     fn note(&mut self, peer: usize, sends: bool, len: usize, slots: Range<usize>) {
         let connection = self.pair(peer).connection();
-        self.traffic.add(peer, connection.path(), sends, len);
+        // Only the engine knows which of those chunks a NIC brings to the GPU.
+        if connection.placement() != Placement::Nic {
+            self.traffic.add(peer, connection.path(), sends, len);
+        }
         if sends && connection.is_relayed() {
             self.relayed.extend(slots.map(|slot| (peer, slot)));
         }

@@ -16,7 +16,7 @@ use super::marks::{MARK_LEN, Mark};
 use super::threads::Threads;
 use crate::connection::{self, Config, GpuConnection, Placement, SetupExchange, Users};
 use crate::device::{Device, setup_error};
-use crate::kernels::{Channel, Check, MOST_SLOTS, Step};
+use crate::kernels::{Channel, Check, MOST_SLOTS, Operand, Step};
 use crate::page::Page;
 use byway_base::error::Result;
 use byway_transport::memory::PAGE_ALIGNMENT;
@@ -26,6 +26,8 @@ const CONTROL_LEN: usize = 256;
 pub(super) const CHUNK_LEN: usize = 24;
 /// All that travels with a chunk.
 pub(super) const HEADER_LEN: usize = 32;
+/// Where a relayed chunk has landed.
+pub(super) const ARRIVAL: usize = HEADER_LEN;
 /// The flags that the receiver and the sender wait for.
 pub(super) const FULL: usize = 64;
 pub(super) const EMPTY: usize = 128;
@@ -174,6 +176,7 @@ impl Pair {
             mark: self.mark(sends).address(),
             member: self.member,
             sends,
+            is_relayed: self.connection.is_relayed(),
             slot_count: self.slot_count(),
             slot_len: self.ring.slot * SLOTS / self.slot_count(),
             most_blocks: if self.connection.placement() == Placement::Gpu {
@@ -202,7 +205,11 @@ impl Pair {
             step.add_copy(slot, own, chunk.len);
         } else {
             step.checks.push(Check { record: control, member: self.member, stamp });
-            step.add_copy(own, slot, chunk.len);
+            let from = match self.connection.is_relayed() {
+                true => Operand::named_at(control + ARRIVAL as u64),
+                false => Operand::at(slot),
+            };
+            step.add_move(chunk.len, [from].into_iter(), [Operand::at(own)].into_iter());
         }
     }
 }

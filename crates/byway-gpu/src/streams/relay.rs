@@ -9,7 +9,7 @@ use byway_engine::{Engine, GroupHandle, OpId, Space, Transfer};
 use byway_proto::frame::Side;
 use byway_proto::stream::SLOTS;
 
-use super::pair::{CHUNK_LEN, EMPTY, FULL, HEADER_LEN, Pair};
+use super::pair::{ARRIVAL, CHUNK_LEN, EMPTY, FULL, HEADER_LEN, Pair};
 
 pub(super) struct Relay<'a> {
     pair: &'a Pair,
@@ -68,7 +68,11 @@ impl<'a> Relay<'a> {
             }
             if let Some(op) = transfer.take_if(|op| engine.has_ended(*op)) {
                 match engine.take_result(op) {
-                    Ok(_) => page.set_flag(pair.awaited(sends, slot), 1),
+                    Ok(status) => {
+                        let arrivals = pair.connection().arrivals(status.path);
+                        page.set(control + ARRIVAL, arrivals + (slot * slot_len) as u64);
+                        page.set_flag(pair.awaited(sends, slot), 1);
+                    }
                     Err(error) => drop(self.failure.get_or_insert(error)),
                 }
                 moved = true;

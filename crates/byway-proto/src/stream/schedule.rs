@@ -86,7 +86,8 @@ impl<'a> Schedule<'a> {
 
     /// The last pass may give a rank a share where the others give it none.
     fn lane_scratch(&self) -> usize {
-        let of = |pass| self.plan.write(self.task, self.placement, self.own, Some(pass), &mut vec![]);
+        let of =
+            |pass| self.plan.write(self.task, self.placement, self.own, Some(pass), &mut vec![]);
         of(0).max(of(self.plan.passes - 1))
     }
 

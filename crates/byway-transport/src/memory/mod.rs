@@ -25,4 +25,4 @@ pub use copies::{Copier, Copiers, CopyQueue, Task};
 pub use deferred::Deferred;
 pub use pinned::{PAGE_ALIGNMENT, PinnedMemory};
 pub use region::Region;
-pub use verbs::NicBuffer;
+pub use verbs::{NicBuffer, mirror_of};

@@ -9,7 +9,7 @@ use byway_causes::Cause;
 use byway_proto::frame::Side;
 use byway_proto::route::{Fault, Verdict};
 use byway_sys::cuda::{self, Context, GpuMemory};
-use byway_sys::os::{self, Descriptor};
+use byway_sys::os::{self, Descriptor, Mapping};
 use byway_sys::verbs::{Access, Registration, Span};
 use rustix::io::Errno;
 
@@ -49,14 +49,16 @@ pub(crate) enum Method {
 type Cached = (Arc<Nic>, Method, Arc<Registration>);
 type Dmabuf = cuda::Result<(Descriptor, u64)>;
 
-/// GPU memory through which streams send and receive. Moving it takes no call of the CUDA driver,
-/// which could wait for the very stream that waits for the move.
+/// GPU memory through which streams receive. Filling it takes no call of the CUDA driver, which could wait
+/// for the very stream that waits for the bytes. So what no NIC brings goes to its *mirror* in host memory.
 pub struct NicBuffer {
     /// They end before the memory does.
     registrations: Mutex<Vec<Cached>>,
     dmabuf: Dmabuf,
     _share: Share,
     memory: Deferred<GpuMemory>,
+    /// The address of the mirror.
+    mirror: u64,
 }
 
 static BUFFERS: Mutex<Vec<Weak<NicBuffer>>> = Mutex::new(Vec::new());
@@ -75,14 +77,30 @@ pub(crate) fn is_nic_buffer(region: Region) -> bool {
     buffer_at(region).is_some()
 }
 
+/// If the region is part of a [`NicBuffer`], the same part of its mirror.
+#[inline]
+pub fn mirror_of(region: Region) -> Option<Region> {
+    let buffer = region.gpu().and_then(|_| buffer_at(region))?;
+    // SAFETY: whoever has lent the region has lent this too.
+    Some(unsafe {
+        Region::new(buffer.mirror + region.address() - buffer.address(), region.len(), None)
+    })
+}
+
 impl NicBuffer {
     /// `None` if the GPU has no room for it, or its other buffers leave none in the aperture.
-    pub fn new(context: &'static Context, len: usize) -> Option<Arc<Self>> {
+    pub fn new(context: &'static Context, len: usize, mirror: &Mapping) -> Option<Arc<Self>> {
         let memory = Deferred::new(context.alloc(len).ok()?);
+        let mirror = mirror.part(0, len).as_ptr() as u64;
         let share = Budget::of_gpu(context, None).take_whole(memory.len())?;
         let dmabuf = context.dmabuf(memory.address(), memory.len());
-        let buffer =
-            Arc::new(Self { registrations: Mutex::default(), dmabuf, _share: share, memory });
+        let buffer = Arc::new(Self {
+            registrations: Mutex::default(),
+            dmabuf,
+            _share: share,
+            memory,
+            mirror,
+        });
         let mut buffers = BUFFERS.locked();
         buffers.retain(|buffer| buffer.strong_count() > 0);
         buffers.push(Arc::downgrade(&buffer));
@@ -97,7 +115,7 @@ impl NicBuffer {
     }
 
     /// # Safety
-    /// No stream may touch the range until the region has been fenced.
+    /// The mirror must live, and no stream may touch the range in either, until the region has been fenced.
     pub unsafe fn lend(&self, offset: usize, len: usize) -> Region {
         self.region().part(offset, len)
     }

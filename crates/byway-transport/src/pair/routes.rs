@@ -10,7 +10,6 @@ use byway_proto::route::{Fault, Memory, Site, Sites, Verdict};
 
 use super::Pair;
 use crate::connection::Connection;
-use crate::memory::verbs::is_nic_buffer;
 use crate::memory::{NicBuffer, Region};
 use crate::nics::PortEvent;
 use crate::paths::{Access, Activity, Loss, Path, PathSet};
@@ -60,26 +59,13 @@ impl Pair {
 
     /// The path for a part that is to land in `region`, which those in `avoid` have failed to move.
     /// `None` until its route has been proved.
-    pub fn choose(
-        &mut self,
-        region: Region,
-        from: Site,
-        mut avoid: PathSet,
-    ) -> Result<Option<Path>> {
+    pub fn choose(&mut self, region: Region, from: Site, avoid: PathSet) -> Result<Option<Path>> {
         if let Some(connection) = self.connection.as_ref().filter(|_| self.is_loopback()) {
             let text = || format!("rank {} cannot copy to itself", self.peer);
             let path = Some(connection.path()).filter(|&path| !avoid.contains(path));
             return path.map(Some).ok_or_else(|| Error::new(ErrorKind::Gpu, text()));
         }
         let sites = Sites { own: region.site(), peer: from };
-        if is_nic_buffer(region) {
-            // A copy could wait for the stream that waits for it, so it is made only while no NIC works.
-            let is_unfit = |it: &Path| avoid.contains(*it) || it.provider().access != Access::Nic;
-            let unfit = PathSet::all().iter().filter(is_unfit).collect();
-            if self.ranking(sites).is_some_and(|ranking| ranking.choose(unfit).is_some()) {
-                avoid = unfit;
-            }
-        }
         self.choose_on(sites, region.len(), avoid)
     }
 

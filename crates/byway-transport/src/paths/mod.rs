@@ -21,6 +21,8 @@ pub(crate) mod tcp;
 use std::fmt;
 use std::sync::OnceLock;
 
+use byway_proto::route::Memory;
+
 pub use mover::{Activity, Event, Hold, Job, Mover, MoverContext, Origin, Scope};
 pub(crate) use mover::{Frames, Landing, Loss, MoverQueues, Rails};
 pub use provider::{Access, Ends, PairConfig, PathProof, Provider, Transfers};
@@ -96,6 +98,11 @@ impl Path {
     pub fn provider(self) -> &'static Provider {
         let registered = || *REGISTERED.get().expect("the path has been registered");
         BUILT_IN.get(self as usize).map_or_else(registered, |(_, provider)| provider)
+    }
+
+    /// Whether a NIC reaches GPU memory by it.
+    pub fn is_gpu_by_nic(self) -> bool {
+        (self.provider().access, self.provider().memory) == (Access::Nic, Memory::Gpu)
     }
 
     /// Whether it is a wire, and so can be a pair's only host path.

@@ -70,8 +70,10 @@ fn on_the_tag_or_the_size_of_a_message() {
         ([(1, 9_000_000), (1, 12)], ["9000000", "12"]),
     ];
     on_each_path(gpu_job(2), |rank, world, stream| {
-        for (messages, sides) in disagreements {
-            let (group, peer) = (all_ranks(world, false), 1 - rank.index());
+        for ((messages, sides), separate) in
+            disagreements.into_iter().flat_map(|it| SEPARATE.map(|s| (it, s)))
+        {
+            let (group, peer) = (all_ranks(world, separate), 1 - rank.index());
             Workload::new(&group, Gpu(0), &Case::brief(3)).run(&group, stream);
             let (tag, len) = messages[rank.index()];
             let (out, into) = (Tensor::filled(Gpu(0), 1, len), Tensor::blank(Gpu(0), len));

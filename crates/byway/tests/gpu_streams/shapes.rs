@@ -185,3 +185,48 @@ fn short_calls_stay_right_as_their_flags_repeat() {
     });
     report(&format!("{} calls", 2 * launches * CALLS));
 }
+
+/// A ring's lines have flags that repeat. The long message leaves lines that no short one overwrites before the
+/// next long one has the same flag.
+#[test]
+fn short_messages_stay_right_as_their_flags_repeat() {
+    const MESSAGES: usize = 512;
+    const PERIOD: usize = 131_072 / MESSAGES;
+    const LENS: [usize; 2] = [24, 16 << 10];
+    if !standin::real_gpu() && !only_in_full() {
+        return;
+    }
+    let capturing = std::sync::Mutex::new(());
+    as_threads(2, |world, stream| {
+        let (group, len) = (all_ranks(world, true), (MESSAGES - 1) * LENS[0] + LENS[1]);
+        let (peer, [from, into]) = (1 - group.rank(), [(); 2].map(|()| Tensor::blank(Gpu(0), len)));
+        let swap = |bytes: std::ops::Range<usize>| {
+            let batch = on(&group, stream).batch().send(from.slice(bytes.clone()), peer, 0);
+            batch.recv(into.slice(bytes), peer, 0).run().unwrap();
+        };
+        world.barrier().unwrap();
+        swap(0..0);
+        finish(&group, stream);
+        world.barrier().unwrap();
+        let ends = [MESSAGES * LENS[0], len];
+        let graphs = ends.map(|end| {
+            let _alone = capturing.lock().unwrap();
+            stream.capture(|| {
+                (0..MESSAGES - 1).for_each(|at| swap(at * LENS[0]..(at + 1) * LENS[0]));
+                swap((MESSAGES - 1) * LENS[0]..end);
+            })
+        });
+        world.barrier().unwrap();
+        for launch in 0..=PERIOD {
+            let sent = |rank| reference::random(Element::U8, (2 * launch + rank) as u64, len);
+            let kind = usize::from(launch % PERIOD == 0);
+            stream.upload(from.address(), &sent(group.rank()));
+            world.barrier().unwrap();
+            graphs[kind].launch(stream);
+            finish(&group, stream);
+            let found = stream.download(into.address(), ends[kind]);
+            assert!(found == sent(peer)[..ends[kind]], "launch {launch}");
+        }
+        world.barrier().unwrap();
+    });
+}

@@ -262,24 +262,26 @@ fn streams_use_it_and_outlive_its_last_link() {
         assert!(counted(&world, Path::GpuDirect)[0] > 0);
         assert_eq!(counted(&world, Path::Staged)[0], 0);
         rank.barrier();
-        let goal = bytes_sent(0) + MIB;
+        let (goal, freed) = (bytes_sent(0) + MIB, user::alloc(4 * MIB));
         let cut = || {
             if rank.index() == 0 {
                 wait_until("the link to carry it", || bytes_sent(0) > goal);
                 Cut::Down.strike(1);
             }
+            // Until the stream has ended, this holds up every copy that another thread begins.
+            user::free(freed);
         };
         sum_on_stream(&group, rank, 4 << 20, cut).unwrap();
-        assert_eq!(route(&world, 1 - rank.index(), Memory::Gpu).paths, [Path::Staged]);
+        assert!(counted(&world, Path::Tcp)[0] > 4 * MIB as u64);
         sum_on_stream(&group, rank, 300_001, || ()).unwrap();
         rank.barrier();
         if rank.index() == 0 {
             Cut::Down.mend(1);
         }
         wait_until("the NICs to carry the slots again", || {
-            let before = wrapper::get("written");
+            let before = counted(&world, Path::GpuDirect)[0];
             sum_on_stream(&group, rank, 300_001, || ()).unwrap();
-            let mut least = [u8::from(wrapper::get("written") > before + MIB)];
+            let mut least = [u8::from(counted(&world, Path::GpuDirect)[0] > before)];
             world.all_reduce(&mut least, Reduction::Min).unwrap();
             least == [1]
         });

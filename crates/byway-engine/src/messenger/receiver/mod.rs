@@ -255,6 +255,7 @@ impl Receiver {
             self.advance(t, id);
         } else {
             (t.ops[op].state, message.place) = (State::Fencing(None), Place::Claimed);
+            (0..message.parts.len()).for_each(|at| _ = t.ops[op].transfer.turn_to_mirror(at));
             self.deliver(t, op, id, Delivery::default());
         }
     }

@@ -106,17 +106,25 @@ impl Receiver {
                 continue;
             }
             let (transfer, inbox, peer) =
-                (&t.ops[op].transfer, &mut self.inboxes[rank], &mut t.peers[rank]);
+                (&mut t.ops[op].transfer, &mut self.inboxes[rank], &mut t.peers[rank]);
             if inbox.moving >= MAX_MOVING && transfer.proving.is_none() {
                 offer.listed = true;
                 return inbox.ready.push_back(id);
             }
             let (region, peer_site) =
                 (transfer.parts[offer.next].part(0, part.piece.size()), part.piece.site());
-            let path = match transfer.proving.map_or_else(
+            let chosen = transfer.proving.map_or_else(
                 || peer.pair().choose(region, peer_site, part.avoid),
                 |it| Ok(Some(it)),
-            ) {
+            );
+            // The status names the path of the longest part, so a short one must not go its own way.
+            let is_by_nic = |it: Path| it.is_gpu_by_nic() && region.len() >= it.provider().least;
+            if chosen.as_ref().is_ok_and(|path| !path.is_some_and(is_by_nic))
+                && transfer.turn_to_mirror(offer.next)
+            {
+                continue;
+            }
+            let path = match chosen {
                 Ok(Some(path)) => path,
                 Ok(None) => {
                     offer.listed = true;
