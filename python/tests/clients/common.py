@@ -1,18 +1,12 @@
-"""What the clients' programs share. None of them knows of byway."""
+"""What the programs on PyTorch share. None of the clients' programs knows of byway."""
 
-import hashlib
 import os
-import statistics
-import time
-from pathlib import Path
 
+import notes
 import torch
 
-STEPS, CUT_AT, BATCH = 40, 30, 4
-# The test reads the notes here, and leaves its own.
-NOTES = Path(os.environ["TESTBED_NOTES"])
-
-_times = []
+STEPS, BATCH = notes.STEPS, 4
+ON_GPU = os.environ.get("TESTBED_DEVICE", "cpu") != "cpu"
 
 
 def model():
@@ -30,21 +24,10 @@ def batches(rank):
 
 
 def stepped(rank):
-    """Midway, rank 0 has the test cut a link, while the other rank is in its next call."""
-    _times.append(time.perf_counter())
-    if rank == 0 and len(_times) == CUT_AT:
-        (NOTES / "midway").touch()
-        while not (NOTES / "cut").exists():
-            time.sleep(0.01)
+    if ON_GPU:
+        torch.cuda.synchronize()
+    notes.stepped(rank)
 
 
 def finish(rank, tensors):
-    """Notes a digest of the result, and the median time of a step before the cut in ms."""
-    assert len(_times) > CUT_AT
-    digest = hashlib.sha256()
-    for tensor in tensors:
-        assert tensor.isfinite().all()
-        digest.update(tensor.detach().numpy().tobytes())
-    step = statistics.median(b - a for a, b in zip(_times[5 : CUT_AT - 1], _times[6:]))
-    if rank == 0:
-        (NOTES / "result").write_text(f"{digest.hexdigest()} {step * 1e3:.1f}")
+    notes.finish(rank, [it.detach().cpu().numpy() for it in tensors])

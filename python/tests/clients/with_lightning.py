@@ -1,6 +1,7 @@
 import common
 import lightning
 import torch
+from lightning.pytorch.plugins.environments import LightningEnvironment
 
 
 class Module(lightning.LightningModule):
@@ -21,7 +22,14 @@ class Module(lightning.LightningModule):
 
 quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
 trainer = lightning.Trainer(
-    accelerator="cpu", strategy="ddp", devices=1, num_nodes=2, max_epochs=1, **quiet
+    accelerator="cuda" if common.ON_GPU else "cpu",
+    strategy="ddp",
+    devices=1,
+    num_nodes=2,
+    max_epochs=1,
+    # Or it would start MPI, where there is an mpi4py, to ask whether that launched it.
+    plugins=[LightningEnvironment()],
+    **quiet,
 )
 trainer.fit(module := Module(), torch.utils.data.DataLoader(common.rows(), common.BATCH))
 common.finish(trainer.global_rank, module.parameters())

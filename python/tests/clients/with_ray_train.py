@@ -1,4 +1,5 @@
 import common
+import notes
 import ray.train.torch
 import torch
 
@@ -17,5 +18,5 @@ def train():
 
 ray.init()
 scaling = ray.train.ScalingConfig(num_workers=2, placement_strategy="STRICT_SPREAD")
-storage = ray.train.RunConfig(storage_path=str(common.NOTES / "runs"))
+storage = ray.train.RunConfig(storage_path=str(notes.NOTES / "runs"))
 ray.train.torch.TorchTrainer(train, scaling_config=scaling, run_config=storage).fit()

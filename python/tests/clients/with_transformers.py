@@ -15,8 +15,8 @@ class Steps(transformers.TrainerCallback):
 
 arguments = transformers.TrainingArguments(
     "output",
-    use_cpu=True,
-    ddp_backend="gloo",
+    use_cpu=not common.ON_GPU,
+    ddp_backend="nccl" if common.ON_GPU else "gloo",
     max_steps=common.STEPS,
     per_device_train_batch_size=common.BATCH,
     save_strategy="no",
