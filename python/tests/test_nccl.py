@@ -167,6 +167,13 @@ def test_suspend_resume_and_memory_statistics(client: Path, machine: str) -> Non
     assert not play(client, "suspension", 2, machine).err
 
 
+@pytest.mark.parametrize("env", [{}, {"NCCL_RUNTIME_CONNECT": "0"}])
+def test_memory_is_taken_at_the_first_collective_unless_nccl_would_connect_sooner(
+    client: Path, env: dict[str, str]
+) -> None:
+    assert not play(client, "first_use", 2, **env).err
+
+
 def test_parameters_are_read_and_the_debug_level_is_read_again(client: Path) -> None:
     outcome = play(client, "parameters", 1)
     assert outcome.err == "byway: ncclGetVersion: version is null\n"

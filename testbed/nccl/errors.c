@@ -132,6 +132,8 @@ void disagreement(void) {
     Rank *it = ranks;
     join();
     put(it, 1);
+    NCCL(add_up(it, it->comm));
+    CHECK(got(it) == size);
     barrier();
     NCCL(ncclAllReduce(it->input, it->output, 1, it->rank ? ncclInt : ncclFloat, ncclSum, it->comm, it->stream));
     CHECK(isnan(got(it)));

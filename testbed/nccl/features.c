@@ -123,6 +123,29 @@ void suspension(void) {
     leave();
 }
 
+// The first collective is captured, in the mode that forbids the most.
+void first_use(void) {
+    Rank *it = ranks;
+    CUgraph graph;
+    CUgraphExec executable;
+    const bool is_eager = getenv("NCCL_RUNTIME_CONNECT");
+    join();
+    CHECK((statistic(ncclStatGpuMemTotal) > 1 << 20) == is_eager);
+    put(it, 3);
+    if (is_eager && it->rank % 2) barrier();
+    CUDA(cuStreamBeginCapture(it->stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    NCCL(add_up(it, it->comm));
+    CUDA(cuStreamEndCapture(it->stream, &graph));
+    if (is_eager && it->rank % 2 == 0) barrier();
+    CHECK(statistic(ncclStatGpuMemTotal) > 1 << 20);
+    CUDA(cuGraphInstantiateWithFlags(&executable, graph, 0));
+    CUDA(cuGraphLaunch(executable, it->stream));
+    CHECK(got(it) == 3 * size);
+    CUDA(cuGraphExecDestroy(executable));
+    CUDA(cuGraphDestroy(graph));
+    leave();
+}
+
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
 // It needs NCCL_DEBUG unset.

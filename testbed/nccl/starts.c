@@ -100,6 +100,8 @@ void without_blocking(void) {
     NCCL(settled(child));
     // PyTorch accepts nothing but success from this call.
     NCCL(ncclAlltoAll(it->input, it->output, 1, ncclFloat, child, it->stream));
+    IN_TWO_WAVES(add_up(it, child));
+    NCCL(settled(child));
     if (it->rank % 2) barrier();
     ncclResult_t called = add_up(it, child);
     NCCL(called == ncclInProgress ? settled(child) : called);

@@ -68,9 +68,9 @@ impl Init {
         }
         comm.membership.get_or_init(|| membership);
         let group = comm.running()?;
-        match settings::switch("NCCL_RUNTIME_CONNECT") {
-            Some(false) => front::set_up_streams(group, comm.context)?,
-            _ => front::open_streams(group, comm.context)?,
+        match settings::connects_at_first_use() {
+            true => front::open_streams(group, comm.context)?,
+            false => front::set_up_streams(group, comm.context)?,
         }
         let (handle, rank, size, gpu) =
             (comm.handle, group.rank(), group.size(), comm.context.ordinal());

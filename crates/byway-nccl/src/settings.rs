@@ -22,6 +22,11 @@ pub fn switch(name: &str) -> Option<bool> {
     variable(name)?.parse::<i64>().ok().map(|number| number != 0)
 }
 
+/// Otherwise a program may count on its first collective's returning before the other ranks have made theirs.
+pub fn connects_at_first_use() -> bool {
+    ["NCCL_RUNTIME_CONNECT", "NCCL_CUMEM_ENABLE"].iter().all(|name| switch(name) != Some(false))
+}
+
 fn is_on(name: &str) -> bool {
     switch(name) == Some(true) || (name == "NCCL_P2P_DISABLE" && p2p_level() == Some(P2pLevel::Loc))
 }
