@@ -184,6 +184,14 @@ impl Driver {
         let (mut handle, mut device, mut popped) = Default::default();
         // SAFETY: the caller vouches for the stream, and `handle` is valid for the write.
         unsafe { self.table.cuStreamGetCtx(Handle(stream), &mut handle) }?;
+        // Pushing a context takes a lock that other threads' launches want too.
+        let id = self.id_of(handle)?;
+        let is_known = |it: &&Context| id != 0 && (it.handle, it.id) == (handle, id);
+        let contexts = CONTEXTS.read().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = contexts.iter().copied().find(is_known) {
+            return Ok(known);
+        }
+        drop(contexts);
         // SAFETY: the context has just come from the driver, and the rest are valid for the writes.
         unsafe {
             self.table.cuCtxPushCurrent_v2(handle)?;
@@ -194,15 +202,19 @@ impl Driver {
         self.intern(handle, device as usize)
     }
 
-    /// One `Context` per driver context. A destroyed context's handle can come back, its id cannot.
-    fn intern(&'static self, handle: CUcontext, ordinal: usize) -> Result<&'static Context> {
+    /// 0 where the driver has no ids.
+    fn id_of(&self, handle: CUcontext) -> Result<u64> {
         let mut id = 0;
         // SAFETY: the driver has just given or retained `handle`, and `id` is valid for the write.
         match unsafe { self.table.cuCtxGetId(handle, &mut id) } {
-            Err(error) if !error.is_missing_symbol() => return Err(error),
-            _ => {}
+            Err(error) if !error.is_missing_symbol() => Err(error),
+            _ => Ok(id),
         }
-        let wanted = Context::new(self, handle, id, ordinal);
+    }
+
+    /// One `Context` per driver context. A destroyed context's handle can come back, its id cannot.
+    fn intern(&'static self, handle: CUcontext, ordinal: usize) -> Result<&'static Context> {
+        let wanted = Context::new(self, handle, self.id_of(handle)?, ordinal);
         let find = |all: &[&'static Context]| all.iter().copied().find(|known| **known == wanted);
         if let Some(known) = find(&CONTEXTS.read().unwrap_or_else(PoisonError::into_inner)) {
             return Ok(known);
