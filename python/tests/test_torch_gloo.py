@@ -1,4 +1,4 @@
-"""`--replace gloo`, `--replace all` and `byway env`. Real Gloo cannot start in these jobs."""
+"""`--replace gloo`, `--replace all` and `byway env`. With NO_GLOO, real Gloo cannot start."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ import sys
 import textwrap
 from pathlib import Path
 
+import byway
 import pytest
-from jobs import PROGRAM, pytorchs_own, run, suite
+from jobs import EXAMPLES, PROGRAM, pytorchs_own, run, suite
+from test_gpu import stand_in
 
 pytestmark = pytest.mark.usefixtures("shim")
 
@@ -32,6 +34,21 @@ if __name__ == "__main__":
 
 def test_every_way_to_get_gloo_gets_byway() -> None:
     suite(["as_gloo.py"], 3, [*PROGRAM, "run", "--replace", "gloo", "-np", "3"], NO_GLOO)
+
+
+@pytest.mark.parametrize("library", ["byway", pytest.param("gloo", marks=pytest.mark.full)])
+def test_barriers_and_messages_keep_gloos_rules(library: str) -> None:
+    options, env = (["--replace", "gloo"], NO_GLOO) if library == "byway" else ([], {})
+    assert suite(["gloo_rules.py"], 3, [*PROGRAM, "run", *options, "-n", "3"], env) == 21
+
+
+@pytest.mark.full
+def test_a_rank_may_use_two_gpus(tmp_path: Path) -> None:
+    env = {**NO_GLOO, **stand_in("gpus=2"), "TESTBED_TORCH_CUDA": f"{tmp_path}/libc10_cuda.so"}
+    build = EXAMPLES.parent / "testbed/torch-cuda/build"
+    run([str(build), sys.executable, env["LD_LIBRARY_PATH"], str(tmp_path)]).check()
+    launcher = [*PROGRAM, "run", "--replace", "gloo", "-n", "2"]
+    assert suite(["gloo_on_two_gpus.py"], 2, launcher, env) == 7
 
 
 def test_all_reaches_workers_and_is_silent_about_what_is_not_used(tmp_path: Path) -> None:
@@ -90,18 +107,29 @@ def test_a_group_joins_two_jobs_that_have_secrets_of_their_own(
     run(["sh", "-ec", f"{job} 0 & {job} 1; wait $!"], NO_GLOO, tmp_path).check()
 
 
-def test_a_default_group_spans_two_launchers(tmp_path: Path) -> None:
+@pytest.mark.parametrize("replaces", [True, pytest.param(False, marks=pytest.mark.full)])
+def test_a_default_group_spans_two_launchers(replaces: bool, tmp_path: Path) -> None:
+    """Where the default group is Gloo's own, a subgroup is the first to need a secret."""
     (tmp_path / "job.py").write_text(
         textwrap.dedent("""
         import os, sys, torch.distributed as dist
         os.environ.update(RANK=sys.argv[1], WORLD_SIZE="2", BYWAY_TIMEOUT="120")
         store = dist.FileStore("store", 2)
         dist.init_process_group("gloo", store=store, rank=int(sys.argv[1]), world_size=2)
-        dist.barrier()
+        dist.barrier(dist.new_group(backend="byway"))
+        dist.destroy_process_group()
         """)
     )
-    job = shlex.join([*PROGRAM, "run", "--replace", "gloo", "-n1", "job.py"])
-    run(["sh", "-ec", f"{job} 0 & {job} 1; wait $!"], NO_GLOO, tmp_path).check()
+    options, env = (["--replace", "gloo"], NO_GLOO) if replaces else ([], {})
+    job = shlex.join([*PROGRAM, "run", *options, "-n1", "job.py"])
+    run(["sh", "-ec", f"{job} 0 & {job} 1; wait $!"], env, tmp_path).check()
+
+
+def test_a_job_gets_the_launchers_copy_of_the_package(tmp_path: Path) -> None:
+    (tmp_path / "byway.py").write_text("raise ImportError('this is another version')")
+    (tmp_path / "job.py").write_text("import byway; print(byway.__file__)")
+    outcome = run([*PROGRAM, "run", "--replace", "gloo", str(tmp_path / "job.py")]).check()
+    assert Path(outcome.out.strip()).samefile(byway.__file__)
 
 
 @pytest.mark.full

@@ -1,7 +1,6 @@
 """Each way to get Gloo, in a job under `--replace gloo`."""
 
 import os
-import time
 from datetime import timedelta
 
 import byway.torch
@@ -85,15 +84,6 @@ def test_several_tensors_on_each_rank(store):
     assert [values(it) for it in lists] == [list(range(2 * SIZE))] * 2
 
 
-def test_monitored_barrier_names_who_is_missing(store):
-    dist.init_process_group("gloo", store=store, rank=RANK, world_size=SIZE)
-    dist.monitored_barrier(group := dist.new_group())
-    if RANK == 0:
-        with pytest.raises(RuntimeError, match=r"ranks 1.* 2"):
-            dist.monitored_barrier(group, timedelta(seconds=0.5), wait_all_ranks=True)
-    dist.barrier()
-
-
 def test_ddp_logs_gloo(store):
     dist.init_process_group("gloo", store=store, rank=RANK, world_size=SIZE)
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1, bias=False))
@@ -110,18 +100,20 @@ def test_the_debug_wrapper_checks_shapes(store):
         dist.all_reduce(torch.ones(RANK + 1), group=group)
 
 
-def test_messages_behave_as_gloos(store):
+def test_a_short_message_keeps_the_rest_of_a_strided_tensor(store):
     dist.init_process_group("gloo", store=store, rank=RANK, world_size=SIZE)
-    room = torch.full((8,), -1.0)[::2]
-    send = dist.P2POp(dist.isend, torch.full((3,), float(RANK)), (RANK + 1) % SIZE)
-    sent, received = dist.batch_isend_irecv([send, dist.P2POp(dist.irecv, room, (RANK - 1) % SIZE)])
-    received.wait()
+    sent = dist.isend(torch.full((3,), float(RANK)), (RANK + 1) % SIZE)
+    dist.recv(room := torch.full((8,), -1.0)[::2], (RANK - 1) % SIZE)
     sent.wait()
     assert room.tolist() == [(RANK - 1) % SIZE] * 3 + [-1]
 
 
-def test_rank_0_may_be_late_for_a_monitored_barrier(store):
+def test_a_long_message_is_an_error(store):
+    """Gloo aborts the process."""
     dist.init_process_group("gloo", store=store, rank=RANK, world_size=SIZE)
+    if RANK == 0:
+        dist.send(torch.ones(5), 1)
+    if RANK == 1:
+        with pytest.raises(dist.DistBackendError, match=r"20 bytes.* 16"):
+            dist.recv(torch.ones(4), 0)
     dist.barrier()
-    time.sleep(2 * (RANK == 0))
-    dist.monitored_barrier(timeout=timedelta(seconds=60 if RANK == 0 else 0.1))

@@ -108,13 +108,13 @@ public:
     WorkPtr barrier(const c10d::BarrierOptions& options) override {
         auto device = getBoundDeviceId();
         if (!options.device_ids.empty() && at::hasCUDA()) device = at::Device(at::kCUDA, options.device_ids[0]);
-        return team_->barrier(device, isAsync(options, 0), options.timeout);
+        return barrier(device, isAsync(options, 0), options.timeout);
     }
 
     // Any barrier's timeout names all the ranks that are missing.
     void monitoredBarrier(const c10d::BarrierOptions& options, bool) override {
         // In Gloo only rank 0 keeps the time, so it may itself be late.
-        team_->barrier(std::nullopt, false, isGloo() && rank_ != 0 ? c10d::kUnsetTimeout : options.timeout);
+        barrier(std::nullopt, false, isGloo() && rank_ != 0 ? c10d::kUnsetTimeout : options.timeout);
     }
 
     WorkPtr broadcast(Tensors& tensors, const c10d::BroadcastOptions& options) override {
@@ -134,7 +134,7 @@ public:
     }
 
     WorkPtr allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) override {
-        allReduceSparse(*team_, rank_, size_, tensors, options.reduceOp, options.timeout);
+        allReduceSparse(*team_, newPlanner(Op::ALLGATHER, "all_gather"), tensors, options.reduceOp, options.timeout);
         return c10::make_intrusive<JointWork>(std::vector<WorkPtr>(), tensors, team_->count);
     }
 
@@ -232,6 +232,28 @@ private:
 
     bool isGloo() const { return name_ == "gloo"; }
 
+    // A barrier first waits for this rank's collectives. NCCL's waits for the current stream too. Gloo's
+    // does not, so that stream may be waiting for a rank that goes on only after the barrier.
+    WorkPtr barrier(std::optional<at::Device> device, bool async, Milliseconds limit) {
+        if (auto used = team_->gpu()) {
+            Team::awaitStreams(team_->group(), false);
+            device = used;
+        }
+        if (device && !isGloo()) synchronizeCurrentStream(*device);
+        auto plan = newPlanner(Op::BARRIER, "barrier").plan;
+        plan.add(table::Kind::Barrier);
+        return team_->run(std::move(plan), async, limit);
+    }
+
+    Planner newPlanner(Op type, const char* name) const {
+        Planner planner{{type, name}, size_t(rank_), size_t(size_)};
+        if (isGloo()) {
+            planner.plan.takesShorter = planner.plan.outlastsWaits = planner.plan.takesAnyGpu = true;
+            planner.plan.groupsGpu = team_->gpu();
+        }
+        return planner;
+    }
+
     static size_t pairs(const Tensors& outputs, const Tensors& inputs) {
         TORCH_CHECK(outputs.size() == inputs.size(), "byway: a coalesced call has ", inputs.size(), " inputs and ",
                     outputs.size(), " outputs");
@@ -241,8 +263,7 @@ private:
     template <class CallOptions, class Describe>
     WorkPtr run(Op type, const char* name, const CallOptions& options, Describe describe) {
         try {
-            Planner planner{{type, name}, size_t(rank_), size_t(size_)};
-            planner.plan.takesShorter = isGloo();
+            auto planner = newPlanner(type, name);
             describe(planner);
             return team_->run(std::move(planner.plan), isAsync(options, 0), options.timeout);
         } catch (const std::exception&) {

@@ -3,6 +3,7 @@
 
 #include <ATen/MemoryOverlap.h>
 
+#include "copies.h"
 #include "profiling.h"
 
 namespace byway {
@@ -27,14 +28,6 @@ inline table::Element elementOf(at::ScalarType type) {
     }
 }
 
-// Whether its bytes are its elements, in order.
-inline bool isFlat(const at::Tensor& tensor) {
-    return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
-}
-
-// The shim's own copies are no business of autograd's, and may write to inference tensors.
-using Unrecorded = at::AutoDispatchBelowADInplaceOrView;
-
 struct Step {
     table::Call call{};
     // Each rank's bytes, unless they are the same for all.
@@ -53,11 +46,19 @@ public:
 
     c10d::OpType type;
     const char* name;
+    // Where the engine's buffers are.
     at::Device device = at::kCPU;
+    // Whether tensors may be on any GPU. The engine then gets copies on the group's, if it has one yet.
+    bool takesAnyGpu = false;
+    std::optional<at::Device> groupsGpu;
+    // The GPUs besides `device` that the tensors are on.
+    std::vector<at::Device> otherGpus;
     std::vector<Step> steps;
     std::vector<table::Message> messages;
     // Whether a message may fill only the start of a tensor.
     bool takesShorter = false;
+    // Whether a collective goes on after a wait for it has timed out.
+    bool outlastsWaits = false;
     // What the profiler is shown, and what the caller gets.
     Tensors inputs, results;
     // All that is read or written before the operation ends.
@@ -71,20 +72,20 @@ public:
     table::Buffer read(const at::Tensor& tensor) {
         admit(tensor);
         inputs.push_back(tensor);
-        return lend(isFlat(tensor) ? tensor : flatCopy(tensor));
+        return lend(isLendable(tensor) ? tensor : flatCopy(tensor, device));
     }
 
-    table::Buffer readCopy(const at::Tensor& tensor) { return lend(flatCopy(tensor)); }
+    table::Buffer readCopy(const at::Tensor& tensor) { return lend(flatCopy(tensor, device)); }
 
     table::Buffer write(const at::Tensor& tensor) {
         admitOutput(tensor);
-        return lend(isFlat(tensor) ? tensor : standIn(tensor, at::empty(tensor.sizes(), tensor.options())));
+        return lend(isLendable(tensor) ? tensor : standIn(tensor, emptyLike(tensor, tensor.sizes())));
     }
 
     table::Buffer update(const at::Tensor& tensor) {
         admitOutput(tensor);
         inputs.push_back(tensor);
-        return lend(isFlat(tensor) ? tensor : standIn(tensor, flatCopy(tensor)));
+        return lend(isLendable(tensor) ? tensor : standIn(tensor, flatCopy(tensor, device)));
     }
 
     // These take several tensors as one buffer.
@@ -93,7 +94,8 @@ public:
     table::Buffer write(at::TensorList tensors) {
         int64_t total = 0;
         for (const auto& tensor : alike(tensors)) total += tensor.numel();
-        return spread(at::empty({total}, tensors[0].options()), tensors);
+        admit(tensors[0]);
+        return spread(emptyLike(tensors[0], {total}), tensors);
     }
 
     table::Buffer update(at::TensorList tensors) { return spread(join(tensors), tensors); }
@@ -106,8 +108,7 @@ public:
 
     // Takes the results to the tensors that could not be lent. Returns whether there were any.
     bool copyBack() {
-        Unrecorded unrecorded;
-        for (auto& [target, source] : copies_) target.copy_(source);
+        for (auto& [target, source] : copies_) copyInto(target, source);
         return !copies_.empty();
     }
 
@@ -131,10 +132,19 @@ private:
                     "byway: ", name, " takes only dense tensors");
         TORCH_CHECK(tensor.is_cpu() || tensor.is_cuda(), "byway: ", name,
                     " takes CPU and CUDA tensors, not one on ", tensor.device());
-        TORCH_CHECK(lent.empty() || tensor.device() == device, "byway: ", name, " has tensors on both ",
-                    device, " and ", tensor.device());
-        device = tensor.device();
+        auto own = tensor.device();
+        if (lent.empty()) device = takesAnyGpu && own.is_cuda() ? groupsGpu.value_or(own) : own;
+        if (own != device) {
+            TORCH_CHECK(takesAnyGpu && own.is_cuda() && device.is_cuda(), "byway: ", name, " has tensors on both ",
+                        lent[0].device(), " and ", own);
+            if (std::find(otherGpus.begin(), otherGpus.end(), own) == otherGpus.end()) otherGpus.push_back(own);
+        }
         lent.push_back(tensor);
+    }
+
+    // Whether its bytes are its elements, in order, and where the engine needs them.
+    bool isLendable(const at::Tensor& tensor) const {
+        return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg() && tensor.device() == device;
     }
 
     void admitOutput(const at::Tensor& tensor) {
@@ -153,9 +163,8 @@ private:
         return tensors;
     }
 
-    static at::Tensor flatCopy(const at::Tensor& tensor) {
-        Unrecorded unrecorded;
-        return at::empty(tensor.sizes(), tensor.options()).copy_(tensor);
+    at::Tensor emptyLike(const at::Tensor& tensor, at::IntArrayRef sizes) const {
+        return at::empty(sizes, tensor.options().device(device));
     }
 
     at::Tensor standIn(const at::Tensor& target, at::Tensor flat) {
@@ -169,7 +178,7 @@ private:
         for (const auto& tensor : alike(tensors)) {
             admit(tensor);
             inputs.push_back(tensor);
-            rows.push_back(tensor.reshape(-1));
+            rows.push_back(onDevice(tensor, device).reshape(-1));
         }
         return at::cat(rows);
     }

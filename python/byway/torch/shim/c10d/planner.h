@@ -170,6 +170,8 @@ struct Planner {
     }
 
     void message(const at::Tensor& tensor, std::optional<int> peer, int tag, bool sends) {
+        // Gloo cannot send CUDA tensors at all.
+        plan.takesAnyGpu = false;
         auto buffer = sends ? plan.read(tensor) : plan.takesShorter ? plan.update(tensor) : plan.write(tensor);
         int64_t other = peer ? member(*peer) : table::ANY_SOURCE;
         plan.messages.push_back({buffer, other, static_cast<uint32_t>(tag), sends});
@@ -213,7 +215,7 @@ private:
         Unrecorded unrecorded;
         auto folded = tensors[0].detach().clone();
         for (const auto& tensor : tensors.slice(1)) {
-            auto next = tensor.detach();
+            auto next = onDevice(tensor.detach(), folded.device());
             switch (op.op_) {
             case Op::PRODUCT: folded.mul_(next); break;
             case Op::MIN: folded = at::minimum(folded, next); break;

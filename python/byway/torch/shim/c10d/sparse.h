@@ -7,11 +7,12 @@
 namespace byway {
 
 // Every rank gets every rank's entries, and adds them up in the same order. It blocks, since the
-// sizes of what follows come from the first exchange.
-inline void allReduceSparse(Team& team, size_t rank, size_t size, Tensors& tensors, const c10d::ReduceOp& op,
+// sizes of what follows come from the first exchange. Each exchange is planned on a copy of `blank`.
+inline void allReduceSparse(Team& team, const Planner& blank, Tensors& tensors, const c10d::ReduceOp& op,
                             Milliseconds timeout) {
     TORCH_CHECK(!tensors.empty(), "byway: all_reduce was given an empty list of tensors");
     const auto& tensor = tensors[0];
+    size_t rank = blank.rank, size = blank.size;
     bool averages = op.op_ == c10d::ReduceOp::AVG;
     TORCH_CHECK(tensor.is_sparse(), "byway: of the sparse layouts, all_reduce takes only COO");
     TORCH_CHECK(averages || op.op_ == c10d::ReduceOp::SUM, "byway: a sparse all_reduce can only sum or average");
@@ -21,7 +22,7 @@ inline void allReduceSparse(Team& team, size_t rank, size_t size, Tensors& tenso
         auto shape = own.sizes().vec();
         shape[0] = std::accumulate(rows.begin(), rows.end(), int64_t(0));
         auto all = at::empty(shape, own.options());
-        Planner planner{{c10d::OpType::ALLGATHER, "all_gather"}, rank, size};
+        auto planner = blank;
         planner.allGather(all.split_with_sizes(rows), own);
         team.run(std::move(planner.plan), false, timeout);
         return all;

@@ -33,14 +33,10 @@ public:
         Detached detached;
         auto span = Span::open(plan.name, plan.inputs);
         c10::impl::VirtualGuardImpl cuda(plan.device.type());
-        auto stream = cuda.getStream(plan.device);
-        if (auto side = choose(cuda, plan, async)) {
-            c10::Event ready(plan.device.type());
-            ready.record(stream);
-            ready.block(*side);
-            stream = *side;
-            for (auto& tensor : plan.lent) cuda.recordDataPtrOnStream(tensor.storage().data_ptr(), stream);
-        }
+        auto stream = choose(cuda, plan, plan.device, async);
+        std::vector<c10::Stream> others;
+        for (auto gpu : plan.otherGpus) others.push_back(choose(cuda, plan, gpu, async));
+        c10::MultiStreamGuard otherGuards(others);
         c10::StreamGuard guard(stream);
         void* handle = nativeHandle(stream);
         for (auto& step : plan.steps) {
@@ -50,6 +46,7 @@ public:
             raise(errorOf(engine->enqueue_messages(group.get(), handle, all.data(), all.size()), plan.name));
         }
         plan.copyBack();
+        for (auto& other : others) order(other, stream);
         return c10::make_intrusive<StreamWork>(group, plan, stream, async, number);
     }
 
@@ -58,19 +55,31 @@ private:
     std::optional<at::Device> device_;
     std::map<std::tuple<int, int64_t, bool>, c10::Stream> sides_;
 
+    // The GPU's current stream, or with `async` a side stream that has waited for it.
+    c10::Stream choose(const c10::impl::VirtualGuardImpl& cuda, const Plan& plan, at::Device gpu, bool async) {
+        auto current = cuda.getStream(gpu);
+        std::unique_lock lock(mutex_);
+        if (!device_) device_ = plan.device;
+        if (!async) return current;
+        auto side = sideStream(cuda, plan, gpu);
+        lock.unlock();
+        order(current, side);
+        for (auto& tensor : plan.lent) {
+            if (tensor.device() == gpu) cuda.recordDataPtrOnStream(tensor.storage().data_ptr(), side);
+        }
+        return side;
+    }
+
     // Collectives have one side stream, batches another, and single messages one for each peer and
     // direction, so that none waits behind a message that it does not depend on.
-    std::optional<c10::Stream> choose(const c10::impl::VirtualGuardImpl& cuda, const Plan& plan, bool async) {
-        std::lock_guard lock(mutex_);
-        if (!device_) device_ = plan.device;
-        if (!async) return std::nullopt;
+    c10::Stream sideStream(const c10::impl::VirtualGuardImpl& cuda, const Plan& plan, at::Device gpu) {
         auto& messages = plan.messages;
-        auto key = messages.size() == 1 ? std::tuple(plan.device.index(), messages[0].peer, messages[0].sends)
-                                        : std::tuple(plan.device.index(), int64_t(-1), messages.empty());
+        auto key = messages.size() == 1 ? std::tuple(gpu.index(), messages[0].peer, messages[0].sends)
+                                        : std::tuple(gpu.index(), int64_t(-1), messages.empty());
         auto known = sides_.find(key);
         if (known != sides_.end()) return known->second;
         // PyTorch runs futures' callbacks on the streams of the other pool.
-        return sides_.emplace(key, cuda.getStreamFromGlobalPool(plan.device, true)).first->second;
+        return sides_.emplace(key, cuda.getStreamFromGlobalPool(gpu, true)).first->second;
     }
 };
 

@@ -16,8 +16,7 @@ inline void synchronizeCurrentStream(at::Device device) {
     c10::impl::VirtualGuardImpl(device.type()).getStream(device).synchronize();
 }
 
-inline FuturePtr futureOfTensors(at::Device device) {
-    std::vector<at::Device> devices;
+inline FuturePtr futureOfTensors(at::Device device, std::vector<at::Device> devices = {}) {
     if (device.is_cuda()) devices.push_back(device);
     return c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), devices);
 }
@@ -26,7 +25,12 @@ class Task {
 public:
     // The `earlier` collectives are finished along with this one.
     Task(Group group, Plan plan, Milliseconds timeout, std::vector<std::shared_ptr<Task>> earlier)
-        : name(plan.name), type(plan.type), device(plan.device), results(plan.results), timeout_(timeout) {
+        : name(plan.name),
+          type(plan.type),
+          device(plan.device),
+          results(plan.results),
+          outlastsWaits_(plan.outlastsWaits && isCollective()),
+          timeout_(timeout) {
         auto span = Span::open(name, plan.inputs);
         held_.emplace(Held{std::move(group), std::move(plan), std::move(span), std::move(earlier)});
     }
@@ -104,8 +108,17 @@ public:
 
     void wait(Milliseconds timeout = {}) {
         Detached detached;
-        arm(timeout);
-        for (Watchlist list; !advance(list); list = {}) list.wait();
+        bool endsOnlyTheWait = outlastsWaits_ && timeout > 0ms;
+        auto end = endsOnlyTheWait ? after(timeout) : Clock::time_point::max();
+        arm(endsOnlyTheWait ? 0ms : timeout);
+        for (Watchlist list; !advance(list); list = {}) {
+            if (Clock::now() >= end) {
+                raise(backendError(c10::str("the wait for ", name, " timed out after ", timeout.count(),
+                                            " ms. The call goes on until the group's own timeout")));
+            }
+            list.deadline = std::min(list.deadline, end);
+            list.wait();
+        }
         announce();
     }
 
@@ -159,6 +172,7 @@ private:
         std::vector<std::shared_ptr<Task>> earlier;
     };
 
+    const bool outlastsWaits_;
     mutable std::mutex mutex_;
     std::optional<Held> held_;
     std::vector<table::Operation*> operations_;

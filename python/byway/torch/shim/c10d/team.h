@@ -34,6 +34,9 @@ public:
 
     bool isOwn() const { return lineage_ == lineage; }
 
+    // That of the group's first call on a stream. The engine can use no other.
+    std::optional<at::Device> gpu() { return streams_.device(); }
+
     // A negative `limit` is the group's timeout.
     WorkPtr run(Plan plan, bool async, Milliseconds limit) {
         bool isMessage = !plan.messages.empty();
@@ -55,16 +58,9 @@ public:
         return work;
     }
 
-    // As NCCL's does, a barrier first waits for this rank's collectives and for its current stream.
-    WorkPtr barrier(std::optional<at::Device> device, bool async, Milliseconds limit) {
-        if (auto used = streams_.device()) {
-            awaitStreams(group(), false);
-            device = used;
-        }
-        if (device) synchronizeCurrentStream(*device);
-        Plan plan(c10d::OpType::BARRIER, "barrier");
-        plan.add(table::Kind::Barrier);
-        return run(std::move(plan), async, limit);
+    // The engine ends the wait at the group's timeout.
+    static void awaitStreams(const Group& group, bool orMessages) {
+        pollUntil(Clock::time_point::max(), [&] { return !engine->is_enqueued(group.get(), orMessages); });
     }
 
     void startCoalescing() {
@@ -198,11 +194,6 @@ private:
             work->isCompleted();
         }
         return work;
-    }
-
-    // The engine ends the wait at the group's timeout.
-    static void awaitStreams(const Group& group, bool orMessages) {
-        pollUntil(Clock::time_point::max(), [&] { return !engine->is_enqueued(group.get(), orMessages); });
     }
 
     void outlast(const Group& group, const std::vector<std::shared_ptr<Task>>& tasks) {

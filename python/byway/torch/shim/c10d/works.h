@@ -72,10 +72,16 @@ class StreamWork : public Work {
 public:
     // It is made just after the operation was enqueued, with that stream current.
     StreamWork(const Group& group, const Plan& plan, c10::Stream stream, bool async, uint64_t number)
-        : Work(plan.type, number), group_(group), name_(plan.name), results_(plan.results), stream_(stream) {
+        : Work(plan.type, number),
+          group_(group),
+          name_(plan.name),
+          results_(plan.results),
+          otherGpus_(plan.otherGpus),
+          stream_(stream) {
         if (plan.messages.size() == 1 && !plan.messages[0].sends) source_ = plan.messages[0].peer;
-        // Later operations will follow on a side stream, and nobody should wait for those.
-        if (async) {
+        // Later operations will follow on a side stream, and nobody should wait for those. And only now are
+        // the other GPUs' current streams those that write the results.
+        if (async || !otherGpus_.empty()) {
             end();
             getFuture();
         }
@@ -96,8 +102,9 @@ public:
     }
 
     void synchronize() override {
-        auto current = c10::impl::VirtualGuardImpl(stream_.device_type()).getStream(stream_.device());
-        if (current != stream_) end().block(current);
+        c10::impl::VirtualGuardImpl cuda(stream_.device_type());
+        if (auto current = cuda.getStream(stream_.device()); current != stream_) end().block(current);
+        for (auto gpu : otherGpus_) end().block(cuda.getStream(gpu));
         c10d::Work::synchronize();
     }
 
@@ -116,7 +123,7 @@ public:
     FuturePtr getFuture() override {
         std::call_once(hasFuture_, [&] {
             c10::StreamGuard guard(stream_);
-            future_ = futureOfTensors(stream_.device());
+            future_ = futureOfTensors(stream_.device(), otherGpus_);
             future_->markCompleted(results_);
         });
         return future_;
@@ -126,6 +133,7 @@ private:
     std::weak_ptr<table::Group> group_;
     const char* name_;
     Tensors results_;
+    std::vector<at::Device> otherGpus_;
     c10::Stream stream_;
     std::optional<int> source_;
     std::once_flag hasEnd_, hasFuture_;
@@ -171,8 +179,11 @@ public:
     }
 
     FuturePtr getFuture() override {
-        auto onGpu = std::find_if(results_.begin(), results_.end(), [](auto& it) { return it.is_cuda(); });
-        auto joint = futureOfTensors(onGpu == results_.end() ? at::kCPU : onGpu->device());
+        std::vector<at::Device> gpus;
+        for (auto& tensor : results_) {
+            if (tensor.is_cuda()) gpus.push_back(tensor.device());
+        }
+        auto joint = futureOfTensors(at::kCPU, std::move(gpus));
         std::vector<FuturePtr> futures;
         for (auto& part : parts_) futures.push_back(part->getFuture());
         auto left = std::make_shared<std::atomic<size_t>>(futures.size() + 1);
