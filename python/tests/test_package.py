@@ -92,7 +92,7 @@ if os.environ.get("TESTBED_FULL"):
         install(sys.executable, f"git+file://{ROOT}", tmp_path)
 
     def test_one_wheel_serves_old_systems_and_python_3_9(tmp_path: Path) -> None:
-        run([str(ROOT / "scripts/build-wheel"), str(tmp_path)]).check()
+        run([str(ROOT / "scripts/build-wheel"), str(tmp_path), "--no-shims"]).check()
         (wheel,) = tmp_path.glob("byway-*-cp39-abi3-manylinux_2_28_*.whl")
         assert {"byway/py.typed", "byway/_native.pyi"} <= set(zipfile.ZipFile(wheel).namelist())
         python = install(os.environ["TESTBED_OLD_PYTHON"], str(wheel), tmp_path)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -20,6 +22,11 @@ if os.environ.get("TESTBED_FULL"):
         folder = tmp_path_factory.mktemp("wheel")
         run([str(ROOT / "scripts/build-wheel"), str(folder)]).check()
         return next(folder.glob("*.whl"))
+
+    def test_the_wheel_carries_shims_for_three_releases(wheel: Path) -> None:
+        names = "\n".join(zipfile.ZipFile(wheel).namelist())
+        found = set(re.findall(r"byway/torch/built/(c10d|rpc)-(2\.\d+)", names))
+        assert len(found) == 2 * 3
 
     @pytest.mark.parametrize(
         "torch", ["torch==2.3.* numpy<2", "torch==2.11.* numpy", "torch numpy"]
