@@ -8,6 +8,8 @@ from typing import Any
 
 # vLLM's second kind of kernel, on PyTorch's symmetric memory, has only this variable.
 _SYMMETRIC = "VLLM_ALLREDUCE_USE_SYMM_MEM"
+# Older versions lack the second, whose kernels SGLang turns on by itself for some GPUs and models.
+_SGLANG_SETTINGS = ("disable_custom_all_reduce", "enforce_disable_flashinfer_allreduce_fusion")
 
 
 def gloo(c10d: Any) -> None:
@@ -76,10 +78,12 @@ def sglang(module: Any) -> None:
         from byway import _peer_access
 
         # Each host makes its own settings, and hosts that disagreed would hang.
-        has_kernels = self.tp_size > 1 and self.nnodes == 1 and not self.disable_custom_all_reduce
-        if has_kernels and (fault := _peer_access.test()):
-            self.disable_custom_all_reduce = True
-            _peer_access.warn("SGLang", "disable_custom_all_reduce", fault)
+        may_change = self.tp_size > 1 and self.nnodes == 1
+        unset = [it for it in _SGLANG_SETTINGS if not getattr(self, it, True)]
+        if may_change and unset and (fault := _peer_access.test()):
+            for setting in unset:
+                setattr(self, setting, True)
+            _peer_access.warn("SGLang", ", ".join(unset), fault)
         complete(self)
 
     setattr(module.ServerArgs, name, check_and_complete)

@@ -41,9 +41,11 @@ def _fault() -> str:
         capture_output=True,
         check=False,
     )
-    pairs = json.loads(doctor.stdout)["pairs"] if doctor.stdout else []
-    if not pairs:
+    report = json.loads(doctor.stdout or "{}")
+    if not (pairs := report.get("pairs")):
         return f"it could not be tested, since the test ended with status {doctor.returncode}"
+    for trouble in filter(None, (it["cuda"]["trouble"] for it in report["surveys"])):
+        return f"it could not be tested: {trouble['evidence']}"
     for pair in (it for it in pairs if it["memory"] == "gpu"):
         if pair["error"] or (len(set(pair["devices"])) == 2 and "cuda-ipc" not in pair["paths"]):
             return "it does not work between GPUs {} and {}".format(*pair["gpus"])

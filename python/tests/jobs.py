@@ -57,6 +57,13 @@ def _installed(path: str) -> Path:
     return found
 
 
+def client(path: str) -> Path:
+    found = Path(os.environ.get("TESTBED_CLIENTS", "/nonexistent"), path)
+    if not found.exists():
+        missing(f"{path} under TESTBED_CLIENTS, from scripts/install-clients")
+    return found
+
+
 def launcher(name: str, ranks: int) -> tuple[list[str], dict[str, str]]:
     """The command, and the variables with which mpi4py finds that launcher's MPI."""
     if name == "byway":
