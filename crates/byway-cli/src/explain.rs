@@ -15,7 +15,7 @@ const LIBRARIES: &str = "byway, NCCL, NVSHMEM, MPI, UCX, Gloo, TensorPipe, PyTor
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The logs of one job, plain or gzip. Without any, or for `-`, standard input
+    /// The logs of one job, as plain text or gzip. With no FILE, or with `-`, reads standard input
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Print one JSON object instead of text

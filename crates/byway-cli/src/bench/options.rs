@@ -12,10 +12,10 @@ const MAX_BYTES: usize = 16 << 30;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// What to measure, or several with commas between [default: ping-pong,stream]
+    /// What to measure. Separate several with commas [default: ping-pong,stream]
     #[arg(value_name = "OP", value_delimiter = ',')]
     ops: Vec<Op>,
-    /// Where the buffers live [default: host, and for pairs gpu where there is one]
+    /// Which memory the buffers are in [default: host; ping-pong and stream also use gpu if every rank has one]
     #[arg(long)]
     memory: Option<Memory>,
     /// Bytes in a message, or in one rank's block of a collective, up to 16G; K, M and G are powers of 1024
@@ -27,7 +27,7 @@ pub struct Options {
     /// How GPU buffers are allocated; implies --memory gpu [default: malloc]
     #[arg(long)]
     pub(super) allocator: Option<Allocator>,
-    /// The elements of a collective [default: f32]
+    /// The type of a collective's elements [default: f32]
     #[arg(long = "type", value_name = "TYPE")]
     kind: Option<DataType>,
     /// Start the buffers of a GPU collective this far past an aligned address; implies --memory gpu
@@ -36,10 +36,10 @@ pub struct Options {
     /// All-reduce with one buffer as the input and the output
     #[arg(long)]
     pub(super) in_place: bool,
-    /// Keep rank 0 as the root of a collective, which otherwise moves on with each call
+    /// Always use rank 0 as the root of a collective. By default the root changes with each call
     #[arg(long)]
     pub(super) fixed_root: bool,
-    /// How many GPU collectives are queued before each wait, or are in a graph; implies --memory gpu [default: 20, and 100 in a graph]
+    /// How many GPU collectives to queue before each wait, or to capture in a graph; implies --memory gpu [default: 20, and 100 in a graph]
     #[arg(long, value_name = "CALLS", value_parser = clap::value_parser!(u16).range(1..=1000))]
     pub(super) queued: Option<u16>,
     /// Capture the calls in a CUDA graph once, and time its replays; implies --memory gpu
@@ -57,7 +57,7 @@ pub struct Options {
     /// Launch an empty kernel on each rank before each GPU collective; implies --memory gpu
     #[arg(long)]
     pub(super) kernel_between: bool,
-    /// Use the collectives for a GPU per rank even where ranks share one; implies --memory gpu
+    /// Use the algorithm for separate GPUs, even if ranks share one GPU; implies --memory gpu
     #[arg(long)]
     pub(super) separate_gpus: bool,
     /// Run the ranks as threads of this process

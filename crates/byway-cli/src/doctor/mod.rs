@@ -39,13 +39,13 @@ const PYTORCHS_PORT: u16 = 29500;
 pub struct Options {
     #[command(flatten)]
     job: JobOptions,
-    /// Print only the settings that let this stock library work here, for `eval`
+    /// Print only the settings that LIBRARY needs to work here without byway, in a form for `eval`
     #[arg(long, value_name = "LIBRARY", ignore_case = true)]
     env: Option<Stock>,
     /// Examine only this machine, even where a launcher's variables are set
     #[arg(long)]
     local: bool,
-    /// The mildest finding that makes the exit status 1
+    /// Exit with status 1 if a finding is this severe, or more so
     #[arg(long, value_name = "SEVERITY", default_value = "error")]
     fail_on: Threshold,
     /// How long to wait for the driver, or for the proofs of one pair. Ranks get twice as long to meet

@@ -20,13 +20,13 @@ const REPLACE: &str = "BYWAY_REPLACE";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Choice {
-    /// Each of the others that this installation can replace
+    /// Every library below that this installation can replace
     All,
     /// `libnccl.so.2`, in any program that loads it
     Nccl,
     /// PyTorch's Gloo backend, however a program asks for it
     Gloo,
-    /// The agent of `torch.distributed.rpc`
+    /// TensorPipe, the default backend of `torch.distributed.rpc`
     Tensorpipe,
 }
 
