@@ -20,6 +20,8 @@ const ALONE: Duration = Duration::from_micros(1);
 const SAMPLES: u32 = 8;
 /// A yield that takes longer than this has lost a whole time slice to a thread that computes.
 const TIME_SLICE: Duration = Duration::from_micros(1500);
+/// The kernel adds its slack of 50 µs.
+const MOMENT: Duration = Duration::from_micros(10);
 const MEMORY: u8 = 16;
 const NO_YIELDS: Duration = Duration::from_millis(50);
 
@@ -93,6 +95,18 @@ impl Neighbours {
             None => away > ALONE && away.as_nanos() as u64 / 2 > QUICKEST.load(Relaxed),
         };
         self.after_yield(after, away, shared)
+    }
+
+    /// For a thread that polls what nothing signals. Beside a thread that computes, or spins until a stream has
+    /// ended, a yield would cost it a whole time slice, so it sleeps for a moment instead.
+    pub fn give_way(self, now: Instant) -> Self {
+        match self {
+            Self::Computing(until, _) if now < until => {
+                std::thread::park_timeout(MOMENT);
+                self
+            }
+            _ => self.yield_now(),
+        }
     }
 
     fn after_yield(self, after: Instant, away: Duration, shared: bool) -> Self {

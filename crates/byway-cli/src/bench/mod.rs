@@ -86,8 +86,8 @@ pub fn main(options: &Options) -> Result<ExitCode> {
         }
         Bench { world, options, nccl: nccl.as_ref(), ranks, pairs, rows: Vec::new() }.run()
     };
-    // NCCL's own threads would have to share their rank's CPU.
-    let pins = nccl.is_none();
+    // On streams, either library's proxy thread would share its CPU with a caller that spins in the driver.
+    let pins = !(options.is_collective() && options.only_memory() == Some(Memory::Gpu));
     if options.threads {
         return options.job.run_as_threads(|world| {
             pins.then(|| placement::pin(world.rank(), world.size()));

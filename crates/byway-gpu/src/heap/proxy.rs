@@ -10,6 +10,7 @@ use std::time::Duration;
 use byway_sys::os::Mapping;
 
 use byway_base::clock::Instant;
+use byway_base::wait::Neighbours;
 use byway_engine::GroupHandle;
 
 use super::memory::Memory;
@@ -78,6 +79,7 @@ pub fn run_proxy(memory: &Memory, group: &GroupHandle, stop: &AtomicBool) -> Res
     let mut proxy = Proxy { memory, messages, cursors, peers, unanswered, serial, quiets, locks };
     let mut watchdog = Watchdog::new(memory, group);
     let (mut moved_at, mut checked_at) = (Instant::now(), Instant::now());
+    let mut neighbours = Neighbours::default();
     while !stop.load(SeqCst) {
         let is_busy =
             !proxy.peers.is_empty() || !proxy.locks.is_empty() || proxy.messages.is_busy();
@@ -92,7 +94,7 @@ pub fn run_proxy(memory: &Memory, group: &GroupHandle, stop: &AtomicBool) -> Res
         match now - moved_at {
             _ if moved => moved_at = now,
             _ if memory.state.atomics == Atomics::Native => thread::park_timeout(TICK),
-            idle if idle < AWAKE => thread::yield_now(),
+            idle if idle < AWAKE => neighbours = neighbours.give_way(now),
             idle => thread::park_timeout((idle / 16).min(LONGEST_NAP)),
         }
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use byway_base::clock::Instant;
 use byway_base::error::{Error, ErrorKind};
 use byway_base::thread::Locked;
+use byway_base::wait::Neighbours;
 use byway_transport::memory::gate::NoFrees;
 use byway_transport::paths::Activity;
 
@@ -37,6 +38,7 @@ pub(super) fn run(core: &Core) {
     let (mut proxy, mut release) =
         (Proxy { core, relays: Vec::new(), watchdog: None }, Release::default());
     let (mut moved_at, mut checked_at, mut _no_frees) = (Instant::now(), Instant::now(), None);
+    let mut neighbours = Neighbours::default();
     while !core.threads.is_closed() {
         let has_doorbells = core.pairs.iter().any(doorbells::are_used_by);
         let polls = has_doorbells || !proxy.relays.is_empty();
@@ -55,7 +57,7 @@ pub(super) fn run(core: &Core) {
         match now - moved_at {
             _ if moved => moved_at = now,
             _ if !polls => thread::park_timeout(TICK),
-            idle if idle < AWAKE => thread::yield_now(),
+            idle if idle < AWAKE => neighbours = neighbours.give_way(now),
             _ if is_busy => thread::park_timeout(WHILE_BUSY),
             _ if core
                 .threads

@@ -74,7 +74,11 @@ pub(super) fn choose_shapes(
         (SetupExchange::new(group, mesh.members(), 0), connection.mailboxes().own);
     let sharers = peers.iter().filter(|it| it.gpu() == peers[own].gpu()).count();
     let most_lanes = device.resident_blocks(sharers.max(2));
-    let mut lens = TIMED_LENS.into_iter().rev().take_while(|&len| len >= PROBE);
+    // In one hardware queue, a rank's second launch would hold up another's first, which its own first waits for.
+    let in_context =
+        peers.iter().filter(|it| it.is_in_this_process() && it.gpu() == peers[own].gpu());
+    let has_a_queue = in_context.count() <= hardware_queues();
+    let mut lens = TIMED_LENS.into_iter().rev().take_while(|&len| has_a_queue && len >= PROBE);
     let buffer = lens.find_map(|len| Some((len, Deferred::new(context.alloc(len).ok()?))));
     let (len, fixed) =
         (buffer.as_ref().map_or(0, |it| it.0), options.shape.map(|it| [it.0 as u8, it.1 as u8]));
@@ -114,6 +118,12 @@ pub(super) fn choose_shapes(
     mesh.set_shapes(shapes);
     deferred::flush_if_quiet();
     Ok(())
+}
+
+/// How many the driver gives a context.
+fn hardware_queues() -> usize {
+    let set = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok().and_then(|it| it.parse().ok());
+    set.unwrap_or(8).max(1)
 }
 
 impl Timing<'_> {
