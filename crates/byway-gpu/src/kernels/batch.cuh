@@ -86,7 +86,7 @@ INLINE bool move_chunk(Exchange &it, Cursor &cursor) {
     const Move move = {left < chunk ? left : chunk, 1, 2, it.places, nullptr};
     if (threadIdx.x == 0) {
         const Watch watch = it.watch(channel);
-        it.is_ready = channel.is_wide() ? is_counted_ready(channel, own, it.count) : flag(awaited);
+        it.is_ready = channel.is_wide() ? is_counted_ready(channel, awaited, it.count) : flag(awaited);
         if (it.is_ready) cursor.waiter.end(watch), cursor.waiter = {};
         else if (!it.batch.doorbell) cursor.waiter.poll(watch, it.failed, 0);
         if (it.is_ready && move.len) {

@@ -1,15 +1,15 @@
 // A chunk through a wide ring. Its two flags count the slot's chunks, so nobody lowers one, and a short message
 // goes as lines, so nobody fences. `pair.rs` lays the memory out.
 
-// In a control: each end's own count, apart from the cache line that it polls.
-enum { SENT = 96, RECEIVED = 192 };
+// After the flag that an end waits for: its own count. One read then brings both.
+enum { COUNT = 12 };
 // The longest message that goes as lines. They follow the ring's slots.
 enum { SHORT = 16 << 10 };
 
-INLINE bool is_counted_ready(const Channel &channel, u64 own, u32 &count) {
-    u32 theirs = flag(own + (channel.sends ? EMPTY : FULL));
-    count = flag(own + (channel.sends ? SENT : RECEIVED));
-    return (theirs == count) == channel.sends;
+INLINE bool is_counted_ready(const Channel &channel, u64 awaited, u32 &count) {
+    Packet line = load_line(awaited);
+    count = line.high >> 32;
+    return ((u32)line.low == count) == channel.sends;
 }
 
 // The sender has written the line, or is about to, unless the ranks disagree or it has died.
@@ -64,7 +64,7 @@ INLINE void move_counted(Exchange &it, Cursor &cursor, const Move &move) {
     if (threadIdx.x == 0 && !it.failed) {
         if (channel.sends && !is_short) fence();
         if (!is_announced_first) flag(theirs + (channel.sends ? FULL : EMPTY)) = it.count + 1;
-        flag(own + (channel.sends ? SENT : RECEIVED)) = it.count + 1;
+        flag(it.awaited(cursor) + COUNT) = it.count + 1;
         cursor.lap++, it.settle(cursor);
     }
     let_go();
