@@ -171,7 +171,7 @@ def test_suspend_resume_and_memory_statistics(client: Path, machine: str) -> Non
 def test_memory_is_taken_at_the_first_collective_unless_nccl_would_connect_sooner(
     client: Path, env: dict[str, str]
 ) -> None:
-    assert not play(client, "first_use", 2, **env).err
+    assert not play(client, "first_uses_in_a_group first_use", 2, **env).err
 
 
 def test_parameters_are_read_and_the_debug_level_is_read_again(client: Path) -> None:

@@ -129,6 +129,8 @@ void first_use(void) {
     CUgraph graph;
     CUgraphExec executable;
     const bool is_eager = getenv("NCCL_RUNTIME_CONNECT");
+    // One rank that asks for it is enough.
+    if (it->rank) unsetenv("NCCL_RUNTIME_CONNECT");
     join();
     CHECK((statistic(ncclStatGpuMemTotal) > 1 << 20) == is_eager);
     put(it, 3);
@@ -143,6 +145,27 @@ void first_use(void) {
     CHECK(got(it) == 3 * size);
     CUDA(cuGraphExecDestroy(executable));
     CUDA(cuGraphDestroy(graph));
+    leave();
+}
+
+// A first collective and a first message in one group, which on rank 0 has another communicator's call too.
+void first_uses_in_a_group(void) {
+    Rank *it = ranks, other = *it;
+    other.input += 4, other.output += 4;
+    CUDA(cuStreamCreate(&other.stream, CU_STREAM_NON_BLOCKING));
+    join();
+    NCCL(ncclCommSplit(it->comm, 0, 0, &other.comm, NULL));
+    put(it, 3), put(&other, 5);
+    NCCL(ncclGroupStart());
+    NCCL(add_up(it, it->comm));
+    NCCL(ncclSend(it->input, 1, ncclFloat, it->rank ^ 1, it->comm, it->stream));
+    NCCL(ncclRecv(it->output + 8, 1, ncclFloat, it->rank ^ 1, it->comm, it->stream));
+    if (it->rank == 0) NCCL(add_up(&other, other.comm));
+    NCCL(ncclGroupEnd());
+    if (it->rank != 0) NCCL(add_up(&other, other.comm));
+    CHECK(got(it) == 3 * size && got(&other) == 5 * size);
+    NCCL(ncclCommDestroy(other.comm));
+    CUDA(cuStreamDestroy(other.stream));
     leave();
 }
 

@@ -11,7 +11,7 @@ void arithmetic(void);
 void starts(void), without_blocking(void), splits(void), pairs_of_communicators(void), endings(void);
 // features.c
 void symmetric_memory(void), simulation(void), suspension(void), parameters(void), limits_on_blocks(void);
-void first_use(void);
+void first_use(void), first_uses_in_a_group(void);
 // launches.c
 void a_long_group(void);
 // errors.c

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use byway::{Builder, Group, front};
+use byway::{Builder, Group, Reduction, front};
 
 use crate::comm::{Comm, Membership, Working};
 use crate::failure::{Failure, Result};
@@ -68,9 +68,12 @@ impl Init {
         }
         comm.membership.get_or_init(|| membership);
         let group = comm.running()?;
-        match settings::connects_at_first_use() {
-            true => front::open_streams(group, comm.context)?,
-            false => front::set_up_streams(group, comm.context)?,
+        // The ranks' settings may differ, as between a trainer and an inference server.
+        let mut all_wait = [u8::from(settings::connects_at_first_use())];
+        group.all_reduce(&mut all_wait, Reduction::Min)?;
+        match all_wait {
+            [0] => front::set_up_streams(group, comm.context)?,
+            _ => front::open_streams(group, comm.context)?,
         }
         let (handle, rank, size, gpu) =
             (comm.handle, group.rank(), group.size(), comm.context.ordinal());

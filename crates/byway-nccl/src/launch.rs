@@ -193,7 +193,10 @@ fn needs_no_thread(jobs: &[Launch], may_block: bool) -> bool {
 
 fn in_threads(jobs: &[Launch]) -> Result {
     // Even those of one lane together, since their peers may come to them in another order.
-    let new = jobs.iter().map(|job| (job, job.new_peers())).filter(|(_, peers)| !peers.is_empty());
+    // But not before a collective, which may have a set-up of its own that the peer makes first.
+    let only_messages = jobs.iter().filter(|job| job.peers().count() == job.calls.len());
+    let new =
+        only_messages.map(|job| (job, job.new_peers())).filter(|(_, peers)| !peers.is_empty());
     threads::each(&Vec::from_iter(new), |(job, peers)| {
         Ok(front::connect(job.comm.running()?, peers)?)
     })?;

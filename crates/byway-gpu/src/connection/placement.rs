@@ -7,6 +7,7 @@ use byway_base::error::{Error, ErrorKind, Result};
 use byway_base::log::ONCE;
 use byway_base::text::printable_fault;
 use byway_proto::route::{Fault, Site, Sites, Verdict};
+use byway_proto::stream::SLOTS;
 use byway_sys::os::Mapping;
 use byway_transport::memory::descriptors::DescriptorSocket;
 use byway_transport::memory::gate::are_streams_parked;
@@ -274,7 +275,10 @@ impl<'a> Setup<'a> {
             let is_registered = engine.lock().pair(rank).register(sites, path, &buffer);
             is_registered.then_some(GpuConnection { nic_buffer: Some(buffer), ..connection })
         };
-        let connection = access.nic.and_then(open);
+        // In a large group every chunk is so short that it would land in the mirror.
+        let is_worthwhile =
+            |path: &Path| self.config.staging_lens[1] / SLOTS >= path.provider().least;
+        let connection = access.nic.filter(is_worthwhile).and_then(open);
         let both_have_one = self.exchange.all(connection.is_some())?;
         Ok(connection.filter(|_| both_have_one))
     }

@@ -120,6 +120,7 @@ impl Receiver {
             // The status names the path of the longest part, so a short one must not go its own way.
             let is_by_nic = |it: Path| it.is_gpu_by_nic() && region.len() >= it.provider().least;
             if chosen.as_ref().is_ok_and(|path| !path.is_some_and(is_by_nic))
+                && transfer.proving.is_none()
                 && transfer.turn_to_mirror(offer.next)
             {
                 continue;
