@@ -166,6 +166,11 @@ impl Pace {
         self.timeout.saturating_sub(now - *self.began.get_or_insert(now))
     }
 
+    /// When it was first asked what is left.
+    pub fn began(&self) -> Option<Instant> {
+        self.began
+    }
+
     /// Moves the timeout. A thread that had tired of staying awake does not begin again.
     pub fn set_timeout(&mut self, timeout: Duration) {
         self.timeout = timeout;

@@ -11,6 +11,7 @@ mod nvshmem;
 mod placement;
 mod replace;
 mod run;
+mod status;
 mod text;
 
 use std::ffi::OsString;
@@ -42,6 +43,8 @@ enum Command {
     Run(run::Options),
     /// Print the settings that do what `run --replace` does, for a container or a batch script
     Env(env::Options),
+    /// Show who holds up a running job, and what each of its ranks waits for
+    Status(status::Options),
     /// Find the cause of a failure in the log of a job that uses byway, NCCL, MPI, PyTorch, vLLM and others
     Explain(explain::Options),
     /// Check the machines, and test every path between every pair of ranks and of GPUs
@@ -91,6 +94,7 @@ pub fn main(mut arguments: Vec<OsString>, package: Option<&Path>) -> ExitCode {
         Command::Env(options) => env::main(&options, package),
         Command::Explain(options) => explain::main(&options),
         Command::Run(options) => run::main(&options, package),
+        Command::Status(options) => status::main(&options),
         Command::DoctorProbe { probe } => probe.main(),
         Command::NcclPath => replace::print_nccl_path(package),
         Command::NvshmemFlags => nvshmem::print_flags(package),

@@ -7,21 +7,25 @@ use std::time::Duration;
 use byway_base::clock::Instant;
 use byway_base::error::{Error, ErrorKind, Result};
 use byway_base::wait::NAP;
+use byway_proto::frame::Side;
 use byway_proto::liveness::KEEPALIVE_TICK;
 use byway_proto::matching::Key;
+use byway_status::Report;
 use byway_transport::paths::Activity;
 use byway_transport::{PeerEvent, Worker};
 
 use crate::any_source::{AnySource, OnDeath};
 use crate::closing::Closing;
-use crate::collective::Call;
+use crate::collective::{Call, Signature};
 use crate::fast_path::FastPath;
-use crate::group::{GroupId, RankMap};
+use crate::group::{GroupId, RankMap, USER};
 use crate::keepalive::Keepalive;
 use crate::message::Envelope;
 use crate::messenger::{Messenger, Tell};
 use crate::op::{GiveUp, MessageId, OpId, State};
+use crate::report;
 use crate::runner::{Arrivals, Collectives};
+use crate::stream_record::StreamRecord;
 
 /// The descriptors, and so a peer's death, are looked at this often while nobody sleeps on them.
 const TICK: Duration = Duration::from_millis(1);
@@ -111,13 +115,49 @@ impl Engine {
             return;
         }
         self.next_tick = now + TICK;
+        self.messenger.tables().record.tick(now);
+        self.collectives.time(now);
         self.messenger.tick(now);
         // Once this rank has closed, every peer seems dead.
         if now >= self.next_keepalive && !self.is_closed() {
             self.next_keepalive = now + KEEPALIVE_TICK;
             self.keepalive.tick(&mut self.messenger, &mut self.any_source);
             self.collectives.tick(&mut self.messenger);
+            let t = self.messenger.tables();
+            t.peers.tick_meters(now);
+            let waited = report::longest_wait(t, &self.collectives, now);
+            if let Some(observer) = t.peers.worker().observer().filter(|_| !waited.is_zero()) {
+                observer.on_wait(waited);
+            }
         }
+    }
+
+    pub(crate) fn report(
+        &mut self,
+        streams: &[Arc<StreamRecord>],
+        salt: u64,
+        now: Instant,
+    ) -> Report {
+        self.messenger.tables().record.tick(now);
+        report::report(self.messenger.tables(), &self.collectives, streams, salt, now)
+    }
+
+    /// What `byway status` is to call a group.
+    pub fn name_group(&mut self, id: GroupId, name: &str) {
+        self.messenger.tables().groups.set_name(id, name);
+    }
+
+    /// A collective has been put on a stream.
+    #[inline]
+    pub fn note_stream_collective(&mut self, id: GroupId, call: &Signature) {
+        self.collectives.note_on_stream(id, call);
+        self.messenger.tables().record.note_collective(id);
+    }
+
+    /// So has a send or a receive.
+    #[inline]
+    pub fn note_stream_message(&mut self, peer: usize, side: Side) {
+        self.messenger.tables().record.note_message(USER, peer, side);
     }
 
     /// Takes a last step and arms every wire. Returns how long it is safe to sleep for a signal,
@@ -158,8 +198,10 @@ impl Engine {
         key: &Key,
         claims: bool,
     ) -> Result<Option<(MessageId, Envelope)>> {
-        if let Some(found) = self.messenger.find_held(key, claims) {
-            return Ok(Some(found));
+        let found = self.messenger.find_held(key, claims);
+        self.messenger.tables().record.note_probe(group, *key, found.is_some());
+        if found.is_some() {
+            return Ok(found);
         }
         let source = key.source.map(|rank| rank as usize);
         self.keepalive.note_wait(source);

@@ -6,11 +6,12 @@
 //!
 //! | Part | Has |
 //! |---|---|
+//! | `report` | What this rank says of itself to `byway status` |
 //! | `runner` | Host collectives, as steps that send, receive and reduce |
 //! | `fast_path` | Small receives that need no operation |
 //! | `keepalive`, `any_source`, `closing` | Silent peers, deaths that no wait names, and this rank's end |
 //! | [`Messenger`] | Sends, receives, matching and failover |
-//! | `op`, `peers`, `group`, `waiters` | The tables that all of those share |
+//! | `op`, `peers`, `group`, `waiters`, `record` | The tables that all of those share |
 //! | [`collective`] | What a collective call means, and its arithmetic |
 
 #![expect(missing_docs, reason = "it is internal, and many of its names say it all")]
@@ -29,7 +30,10 @@ mod message;
 mod messenger;
 mod op;
 mod peers;
+mod record;
+mod report;
 mod runner;
+mod stream_record;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -45,3 +49,4 @@ pub use message::{Envelope, Part, Status};
 pub use messenger::{Messenger, Sent};
 pub use op::{GiveUp, MessageId, OpId, Parts, Transfer};
 pub use runner::Arrivals;
+pub use stream_record::{StreamRecord, StreamWait};

@@ -3,6 +3,7 @@
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
+use byway_base::clock::Instant;
 use byway_base::error::{Error, Result};
 use byway_proto::Malformed;
 use byway_proto::credit::Credits;
@@ -12,6 +13,7 @@ use byway_transport::{Connection, Pair, Worker};
 
 use crate::frame_reader::FrameReader;
 use crate::group::CONTROL;
+use crate::record::Meter;
 
 pub(crate) struct Peer {
     pair: Pair,
@@ -30,6 +32,7 @@ pub(crate) struct Peer {
     keepalive: Keepalive,
     /// What its wire had carried at the keepalive's last tick.
     progress: u64,
+    meter: Meter,
 }
 
 impl Peer {
@@ -155,6 +158,11 @@ impl Peer {
         }
     }
 
+    pub(crate) fn bytes_per_second(&mut self, now: Instant) -> u64 {
+        self.meter.tick(now, || bytes_of(&self.pair));
+        self.meter.per_second(now, bytes_of(&self.pair))
+    }
+
     /// Counts a message that needed no operation.
     #[inline(always)]
     pub(crate) fn count_eager(&mut self, side: Side, len: usize) {
@@ -162,6 +170,10 @@ impl Peer {
             self.pair.count(path, side, len);
         }
     }
+}
+
+fn bytes_of(pair: &Pair) -> u64 {
+    pair.counters().map(|it| it.bytes_sent + it.bytes_received).sum()
 }
 
 pub(crate) struct Peers {
@@ -198,6 +210,7 @@ impl Peers {
                 goodbye,
                 keepalive,
                 progress,
+                meter,
             ) = Default::default();
             let pair = Pair::new(&self.worker, rank);
             self.table.push(Peer {
@@ -212,6 +225,7 @@ impl Peers {
                 goodbye,
                 keepalive,
                 progress,
+                meter,
             });
         }
     }
@@ -247,6 +261,13 @@ impl Peers {
         for &rank in &self.connected {
             self.table[rank].pair.tick_wire();
             self.widest_window = self.widest_window.max(self.table[rank].fit_window());
+        }
+    }
+
+    pub(crate) fn tick_meters(&mut self, now: Instant) {
+        for &rank in &self.connected {
+            let Peer { meter, pair, .. } = &mut self.table[rank];
+            meter.tick(now, || bytes_of(pair));
         }
     }
 

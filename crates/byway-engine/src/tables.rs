@@ -1,4 +1,4 @@
-//! The four tables that every part of the engine works on, and the few rules that span them.
+//! The tables that every part of the engine works on, and the few rules that span them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +14,7 @@ use crate::group::{CONTROL, GroupId, GroupTable, Space};
 use crate::message::Status;
 use crate::op::{OpId, Ops, Owner, State, Transfer};
 use crate::peers::Peers;
+use crate::record::Record;
 use crate::waiters::{Interest, Waiters};
 
 pub(crate) struct Tables {
@@ -21,6 +22,7 @@ pub(crate) struct Tables {
     pub peers: Peers,
     pub groups: GroupTable,
     pub waiters: Waiters,
+    pub record: Record,
     rank: usize,
     drops_late_sends: bool,
 }
@@ -33,6 +35,7 @@ impl Tables {
             peers: Peers::new(worker),
             groups: GroupTable::new(rank),
             waiters,
+            record: Record::new(),
             rank,
             drops_late_sends: false,
         }
@@ -69,6 +72,7 @@ impl Tables {
             && op.transfer.key.context != CONTROL
         {
             self.peers[peer].pair().count(path, op.side, len);
+            self.record.note_message(op.transfer.key.context, peer, op.side);
         }
         if op.owner == Owner::Caller {
             self.waiters.notify(Interest::Op(id));
@@ -156,11 +160,7 @@ impl Tables {
             }
             _ => ("the receive from", "no matching message came"),
         };
-        Error::timeout(
-            what,
-            Key { source: peer.map(|rank| rank as u32), ..op.transfer.key },
-            after,
-            why,
-        )
+        let key = Key { source: peer.map(|rank| rank as u32), ..op.transfer.key };
+        self.peers.worker().explained(Error::timeout(what, key, after, why), after)
     }
 }

@@ -6,4 +6,5 @@ pub mod nccl_conf;
 pub mod nvml;
 pub mod os;
 pub mod pmix;
+pub mod python;
 pub mod verbs;

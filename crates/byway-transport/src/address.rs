@@ -159,6 +159,18 @@ impl AddressTable {
             .collect()
     }
 
+    /// The same for the ranks of one process, whatever their tables, and for no others.
+    pub fn process_of(&self, peer: usize) -> u64 {
+        self.get(peer).process
+    }
+
+    /// A peer's process, if this one can see it.
+    pub fn visible_process(&self, peer: usize) -> Option<Process> {
+        let is_near =
+            self.same_host(peer) && self.get(peer).pid_namespace == self.own().pid_namespace;
+        is_near.then(|| Process(self.get(peer).pid as i32))
+    }
+
     /// Whether every peer may share memory with those of its host.
     pub fn may_share_memory(&self) -> bool {
         let shares = |path: Path| path.provider().access == Access::SharedMemory;

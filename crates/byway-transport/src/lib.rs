@@ -7,6 +7,7 @@
 #![expect(missing_docs, reason = "it is internal, and many of its names say it all")]
 
 mod address;
+mod channel;
 pub mod config;
 mod connection;
 mod counters;
@@ -16,6 +17,7 @@ pub mod gpu;
 mod handler;
 pub mod memory;
 mod nics;
+mod observer;
 mod pair;
 pub mod paths;
 pub mod poller;
@@ -30,9 +32,10 @@ mod worker;
 pub use address::AddressTable;
 pub use connection::{Connection, Hangup};
 pub use counters::Counters;
-pub use endpoint::Endpoint;
+pub use endpoint::{Endpoint, Silence, ask};
 pub use fault::os_fault;
 pub use handler::{Handler, PeerEvent};
+pub use observer::{Observer, Query};
 pub use pair::{Pair, StreamAccess};
 pub use route::{Refusal, Route};
 pub use setup::helper;

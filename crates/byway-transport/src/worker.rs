@@ -1,10 +1,11 @@
 //! What an endpoint's thread, its pairs and their owner share.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Duration;
 
 use byway_base::doorbell::Doorbell;
-use byway_base::error::Result;
+use byway_base::error::{Error, Result};
 use byway_base::log::Log;
 use byway_base::thread::Locked;
 use byway_proto::frame::Goodbye;
@@ -12,6 +13,7 @@ use byway_proto::route::{Site, Sites};
 use byway_sys::cuda::Context;
 
 use crate::memory::CopyQueue;
+use crate::observer::Observer;
 use crate::paths::PathSet;
 use crate::paths::tcp::LinkEvent;
 use crate::poller::{Poller, Watch};
@@ -53,14 +55,16 @@ pub struct Worker {
     has_commands: Doorbell,
     /// The context last used on each GPU.
     contexts: Mutex<Vec<&'static Context>>,
+    observer: OnceLock<Weak<dyn Observer>>,
 }
 
 impl Worker {
     /// `rank` is this end's own index in its table of addresses.
     pub fn new(rank: usize, log: Log) -> Result<Arc<Self>> {
         let (poller, has_commands) = (Arc::new(Poller::new()?), Doorbell::new()?);
-        let (copies, (commands, contexts)) = (CopyQueue::new(poller.clone()), Default::default());
-        Ok(Arc::new(Self { rank, log, poller, copies, commands, has_commands, contexts }))
+        let (copies, (commands, contexts, observer)) =
+            (CopyQueue::new(poller.clone()), Default::default());
+        Ok(Arc::new(Self { rank, log, poller, copies, commands, has_commands, contexts, observer }))
     }
 
     #[inline(always)]
@@ -79,6 +83,24 @@ impl Worker {
     #[inline(always)]
     pub fn copies(&self) -> &CopyQueue {
         &self.copies
+    }
+
+    /// It must come before the endpoint's start.
+    pub fn set_observer(&self, observer: Weak<dyn Observer>) {
+        self.observer.get_or_init(|| observer);
+    }
+
+    pub fn observer(&self) -> Option<Arc<dyn Observer>> {
+        self.observer.get()?.upgrade()
+    }
+
+    /// The error of a wait that has timed out `after` so long, with who held it up if that is known.
+    #[cold]
+    pub fn explained(&self, error: Error, after: Duration) -> Error {
+        match self.observer().and_then(|observer| observer.explain(after)) {
+            Some(finding) => error.reworded(format!("{error}. {finding}")),
+            None => error,
+        }
     }
 
     /// Has proofs for this GPU use this context.

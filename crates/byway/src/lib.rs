@@ -37,6 +37,8 @@ pub mod heap;
 mod helper;
 mod rendezvous;
 mod settings;
+#[doc(hidden)]
+pub mod status;
 mod world;
 
 pub use buffer::{Buffer, BufferMut, Owned, RawBuffer};

@@ -6,14 +6,16 @@ mod handler;
 mod slices;
 mod wait;
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use byway_base::clock::Instant;
 use byway_base::error::Result;
+use byway_base::thread::Locked;
 use byway_proto::matching::Key;
+use byway_status::Report;
 use byway_sys::os::{self, Lineage, Lock};
 use byway_transport::Worker;
 use byway_transport::memory::{CopyQueue, Region};
@@ -28,6 +30,7 @@ use crate::group::{GroupId, USER};
 use crate::message::Status;
 use crate::messenger::Sent;
 use crate::op::OpId;
+use crate::stream_record::StreamRecord;
 
 pub type Guard<'a> = os::Guard<'a, Engine>;
 
@@ -39,6 +42,7 @@ pub struct SharedEngine {
     worker: Arc<Worker>,
     copies: CopyQueue,
     lineage: Lineage,
+    streams: Mutex<Vec<Weak<StreamRecord>>>,
 }
 
 impl SharedEngine {
@@ -52,6 +56,7 @@ impl SharedEngine {
             worker,
             copies,
             lineage: Lineage::own(),
+            streams: Mutex::default(),
         })
     }
 
@@ -63,6 +68,23 @@ impl SharedEngine {
 
     pub fn worker(&self) -> &Arc<Worker> {
         &self.worker
+    }
+
+    /// Where to say what a group's streams wait for.
+    pub fn stream_record(&self, group: GroupId) -> Arc<StreamRecord> {
+        let (record, mut all) =
+            (Arc::new(StreamRecord::new(group, self.worker.clone())), self.streams.locked());
+        all.retain(|known| known.strong_count() > 0);
+        all.push(Arc::downgrade(&record));
+        record
+    }
+
+    /// What this rank has called and waits for. `salt` is the same on all ranks of a world, and on no others.
+    /// `None` once it has closed.
+    pub fn report(&self, salt: u64) -> Option<Report> {
+        let streams: Vec<_> = self.streams.locked().iter().filter_map(Weak::upgrade).collect();
+        let mut engine = self.lock();
+        (!engine.is_closed()).then(|| engine.report(&streams, salt, Instant::now()))
     }
 
     /// Locks the engine to change it. A thread that sleeps on the wires is woken to see the change.

@@ -5,17 +5,23 @@ use std::time::Duration;
 use rustix::process::getpid;
 use rustix::thread::gettid;
 
+use byway_base::clock::Instant;
 use byway_base::wait::Pace;
+use byway_status::Hold;
 
 use super::SharedEngine;
 use super::wait::CALLER_AWAKE;
 use crate::engine::Engine;
 use crate::op::OpId;
+use crate::record::Subject;
 use crate::waiters::Interest;
 
 const SLICE: Duration = Duration::from_millis(100);
 /// For threads other than the process's first. An interpreter's signals seldom go to those.
 const LONG_SLICE: Duration = byway_base::clock::LONGEST_SLEEP;
+
+/// Of a wait for more operations, only so many show in a report.
+const MOST_WATCHED: usize = 64;
 
 /// Why a wait ended without its answer. Nothing was given up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +38,7 @@ impl SharedEngine {
         &self,
         ops: impl Iterator<Item = OpId> + Clone,
         timeout: Duration,
-        go_on: impl FnMut() -> bool,
+        mut go_on: impl FnMut() -> bool,
         mut enough: Option<&mut dyn FnMut() -> bool>,
     ) -> Result<(), Unfinished> {
         let mut listed = ops.clone();
@@ -43,7 +49,24 @@ impl SharedEngine {
             (over || enough.as_mut().is_some_and(|enough| enough())).then_some(())
         };
         let interest = only.map_or(Interest::Everything, Interest::Op);
+        let mut began = None;
+        let go_on = || {
+            if only.is_none() {
+                self.note_watched(ops.clone(), &mut began);
+            }
+            go_on()
+        };
         self.in_slices(interest, focus, timeout, go_on, check)
+    }
+
+    /// A slice has passed in which this thread has waited for any of several things.
+    #[cold]
+    fn note_watched(&self, ops: impl Iterator<Item = OpId>, began: &mut Option<Instant>) {
+        let (mut engine, now) = (self.peek(), Instant::now());
+        let times = [*began.get_or_insert(now), now];
+        for id in ops.take(MOST_WATCHED) {
+            engine.tables().record.note_wait(Subject::Op(id), Hold::Watched, times);
+        }
     }
 
     /// Like [`wait`](Self::wait).

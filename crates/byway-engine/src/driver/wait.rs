@@ -7,12 +7,15 @@ use std::time::Duration;
 use byway_base::clock::{Instant, LONGEST_SLEEP};
 use byway_base::error::Result;
 use byway_base::wait::{NAP, Pace, Step};
+use byway_status::Hold;
 use byway_transport::paths::Activity;
 
 use super::{Guard, SharedEngine};
 use crate::engine::Engine;
+use crate::group::Space;
 use crate::message::Status;
 use crate::op::{GiveUp, Op, OpId, Owner};
+use crate::record::Subject;
 use crate::waiters::Interest;
 
 /// How long a caller stays awake with nothing to do. Waking costs tens of microseconds.
@@ -130,8 +133,17 @@ impl SharedEngine {
                 return (engine, false);
             }
         }
-        let (now, waiters) = (Instant::now(), &mut engine.tables().waiters);
+        let (now, t) = (Instant::now(), engine.tables());
         let left = pace.left(now).min(LONGEST_SLEEP);
+        let subject = match interest {
+            Interest::Op(id) => Some(Subject::Op(id)),
+            Interest::News => t.record.take_probe(),
+            Interest::Everything => None,
+        };
+        if let Some((subject, began)) = subject.zip(pace.began()) {
+            t.record.note_wait(subject, Hold::Blocked, [began, now]);
+        }
+        let waiters = &mut t.waiters;
         if left.is_zero() {
             return (engine, true);
         }
@@ -153,6 +165,17 @@ impl SharedEngine {
             engine.tables().waiters.set_polling(true);
             engine = self.give_way(engine, step);
             engine.tables().waiters.set_polling(false);
+            return (engine, false);
+        }
+        let t = engine.tables();
+        let is_message = |subject| match subject {
+            Subject::Op(id) => {
+                t.ops.get(id).is_some_and(|op| op.transfer.space() == Some(Space::Messages))
+            }
+            Subject::Probe(..) => true,
+        };
+        if subject.is_some_and(is_message) {
+            t.record.note_sleep([now, Instant::now()]);
         }
         (engine, false)
     }

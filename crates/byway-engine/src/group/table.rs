@@ -12,6 +12,8 @@ use super::rank_map::RankMap;
 
 /// How many dropped groups are remembered.
 const REMEMBERED: usize = 256;
+/// The characters of a name that are kept.
+const LONGEST_NAME: usize = 100;
 
 #[derive(Default)]
 struct Entry {
@@ -26,6 +28,8 @@ struct Entry {
     is_leaving: bool,
     /// It had not failed, and was running nothing, when it was dropped.
     ended_well: bool,
+    /// What the program calls it.
+    name: String,
 }
 
 /// What is remembered of a dropped group, for members that are still using it.
@@ -80,6 +84,16 @@ impl GroupTable {
 
     pub(crate) fn rank_map(&self, id: GroupId) -> Option<&Arc<RankMap>> {
         self.entry(id)?.rank_map.as_ref()
+    }
+
+    pub(crate) fn name(&self, id: GroupId) -> &str {
+        self.entry(id).map_or("", |entry| &entry.name)
+    }
+
+    pub(crate) fn set_name(&mut self, id: GroupId, name: &str) {
+        if let Some(entry) = self.entry_mut(id) {
+            entry.name = name.chars().take(LONGEST_NAME).collect();
+        }
     }
 
     /// Why a group can run no more collectives.

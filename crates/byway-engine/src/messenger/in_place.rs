@@ -57,6 +57,7 @@ impl Messenger {
 
     #[inline(always)]
     fn book_received(&mut self, rank: usize, context: u32, len: usize) {
+        self.tables.record.note_message(context, rank, Side::Receiver);
         let peer = &mut self.tables.peers[rank];
         peer.count_eager(Side::Receiver, len);
         // A peer that overdraws here is caught by its next message that has to be held.

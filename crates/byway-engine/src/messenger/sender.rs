@@ -112,6 +112,7 @@ impl Sender {
             ));
         }
         peer.count_eager(Side::Sender, len);
+        t.record.note_message(key.context, dest, Side::Sender);
         Sent::By(path)
     }
 

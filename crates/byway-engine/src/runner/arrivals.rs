@@ -164,7 +164,7 @@ impl Arrivals {
                 "the {call} timed out on rank {} after {after:?}",
                 messenger.tables().rank()
             );
-            self.fail_for_absentees(messenger, &answers, &what);
+            self.fail_for_absentees(messenger, &answers, &what, after);
         }
     }
 
@@ -179,6 +179,7 @@ impl Arrivals {
         messenger: &mut Messenger,
         answers: &[Option<bool>],
         what: &str,
+        after: Duration,
     ) {
         let Some(rank_map) = messenger.tables().groups.rank_map(self.id).cloned() else { return };
         let those = |answer| {
@@ -208,6 +209,7 @@ impl Arrivals {
         };
         let missing = || absent.iter().chain(&silent).copied();
         let timeout = Error::new(ErrorKind::Timeout, format!("{what}: {why}{hint}"));
+        let timeout = messenger.tables().peers.worker().explained(timeout, after);
         // One that is known to be dead is the better explanation.
         let dead = missing().find_map(|rank| messenger.check_present(rank).err());
         messenger.fail_group(

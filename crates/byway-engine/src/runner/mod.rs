@@ -10,17 +10,19 @@ mod transfers;
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use byway_base::clock::Instant;
 use byway_base::error::{Error, ErrorKind};
 use byway_proto::matching::Key;
 use byway_transport::proof::decode;
 
 pub use arrivals::Arrivals;
 
-use crate::collective::Call;
+use crate::collective::{Call, Signature};
 use crate::group::{Elsewhere, GroupId, Notice, Space};
 use crate::message::Status;
 use crate::messenger::{Messenger, Tell};
 use crate::op::{GiveUp, OpId, Owner, Parts, State, Transfer};
+use crate::record::GroupRecord;
 use arrivals::Numbered;
 use steps::Runner;
 
@@ -43,6 +45,15 @@ struct Calls {
     count: u64,
     runner: Runner,
     arrivals: Arrivals,
+    record: GroupRecord,
+}
+
+/// What a report needs of them.
+pub(crate) struct Summary<'a> {
+    pub id: GroupId,
+    pub count: u64,
+    pub running: Option<(u64, Signature)>,
+    pub record: &'a GroupRecord,
 }
 
 impl Calls {
@@ -64,6 +75,8 @@ impl Calls {
             };
             self.queue.pop_front();
             self.arrivals.reset();
+            self.record.note_end();
+            t.record.note_progress();
             t.finish(op, result);
         }
     }
@@ -99,6 +112,7 @@ impl Collectives {
             count: 0,
             runner: Runner::default(),
             arrivals: Arrivals::new(id),
+            record: GroupRecord::default(),
         };
         self.groups.push(Some(Box::new(calls)));
     }
@@ -124,6 +138,8 @@ impl Collectives {
         let calls = self.calls(id).expect("its caller has the group");
         let (number, is_first) = (calls.count, calls.queue.is_empty());
         calls.count += 1;
+        calls.record.note_call(&call.signature, false);
+        messenger.tables().record.note_collective(id);
         calls.arrivals.compare(messenger, number, &call.signature);
         if is_first && is_blocking && calls.runner.run(messenger, id, &call, number, true) {
             return None;
@@ -250,6 +266,30 @@ impl Collectives {
         if reply_to < GroupId::END {
             messenger.send_notice(id, source, GroupId(reply_to), &reply);
         }
+    }
+
+    pub(crate) fn note_on_stream(&mut self, id: GroupId, call: &Signature) {
+        self.calls(id).into_iter().for_each(|calls| calls.record.note_call(call, true));
+    }
+
+    /// Times the calls that are running.
+    #[inline]
+    pub(crate) fn time(&mut self, now: Instant) {
+        for id in &self.busy {
+            self.groups[id.0 as usize].iter_mut().for_each(|calls| calls.record.tick(now));
+        }
+    }
+
+    pub(crate) fn longest_wait(&self, now: Instant) -> Duration {
+        let running = self.busy.iter().flat_map(|id| &self.groups[id.0 as usize]);
+        running.map(|calls| calls.record.waited(now)).max().unwrap_or_default()
+    }
+
+    pub(crate) fn groups(&self) -> impl Iterator<Item = Summary<'_>> {
+        (0..).map(GroupId).zip(&self.groups).filter_map(|(id, calls)| {
+            let Calls { count, record, .. } = calls.as_deref()?;
+            Some(Summary { id, count: *count, running: calls.as_ref()?.running(), record })
+        })
     }
 
     /// A tick of the keepalive has passed.

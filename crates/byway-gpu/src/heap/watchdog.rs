@@ -1,6 +1,7 @@
 //! What ends a job: a kernel's fault, another rank's, a death, or a wait that cannot end.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::fault::Fault;
@@ -8,7 +9,7 @@ use super::memory::Memory;
 use crate::kernels::heap_layout::{FAULT, TIMEOUT};
 use byway_base::clock::Instant;
 use byway_base::error::{Error, ErrorKind, Result};
-use byway_engine::GroupHandle;
+use byway_engine::{GroupHandle, StreamRecord, StreamWait};
 
 pub(super) const TICK: Duration = Duration::from_millis(10);
 /// In a larger job each rank watches only the next, and the others hear of a death from it.
@@ -27,6 +28,7 @@ pub(super) struct Watchdog<'a> {
     gone: BTreeMap<usize, Instant>,
     /// By team: the barrier at which a stream waits, and since when.
     stalls: BTreeMap<usize, (u64, Instant)>,
+    record: Arc<StreamRecord>,
 }
 
 impl<'a> Watchdog<'a> {
@@ -36,7 +38,8 @@ impl<'a> Watchdog<'a> {
         let watched: Vec<_> = (1..=count).map(|ahead| (own + ahead) % size).collect();
         watched.iter().for_each(|&rank| group.engine().lock().dial(rank));
         let (leavers, gone, stalls) = Default::default();
-        Self { memory, group, watched, leavers, gone, stalls }
+        let record = group.engine().stream_record(group.id());
+        Self { memory, group, watched, leavers, gone, stalls, record }
     }
 
     pub(super) fn note_leaver(&mut self, rank: usize, now: Instant) {
@@ -71,14 +74,20 @@ impl<'a> Watchdog<'a> {
     }
 
     fn check_barriers(&mut self, now: Instant) -> Result<()> {
-        let earlier = std::mem::take(&mut self.stalls);
-        for (team, number, rank) in self.memory.stalled_barriers() {
+        let (earlier, stalled) = (std::mem::take(&mut self.stalls), self.memory.stalled_barriers());
+        let waits = stalled.iter().map(|&(team, number, rank)| {
+            let is_fresh = earlier.get(&team).is_none_or(|it| it.0 != number);
+            StreamWait { key: team as u64, is_fresh, ranks: vec![rank], sends: None }
+        });
+        self.record.note(now, waits.collect(), false, 0);
+        for (team, number, rank) in stalled {
             let since = earlier.get(&team).filter(|it| it.0 == number).map(|it| it.1);
             let since = self.stalls.entry(team).or_insert((number, since.unwrap_or(now))).1;
             if now - since > self.memory.longest_wait() {
                 let late = self.memory.late("a barrier on a stream");
                 let text = format!("{late}, and rank {rank} has not come to it on a stream");
-                return Err(Error::new(ErrorKind::Timeout, text).about(rank));
+                let error = Error::new(ErrorKind::Timeout, text).about(rank);
+                return Err(self.group.engine().worker().explained(error, now - since));
             }
         }
         Ok(())

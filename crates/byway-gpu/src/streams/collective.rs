@@ -40,7 +40,7 @@ impl Streams {
                 None => self.by_messages(&mut turn, call, local, &mut traffic),
             }
         }?;
-        traffic.count(core.group());
+        traffic.count(core.group(), Some(&call.signature));
         Ok(number)
     }
 

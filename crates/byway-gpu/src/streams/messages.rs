@@ -114,7 +114,7 @@ impl Streams {
         unsafe {
             core.sequences.lock(&core.device, stream, &sequences)?.enqueue(&core.threads, work)
         }?;
-        traffic.count(core.group());
+        traffic.count(core.group(), None);
         Ok(())
     }
 }

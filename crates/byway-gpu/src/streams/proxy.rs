@@ -1,6 +1,7 @@
 //! The *proxy*: the thread that relays a group's chunks, rings its doorbells, runs its watchdog, and releases
 //! its streams after a failure. It makes no driver call, so nothing that a program does on its GPU can stop it.
 
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use byway_base::clock::Instant;
 use byway_base::error::{Error, ErrorKind};
 use byway_base::thread::Locked;
 use byway_base::wait::Neighbours;
+use byway_engine::{StreamRecord, StreamWait};
 use byway_transport::memory::gate::NoFrees;
 use byway_transport::paths::Activity;
 
@@ -16,6 +18,7 @@ use super::release::Release;
 use super::waits::Wait;
 use super::watchdog::{Action, Watchdog};
 use super::{Core, doorbells, waits};
+use crate::device::COLLECTIVES;
 
 /// How often the streams are looked at.
 const TICK: Duration = Duration::from_millis(50);
@@ -32,11 +35,13 @@ struct Proxy<'a> {
     relays: Vec<Relay<'a>>,
     /// `None` while no stream is parked.
     watchdog: Option<Watchdog>,
+    record: Arc<StreamRecord>,
 }
 
 pub(super) fn run(core: &Core) {
+    let record = core.group().engine().stream_record(core.group().id());
     let (mut proxy, mut release) =
-        (Proxy { core, relays: Vec::new(), watchdog: None }, Release::default());
+        (Proxy { core, relays: Vec::new(), watchdog: None, record }, Release::default());
     let (mut moved_at, mut checked_at, mut _no_frees) = (Instant::now(), Instant::now(), None);
     let mut neighbours = Neighbours::default();
     while !core.threads.is_closed() {
@@ -98,6 +103,17 @@ impl Proxy<'_> {
         moved
     }
 
+    /// Tells `byway status` what the streams wait for.
+    fn record(&self, now: Instant, waits: &[Wait]) {
+        let core = self.core;
+        let waits = waits.iter().map(|&Wait { key, is_fresh, ref members, sends, .. }| {
+            let ranks = members.iter().map(|&member| core.group().rank_of(member)).collect();
+            StreamWait { key, is_fresh, ranks, sends }
+        });
+        let enqueued = core.sequences.pending(&core.device, COLLECTIVES);
+        self.record.note(now, waits.collect(), core.is_busy(), enqueued);
+    }
+
     /// Fails the group if a stream stays parked because a peer has died or dropped the group, or until the timeout.
     fn watch(&mut self, now: Instant) {
         let (core, group, id) = (self.core, self.core.group(), self.core.group().id());
@@ -107,8 +123,9 @@ impl Proxy<'_> {
             .filter(|&(number, _)| !core.has_ended(number))
             .map(|(_, after)| after);
         if core.diagnose().is_some() {
-            return;
+            return self.record(now, &[]);
         } else if !waits::is_any_marked(core.local(), &core.pairs) && overdue.is_none() {
+            self.record(now, &[]);
             return self
                 .watchdog
                 .take()
@@ -125,6 +142,7 @@ impl Proxy<'_> {
                 .iter()
                 .any(|it| !it.is_fresh && (it.key, &it.members) == (wait.key, &wait.members))
         });
+        self.record(now, &waits);
         let awaited: Vec<_> = waits.iter().flat_map(|wait| wait.members.iter().copied()).collect();
 
         let ((arrivals, messenger), members) = (engine.arrivals(id), group.rank_map().members());
@@ -155,7 +173,7 @@ impl Proxy<'_> {
             Some(Action::FailCollective(after)) => {
                 let what =
                     format!("a collective on a stream timed out on rank {own} after {after:?}");
-                return arrivals.fail_for_absentees(messenger, &answers, &what);
+                return arrivals.fail_for_absentees(messenger, &answers, &what, after);
             }
             Some(Action::FailMessage { member, sends }) => {
                 let (rank, what) =
@@ -163,7 +181,8 @@ impl Proxy<'_> {
                 let text = format!(
                     "a stream's {what} rank {rank} timed out on rank {own} after {timeout:?}"
                 );
-                return messenger.fail_group(id, Error::new(ErrorKind::Timeout, text).about(rank));
+                let error = Error::new(ErrorKind::Timeout, text).about(rank);
+                return messenger.fail_group(id, group.engine().worker().explained(error, timeout));
             }
         };
         asked

@@ -67,6 +67,11 @@ impl Sequences {
         self.all[sequence].issued.load(SeqCst) > device.status().get(ended(sequence))
     }
 
+    /// How many have.
+    pub(super) fn pending(&self, device: &Device, sequence: usize) -> u64 {
+        self.all[sequence].issued.load(SeqCst).saturating_sub(device.status().get(ended(sequence)))
+    }
+
     /// Whether a graph could launch an operation at any time.
     pub(super) fn has_captured(&self) -> bool {
         self.has_captured.load(SeqCst)

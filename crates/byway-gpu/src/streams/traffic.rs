@@ -1,6 +1,7 @@
 //! The bytes of one call, for the counters.
 
 use byway_engine::GroupHandle;
+use byway_engine::collective::Signature;
 use byway_proto::frame::Side;
 use byway_transport::paths::Path;
 use smallvec::SmallVec;
@@ -17,14 +18,17 @@ impl Traffic {
         }
     }
 
-    pub(super) fn count(self, group: &GroupHandle) {
+    /// Without a `collective`, they are the program's messages.
+    pub(super) fn count(self, group: &GroupHandle, collective: Option<&Signature>) {
         let mut engine = group.engine().peek();
+        collective.into_iter().for_each(|call| engine.note_stream_collective(group.id(), call));
         for (member, path, sent, len) in self.0 {
-            engine.pair(group.rank_of(member)).count(
-                path,
-                if sent { Side::Sender } else { Side::Receiver },
-                len,
-            );
+            let (rank, side) =
+                (group.rank_of(member), if sent { Side::Sender } else { Side::Receiver });
+            engine.pair(rank).count(path, side, len);
+            if collective.is_none() {
+                engine.note_stream_message(rank, side);
+            }
         }
     }
 }

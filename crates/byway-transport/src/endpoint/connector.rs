@@ -21,6 +21,7 @@ use super::shared::Shared;
 use super::unmet::Unmet;
 use super::wire_up::WireUp;
 use crate::handler::PeerEvent;
+use crate::observer::Query;
 use crate::paths::tcp::LinkEvent;
 use crate::setup::Provers;
 
@@ -244,12 +245,18 @@ impl Connector {
             (Ok(Step::Greeted(peer)), _) if is_probe => {
                 shared.reachability.got_through(&shared.provers.setup().table, peer)
             }
+            (Ok(Step::Greeted(_)), _) if handshake.purpose == Purpose::Query => {
+                let observer = shared.provers.setup().worker.observer();
+                if let Some((observer, channel)) = observer.zip(handshake.into_channel()) {
+                    observer.on_query(Query::new(channel));
+                }
+            }
             (Ok(Step::Greeted(peer)), _) => {
                 shared.reachability.heard(&shared.provers.setup().table, peer);
                 match handshake.purpose {
                     Purpose::Watch => self.unmet.keep(peer, handshake),
                     Purpose::Goodbye(goodbye) => shared.report(peer, PeerEvent::Goodbye(goodbye)),
-                    Purpose::Link | Purpose::Probe => {}
+                    Purpose::Link | Purpose::Probe | Purpose::Query => {}
                 }
             }
             (Ok(_), None) => self.strangers.push_back(handshake),

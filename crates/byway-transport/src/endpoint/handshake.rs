@@ -14,12 +14,14 @@ use byway_sys::os::{self, Descriptor, Error};
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, sockopt};
+use snow::TransportState;
 
 use super::connect_error::{ConnectError, ConnectErrorKind};
 use super::keys::{Callee, Caller, HELLO_LEN, Purpose, REPLY_LEN, SEAL_LEN, Session, Terms};
 use super::listeners::{socket, unix_address};
 use super::proof::{self, Flaw, LinkProof};
 use crate::address::AddressTable;
+use crate::channel::Channel;
 use crate::fault::unix_peer;
 use crate::paths::tcp::{Secrets, TcpLink};
 use byway_base::clock::Instant;
@@ -76,6 +78,8 @@ pub(super) struct Handshake {
     /// The payload of its largest packets, once a dial is connected.
     payload: usize,
     secrets: Option<Secrets>,
+    /// For a query that has got through.
+    cipher: Option<Box<TransportState>>,
     inbox: [u8; HELLO_LEN],
     got: usize,
 }
@@ -127,6 +131,7 @@ impl Handshake {
             probe: Probe::default(),
             payload: 0,
             secrets: None,
+            cipher: None,
             inbox,
             got: 0,
         }
@@ -283,13 +288,19 @@ impl Handshake {
                     replied?;
                 }
                 if callee.purpose != Purpose::Link {
-                    return Ok(Step::Greeted(callee.peer));
+                    let peer = callee.peer;
+                    self.cipher = (self.purpose == Purpose::Query).then(|| callee.into_cipher());
+                    return Ok(Step::Greeted(peer));
                 }
                 self.stage = Stage::AwaitingSeal(callee);
             }
             Stage::AwaitingReply(_) if heard == [Greeting::Full as u8; REPLY_LEN] => {
                 let ConnectError { kind, fault } = self.error("accept", Errno::MFILE);
                 return Err(ConnectError::new(kind, fault.on_rank(peer)));
+            }
+            Stage::AwaitingReply(caller) if self.purpose == Purpose::Query => {
+                self.cipher = Some(caller.into_cipher(heard).ok_or_else(|| self.impostor())?);
+                return Ok(Step::Greeted(peer));
             }
             Stage::AwaitingReply(caller) => {
                 let (seal, session) = caller.seal(heard).ok_or_else(|| self.impostor())?;
@@ -465,6 +476,11 @@ impl Handshake {
             let _ = sockopt::set_socket_keepalive(&self.socket, self.target.is_some());
         }
         self.socket
+    }
+
+    /// For a query that has got through.
+    pub(super) fn into_channel(self) -> Option<Channel> {
+        Some(Channel::new(self.socket, self.cipher?))
     }
 
     pub(super) fn into_socket(self) -> Descriptor {

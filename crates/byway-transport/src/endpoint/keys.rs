@@ -82,6 +82,8 @@ pub(crate) enum Purpose {
     /// To see the connection end when the other rank does.
     Watch,
     Goodbye(Goodbye),
+    /// To put one [question](super::query), and hear its answer.
+    Query,
 }
 
 impl Purpose {
@@ -91,11 +93,13 @@ impl Purpose {
             Self::Probe => 1,
             Self::Watch => 2,
             Self::Goodbye(goodbye) => 2 + goodbye as u8,
+            Self::Query => u8::MAX,
         }
     }
 
     fn decode(byte: u8) -> Option<Self> {
         let plain = [Self::Link, Self::Probe, Self::Watch].get(usize::from(byte)).copied();
+        let plain = plain.or((byte == u8::MAX).then_some(Self::Query));
         plain.or_else(|| Goodbye::decode((byte - 2).into()).ok().map(Self::Goodbye))
     }
 }
@@ -127,6 +131,12 @@ impl Caller {
         transport.write_message(&[], &mut seal).ok()?;
         Some((seal, session))
     }
+
+    /// For a query, in place of the seal.
+    pub(super) fn into_cipher(mut self, reply: &[u8]) -> Option<Box<TransportState>> {
+        self.0.read_message(reply, &mut [0]).ok()?;
+        self.0.into_transport_mode().ok().map(Box::new)
+    }
 }
 
 /// The side that was dialled, once it has heard a hello that a rank of this job made for it.
@@ -154,6 +164,11 @@ impl Callee {
         state.write_message(&[terms.encrypts.into()], &mut reply).ok()?;
         let state = Box::new(conclude(state, terms)?);
         Some((Self { peer, purpose: Purpose::decode(purpose)?, state }, reply))
+    }
+
+    /// For a query, whose question shows what a seal would.
+    pub(super) fn into_cipher(self) -> Box<TransportState> {
+        Box::new(self.state.0)
     }
 
     /// `None` unless the seal is the peer's, and answers this very reply.

@@ -12,6 +12,7 @@ mod keys;
 mod listeners;
 mod proof;
 mod quarantine;
+mod query;
 mod reachability;
 mod shared;
 mod unmet;
@@ -34,6 +35,7 @@ use crate::worker::{Command, Worker};
 use connector::Connector;
 use keys::Purpose;
 use listeners::Listeners;
+pub use query::{Silence, ask};
 
 /// A key, and the sockets at which its holder can be reached.
 pub struct Endpoint {
@@ -96,8 +98,10 @@ fn run(listeners: Listeners, provers: Provers) {
                 setup.handler.with_pair(peer, |pair| pair.on_port_event(&event));
             }
         }
-        let wakers: Vec<_> =
-            ports.descriptors().chain([setup.worker.commands_descriptor()]).collect();
-        connector.turn(&wakers);
+        let observer = setup.worker.observer();
+        let wakers = ports.descriptors().chain([setup.worker.commands_descriptor()]);
+        connector
+            .turn(&Vec::from_iter(wakers.chain(observer.iter().filter_map(|it| it.listener()))));
+        observer.into_iter().for_each(|observer| observer.accept());
     }
 }

@@ -15,6 +15,7 @@ use super::connect_error::{ConnectError, ConnectErrorKind};
 use super::handshake::{Greeting, Handshake, Step};
 use super::keys::Purpose;
 use super::shared::Shared;
+use crate::address::AddressTable;
 use crate::handler::PeerEvent;
 use byway_base::clock::Instant;
 
@@ -83,7 +84,10 @@ impl Unmet {
             let mut kinds = Vec::new();
             let keep =
                 |dial: Result<_, ConnectError>| dial.map_err(|error| kinds.push(error.kind)).ok();
-            call.dials = dial(shared, &call, now).into_iter().filter_map(keep).collect();
+            call.dials = dial(shared.table(), call.peer, call.purpose, now)
+                .into_iter()
+                .filter_map(keep)
+                .collect();
             call.due = now + PATIENCE;
             match call.dials.is_empty() {
                 true => {
@@ -170,12 +174,12 @@ impl Unmet {
 }
 
 /// Dials the peer's Unix socket if that may be in reach, and otherwise its likely addresses.
-fn dial(
-    shared: &Shared,
-    &Call { peer, purpose, .. }: &Call,
+pub(super) fn dial(
+    table: &AddressTable,
+    peer: usize,
+    purpose: Purpose,
     now: Instant,
 ) -> Vec<Result<Handshake, ConnectError>> {
-    let table = shared.table();
     if table.same_network(peer) && table.pair(peer).iter().all(|&it| table.get(it).unix.is_ok()) {
         return vec![Handshake::dial_unix(table, peer, purpose)];
     }

@@ -102,17 +102,23 @@ impl Route {
 
     /// Says what is used in place of a refused path, and why.
     pub(crate) fn detour(&self, refusal: &Refusal) -> String {
+        format!("{} {}", self.pair(), self.detour_clause(refusal))
+    }
+
+    /// The same for each path that degrades the route, without the ranks.
+    #[doc(hidden)]
+    pub fn detours(&self) -> impl Iterator<Item = String> {
+        self.degradations().map(|refusal| self.detour_clause(refusal))
+    }
+
+    fn detour_clause(&self, refusal: &Refusal) -> String {
         let alike = self
             .paths
             .iter()
             .find(|&&path| path.carries_frames() || !refusal.path.carries_frames());
         let used = alike.map_or("no path", |path| path.name());
-        let (pair, memory) = (self.pair(), self.memory_name());
-        format!(
-            "{pair} are moving {memory} by `{used}`, not `{}`: {}",
-            refusal.path,
-            refusal.reason()
-        )
+        let memory = self.memory_name();
+        format!("are moving {memory} by `{used}`, not `{}`: {}", refusal.path, refusal.reason())
     }
 
     /// The error of a transfer that this route cannot, or in strict mode may not, carry.

@@ -199,10 +199,13 @@ impl Group {
         {
             Ok(found) => found.map(|(_, envelope)| Some(self.readdress(envelope))),
             Err(Unfinished::Interrupted) => Ok(None),
-            Err(Unfinished::TimedOut) => {
-                Err(Error::timeout("the probe of", key, timeout, "no matching message came"))
-            }
+            Err(Unfinished::TimedOut) => Err(self.late_probe(key, timeout)),
         }
+    }
+
+    fn late_probe(&self, key: Key, timeout: Duration) -> Error {
+        let error = Error::timeout("the probe of", key, timeout, "no matching message came");
+        self.shared().worker().explained(error, timeout)
     }
 
     fn await_message(
@@ -216,9 +219,7 @@ impl Group {
         let waited =
             shared.wait(shared.lock(), key.source.map(|rank| rank as usize), self.timeout(), found);
         let waited = waited.map(|found| found.map(|(id, envelope)| (id, self.readdress(envelope))));
-        waited.unwrap_or_else(|| {
-            Err(Error::timeout("the probe of", key, self.timeout(), "no matching message came"))
-        })
+        waited.unwrap_or_else(|| Err(self.late_probe(key, self.timeout())))
     }
 
     pub(crate) fn readdress(&self, mut envelope: Envelope) -> Envelope {

@@ -59,6 +59,14 @@ impl Group {
         self.handle.rank_map().members().iter().map(|member| member.rank).collect()
     }
 
+    /// Gives the name by which `byway status` calls the group. It is enough that one member does. Only the
+    /// first 100 characters are kept.
+    pub fn set_name(&self, name: &str) {
+        if self.shared().is_own() {
+            self.shared().peek().name_group(self.id(), name);
+        }
+    }
+
     /// Ends the group's operations with an error of kind `Aborted`, now and from now on, here and on
     /// the other members. Any thread may call it, and it waits for nobody.
     pub fn abort(&self) {

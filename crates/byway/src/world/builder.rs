@@ -190,7 +190,8 @@ impl World {
             rank_map,
             settings.timeout,
         ));
-        let threads = Threads::start(&shared, endpoint, table, settings.timeout)?;
+        group.set_name("world");
+        let threads = Threads::start(&shared, endpoint, table, settings)?;
         Ok(Self { group, strict: settings.config.strict, threads: Some(threads).into() })
     }
 

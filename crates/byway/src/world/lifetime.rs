@@ -10,7 +10,8 @@ use byway_engine::SharedEngine;
 use byway_transport::memory::deferred;
 use byway_transport::{AddressTable, Endpoint};
 
-use crate::settings::RankClaim;
+use crate::settings::{RankClaim, Settings};
+use crate::status::Monitor;
 
 /// How long an end waits for deferred frees, and for a network that makes no progress.
 const BRIEF: Duration = Duration::from_secs(5);
@@ -30,6 +31,7 @@ pub(super) struct Threads {
     shared: Arc<SharedEngine>,
     timeout: Duration,
     _claim: Option<RankClaim>,
+    monitor: Option<Arc<Monitor>>,
     /// Empty once the world is closed.
     running: Vec<JoinHandle<()>>,
 }
@@ -39,10 +41,12 @@ impl Threads {
         shared: &Arc<SharedEngine>,
         endpoint: Endpoint,
         table: Arc<AddressTable>,
-        timeout: Duration,
+        &Settings { timeout, ref config, .. }: &Settings,
     ) -> Result<Self> {
+        let monitor = (!config.is_helper).then(|| Monitor::start(shared, &table));
         let (_claim, background) = (RankClaim::new(table.rank(), table.size()), shared.clone());
-        let mut threads = Self { shared: shared.clone(), timeout, _claim, running: Vec::new() };
+        let mut threads =
+            Self { shared: shared.clone(), timeout, _claim, monitor, running: Vec::new() };
         threads.running.push(thread::spawn("byway-progress", move || background.run_background())?);
         // Without that thread, an orderly end would wait for goodbyes that nobody says.
         let connecting = endpoint
@@ -64,13 +68,14 @@ impl Threads {
         if !self.shared.is_own() || running.is_empty() {
             // In a forked child the threads are the parent's. Their shares of the engine keep it
             // from being dropped.
-            return std::mem::forget(running);
+            return std::mem::forget((running, self.monitor.take()));
         }
         self.shared.close(failed, self.timeout, go_on);
         for thread in running {
             thread.thread().unpark();
             let _ = thread.join();
         }
+        self.monitor.take().into_iter().for_each(|monitor| monitor.close());
         deferred::flush(BRIEF);
     }
 }

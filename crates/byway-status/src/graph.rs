@@ -1,0 +1,273 @@
+//! Who waits for whom. An edge leads from a rank to each call that it waits in, and from a call to each rank
+//! that has yet to do its part.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use petgraph::Direction::{Incoming, Outgoing};
+use petgraph::algo::kosaraju_scc;
+use petgraph::graph::{DiGraph, NodeIndex};
+
+use crate::finding::Finding;
+use crate::job::Job;
+use crate::ranks::Ranks;
+use crate::report::{Awaited, GroupKey, Hold, Partners, Report, Wait};
+use crate::schedule::LONG_WAIT;
+
+/// Ranks answer at different moments, so a shorter wait may have ended before another rank's began.
+pub(crate) const SETTLED: Duration = Duration::from_secs(1);
+const IN_COLLECTIVE: Duration = Duration::from_secs(3);
+/// Stages of a pipeline wait for each other as a matter of course.
+const IN_MESSAGE: Duration = Duration::from_secs(5);
+
+/// Which waits are to be explained.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    /// Those that a healthy job does not have.
+    Usual,
+    /// All, as for a timeout.
+    None,
+}
+
+/// A call, with each rank that waits in it.
+pub(crate) struct Call<'a> {
+    pub waiters: Vec<(usize, &'a Wait)>,
+    pub awaited: Ranks,
+}
+
+impl<'a> Call<'a> {
+    /// The longest of its waits.
+    pub(crate) fn wait(&self) -> &'a Wait {
+        self.waiters.iter().map(|it| it.1).max_by_key(|it| it.waited).expect("a call has a waiter")
+    }
+
+    pub(crate) fn ranks(&self) -> Ranks {
+        self.waiters.iter().map(|it| it.0).collect()
+    }
+
+    pub(crate) fn is_from_any(&self) -> bool {
+        is_from_any(self.waiters[0].1)
+    }
+}
+
+/// A strongly connected component.
+pub(crate) struct Cycle<'a> {
+    pub ranks: Ranks,
+    pub calls: Vec<&'a Call<'a>>,
+    /// None of its calls waits for a rank outside it.
+    pub is_closed: bool,
+}
+
+pub(crate) struct Graph<'a> {
+    job: &'a Job,
+    patience: Patience,
+    calls: Vec<Call<'a>>,
+    /// The ranks are its first nodes, and the calls the rest.
+    edges: DiGraph<(), ()>,
+    /// By rank: how many others deal with it alone.
+    workers: Vec<usize>,
+}
+
+fn is_from_any(wait: &Wait) -> bool {
+    matches!(wait.awaited, Awaited::Message { peer: None, .. })
+}
+
+fn holds(wait: &Wait) -> bool {
+    wait.hold > Hold::Posted && wait.waited >= SETTLED
+}
+
+/// Whether bytes between two ranks are held up on the way, so that neither can be blamed.
+fn is_cut(job: &Job, [one, other]: [usize; 2]) -> bool {
+    let (Some(first), Some(second)) = (job.report(one), job.report(other)) else { return false };
+    [first.pair(other), second.pair(one)].iter().flatten().any(|it| it.is_down || it.is_in_transit)
+}
+
+/// Whether the other end of a message has been posted.
+fn is_matched(rank: usize, wait: &Wait, peer: &Report) -> bool {
+    let Awaited::Message { sends, tag, is_on_stream, .. } = wait.awaited else { return false };
+    peer.waits.iter().any(|other| match other.awaited {
+        Awaited::Message { peer, sends: its_way, tag: its_tag, is_on_stream: its_place } => {
+            (other.group, its_way, its_place) == (wait.group, !sends, is_on_stream)
+                && peer.is_none_or(|peer| peer == rank)
+                && tag.zip(its_tag).is_none_or(|(own, its)| own == its)
+        }
+        _ => false,
+    })
+}
+
+fn awaited(job: &Job, rank: usize, wait: &Wait) -> Vec<usize> {
+    let members = || wait.group.into_iter().flat_map(|group| job.members(group));
+    let mut ranks: Vec<_> = match wait.awaited {
+        Awaited::Collective { number, .. } => {
+            let calls = |member| Some(job.report(member)?.group(wait.group?)?.calls);
+            return members().filter(|&it| calls(it).is_none_or(|calls| calls < number)).collect();
+        }
+        Awaited::Stream { ref ranks, .. } => ranks.iter().collect(),
+        Awaited::SetUp(peer) | Awaited::Message { peer: Some(peer), .. } => vec![peer],
+        // Any rank that runs could send. Only if none does are they all waited for.
+        Awaited::Message { peer: None, .. } => {
+            let waits = |report: &Report| report.waits.iter().any(holds);
+            let others = || members().filter(|&it| it != rank && !job.has_closed(it));
+            let running: Vec<_> =
+                others().filter(|&it| !job.report(it).is_some_and(waits)).collect();
+            if running.is_empty() { others().collect() } else { running }
+        }
+    };
+    ranks.retain(|&peer| {
+        let is_matched = job.report(peer).is_some_and(|peer| is_matched(rank, wait, peer));
+        peer < job.size() && !is_matched && !is_cut(job, [rank, peer])
+    });
+    ranks
+}
+
+fn count_workers(job: &Job) -> Vec<usize> {
+    let mut workers = vec![0; job.size()];
+    for manager in job.reports().filter_map(|(_, report)| sole_partner(report)) {
+        workers.get_mut(manager).into_iter().for_each(|count| *count += 1);
+    }
+    workers
+}
+
+fn sole_partner(report: &Report) -> Option<usize> {
+    let partners = report.waits.iter().fold(report.partners, |known, wait| match wait.awaited {
+        Awaited::Message { peer: Some(peer), .. } => known.and(peer),
+        _ => known,
+    });
+    if let Partners::Only(peer) = partners { Some(peer) } else { None }
+}
+
+impl<'a> Graph<'a> {
+    pub(crate) fn new(job: &'a Job, patience: Patience) -> Self {
+        let (mut calls, mut collectives) =
+            (Vec::<Call>::new(), BTreeMap::<(GroupKey, u64), usize>::new());
+        for (rank, report) in job.reports() {
+            let matters =
+                |it: &&Wait| holds(it) || it.waited >= SETTLED && it.awaited.is_collective();
+            for wait in report.waits.iter().filter(matters) {
+                let index = match (wait.group, &wait.awaited) {
+                    (Some(group), &Awaited::Collective { number, .. }) => {
+                        *collectives.entry((group, number)).or_insert(calls.len())
+                    }
+                    _ => calls.len(),
+                };
+                if index == calls.len() {
+                    let awaited = awaited(job, rank, wait).into_iter().collect();
+                    calls.push(Call { waiters: Vec::new(), awaited });
+                }
+                calls[index].waiters.push((rank, wait));
+            }
+        }
+        let mut edges = DiGraph::new();
+        (0..job.size() + calls.len()).for_each(|_| _ = edges.add_node(()));
+        for (node, call) in (job.size()..).map(NodeIndex::new).zip(&calls) {
+            for &(rank, _) in call.waiters.iter().filter(|it| holds(it.1)) {
+                edges.add_edge(NodeIndex::new(rank), node, ());
+            }
+            call.awaited.iter().for_each(|rank| _ = edges.add_edge(node, NodeIndex::new(rank), ()));
+        }
+        Self { job, patience, calls, edges, workers: count_workers(job) }
+    }
+
+    pub(crate) fn job(&self) -> &'a Job {
+        self.job
+    }
+
+    pub(crate) fn patience(&self) -> Patience {
+        self.patience
+    }
+
+    fn call(&self, node: NodeIndex) -> Option<&Call<'a>> {
+        self.calls.get(node.index().checked_sub(self.job.size())?)
+    }
+
+    /// Whether a rank is at the end of a chain of waits.
+    pub(crate) fn waits_for_nobody(&self, rank: usize) -> bool {
+        self.edges.neighbors_directed(NodeIndex::new(rank), Outgoing).next().is_none()
+    }
+
+    /// The calls that wait for a rank.
+    pub(crate) fn calls_for(&self, rank: usize) -> impl Iterator<Item = &Call<'a>> {
+        self.edges.neighbors_directed(NodeIndex::new(rank), Incoming).filter_map(|it| self.call(it))
+    }
+
+    /// The calls that wait for these ranks, however indirectly.
+    pub(crate) fn calls_behind(&self, ranks: &Ranks) -> Vec<&Call<'a>> {
+        let (mut seen, mut calls) = (vec![false; self.edges.node_count()], Vec::new());
+        let mut open: Vec<_> = ranks.iter().map(NodeIndex::new).collect();
+        while let Some(node) = open.pop() {
+            if !std::mem::replace(&mut seen[node.index()], true) {
+                calls.extend(self.call(node));
+                open.extend(self.edges.neighbors_directed(node, Incoming));
+            }
+        }
+        calls
+    }
+
+    pub(crate) fn cycles(&self) -> Vec<Cycle<'_>> {
+        let cycle = |mut nodes: Vec<NodeIndex>| {
+            nodes.sort_unstable();
+            let mut targets =
+                nodes.iter().flat_map(|&it| self.edges.neighbors_directed(it, Outgoing));
+            Cycle {
+                ranks: nodes
+                    .iter()
+                    .map(|it| it.index())
+                    .filter(|&it| it < self.job.size())
+                    .collect(),
+                calls: nodes.iter().filter_map(|&it| self.call(it)).collect(),
+                is_closed: targets.all(|it| nodes.binary_search(&it).is_ok()),
+            }
+        };
+        kosaraju_scc(&self.edges).into_iter().filter(|it| it.len() > 1).map(cycle).collect()
+    }
+
+    /// Whether a call has waited for longer than one does in a healthy job.
+    pub(crate) fn is_overdue(&self, call: &Call) -> bool {
+        call.waiters.iter().any(|&(rank, wait)| {
+            let report = self.job.report(rank).expect("it has told of its wait");
+            let least = if wait.awaited.is_collective() { IN_COLLECTIVE } else { IN_MESSAGE };
+            let is_long =
+                wait.waited >= report.usual_wait.saturating_mul(2).clamp(least, LONG_WAIT);
+            self.patience == Patience::None || is_long && !self.is_idle(report, wait)
+        })
+    }
+
+    /// Whether it is a manager's wait for any of its workers, or a worker's for a task. The ends of a
+    /// pipeline of three deal with one rank too, but that is not the first.
+    fn is_idle(&self, report: &Report, wait: &Wait) -> bool {
+        let Awaited::Message { peer, sends: false, is_on_stream: false, .. } = wait.awaited else {
+            return false;
+        };
+        let Some(manager) = peer.filter(|&it| it < self.job.size()) else { return true };
+        let serves =
+            self.job.report(manager).is_some_and(|it| it.chief_wait().is_some_and(is_from_any));
+        let first = wait.group.and_then(|group| self.job.members(group).next()).unwrap_or(0);
+        let has_workers = self.workers[manager] >= if manager == first { 2 } else { 3 };
+        serves || has_workers && sole_partner(report) == Some(manager)
+    }
+
+    /// Completes a finding with the ranks that it holds up, and with its own ranks' stacks.
+    pub(crate) fn complete(&self, mut finding: Finding) -> Finding {
+        let calls = self.calls_behind(&finding.ranks);
+        finding.held_up = calls.iter().flat_map(|call| &call.waiters).map(|it| it.0).collect();
+        let collectives = calls.iter().map(|it| it.wait()).filter(|it| it.awaited.is_collective());
+        finding.in_collective = collectives.map(|it| it.waited).max().unwrap_or_default();
+        let mut stacks = Vec::<(Vec<usize>, Vec<String>)>::new();
+        for (rank, stack) in
+            finding.ranks.iter().filter_map(|it| Some((it, self.job.stack(it)?.lines())))
+        {
+            match stacks.iter_mut().find(|it| it.1 == stack) {
+                Some((ranks, _)) => ranks.push(rank),
+                None => stacks.push((vec![rank], stack)),
+            }
+        }
+        for (ranks, lines) in stacks {
+            let ranks = Ranks::from_iter(ranks);
+            let titled = |line: String| {
+                if line.starts_with(' ') { line } else { format!("{ranks}, {line}") }
+            };
+            finding.stack.extend(lines.into_iter().map(titled));
+        }
+        finding
+    }
+}

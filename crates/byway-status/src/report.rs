@@ -1,0 +1,222 @@
+//! What a rank says of itself. Ranks are numbered as in the job's world.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::history::Second;
+use crate::ranks::Ranks;
+
+/// The same on every member of a group, and for no other group of the job.
+pub type GroupKey = u64;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Report {
+    pub host: String,
+    pub pid: u32,
+    /// How long it has made and ended no call.
+    pub quiet: Duration,
+    pub last_call: Option<LastCall>,
+    pub partners: Partners,
+    pub waits: Vec<Wait>,
+    /// It has come to the end of several waits that were this long.
+    pub usual_wait: Duration,
+    /// Several of its threads have waited in calls.
+    pub has_threads: bool,
+    pub groups: Vec<GroupState>,
+    /// Its waits for sends and receives.
+    pub message_history: Vec<Second>,
+    pub pairs: Vec<PairState>,
+    /// The ranks that it knows to have closed in good order.
+    pub closed: Ranks,
+    /// Those that it has lost otherwise, each with its error.
+    pub lost: Vec<(usize, String)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum LastCall {
+    /// The group's state says which.
+    Collective(GroupKey),
+    Message {
+        peer: usize,
+        sends: bool,
+    },
+}
+
+/// With whom a rank has exchanged the program's messages.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Partners {
+    #[default]
+    None,
+    Only(usize),
+    Several,
+}
+
+impl Partners {
+    #[inline(always)]
+    pub fn and(self, peer: usize) -> Self {
+        if self == Self::None || self == Self::Only(peer) {
+            Self::Only(peer)
+        } else {
+            Self::Several
+        }
+    }
+}
+
+/// A call that has not ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Wait {
+    /// A probe names none.
+    pub group: Option<GroupKey>,
+    pub awaited: Awaited,
+    pub waited: Duration,
+    pub hold: Hold,
+    /// A thread waits for it that is not the process's first.
+    pub is_on_other_thread: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Awaited {
+    /// A collective on the host: its number in the group, from 1, and what it is.
+    Collective { number: u64, call: String },
+    /// A collective on a stream, which waits for the streams of these ranks. The host knows which it is
+    /// only if no other is enqueued.
+    Stream { ranks: Ranks, call: Option<String> },
+    Message {
+        /// `None` for any source.
+        peer: Option<usize>,
+        sends: bool,
+        tag: Option<u64>,
+        is_on_stream: bool,
+    },
+    /// This rank's part in making a group, or in setting up its streams.
+    SetUp(usize),
+}
+
+impl Awaited {
+    pub fn is_collective(&self) -> bool {
+        !matches!(self, Self::Message { .. })
+    }
+}
+
+/// How surely a call holds its rank up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Hold {
+    /// It was begun, and the program has gone on.
+    Posted,
+    /// A stream waits for it, or a thread that waits for other things too.
+    Watched,
+    /// A thread waits for it alone.
+    Blocked,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct GroupState {
+    pub key: GroupKey,
+    /// Empty unless the program has given one.
+    pub name: String,
+    pub members: Ranks,
+    /// How many collectives it has called on the host, and on streams outside graphs.
+    pub calls: u64,
+    pub stream_calls: u64,
+    /// What the last collective was.
+    pub last_call: Option<String>,
+    /// A stream has work of the group's to do, and does not wait for another rank.
+    pub is_behind_gpu: bool,
+    pub failure: Option<String>,
+    /// Its waits in collectives on the host, and on streams, where they are sampled.
+    pub history: Vec<Second>,
+    pub stream_history: Vec<Second>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PairState {
+    pub peer: usize,
+    /// The one that has carried most.
+    pub path: String,
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+    /// Both ways, in the last five to ten seconds.
+    pub bytes_per_second: u64,
+    pub failovers: u64,
+    pub checksum_errors: u64,
+    /// It is wanted, and has no link or has yet to be connected.
+    pub is_down: bool,
+    /// Some of what was sent has not reached the peer's host.
+    pub is_in_transit: bool,
+    /// For each degraded route, what it uses in place of what, and why.
+    pub detours: Vec<String>,
+}
+
+impl Report {
+    pub fn group(&self, key: GroupKey) -> Option<&GroupState> {
+        self.groups.iter().find(|group| group.key == key)
+    }
+
+    pub fn pair(&self, peer: usize) -> Option<&PairState> {
+        self.pairs.iter().find(|pair| pair.peer == peer)
+    }
+
+    /// The wait that says most of where the rank stands.
+    pub fn chief_wait(&self) -> Option<&Wait> {
+        self.waits.iter().filter(|it| it.hold > Hold::Posted).max_by_key(|it| (it.hold, it.waited))
+    }
+
+    /// Adds what the same process reports as a rank of a smaller world, whose ranks are `ranks` here.
+    pub fn absorb(&mut self, other: Self, ranks: &[usize]) {
+        let all = |them: &Ranks| them.iter().map(|it| ranks[it]).collect();
+        if other.last_call.is_some() && (other.quiet < self.quiet || self.last_call.is_none()) {
+            self.quiet = other.quiet;
+            self.last_call = other.last_call.map(|call| match call {
+                LastCall::Message { peer, sends } => LastCall::Message { peer: ranks[peer], sends },
+                collective => collective,
+            });
+        }
+        self.partners = match other.partners {
+            Partners::None => self.partners,
+            Partners::Only(peer) => self.partners.and(ranks[peer]),
+            Partners::Several => Partners::Several,
+        };
+        self.usual_wait = self.usual_wait.max(other.usual_wait);
+        self.has_threads |= other.has_threads;
+        for mut wait in other.waits {
+            match &mut wait.awaited {
+                Awaited::Stream { ranks: them, .. } => *them = all(them),
+                Awaited::Message { peer: Some(peer), .. } | Awaited::SetUp(peer) => {
+                    *peer = ranks[*peer]
+                }
+                _ => {}
+            }
+            self.waits.push(wait);
+        }
+        let groups = other.groups.into_iter();
+        self.groups.extend(groups.map(|it| GroupState { members: all(&it.members), ..it }));
+        Second::add_up(&mut self.message_history, other.message_history);
+        for pair in other.pairs.into_iter().map(|it| PairState { peer: ranks[it.peer], ..it }) {
+            match self.pairs.iter_mut().find(|it| it.peer == pair.peer) {
+                Some(known) => known.absorb(pair),
+                None => self.pairs.push(pair),
+            }
+        }
+    }
+}
+
+impl PairState {
+    fn absorb(&mut self, other: Self) {
+        if other.bytes_sent + other.bytes_received > self.bytes_sent + self.bytes_received {
+            self.path = other.path;
+        }
+        self.bytes_sent += other.bytes_sent;
+        self.bytes_received += other.bytes_received;
+        self.bytes_per_second += other.bytes_per_second;
+        self.failovers += other.failovers;
+        self.checksum_errors += other.checksum_errors;
+        self.is_down |= other.is_down;
+        self.is_in_transit |= other.is_in_transit;
+        self.detours.extend(other.detours);
+    }
+
+    pub fn has_trouble(&self) -> bool {
+        self.is_down || self.failovers + self.checksum_errors > 0 || !self.detours.is_empty()
+    }
+}

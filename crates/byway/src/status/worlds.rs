@@ -1,0 +1,91 @@
+//! The worlds of this process. A program may start many for one job, as it does with NCCL's communicators, and
+//! a rank may wait in one for a rank that waits in another. So a world reports for those that it contains.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Duration;
+
+use byway_base::wait::lock_unless_forked;
+use byway_engine::SharedEngine;
+use byway_engine::collective::digest;
+use byway_status::{Hold, Report};
+use byway_sys::python;
+use byway_transport::AddressTable;
+
+/// A forked child inherits the list.
+static OPEN: Mutex<Vec<Weak<Rank>>> = Mutex::new(Vec::new());
+
+/// A rank of one world.
+pub(super) struct Rank {
+    pub shared: Arc<SharedEngine>,
+    pub table: Arc<AddressTable>,
+    by_process: OnceLock<HashMap<u64, usize>>,
+}
+
+/// The open worlds. A process that has several ranks of one is no single rank of a job, and gets none.
+fn open() -> Vec<Arc<Rank>> {
+    let listed = lock_unless_forked(&OPEN, Duration::from_millis(100)).map(|it| it.clone());
+    let ranks = listed.iter().flatten().filter_map(Weak::upgrade).filter(|it| it.shared.is_own());
+    let ranks: Vec<_> = ranks.collect();
+    let has_threads = |it: &Arc<Rank>| it.by_process().len() < it.table.size();
+    if ranks.len() < 2 || ranks.iter().any(has_threads) { Vec::new() } else { ranks }
+}
+
+impl Rank {
+    pub(super) fn new(shared: Arc<SharedEngine>, table: Arc<AddressTable>) -> Arc<Self> {
+        let rank = Arc::new(Self { shared, table, by_process: OnceLock::new() });
+        if let Some(mut open) = lock_unless_forked(&OPEN, Duration::from_millis(100)) {
+            open.retain(|it| it.strong_count() > 0);
+            open.push(Arc::downgrade(&rank));
+        }
+        rank
+    }
+
+    fn by_process(&self) -> &HashMap<u64, usize> {
+        let ranks = 0..self.table.size();
+        self.by_process
+            .get_or_init(|| ranks.map(|rank| (self.table.process_of(rank), rank)).collect())
+    }
+
+    /// Each rank of another world as a rank of this one, if this one has them all.
+    fn ranks_of(&self, other: &Self) -> Option<Vec<usize>> {
+        let ranks = self.by_process();
+        (0..other.table.size()).map(|it| ranks.get(&other.table.process_of(it)).copied()).collect()
+    }
+
+    /// The world that speaks for this one, if another does: the largest that contains it, and of equals
+    /// the one that was started first.
+    pub(super) fn cover(&self) -> Option<Arc<Self>> {
+        let covers = open().into_iter().filter(|it| it.ranks_of(self).is_some());
+        let cover = covers.min_by_key(|it| std::cmp::Reverse(it.table.size()));
+        cover.filter(|it| !std::ptr::eq(&**it, self))
+    }
+
+    fn own_report(&self) -> Option<Report> {
+        self.shared.report(digest(self.table.job_name().bytes().map(u64::from)))
+    }
+
+    /// With those of the worlds that it contains. `None` once it has closed.
+    pub(super) fn report(&self) -> Option<Report> {
+        let mut report = self.own_report()?;
+        for other in open().iter().filter(|it| !std::ptr::eq(&***it, self)) {
+            if let Some(ranks) = self.ranks_of(other)
+                && let Some(its) = other.own_report()
+            {
+                report.absorb(its, &ranks);
+            }
+        }
+        // Python's main thread is the program. Any other that waits for a message is most likely listening.
+        for wait in
+            report.waits.iter_mut().filter(|it| it.is_on_other_thread && python::is_running())
+        {
+            wait.hold = wait.hold.min(if wait.awaited.is_collective() {
+                Hold::Watched
+            } else {
+                Hold::Posted
+            });
+        }
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        Some(Report { host, pid: std::process::id(), ..report })
+    }
+}
