@@ -106,6 +106,10 @@ class Group(Collectives):
         listed = list(ranks)
         return Group(BackgroundCall(lambda: self._raw_group.subgroup(listed)).result())
 
+    def set_name(self, name: str) -> None:
+        """Gives the name by which `byway status` calls the group. One member is enough."""
+        self._raw_group.set_name(name)
+
     def abort(self) -> None:
         """Ends the group's operations with `CancelledError`, from now on and on every member."""
         self._raw_group.abort()

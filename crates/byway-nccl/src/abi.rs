@@ -133,6 +133,16 @@ pub struct ncclConfig_t {
     pub maxCTAs: c_int,
 }
 
+/// A config as far as the name, which came with NCCL 2.27.
+#[repr(C)]
+pub struct NamedConfig {
+    pub config: ncclConfig_t,
+    _netName: *const std::ffi::c_char,
+    _splitShare: c_int,
+    _trafficClass: c_int,
+    pub commName: *const std::ffi::c_char,
+}
+
 #[repr(C)]
 pub struct ncclSimInfo_t {
     pub head: Head,

@@ -1,8 +1,8 @@
 //! What byway takes from a communicator's config, with the variables that override it.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 
-use crate::abi::{ConstPtr, NCCL_CONFIG_UNDEF_INT, OldConfig, ncclConfig_t};
+use crate::abi::{ConstPtr, NCCL_CONFIG_UNDEF_INT, NamedConfig, OldConfig, ncclConfig_t};
 use crate::arguments::versioned;
 use crate::failure::{Failure, Result};
 use crate::settings;
@@ -16,16 +16,18 @@ const MOST_CTAS: i64 = 64;
 pub struct Config {
     blocks: bool,
     max_ctas: Option<usize>,
+    /// The start of `commName`, and then zeros.
+    name: [u8; 64],
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { blocks: true, max_ctas: None }
+        Self { blocks: true, max_ctas: None, name: [0; 64] }
     }
 }
 
 impl Config {
-    /// As in NCCL, a null config inherits everything, and any other nothing.
+    /// As in NCCL, a null config inherits everything but the name, and any other nothing.
     ///
     /// # Safety
     /// As for [`versioned`].
@@ -34,7 +36,7 @@ impl Config {
         let (old, new) = unsafe {
             (versioned(given.cast::<OldConfig>(), INITIALIZER)?, versioned(given, INITIALIZER)?)
         };
-        let Some(old) = old else { return Ok(inherited.overridden()) };
+        let Some(old) = old else { return Ok(Self { name: [0; 64], ..inherited }.overridden()) };
         let blocks = match old.blocking {
             0 => false,
             1 | NCCL_CONFIG_UNDEF_INT => true,
@@ -44,7 +46,17 @@ impl Config {
                 )));
             }
         };
-        Ok(Self { blocks, max_ctas: new.map_or(Ok(None), max_ctas)? }.overridden())
+        let mut name = [0; 64];
+        // SAFETY: the caller's promise. A name is null, or a string that ends in a zero.
+        unsafe {
+            let named = versioned(given.cast::<NamedConfig>(), INITIALIZER)?;
+            let text =
+                named.filter(|it| !it.commName.is_null()).map(|it| CStr::from_ptr(it.commName));
+            name.iter_mut()
+                .zip(text.map_or(&[][..], CStr::to_bytes))
+                .for_each(|(to, from)| *to = *from);
+        }
+        Ok(Self { blocks, max_ctas: new.map_or(Ok(None), max_ctas)?, name }.overridden())
     }
 
     pub fn overridden(self) -> Self {
@@ -56,6 +68,7 @@ impl Config {
         Self {
             blocks: settings::switch("NCCL_COMM_BLOCKING").unwrap_or(self.blocks),
             max_ctas: least.map(|it| it.clamp(1, MOST_CTAS) as usize),
+            ..self
         }
     }
 
@@ -66,6 +79,11 @@ impl Config {
     /// Otherwise what has to wait for other ranks goes on in the background.
     pub fn blocks(self) -> bool {
         self.blocks
+    }
+
+    /// Empty if the program has given none.
+    pub fn name(self) -> String {
+        String::from_utf8_lossy(&self.name).trim_end_matches('\0').into()
     }
 
     /// The most thread blocks that a kernel may have.

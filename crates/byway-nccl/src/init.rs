@@ -66,6 +66,7 @@ impl Init {
         if let Some(most) = comm.config().max_ctas() {
             front::limit_blocks(&membership.group, most);
         }
+        membership.group.set_name(&comm.config().name());
         comm.membership.get_or_init(|| membership);
         let group = comm.running()?;
         // The ranks' settings may differ, as between a trainer and an inference server.

@@ -23,7 +23,7 @@ Combiner = Callable[[Any, Any], Any]
 class Comm(Reducing):
     """Ranks that send to each other and run collectives together."""
 
-    name = ""
+    _name = ""
     _is_predefined = False
 
     def __bool__(self) -> bool:
@@ -61,10 +61,14 @@ class Comm(Reducing):
     is_intra = property(Is_intra)
 
     def Get_name(self) -> str:
-        return self.name
+        return self._name
 
     def Set_name(self, name: str) -> None:
-        self.name = name
+        self._name = name
+        if self._own is not None:
+            self._own.set_name(name)
+
+    name = property(Get_name, Set_name)
 
     def Get_attr(self, keyval: int) -> int:
         return 2**31 - 1 if keyval == TAG_UB else left_out("attributes other than TAG_UB")

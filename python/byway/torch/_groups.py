@@ -12,6 +12,7 @@ from _byway_torch.gloo import NewGroup, ProcessGroupGloo, new_group
 
 from .. import _errors, _exit, _launcher, _native, _world
 from .._threads import BackgroundCall
+from . import _recorder
 from ._bootstrap import join
 from ._build import loaded
 
@@ -23,6 +24,7 @@ def _shim() -> Any:
         shim.Backend.options = property(_gloo_options)
     # Programs reach Gloo's static methods through its instances too.
     shim.Backend.create_device = staticmethod(ProcessGroupGloo.create_device)
+    _recorder.install(_backend_of)
     return shim
 
 

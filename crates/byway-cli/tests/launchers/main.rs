@@ -9,6 +9,7 @@ mod nccl;
 mod pytorch;
 mod slurm;
 mod soak;
+mod status;
 mod torchrun;
 
 use launcher::Launcher;

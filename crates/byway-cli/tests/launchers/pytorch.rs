@@ -13,7 +13,7 @@ use byway_harness::{Job, Rank, program, wait_until};
 use crate::launcher::{are_installed, installed, share_python_caches};
 
 /// The package is not installed, so nothing else registers its backend.
-const MAIN: &str =
+pub const MAIN: &str =
     "import byway.torch, runpy, sys; runpy.run_path(sys.argv.pop(1), run_name='__main__')";
 
 fn two_hosts() -> Job {

@@ -308,6 +308,10 @@ impl RawGroup {
         }
     }
 
+    fn set_name(&self, py: Python, name: &str) {
+        py.detach(|| self.group().set_name(name));
+    }
+
     /// Refuses new operations.
     fn free(&self) {
         self.freed.store(true, Relaxed);

@@ -135,6 +135,7 @@ pub struct Table {
     ) -> *mut Failure,
     pub release: unsafe extern "C" fn(group: Box<Group>),
     pub abort: unsafe extern "C" fn(group: &Group),
+    pub set_name: unsafe extern "C" fn(group: &Group, name: *const c_char),
     pub leave: unsafe extern "C" fn(group: &Group, failed: bool),
     pub finish_sends: unsafe extern "C" fn(group: &Group, wait: &Wait),
     pub choose_timeout: unsafe extern "C" fn(ms: u64) -> u64,

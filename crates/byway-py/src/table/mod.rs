@@ -57,6 +57,7 @@ static TABLE: Table = Table {
     subgroup,
     release,
     abort,
+    set_name,
     leave,
     finish_sends,
     choose_timeout,
@@ -159,6 +160,12 @@ extern "C" fn release(_: Box<Arc<Member>>) {}
 
 extern "C" fn abort(member: &Group) {
     member.group.abort();
+}
+
+/// For `byway status`.
+unsafe extern "C" fn set_name(member: &Group, name: *const std::ffi::c_char) {
+    // SAFETY: the shim gives a string that ends in a zero.
+    member.group.set_name(&unsafe { std::ffi::CStr::from_ptr(name) }.to_string_lossy());
 }
 
 /// Says whether this rank leaves the group because something went wrong.

@@ -126,6 +126,7 @@ struct Table {
     Failure *(*subgroup)(const Group *group, const size_t *ranks, size_t count, uint64_t ms, Group **made);
     void (*release)(Box<Group> group);
     void (*abort)(const Group *group);
+    void (*set_name)(const Group *group, const char *name);
     void (*leave)(const Group *group, bool failed);
     void (*finish_sends)(const Group *group, const Wait *wait);
     uint64_t (*choose_timeout)(uint64_t ms);

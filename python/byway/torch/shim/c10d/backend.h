@@ -78,6 +78,7 @@ public:
     bool isInitialized() { return true; }
     void setTimeout(Milliseconds timeout) { team_->timeout = Team::chooseTimeout(timeout); }
     Milliseconds timeout() const { return team_->timeout; }
+    auto trace() { return team_->trace(); }
     void abort() { team_->abort(); }
     void shutdown() { team_->close(!isUnwinding()); }
 
@@ -108,6 +109,7 @@ public:
     WorkPtr barrier(const c10d::BarrierOptions& options) override {
         auto device = getBoundDeviceId();
         if (!options.device_ids.empty() && at::hasCUDA()) device = at::Device(at::kCUDA, options.device_ids[0]);
+        team_->name(getGroupDesc(), getGroupUid());
         return barrier(device, isAsync(options, 0), options.timeout);
     }
 
@@ -265,6 +267,7 @@ private:
         try {
             auto planner = newPlanner(type, name);
             describe(planner);
+            team_->name(getGroupDesc(), getGroupUid());
             return team_->run(std::move(planner.plan), isAsync(options, 0), options.timeout);
         } catch (const std::exception&) {
             // PyTorch does not end the coalescing after an error, and later messages would never leave.

@@ -25,6 +25,7 @@ PYBIND11_MODULE(_byway_c10d, module) {
         }))
         .def_readonly("_world_id", &Backend::world)
         .def_property_readonly("_timeout", &Backend::timeout)
+        .def("_trace", &Backend::trace)
         .def("_subgroup", &Backend::subgroup)
         .def("_set_default_timeout", &Backend::setTimeout)
         .def("_get_sequence_number_for_group", &Backend::getSequenceNumberForGroup)

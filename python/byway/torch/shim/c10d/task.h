@@ -6,7 +6,7 @@
 
 #include <mutex>
 
-#include "plan.h"
+#include "trace.h"
 
 namespace byway {
 
@@ -41,6 +41,12 @@ public:
     const c10d::OpType type;
     const at::Device device;
     const Tensors results;
+
+    // It is to tell `trace` of its end.
+    void follow(std::shared_ptr<Trace> trace, uint64_t number) {
+        trace_ = std::move(trace);
+        number_ = number;
+    }
 
     void start() {
         auto& [group, plan, span, earlier] = *held_;
@@ -183,6 +189,8 @@ private:
     bool ended_ = false;
     std::exception_ptr error_;
     FuturePtr future_;
+    std::shared_ptr<Trace> trace_;
+    uint64_t number_ = 0;
 
     // Gives up those that are left.
     void finishAll() {
@@ -197,6 +205,7 @@ private:
         if (std::exchange(ended_, true)) return;
         finishAll();
         if (error_) return;
+        if (trace_) trace_->noteEnded(false, number_);
         try {
             auto& plan = held_->plan;
             size_t room = isReceive() ? plan.messages[0].buffer.len : 0;

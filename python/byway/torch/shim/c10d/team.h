@@ -37,6 +37,18 @@ public:
     // That of the group's first call on a stream. The engine can use no other.
     std::optional<at::Device> gpu() { return streams_.device(); }
 
+    // PyTorch describes a group only after making its backend, so the name comes with the first call.
+    void name(const std::string& description, const std::string& id) {
+        if (isNamed_.load(std::memory_order_relaxed) || description.empty()) return;
+        engine->set_name(group().get(), (description == "undefined" ? id : description).c_str());
+        isNamed_ = true;
+    }
+
+    std::vector<Trace::Entry> trace() {
+        if (auto group = take(false)) noteEndedStreams(group, count);
+        return isOwn() ? trace_->entries() : std::vector<Trace::Entry>();
+    }
+
     // A negative `limit` is the group's timeout.
     WorkPtr run(Plan plan, bool async, Milliseconds limit) {
         bool isMessage = !plan.messages.empty();
@@ -44,6 +56,10 @@ public:
         bool onStream = plan.device.is_cuda() && (!isMessage || plan.messages[0].tag == 0);
         auto group = this->group();
         uint64_t number = isMessage ? count.load() : ++count;
+        if (!isMessage) {
+            if (onStream) noteEndedStreams(group, number - 1);
+            trace_->add(plan, number);
+        }
         if (onStream && isMessage && isCoalescing_) {
             std::lock_guard lock(mutex_);
             batch_.absorb(plan);
@@ -146,6 +162,8 @@ private:
     std::vector<std::weak_ptr<Task>> tasks_;
     std::shared_ptr<Finisher> finisher_ = std::make_shared<Finisher>();
     Streams streams_;
+    std::shared_ptr<Trace> trace_ = std::make_shared<Trace>();
+    std::atomic<bool> isNamed_{false};
     std::atomic<bool> isCoalescing_{false};
     std::vector<WorkPtr> coalesced_;
     Plan batch_ = emptyBatch();
@@ -159,6 +177,13 @@ private:
             all.reserve(2 * all.size() + 8);
         }
         all.push_back(one);
+    }
+
+    // The host sees only that all of them have.
+    void noteEndedStreams(const Group& group, uint64_t number) {
+        if (engine->is_enqueued(group.get(), false)) return;
+        auto* failure = engine->check(group.get());
+        failure ? engine->forget(failure) : trace_->noteEnded(true, number);
     }
 
     Group take(bool forGood) {
@@ -181,6 +206,7 @@ private:
         if (plan.type == c10d::OpType::BARRIER) earlier = underWay();
         auto task = std::make_shared<Task>(std::move(group), std::move(plan), limit > 0ms ? limit : timeout.load(),
                                            std::move(earlier));
+        if (task->isCollective()) task->follow(trace_, number);
         task->start();
         {
             std::lock_guard lock(mutex_);

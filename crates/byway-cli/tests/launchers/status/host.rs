@@ -1,0 +1,266 @@
+//! Rust programs on host memory. The last process of each job is no rank of its world, and asks.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
+
+use byway::{ErrorKind, Reduction, World};
+use byway_harness::hosts::{Firewall, Hosts, Network};
+use byway_harness::seccomp::{self, Call};
+use byway_harness::{End, Job, Rank, only_in_full, program, skip, wait_until};
+
+use super::*;
+
+/// Ranks 0 and 2 are on one host. Rank 1 is on the other, where the user is.
+const USER: usize = 3;
+
+pub fn three_ranks(links: usize) -> Job {
+    Job::new(4).on(Hosts::new(2, links)).env("WORLD_SIZE", "3")
+}
+
+/// Runs `user` once every rank has begun its `program`, and then lets the ranks [`finish`].
+pub fn play(rank: &Rank, timeout: u64, user: impl FnOnce(), program: impl FnOnce(&World)) {
+    if rank.index() == USER {
+        (0..USER).for_each(|it| _ = rank.fetch::<String>(it, "begun"));
+        user();
+        return rank.publish("seen", "");
+    }
+    let world = World::builder().timeout(Duration::from_secs(timeout)).build().unwrap();
+    world.barrier().unwrap();
+    rank.publish("begun", "");
+    program(&world);
+}
+
+pub fn finish(rank: &Rank) {
+    rank.fetch::<String>(USER, "seen");
+}
+
+fn warnings(outcome: &byway_harness::Outcome) -> Vec<String> {
+    let lines = (0..USER)
+        .flat_map(|rank| outcome.stderr(rank).lines().map(String::from).collect::<Vec<_>>());
+    lines.filter(|line| line.contains("`byway status` shows more")).collect()
+}
+
+#[test]
+fn an_absent_rank_shows_in_every_form_and_its_groups_name_stays_text() {
+    let user = || {
+        let words = [
+            "has not called the all-reduce (sum) of 1 u32, collective 2 in group `a",
+            "native code",
+        ];
+        let job = assert_finds("absent [2]", &words);
+        let states = job["ranks"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| format!("{} {}", it["host"], it["state"]));
+        assert_eq!(
+            Vec::from_iter(states).join(" ").replace('"', ""),
+            "host-0 waiting host-1 waiting host-0 running"
+        );
+        let table = status(&[]);
+        assert_says(
+            &table,
+            &["3 ranks on 2 hosts", "a\\u{1b}[2J\"\\n", "2, but 1 on rank 2", "0 and 1  tcp"],
+        );
+        let metrics = status(&["--prometheus"]);
+        assert_says(&metrics, &["kind=\"absent\"} 1\n", r#"rank="2",group="a\\u{1b}[2J\"\\n","#]);
+        assert!(!(table + &metrics + &status(&["--json"])).contains('\x1b'));
+
+        let mut watch = Command::new(program().unwrap());
+        let mut watch =
+            watch.args(["status", "--watch", "--json"]).stdout(Stdio::piped()).spawn().unwrap();
+        let lines = BufReader::new(watch.stdout.take().unwrap()).lines().take(2);
+        assert_eq!(lines.filter(|it| it.as_ref().unwrap().contains("\"absent\"")).count(), 2);
+        assert!(watch.wait().unwrap().success(), "it ends when its reader has");
+    };
+    let outcome = three_ranks(1).run(|rank| {
+        play(rank, 120, user, |world| {
+            let group = world.duplicate().unwrap();
+            group.set_name("a\x1b[2J\"\n");
+            group.barrier().unwrap();
+            if world.rank() == 2 {
+                finish(rank);
+            }
+            group.all_reduce(&mut [1_u32], Reduction::Sum).unwrap();
+        });
+        if rank.index() == USER {
+            (0..USER).for_each(|it| rank.wait_for_end(it));
+            assert_says(&status(&[]), &["No job of this user"]);
+        }
+    });
+    assert_eq!(warnings(&outcome), [""; 0]);
+}
+
+#[test]
+fn one_rank_warns_once_of_a_cycle_and_the_timeouts_carry_it() {
+    let words = [
+        "ranks 0-1 have waited",
+        "group `tp`, for rank 2; rank 2 has",
+        "group `dp`, for ranks 0-1",
+    ];
+    let outcome = three_ranks(1).run(|rank| {
+        play(
+            rank,
+            10,
+            || drop(assert_finds("cycle [0,1,2]", &words)),
+            |world| {
+                let groups = ["tp", "dp"]
+                    .map(|name| world.duplicate().inspect(|it| it.set_name(name)).unwrap());
+                let error = groups[world.rank() / 2].barrier().unwrap_err();
+                assert_eq!(error.kind(), ErrorKind::Timeout);
+                assert_says(&error.to_string(), &words);
+                finish(rank);
+            },
+        )
+    });
+    let [warning] = &warnings(&outcome)[..] else { panic!("{:?}", warnings(&outcome)) };
+    assert_says(warning, &words);
+}
+
+#[test]
+fn one_rank_warns_once_of_a_collective_that_has_waited_a_minute() {
+    if !only_in_full() {
+        return;
+    }
+    let outcome = three_ranks(1).run(|rank| {
+        play(
+            rank,
+            300,
+            || sleep(Duration::from_secs(100)),
+            |world| {
+                if world.rank() == 0 {
+                    finish(rank);
+                }
+                world.barrier().unwrap();
+            },
+        )
+    });
+    let [warning] = &warnings(&outcome)[..] else { panic!("{:?}", warnings(&outcome)) };
+    assert_says(warning, &["rank 0 holds the job up", "have waited for 6"]);
+}
+
+#[test]
+fn stopped_and_dead_ranks_are_named_also_where_no_other_answers() {
+    three_ranks(1).expect_end(2, End::Killed).run(|rank| {
+        let user = || {
+            rank.stop(2);
+            rank.publish("stopped", "");
+            assert_finds("absent [2]", &["rank 2 does not answer although its host does"]);
+            rank.stop(1);
+            assert_finds("absent [1]", &["no rank on this host answers: rank 1 is stopped"]);
+            rank.resume(1);
+            rank.kill(2);
+            let job = job_once(|verdict| verdict == "dead [2]");
+            assert_eq!(job["ranks"][2]["state"], "dead");
+        };
+        play(rank, 120, user, |world| {
+            rank.fetch::<String>(USER, "stopped");
+            assert_eq!(world.barrier().unwrap_err().rank(), Some(2));
+            finish(rank);
+        })
+    });
+}
+
+#[test]
+fn a_lost_link_and_an_outage_are_not_blamed_on_a_rank() {
+    three_ranks(2).run(|rank| {
+        let user = || {
+            let network = Network::of(rank);
+            assert_eq!(verdict(&job()), "");
+            assert!(network.reset(1, 0) > 0);
+            let job = job_once(|verdict| verdict == "link [0,1,2]" || verdict == "link [0,1]");
+            assert_says(&job["findings"].to_string(), &["ranks 0 and 1 have had"]);
+            (0..2).for_each(|link| network.drop_packets(1, link));
+            let job = job_once(|verdict| verdict.contains("link [0]"));
+            assert_says(&job["findings"].to_string(), &["rank 0 cannot be reached from rank 1"]);
+            assert!(verdict(&job).split("; ").all(|it| it.starts_with("link")), "{job:#}");
+            assert!((0..2).map(|link| network.pass_packets(1, link)).sum::<u64>() > 0);
+        };
+        play(rank, 120, user, |world| {
+            let mut goes_on = [true];
+            while world.rank() < 2 && goes_on[0] {
+                if world.rank() == 0 {
+                    sleep(Duration::from_millis(20));
+                    goes_on[0] = !rank.has_published(USER, "seen");
+                    world.send(&[u8::from(goes_on[0])], 1, 0).unwrap();
+                    world.recv(&mut [0_u8], 1, 0).unwrap();
+                } else {
+                    let mut word = [0_u8];
+                    world.recv(&mut word, 0, 0).and_then(|_| world.send(&word, 0, 0)).unwrap();
+                    goes_on[0] = word == [1];
+                }
+            }
+            finish(rank);
+        })
+    });
+}
+
+#[test]
+fn a_firewall_is_no_finding_and_a_degraded_route_is_one() {
+    three_ranks(1).run(|rank| {
+        if rank.index() == 2 {
+            seccomp::deny(&[Call::ProcessVmReadv, Call::ProcessVmWritev]);
+        }
+        let user = || {
+            assert_finds(
+                "degraded [0,2]",
+                &["ranks 0 and 2 are moving host memory by", "not `cma`"],
+            );
+            Network::of(rank).raise_firewall(0, Firewall::Rejects);
+            let job = job();
+            assert_eq!((&*verdict(&job), &job["ranks"][0]["state"]), ("", &"unreachable".into()));
+        };
+        play(rank, 120, user, |_| finish(rank))
+    });
+}
+
+#[test]
+fn another_user_is_told_nothing() {
+    three_ranks(1).run(|rank| {
+        let user = || {
+            let listeners = Network::of(rank).unix_listeners(1);
+            let name = listeners.iter().find(|it| it.contains("status")).unwrap();
+            let ask = || {
+                let address = SocketAddr::from_abstract_name(&name[1..]).unwrap();
+                let (mut socket, mut answer) =
+                    (UnixStream::connect_addr(&address).unwrap(), Vec::new());
+                // Being hung up on fails either call.
+                let _ = (socket.write_all(b"?"), socket.read_to_end(&mut answer));
+                answer.len()
+            };
+            assert!(ask() > 100);
+            let nobody = rustix::thread::Uid::from_raw(65534);
+            // A thread's user is its own.
+            let stranger = || rustix::thread::set_thread_uid(nobody).map(|()| ask());
+            match std::thread::scope(|scope| scope.spawn(stranger).join().unwrap()) {
+                Ok(len) => assert_eq!(len, 0),
+                Err(_) => skip("it needs root, to become another user"),
+            }
+        };
+        play(rank, 120, user, |_| finish(rank))
+    });
+}
+
+#[test]
+fn a_thousand_ranks_are_surveyed() {
+    if !only_in_full() {
+        return;
+    }
+    Job::new(1).on(Hosts::new(1, 1)).alone().run(|_| {
+        let worlds = World::builder().build_local(1024).unwrap();
+        let mut request = worlds[3].irecv(vec![0_u8], 700, 0);
+        std::thread::scope(|scope| {
+            scope.spawn(move || request.wait().unwrap());
+            let job = assert_finds("absent [700]", &["in which rank 3 has waited"]);
+            assert!(job["ranks"].as_array().unwrap().iter().all(|it| it["host"] == "host-0"));
+            wait_until("a short table", || status(&[]).lines().count() < 20);
+            worlds[700].send(&[1_u8], 3, 0).unwrap();
+        });
+        // Each would say goodbye to all the others.
+        std::mem::forget(worlds);
+    });
+}

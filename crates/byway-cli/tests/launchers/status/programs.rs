@@ -1,0 +1,126 @@
+//! Python programs that know nothing of byway, with planted faults and without, on two hosts.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use byway_harness::hosts::{Family, Hosts};
+use byway_harness::{Job, only_in_full, standin};
+
+use super::*;
+use crate::launcher::{are_installed, installed, share_python_caches};
+use crate::pytorch::{MAIN, checkout, link_module};
+
+/// How long a healthy job is watched. It is twice what the slowest finding takes.
+const WATCHED: Duration = Duration::from_secs(14);
+
+/// `command` is a file of `python/tests/stuck` and its arguments. With no verdict the job is healthy.
+fn run(command: &str, expected: &str, words: &[&str]) {
+    let job = Job::new(3).on(Hosts::new(2, 1)).deadline(Duration::from_secs(600));
+    // Among other tests' ranks, any of these could be steadily last.
+    let job =
+        if expected.is_empty() || expected.starts_with("straggler") { job.alone() } else { job };
+    job.run(|rank| {
+        link_module();
+        let (folder, log) = (
+            checkout().join("python/tests/stuck"),
+            rank.dir().join(format!("said-{}", rank.index())),
+        );
+        let (file, arguments) = command.split_once(' ').unwrap();
+        let built = program().unwrap().with_file_name("");
+        let mut python = share_python_caches(&mut Command::new(installed("torch/bin/python")))
+            .args(if file.starts_with("with_") { &[][..] } else { &["-c", MAIN] })
+            .arg(folder.join(file))
+            .args(arguments.split(' '))
+            .current_dir(rank.dir())
+            .env("PYTHONPATH", std::env::join_paths([checkout().join("python"), folder]).unwrap())
+            .env("LD_LIBRARY_PATH", std::env::join_paths([standin::library_dir(), built]).unwrap())
+            .envs([("OMP_NUM_THREADS", "1"), ("MASTER_PORT", "29501")])
+            .env("MASTER_ADDR", Family::V4.address(0, 0).to_string())
+            .stdout(Stdio::piped())
+            .stderr(File::create(&log).unwrap())
+            .spawn()
+            .unwrap();
+        let said = || fs::read_to_string(&log).unwrap();
+        let is_warm =
+            BufReader::new(python.stdout.as_mut().unwrap()).lines().any(|it| it.unwrap() == "warm");
+        assert!(is_warm, "{}", said());
+        rank.barrier();
+        if rank.index() == 0 && expected.is_empty() {
+            let began = Instant::now();
+            while began.elapsed() < WATCHED {
+                let job = super::job();
+                assert_eq!(verdict(&job), "", "{job:#}");
+                std::thread::sleep(Duration::from_millis(500));
+            }
+        } else if rank.index() == 0 {
+            assert_finds(expected, words);
+            eprint!("{}", status(&[]));
+        }
+        rank.barrier();
+        assert!(python.try_wait().unwrap().is_none(), "{}", said());
+        assert!(!expected.is_empty() || !said().contains("byway:"), "{}", said());
+        rank.barrier();
+        python.kill().and_then(|()| python.wait()).unwrap();
+    });
+}
+
+macro_rules! cases {
+    ($is_run:expr; $($name:ident: $command:literal $(=> $verdict:literal $(, $words:literal)*)?;)*) => {$(
+        #[test]
+        fn $name() {
+            if are_installed() && $is_run {
+                run($command, concat!($($verdict)?), &[$($($words),*)?]);
+            }
+        }
+    )*};
+}
+
+cases! {
+    true;
+    ddp_loader: "data_parallel.py ddp loader 2" => "absent [2]", "group `default_pg`", "queue.py", "in load_batch";
+    mpi_native: "with_mpi.py plain native 1" => "absent [1]", "group `rows`", "native code that holds Python's GIL";
+    nccl_order: "with_nccl.py plain order 1" => "cycle [0,1,2]", "group `tp`", "group `dp`", "with_nccl.py";
+}
+
+cases! {
+    only_in_full();
+    ddp_native: "data_parallel.py ddp native 1" => "absent [1]", "native code";
+    ddp_stopped: "data_parallel.py ddp stop 2" => "absent [2]", "rank 2 is stopped";
+    ddp_slow: "data_parallel.py ddp slow 1" => "straggler [1]", "group `default_pg`";
+    ddp_branch: "data_parallel.py ddp branch 0" => "cycle [0,1,2]", "barrier", "group `metrics`";
+    ddp_order: "data_parallel.py ddp order 2" => "cycle [0,1,2]", "group `metrics`", "group `control`";
+    fsdp_loader: "data_parallel.py fsdp loader 0" => "absent [0]", "all-gather", "queue.py";
+    fsdp_loop: "data_parallel.py fsdp loop 1" => "absent [1]", "load_batch (planted.py";
+    fsdp_stopped: "data_parallel.py fsdp stop 1" => "absent [1]", "does not answer";
+    fsdp_slow: "data_parallel.py fsdp slow 2" => "straggler [2]";
+    pipeline_first_stage: "pipeline.py gpipe loader 0" => "absent [0]", "queue.py";
+    pipeline_middle_stage: "pipeline.py 1f1b loop 1" => "absent [1]", "load_batch";
+    pipeline_last_stage: "pipeline.py gpipe stop 2" => "absent [2]", "stopped";
+    pipeline_slow: "pipeline.py loss slow 1" => "straggler [1]";
+    mpi_two_loaders: "with_mpi.py plain loader 1,2" => "absent [1,2]", "each of ranks 1-2 is in wait";
+    mpi_loader_beside_a_listener: "with_mpi.py listener loader 1" => "absent [1]", "another thread";
+    mpi_slow: "with_mpi.py plain slow 0" => "straggler [0]", "group `rows`";
+    mpi_order: "with_mpi.py plain order 1" => "cycle [0,1,2]", "group `rows`", "group `columns`";
+    mpi_receive: "with_mpi.py plain receive 1" => "cycle [1,2]", "a receive from rank 2 with tag 5";
+    mpi_tag: "with_mpi.py halo tag 2" => "cycle [1,2]", "with tag 2";
+    nccl_loader: "with_nccl.py plain loader 2" => "absent [2]", "group `tp`", "queue.py";
+
+    healthy_ddp: "data_parallel.py ddp none -";
+    healthy_ddp_with_jitter: "data_parallel.py ddp jitter 0,1,2";
+    healthy_ddp_with_checkpoints: "data_parallel.py ddp checkpoint 0";
+    healthy_ddp_that_accumulates: "data_parallel.py accumulate none -";
+    healthy_fsdp: "data_parallel.py fsdp none -";
+    healthy_fsdp_with_jitter: "data_parallel.py fsdp jitter 0,1,2";
+    healthy_gpipe: "pipeline.py gpipe none -";
+    healthy_1f1b: "pipeline.py 1f1b jitter 0,1,2";
+    healthy_pipeline_that_shares_its_loss: "pipeline.py loss none -";
+    healthy_pipeline_of_long_stages: "pipeline.py long none -";
+    healthy_halo: "with_mpi.py halo jitter 0,1,2";
+    healthy_listener: "with_mpi.py listener none -";
+    healthy_early_receive: "with_mpi.py preposted checkpoint 1";
+    healthy_idle_manager: "with_mpi.py idle none -";
+    healthy_long_task: "with_mpi.py task none -";
+    healthy_nccl: "with_nccl.py plain none -";
+}
