@@ -385,3 +385,31 @@ if os.environ.get("TESTBED_DEVICE", "cpu") != "cpu":
             store.set("interrupted", "")
         """
         assert_told_in_time(ranks(code), 1)
+
+
+def test_pytorchs_analyser_finds_the_absent_rank_in_the_flight_recorder(tmp_path: Path) -> None:
+    code = """
+        import json, pickle, runpy
+        dist.init_process_group("byway")
+        group = dist.new_group(group_desc="tp", timeout=timedelta(seconds=60))
+        works(group)
+        dist.all_gather_into_tensor(torch.empty(6), torch.ones(3), group=group)
+        late = dist.all_reduce(torch.ones(4), group=group, async_op=True) if rank == 0 else None
+        recorder = torch._C._distributed_c10d
+        with open(f"{os.environ['DUMPS']}/trace_{rank}", "wb") as file:
+            file.write(recorder._dump_fr_trace())
+        active = json.loads(recorder._dump_fr_trace_json(onlyActive=True))["entries"]
+        assert [(it["profiling_name"], it["input_sizes"]) for it in active] == (
+            [("gloo:all_reduce", [[4]])] if late else []
+        )
+        assert len(pickle.loads(recorder._dump_fr_trace())["entries"]) == 3 - rank
+        dist.barrier()
+        late.wait() if late else dist.all_reduce(torch.ones(4), group=group)
+        if rank == 0:
+            sys.argv[1:] = [os.environ["DUMPS"], "--prefix", "trace_"]
+            runpy.run_module("torch.distributed.flight_recorder.fr_trace", run_name="__main__")
+    """
+    outcome = ranks(code, DUMPS=str(tmp_path)).check()
+    said = outcome.out + outcome.err
+    assert "missing ranks: {1}" in said and "group info: 1:tp" in said, said
+    assert said.count("collective: gloo:") == 1, said

@@ -286,7 +286,7 @@ catalogue! {
         USER: "Correct the error in that rank. The other ranks' errors will go with it."];
     SlowRank = "slow-rank",
         "A rank is alive, but reaches the operation later than the timeout allows, or is stuck before it.",
-        test: "While the job waits, run `py-spy dump --pid PID` on each rank and find the one that is elsewhere.", [
+        test: "While the job waits, run `byway status` if it uses byway, or else `py-spy dump --pid PID` on each rank, and find the one that is elsewhere.", [
         USER: "Look for work that only some ranks do, such as saving, evaluating, compiling or downloading, and for a stalled data loader.",
         USER PyTorch: "If the work is meant to take that long, give init_process_group a longer `timeout`.",
         USER Byway: "If the work is meant to take that long, raise BYWAY_TIMEOUT.",

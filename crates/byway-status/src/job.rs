@@ -118,12 +118,17 @@ impl Job {
         self.lost.get(&rank)
     }
 
-    /// ``group `tp` ``, or for one without a name its ranks.
-    pub fn group_name(&self, group: GroupKey) -> String {
-        match self.groups.get(&group) {
-            Some((members, name)) if name.is_empty() => format!("the group of {members}"),
-            Some((_, name)) => format!("group `{name}`"),
-            None => "a dropped group".into(),
+    /// ``group `tp` ``, or for one without a name its ranks, after the start of its key if that is needed to tell.
+    pub fn group_name(&self, key: GroupKey) -> String {
+        let Some(group @ (members, name)) = self.groups.get(&key) else {
+            return "a dropped group".into();
+        };
+        if !name.is_empty() {
+            format!("group `{name}`")
+        } else if self.groups.values().filter(|it| *it == group).count() > 1 {
+            format!("group {:04x} of {members}", key >> 48)
+        } else {
+            format!("the group of {members}")
         }
     }
 

@@ -336,3 +336,15 @@ fn a_cycle_through_two_worlds_of_the_same_processes_is_found() {
         .with([2], |it| it.absorb(inner(1), &[3, 2]));
     assert_eq!(scene.verdict(), "cycle 2-3");
 }
+
+#[test]
+fn groups_without_names_can_be_told_apart() {
+    let keys = [0xa << 48, 0xb << 48, 0xc << 48];
+    let job = Scene::new(3)
+        .group(keys[0], "", 0..3)
+        .group(keys[1], "", 0..3)
+        .group(keys[2], "", 0..2)
+        .job();
+    let names = ["group 000a of ranks 0-2", "group 000b of ranks 0-2", "the group of ranks 0-1"];
+    assert_eq!(keys.map(|key| job.group_name(key)), names);
+}

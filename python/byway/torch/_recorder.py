@@ -14,8 +14,8 @@ BackendOf = Callable[[Any], Any]
 
 
 def install(backend_of: BackendOf) -> None:
-    """`backend_of` gives a process group's backend, if that is byway's. Before PyTorch 2.9 only
-    NCCL's backend has a recorder."""
+    """`backend_of` gives a process group's backend, if that is byway's. An older PyTorch has no
+    such dumps."""
     module = torch._C._distributed_c10d
     forms: list[tuple[str, Callable[[bytes], Any], Callable[[Any], bytes]]] = [
         ("_dump_fr_trace", pickle.loads, pickle.dumps),
@@ -41,9 +41,13 @@ def _extended(
         trace, asked = read(dump(*arguments, **options)), {**dict(zip(names, arguments)), **options}
         entries = [it for entries in _add_groups(trace, backend_of) for it in entries]
         if asked.get("includeCollectives") is not False:
-            entries = sorted(trace.get("entries", []) + entries, key=lambda it: it["time_created_ns"])
+            entries = sorted(
+                trace.get("entries", []) + entries, key=lambda it: it["time_created_ns"]
+            )
             entries = [{**entry, "record_id": index} for index, entry in enumerate(entries)]
-            trace["entries"] = [it for it in entries if not (asked.get("onlyActive") and it["retired"])]
+            trace["entries"] = [
+                it for it in entries if not (asked.get("onlyActive") and it["retired"])
+            ]
         return write(trace)
 
     return dump_with_byways
@@ -61,7 +65,11 @@ def _add_groups(trace: dict[str, Any], backend_of: BackendOf) -> list[list[dict[
         ranks = str(dist.get_process_group_ranks(group))
         configs[name] = {"name": name, "desc": group.group_desc, "ranks": ranks}
         timeout_ms = int(backend._timeout.total_seconds() * 1000)
-        shared = {"pg_id": number, "process_group": (name, group.group_desc), "timeout_ms": timeout_ms}
+        shared = {
+            "pg_id": number,
+            "process_group": (name, group.group_desc),
+            "timeout_ms": timeout_ms,
+        }
         entries = [{**shared, **_entry(*call)} for call in backend._trace()]
         numbers = [it["collective_seq_id"] for it in entries]
         ended = [it["collective_seq_id"] for it in entries if it["retired"]]

@@ -95,7 +95,9 @@ pub(super) const SIGNS: &[Sign] = &[
     harmless("async event ~ client reregistration|GID table change|port active", "The fabric was reconfigured, which jobs survive."),
 
     // Sockets.
-    proves(InterfaceNotFound, "no socket interface found|NET/Socket : no interface found|NET/IB : No IP interface found|neither AF_INET(2) nor AF_INET6"),
+    proves(InterfaceNotFound, "no socket interface found|NET/Socket : no interface found|NET/IB : No IP interface found"),
+    // What came from a peer as its address is none: the ranks differ in their network plugin or settings, or the id is bad.
+    leaves(&[WrongLibraryLoaded, BadConfigOverride, StaleRendezvous], "neither AF_INET(2) nor AF_INET6"),
     proves(InterfaceNotFound, "Socket creation failed + Address family not supported"),
     suggests(InterfaceNotFound, "No usable listening interface found").unless(&["No interface found in the same subnet as remote address"]),
     suggests(WrongInterface, "No interface found in the same subnet as remote address"),

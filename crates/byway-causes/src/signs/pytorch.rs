@@ -51,7 +51,7 @@ pub(super) const GLOO: &[Sign] = &[
     leaves(&[PortInUse, OpenFileLimit], "gloo/transport/tcp ~ Address already in use"),
     follows(NEVER_MET, "Wait timeout for key(s)"),
     proves(CollectiveMismatch, "op.preamble.length <= op.nbytes|Received data size doesn't match|distributed collective mismatch"),
-    suggests(CollectiveMismatch, "sizeof(impl_) == bytes.size()"),
+    suggests(WrongLibraryLoaded, "sizeof(impl_) == bytes.size()"),
     follows(&[PeerDied], "Connection closed by peer|Socket unexpectedly closed|typically caused by a remote worker"),
     follows(&[PeerDied], "Read error|writev ~ $hangup"),
     leaves(&[Firewall, PeerDied, SlowRank], "Read error|writev ~ Connection timed out"),

@@ -128,7 +128,7 @@ fn group_rows(groups: &[GroupView]) -> Vec<[String; 3]> {
             false => format!("{most}, but {least} on {}", last.map(|it| *it.0).collect::<Ranks>()),
         };
         state.extend(group.failure.as_ref().map(|why| format!("; failed: {why}")));
-        let name = group.name.clone().unwrap_or_else(|| "-".into());
+        let name = group.name.clone().unwrap_or_else(|| group.id[..4].into());
         let ranks = group.ranks.iter().copied().collect::<Ranks>().numbers();
         Some(((group.failure.is_none(), least == most, most == 0), [name, ranks, state]))
     };

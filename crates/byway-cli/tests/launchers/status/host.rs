@@ -113,6 +113,7 @@ fn one_rank_warns_once_of_a_cycle_and_the_timeouts_carry_it() {
                 let error = groups[world.rank() / 2].barrier().unwrap_err();
                 assert_eq!(error.kind(), ErrorKind::Timeout);
                 assert_says(&error.to_string(), &words);
+                world.barrier().unwrap();
                 finish(rank);
             },
         )

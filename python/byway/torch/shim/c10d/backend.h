@@ -16,6 +16,15 @@ bool isAsync(const Options&, long) {
     return true;
 }
 
+// Older versions do not give a backend its group's names.
+template <class Named>
+auto tellName(const Named& backend, Team& team, int)
+    -> decltype(team.name(backend.getGroupDesc(), backend.getGroupUid())) {
+    team.name(backend.getGroupDesc(), backend.getGroupUid());
+}
+template <class Named>
+void tellName(const Named&, Team&, long) {}
+
 // Whether Python is on its way out of something that went wrong.
 inline bool isUnwinding() {
     if (!Py_IsInitialized() || syscall(SYS_gettid) != getpid()) return false;
@@ -109,7 +118,7 @@ public:
     WorkPtr barrier(const c10d::BarrierOptions& options) override {
         auto device = getBoundDeviceId();
         if (!options.device_ids.empty() && at::hasCUDA()) device = at::Device(at::kCUDA, options.device_ids[0]);
-        team_->name(getGroupDesc(), getGroupUid());
+        tellName(*this, *team_, 0);
         return barrier(device, isAsync(options, 0), options.timeout);
     }
 
@@ -267,7 +276,7 @@ private:
         try {
             auto planner = newPlanner(type, name);
             describe(planner);
-            team_->name(getGroupDesc(), getGroupUid());
+            tellName(*this, *team_, 0);
             return team_->run(std::move(planner.plan), isAsync(options, 0), options.timeout);
         } catch (const std::exception&) {
             // PyTorch does not end the coalescing after an error, and later messages would never leave.
