@@ -119,7 +119,7 @@ impl Record {
 
     /// A thread has slept in a wait for a message.
     pub(crate) fn note_sleep(&mut self, [from, now]: [Instant; 2]) {
-        self.messages.add(from.since_origin(), now.since_origin(), false);
+        self.messages.add(from.since_origin(), from.since_origin(), now.since_origin());
     }
 
     #[inline]
@@ -206,9 +206,7 @@ impl GroupRecord {
     /// A tick has found a call running.
     pub(crate) fn tick(&mut self, now: Instant) {
         let [since, seen] = self.running.unwrap_or([now; 2]);
-        if seen < now {
-            self.history.add(seen.since_origin(), now.since_origin(), seen == since);
-        }
+        self.history.add(since.since_origin(), seen.since_origin(), now.since_origin());
         self.running = Some([since, now]);
     }
 

@@ -65,7 +65,11 @@ impl StreamRecord {
         {
             let waits = state.waits.iter().filter(|it| it.0.sends.is_some() == of_messages);
             if let Some(since) = waits.map(|it| it.1).min() {
-                history.add(seen.since_origin(), now.since_origin(), since == now);
+                history.add(
+                    since.min(seen).since_origin(),
+                    seen.since_origin(),
+                    now.since_origin(),
+                );
             }
         }
         (state.seen, state.is_busy, state.is_last_running) = (now, is_busy, enqueued == 1);

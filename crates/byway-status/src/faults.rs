@@ -64,7 +64,12 @@ pub(crate) fn links(job: &Job) -> Vec<Finding> {
         let errors = pair.checksum_errors;
         (errors > 0).then(|| format!("have sent {} again", count(errors, "segment")))
     };
+    let given_up = |report: &Report, pair: &PairState| {
+        let (_, why) = report.lost.iter().find(|it| it.0 == pair.peer)?;
+        Some(format!("both live, and one says \"{why}\""))
+    };
     let findings = [
+        of_pairs(job, Kind::Link, "a rank has given another up", given_up),
         of_pairs(job, Kind::Link, "a link is down", down),
         of_pairs(job, Kind::Link, "a link or a path has failed, and traffic has gone on", lost),
         of_pairs(job, Kind::Link, "a link changes bytes", changed),

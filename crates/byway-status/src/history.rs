@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 const SECONDS: usize = 64;
 const SECOND: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Second {
     pub waited_us: u32,
-    /// How many waits began in it.
-    pub waits: u32,
+    /// By how much the squares of the waits' lengths, in seconds, have grown in it. That tells many short waits
+    /// from one long one.
+    pub squares: f32,
 }
 
 impl Second {
@@ -20,7 +21,7 @@ impl Second {
         sums.resize(sums.len().max(seconds.len()), Self::default());
         for (sum, second) in sums.iter_mut().zip(seconds) {
             sum.waited_us = sum.waited_us.saturating_add(second.waited_us);
-            sum.waits = sum.waits.saturating_add(second.waits);
+            sum.squares += second.squares;
         }
     }
 }
@@ -40,9 +41,9 @@ impl Default for History {
 }
 
 impl History {
-    /// A wait has lasted from `from` until `now`, and `is_new` unless it was told of before. Time that
-    /// several threads have waited counts once.
-    pub fn add(&mut self, from: Duration, now: Duration, is_new: bool) {
+    /// A wait that began at `since` has also lasted from `from` until `now`. Time that several threads have
+    /// waited counts once.
+    pub fn add(&mut self, since: Duration, from: Duration, now: Duration) {
         let (known, last) = (self.until.as_secs(), now.as_secs());
         for second in (known + 1..=last).rev().take(SECONDS) {
             self.ring[second as usize % SECONDS] = Second::default();
@@ -50,10 +51,12 @@ impl History {
         let from = from.max(self.until);
         for second in (from.as_secs()..=last).rev().take(SECONDS) {
             let start = Duration::from_secs(second);
-            let waited = now.min(start + SECOND).saturating_sub(from.max(start));
-            self.ring[second as usize % SECONDS].waited_us += waited.as_micros() as u32;
+            let [begin, end] = [from.max(start), now.min(start + SECOND).max(from)];
+            let square = |time: Duration| time.saturating_sub(since).as_secs_f64().powi(2);
+            let second = &mut self.ring[second as usize % SECONDS];
+            second.waited_us += end.saturating_sub(begin).as_micros() as u32;
+            second.squares += (square(end) - square(begin)) as f32;
         }
-        self.ring[last as usize % SECONDS].waits += u32::from(is_new);
         self.until = self.until.max(now);
     }
 
@@ -94,14 +97,17 @@ mod tests {
         let (mut history, at) = (History::default(), Duration::from_millis);
         let read = |history: &History, now| {
             Vec::from_iter(
-                history.seconds(at(now)).iter().map(|it| (it.waited_us / 1000, it.waits)),
+                history
+                    .seconds(at(now))
+                    .iter()
+                    .map(|it| (it.waited_us / 1000, (it.squares * 100.0).round() as u32)),
             )
         };
-        history.add(at(700), at(2200), true);
-        history.add(at(2100), at(2300), false);
-        assert_eq!(read(&history, 4500), [(0, 0), (300, 1), (1000, 0), (300, 0)]);
+        history.add(at(700), at(700), at(2200));
+        history.add(at(700), at(2100), at(2300));
+        assert_eq!(read(&history, 4500), [(0, 0), (300, 87), (1000, 160), (300, 9)]);
         assert_eq!(read(&history, 70_000), []);
-        history.add(at(66_000), at(66_010), true);
-        assert_eq!(read(&history, 67_000), [(10, 1)]);
+        history.add(at(66_000), at(66_000), at(66_100));
+        assert_eq!(read(&history, 67_000), [(100, 1)]);
     }
 }

@@ -110,7 +110,7 @@ impl Job {
 
     pub fn is_dead(&self, rank: usize) -> bool {
         let has_ended = matches!(self.answers[rank], Answer::Ended) && !self.closed[rank];
-        has_ended || self.lost.contains_key(&rank)
+        has_ended || self.lost.contains_key(&rank) && self.report(rank).is_none()
     }
 
     /// Who has lost a rank, and with what error.

@@ -12,10 +12,10 @@ use crate::words::time;
 
 /// The spans that are looked at, in seconds. A rank must be last in each third of one.
 const SPANS: [usize; 3] = [60, 21, 6];
-/// The others must have waited this often in each third, or it was one long wait.
-const FEWEST_WAITS: u64 = 2;
+/// The others must have lost their time in this many waits in each third, or it was a checkpoint or the like.
+const FEWEST_WAITS: f64 = 2.5;
 /// With this many waits, chance no longer explains a modest difference.
-const MANY_WAITS: u64 = 25;
+const MANY_WAITS: f64 = 25.0;
 
 #[derive(Clone, Copy)]
 struct Source {
@@ -39,24 +39,40 @@ struct Cost {
     each_time: Duration,
 }
 
-/// The seconds waited, and the waits begun, in `count` seconds from `first` ago.
-fn sum(history: &[Second], first: usize, count: usize) -> (f64, u64) {
-    let seconds = history.iter().skip(first).take(count);
-    seconds.fold((0.0, 0), |sum, it| {
-        (sum.0 + f64::from(it.waited_us) / 1e6, sum.1 + u64::from(it.waits))
-    })
+/// A rank's waits in some span of time.
+#[derive(Clone, Copy, Default)]
+struct Waited {
+    seconds: f64,
+    squares: f64,
 }
 
-/// The upper one, so that of two ranks it is the one that waits.
-fn median(mut sums: Vec<(f64, u64)>) -> (f64, u64) {
-    sums.sort_by(|a, b| a.0.total_cmp(&b.0));
-    sums[sums.len() / 2]
-}
+impl Waited {
+    /// In `count` seconds from `first` ago.
+    fn during(history: &[Second], first: usize, count: usize) -> Self {
+        history.iter().skip(first).take(count).fold(Self::default(), |sum, it| Self {
+            seconds: sum.seconds + f64::from(it.waited_us) / 1e6,
+            squares: sum.squares + f64::from(it.squares),
+        })
+    }
 
-/// What a rank has waited for anything.
-fn overall(report: &Report, span: usize) -> (f64, u64) {
-    let groups = report.groups.iter().flat_map(|it| [&it.history, &it.stream_history]);
-    (groups.chain([&report.message_history]).map(|it| sum(it, 0, span).0).sum(), 0)
+    /// For anything.
+    fn overall(report: &Report, span: usize) -> Self {
+        let groups = report.groups.iter().flat_map(|it| [&it.history, &it.stream_history]);
+        let all = groups.chain([&report.message_history]).map(|it| Self::during(it, 0, span));
+        Self { seconds: all.map(|it| it.seconds).sum(), squares: 0.0 }
+    }
+
+    /// The upper one, so that of two ranks it is the one that waits.
+    fn median(all: impl Iterator<Item = Self>) -> Self {
+        let mut all = Vec::from_iter(all);
+        all.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        all[all.len() / 2]
+    }
+
+    /// In how many waits the time was spent, where those that are far shorter than the rest hardly count.
+    fn waits(self) -> f64 {
+        if self.squares > 0.0 { self.seconds.powi(2) / self.squares } else { 0.0 }
+    }
 }
 
 fn costs(job: &Job, group: GroupKey, source: Source, span: usize) -> Vec<(usize, Cost)> {
@@ -67,26 +83,26 @@ fn costs(job: &Job, group: GroupKey, source: Source, span: usize) -> Vec<(usize,
         return Vec::new();
     }
     let third = span / 3;
-    let typical = |first, count| median(members.iter().map(|it| sum(it.2, first, count)).collect());
+    let typical =
+        |first, count| Waited::median(members.iter().map(|it| Waited::during(it.2, first, count)));
     let (thirds, whole) =
         ([0, third, 2 * third].map(|it| (it, typical(it, third))), typical(0, span));
-    if thirds.iter().any(|(_, (_, waits))| *waits < FEWEST_WAITS) {
+    if thirds.iter().any(|(_, others)| others.waits() < FEWEST_WAITS) {
         return Vec::new();
     }
-    let typical_overall = median(members.iter().map(|it| overall(it.1, span)).collect()).0;
+    let overall = Waited::median(members.iter().map(|it| Waited::overall(it.1, span))).seconds;
     let cost = |&(rank, report, history): &(usize, &Report, &[Second])| {
-        let is_last = |&(first, (others, waits)): &(usize, (f64, u64))| {
-            let own = sum(history, first, third).0;
-            others - own >= source.least * third as f64
-                && (waits >= MANY_WAITS || own <= others / 3.0)
+        let is_last = |&(first, others): &(usize, Waited)| {
+            let own = Waited::during(history, first, third).seconds;
+            let is_no_chance = others.waits() >= MANY_WAITS || own <= others.seconds / 3.0;
+            others.seconds - own >= source.least * third as f64 && is_no_chance
         };
-        let lost = whole.0 - sum(history, 0, span).0;
+        let lost = whole.seconds - Waited::during(history, 0, span).seconds;
         // One that is late because it has itself waited elsewhere is not the cause.
-        let is_cause = typical_overall - overall(report, span).0 >= lost / 2.0;
-        (lost > 0.0 && is_cause && thirds.iter().all(is_last)).then(|| {
-            let each_time = Duration::from_secs_f64(lost / whole.1.max(1) as f64);
-            (rank, Cost { group, span, share: lost / span as f64, each_time })
-        })
+        let is_cause = overall - Waited::overall(report, span).seconds >= lost / 2.0;
+        let each_time = Duration::try_from_secs_f64(lost / whole.waits()).ok()?;
+        let cost = Cost { group, span, share: lost / span as f64, each_time };
+        (is_cause && thirds.iter().all(is_last)).then_some((rank, cost))
     };
     members.iter().filter_map(cost).collect()
 }

@@ -122,7 +122,7 @@ impl Scene {
 }
 
 fn steady(millis: u32) -> Vec<Second> {
-    vec![Second { waited_us: 1000 * millis, waits: 10 }; 7]
+    vec![Second { waited_us: 1000 * millis, squares: 10.0 * (millis as f32 / 1e4).powi(2) }; 7]
 }
 
 #[test]
@@ -278,15 +278,18 @@ fn a_straggler_is_the_one_that_waits_nowhere() {
 }
 
 #[test]
-fn one_long_wait_or_a_slight_or_passing_lead_makes_no_straggler() {
+fn a_few_long_waits_or_a_slight_or_passing_lead_make_no_straggler() {
     assert_eq!(Scene::new(2).have_waited([0], WORLD, 80).verdict(), "");
     assert_eq!(
         Scene::new(2).have_waited([0], WORLD, 400).have_waited([1], WORLD, 250).verdict(),
         ""
     );
-    let once = Scene::new(2).with_group([0], WORLD, |it| {
-        it.history = vec![Second { waited_us: 1_000_000, waits: 0 }; 9];
-        it.history[8].waits = 1;
+    // Among many short waits, one of half a second comes every two.
+    let once = Scene::new(2).have_waited([0], WORLD, 10).with_group([0], WORLD, |it| {
+        it.history
+            .iter_mut()
+            .step_by(2)
+            .for_each(|it| *it = Second { waited_us: 510_000, squares: 0.25 });
     });
     assert_eq!(once.verdict(), "");
     assert_eq!(
@@ -305,6 +308,11 @@ fn deaths_failovers_and_detours_are_told_and_an_orderly_end_is_not() {
     assert_eq!(ended().with([1], |it| it.closed = [2].into_iter().collect()).verdict(), "");
     let far = Scene::new(2).answers(1, Answer::Unreachable(String::new()));
     assert_eq!(far.with([0], |it| it.lost = vec![(1, "it died".into())]).verdict(), "dead 1");
+    let given_up = Scene::new(2).with([0], |it| {
+        (it.lost, it.pairs) =
+            (vec![(1, "no memory".into())], vec![PairState { peer: 1, ..PairState::default() }])
+    });
+    assert_eq!(given_up.verdict(), "link 0-1");
     let pair = PairState {
         peer: 2,
         failovers: 1,

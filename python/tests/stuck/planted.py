@@ -44,7 +44,7 @@ def load_batch(step: int) -> None:
         os.kill(os.getpid(), signal.SIGSTOP)
     elif strikes(step, "slow"):
         time.sleep(0.15)
-    elif strikes(step, "checkpoint") and step % 20 == 0:
+    elif strikes(step, "checkpoint") and step % 100 == 20:
         time.sleep(1.5)
     elif strikes(step, "jitter"):
         time.sleep(random.Random(3 * step + RANK).uniform(0, 0.08))

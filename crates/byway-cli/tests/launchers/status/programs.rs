@@ -105,6 +105,8 @@ cases! {
     mpi_order: "with_mpi.py plain order 1" => "cycle [0,1,2]", "group `rows`", "group `columns`";
     mpi_receive: "with_mpi.py plain receive 1" => "cycle [1,2]", "a receive from rank 2 with tag 5";
     mpi_tag: "with_mpi.py halo tag 2" => "cycle [1,2]", "with tag 2";
+    nvshmem_loader: "with_nvshmem.py host loader 1" => "absent [1]", "barrier", "queue.py";
+    nvshmem_loader_on_a_stream: "with_nvshmem.py stream loader 2" => "absent [2]", "on a stream", "queue.py";
     nccl_loader: "with_nccl.py plain loader 2" => "absent [2]", "group `tp`", "queue.py";
 
     healthy_ddp: "data_parallel.py ddp none -";
