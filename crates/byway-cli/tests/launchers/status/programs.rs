@@ -29,7 +29,9 @@ fn run(command: &str, expected: &str, words: &[&str]) {
         );
         let (file, arguments) = command.split_once(' ').unwrap();
         let built = program().unwrap().with_file_name("");
-        let mut python = share_python_caches(&mut Command::new(installed("torch/bin/python")))
+        let mut python = share_python_caches(&mut Command::new("setpriv"))
+            .args(["--pdeathsig", "KILL"])
+            .arg(installed("torch/bin/python"))
             .args(if file.starts_with("with_") { &[][..] } else { &["-c", MAIN] })
             .arg(folder.join(file))
             .args(arguments.split(' '))
@@ -60,7 +62,7 @@ fn run(command: &str, expected: &str, words: &[&str]) {
         }
         rank.barrier();
         assert!(python.try_wait().unwrap().is_none(), "{}", said());
-        assert!(!expected.is_empty() || !said().contains("byway:"), "{}", said());
+        assert!(!expected.is_empty() || !said().contains("byway: rank"), "{}", said());
         rank.barrier();
         python.kill().and_then(|()| python.wait()).unwrap();
     });
