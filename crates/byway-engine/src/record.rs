@@ -117,9 +117,9 @@ impl Record {
         }
     }
 
-    /// A thread has slept in a wait for a message.
-    pub(crate) fn note_sleep(&mut self, [from, now]: [Instant; 2]) {
-        self.messages.add(from.since_origin(), from.since_origin(), now.since_origin());
+    /// A thread has slept `from` some time in a wait for a message that began at `since`.
+    pub(crate) fn note_sleep(&mut self, [since, from, now]: [Instant; 3]) {
+        self.messages.add(since.since_origin(), from.since_origin(), now.since_origin());
     }
 
     #[inline]

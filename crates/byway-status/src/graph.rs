@@ -232,8 +232,15 @@ impl<'a> Graph<'a> {
         })
     }
 
-    /// Whether it is a manager's wait for any of its workers, or a worker's for a task. The ends of a
-    /// pipeline of three deal with one rank too, but that is not the first.
+    /// Whether several workers deal with this rank alone. So do the ends of a pipeline of three with its middle,
+    /// but that is neither the first nor the last of its group.
+    pub(crate) fn is_manager(&self, rank: usize, group: Option<GroupKey>) -> bool {
+        let of_group = |key| self.job.members(key).next().zip(self.job.members(key).last());
+        let (first, last) = group.and_then(of_group).unwrap_or((0, self.job.size() - 1));
+        self.workers[rank] >= if rank == first || rank == last { 2 } else { 3 }
+    }
+
+    /// Whether it is a manager's wait for any of its workers, or a worker's for a task.
     fn is_idle(&self, report: &Report, wait: &Wait) -> bool {
         let Awaited::Message { peer, sends: false, is_on_stream: false, .. } = wait.awaited else {
             return false;
@@ -241,9 +248,7 @@ impl<'a> Graph<'a> {
         let Some(manager) = peer.filter(|&it| it < self.job.size()) else { return true };
         let serves =
             self.job.report(manager).is_some_and(|it| it.chief_wait().is_some_and(is_from_any));
-        let first = wait.group.and_then(|group| self.job.members(group).next()).unwrap_or(0);
-        let has_workers = self.workers[manager] >= if manager == first { 2 } else { 3 };
-        serves || has_workers && sole_partner(report) == Some(manager)
+        serves || self.is_manager(manager, wait.group) && sole_partner(report) == Some(manager)
     }
 
     /// Completes a finding with the ranks that it holds up, and with its own ranks' stacks.

@@ -40,7 +40,7 @@ pub fn findings(job: &Job, patience: Patience) -> Vec<Finding> {
     all.extend(cycle::find(&graph));
     all.extend(absent::find(&graph));
     all.extend(faults::links(job));
-    all.extend(straggler::find(job));
+    all.extend(straggler::find(&graph));
     all.extend(faults::degraded(job));
     all
 }

@@ -1,13 +1,15 @@
-//! The ranks that are steadily last. The last to arrive at a collective is the one that does not wait in it.
+//! The ranks that are steadily last. The last to arrive at a collective is the one that does not wait in it,
+//! and the slowest stage of a pipeline is the one that does not wait at all.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::finding::{Finding, Kind};
+use crate::graph::Graph;
 use crate::history::Second;
 use crate::job::Job;
 use crate::ranks::Ranks;
-use crate::report::{GroupKey, GroupState, Report};
+use crate::report::{GroupKey, Partners, Report};
 use crate::words::time;
 
 /// The spans that are looked at, in seconds. A rank must be last in each third of one.
@@ -17,23 +19,20 @@ const FEWEST_WAITS: f64 = 2.5;
 /// With this many waits, chance no longer explains a modest difference.
 const MANY_WAITS: f64 = 25.0;
 
-#[derive(Clone, Copy)]
-struct Source {
-    history: fn(&GroupState) -> &[Second],
-    /// The least share of the time that a straggler costs.
-    least: f64,
-}
+/// The least share of the others' time that a straggler costs. The waits of streams are sampled, and so are
+/// less exact. The stages of a pipeline are seldom quite equal.
+const ON_HOST: f64 = 0.1;
+const ON_STREAMS: f64 = 0.2;
+const IN_PIPELINE: f64 = 0.3;
 
-/// The waits of streams are sampled, and so are less exact.
-const SOURCES: [Source; 2] = [
-    Source { history: |it| &it.history, least: 0.1 },
-    Source { history: |it| &it.stream_history, least: 0.2 },
-];
+/// A rank, and those of its waits that are compared.
+type Member<'a> = (usize, &'a Report, &'a [Second]);
 
 /// What a rank's lateness costs a group's other ranks.
 #[derive(Clone, Copy)]
 struct Cost {
-    group: GroupKey,
+    /// `None` among the ranks that exchange messages.
+    group: Option<GroupKey>,
     span: usize,
     share: f64,
     each_time: Duration,
@@ -55,13 +54,6 @@ impl Waited {
         })
     }
 
-    /// For anything.
-    fn overall(report: &Report, span: usize) -> Self {
-        let groups = report.groups.iter().flat_map(|it| [&it.history, &it.stream_history]);
-        let all = groups.chain([&report.message_history]).map(|it| Self::during(it, 0, span));
-        Self { seconds: all.map(|it| it.seconds).sum(), squares: 0.0 }
-    }
-
     /// The upper one, so that of two ranks it is the one that waits.
     fn median(all: impl Iterator<Item = Self>) -> Self {
         let mut all = Vec::from_iter(all);
@@ -75,10 +67,20 @@ impl Waited {
     }
 }
 
-fn costs(job: &Job, group: GroupKey, source: Source, span: usize) -> Vec<(usize, Cost)> {
-    let member =
-        |rank| Some((rank, job.report(rank)?, (source.history)(job.report(rank)?.group(group)?)));
-    let members: Vec<_> = job.members(group).filter_map(member).collect();
+/// A rank's waits for anything.
+fn overall(report: &Report) -> Vec<Second> {
+    let mut all = report.message_history.clone();
+    let groups = report.groups.iter().flat_map(|it| [&it.history, &it.stream_history]);
+    groups.for_each(|history| Second::add_up(&mut all, history.clone()));
+    all
+}
+
+fn costs<'a>(
+    members: &[Member<'a>],
+    group: Option<GroupKey>,
+    least: f64,
+    span: usize,
+) -> Vec<(usize, Cost)> {
     if members.len() < 2 {
         return Vec::new();
     }
@@ -90,16 +92,17 @@ fn costs(job: &Job, group: GroupKey, source: Source, span: usize) -> Vec<(usize,
     if thirds.iter().any(|(_, others)| others.waits() < FEWEST_WAITS) {
         return Vec::new();
     }
-    let overall = Waited::median(members.iter().map(|it| Waited::overall(it.1, span))).seconds;
-    let cost = |&(rank, report, history): &(usize, &Report, &[Second])| {
+    let anywhere = |report| Waited::during(&overall(report), 0, span);
+    let typical_anywhere = Waited::median(members.iter().map(|it| anywhere(it.1))).seconds;
+    let cost = |&(rank, report, history): &Member<'a>| {
         let is_last = |&(first, others): &(usize, Waited)| {
             let own = Waited::during(history, first, third).seconds;
             let is_no_chance = others.waits() >= MANY_WAITS || own <= others.seconds / 3.0;
-            others.seconds - own >= source.least * third as f64 && is_no_chance
+            others.seconds - own >= least * third as f64 && is_no_chance
         };
         let lost = whole.seconds - Waited::during(history, 0, span).seconds;
         // One that is late because it has itself waited elsewhere is not the cause.
-        let is_cause = overall - Waited::overall(report, span).seconds >= lost / 2.0;
+        let is_cause = typical_anywhere - anywhere(report).seconds >= lost / 2.0;
         let each_time = Duration::try_from_secs_f64(lost / whole.waits()).ok()?;
         let cost = Cost { group, span, share: lost / span as f64, each_time };
         (is_cause && thirds.iter().all(is_last)).then_some((rank, cost))
@@ -107,16 +110,36 @@ fn costs(job: &Job, group: GroupKey, source: Source, span: usize) -> Vec<(usize,
     members.iter().filter_map(cost).collect()
 }
 
-pub(crate) fn find(job: &Job) -> Vec<Finding> {
-    let mut worst = BTreeMap::<usize, Cost>::new();
-    for ((group, ..), source) in job.groups().flat_map(|it| SOURCES.map(|source| (it, source))) {
-        let mut spans = SPANS.iter().map(|&span| costs(job, group, source, span));
+/// The stages of a pipeline, with all their waits. Of two ranks one may be a server, and a manager is not to
+/// be compared with its workers.
+fn stages<'a>(graph: &Graph<'a>) -> Vec<(usize, &'a Report, Vec<Second>)> {
+    let ranks = graph.job().reports().filter(|(_, report)| report.partners != Partners::None);
+    let stages: Vec<_> = ranks.map(|(rank, report)| (rank, report, overall(report))).collect();
+    let has_manager = stages.iter().any(|it| graph.is_manager(it.0, None));
+    if stages.len() < 3 || has_manager { Vec::new() } else { stages }
+}
+
+pub(crate) fn find(graph: &Graph) -> Vec<Finding> {
+    let (job, mut worst) = (graph.job(), BTreeMap::<usize, Cost>::new());
+    let mut compare = |members: Vec<Member>, group: Option<GroupKey>, least| {
+        let mut spans = SPANS.iter().map(|&span| costs(&members, group, least, span));
         for (rank, cost) in spans.find(|it| !it.is_empty()).unwrap_or_default() {
             let known = worst.entry(rank).or_insert(cost);
-            *known = if cost.share > known.share { cost } else { *known };
+            *known = if group.is_some() && cost.share > known.share { cost } else { *known };
         }
+    };
+    for (key, ..) in job.groups() {
+        let member = |rank| Some((rank, job.report(rank)?, job.report(rank)?.group(key)?));
+        let members = || job.members(key).filter_map(member);
+        compare(members().map(|it| (it.0, it.1, &it.2.history[..])).collect(), Some(key), ON_HOST);
+        compare(
+            members().map(|it| (it.0, it.1, &it.2.stream_history[..])).collect(),
+            Some(key),
+            ON_STREAMS,
+        );
     }
-    let mut by_group = BTreeMap::<GroupKey, Vec<(usize, Cost)>>::new();
+    compare(stages(graph).iter().map(|it| (it.0, it.1, &it.2[..])).collect(), None, IN_PIPELINE);
+    let mut by_group = BTreeMap::<Option<GroupKey>, Vec<(usize, Cost)>>::new();
     worst.into_iter().for_each(|it| by_group.entry(it.1.group).or_default().push(it));
     by_group.into_values().filter_map(|late| finding(job, &late)).collect()
 }
@@ -125,9 +148,12 @@ fn finding(job: &Job, late: &[(usize, Cost)]) -> Option<Finding> {
     let ranks: Ranks = late.iter().map(|it| it.0).collect();
     let cost = late.iter().map(|it| it.1).max_by(|a, b| a.share.total_cmp(&b.share))?;
     let text = format!(
-        "{ranks} {} steadily last in {}, by {} on average. In the last {} s that has cost the others {:.0}% of their time.",
+        "{ranks} {} steadily last {}, by {} on average. In the last {} s that has cost the others {:.0}% of their time.",
         ranks.verb("is", "are"),
-        job.group_name(cost.group),
+        cost.group.map_or("among the ranks that exchange messages".into(), |it| format!(
+            "in {}",
+            job.group_name(it)
+        )),
         time(cost.each_time),
         cost.span,
         cost.share * 100.0

@@ -356,3 +356,17 @@ fn groups_without_names_can_be_told_apart() {
     let names = ["group 000a of ranks 0-2", "group 000b of ranks 0-2", "the group of ranks 0-1"];
     assert_eq!(keys.map(|key| job.group_name(key)), names);
 }
+
+#[test]
+fn a_slow_stage_is_a_straggler_and_a_busy_manager_is_not() {
+    let star = |middle: usize| {
+        let scene = Scene::new(3).with(0..3, |it| {
+            (it.partners, it.message_history) = (Partners::Only(middle), steady(700))
+        });
+        scene.with([middle], |it| {
+            (it.partners, it.message_history) = (Partners::Several, steady(100))
+        })
+    };
+    assert_eq!([0, 1, 2].map(|middle| star(middle).verdict()), ["", "straggler 1", ""]);
+    assert!(star(1).found()[0].text.contains("among the ranks that exchange messages, by 60 ms"));
+}

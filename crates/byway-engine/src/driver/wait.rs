@@ -175,7 +175,7 @@ impl SharedEngine {
             Subject::Probe(..) => true,
         };
         if subject.is_some_and(is_message) {
-            t.record.note_sleep([now, Instant::now()]);
+            t.record.note_sleep([pace.began().unwrap_or(now), now, Instant::now()]);
         }
         (engine, false)
     }

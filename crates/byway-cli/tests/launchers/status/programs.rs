@@ -100,7 +100,7 @@ cases! {
     pipeline_first_stage: "pipeline.py gpipe loader 0" => "absent [0]", "queue.py";
     pipeline_middle_stage: "pipeline.py 1f1b loop 1" => "absent [1]", "load_batch";
     pipeline_last_stage: "pipeline.py gpipe stop 2" => "absent [2]", "stopped";
-    pipeline_slow: "pipeline.py loss slow 1" => "straggler [1]";
+    pipeline_slow: "pipeline.py gpipe slow 1" => "straggler [1]", "exchange messages";
     mpi_two_loaders: "with_mpi.py plain loader 1,2" => "absent [1,2]", "each of ranks 1-2 is in wait";
     mpi_loader_beside_a_listener: "with_mpi.py listener loader 1" => "absent [1]", "another thread";
     mpi_slow: "with_mpi.py plain slow 0" => "straggler [0]", "group `rows`";
