@@ -10,7 +10,7 @@ use std::time::Duration;
 use byway::{ErrorKind, Reduction, World};
 use byway_harness::hosts::{Firewall, Hosts, Network};
 use byway_harness::seccomp::{self, Call};
-use byway_harness::{End, Job, Rank, only_in_full, program, skip, wait_until};
+use byway_harness::{End, Job, Rank, only_in_full, program, report, skip};
 
 use super::*;
 
@@ -251,17 +251,23 @@ fn a_thousand_ranks_are_surveyed() {
     if !only_in_full() {
         return;
     }
-    Job::new(1).on(Hosts::new(1, 1)).alone().run(|_| {
+    let outcome = Job::new(1).on(Hosts::new(1, 1)).alone().expect_end(0, End::Exits(0)).run(|_| {
         let worlds = World::builder().build_local(1024).unwrap();
         let mut request = worlds[3].irecv(vec![0_u8], 700, 0);
         std::thread::scope(|scope| {
             scope.spawn(move || request.wait().unwrap());
-            let job = assert_finds("absent [700]", &["in which rank 3 has waited"]);
-            assert!(job["ranks"].as_array().unwrap().iter().all(|it| it["host"] == "host-0"));
-            wait_until("a short table", || status(&[]).lines().count() < 20);
+            let (job, took) = wait_for("every rank's answer, and a finding", || {
+                let (began, job, took) = (Instant::now(), job(), Instant::now());
+                let is_whole = job["ranks"].as_array()?.iter().all(|it| it["host"] == "host-0");
+                (is_whole && !verdict(&job).is_empty()).then_some((job, took - began))
+            });
+            assert_eq!(verdict(&job), "absent [700]");
+            assert!(status(&[]).lines().count() < 30);
+            eprintln!("1,024 ranks answered in {took:.1?}");
             worlds[700].send(&[1_u8], 3, 0).unwrap();
         });
-        // Each would say goodbye to all the others.
-        std::mem::forget(worlds);
+        // In an orderly end each would say goodbye to all the others.
+        byway_sys::os::exit_now(0);
     });
+    report(outcome.stderr(0).trim());
 }

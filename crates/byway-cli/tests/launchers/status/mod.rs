@@ -7,7 +7,7 @@ mod streams;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use byway_harness::{program, report, wait_for};
+use byway_harness::{program, wait_for};
 use serde_json::Value;
 
 fn status(options: &[&str]) -> String {
@@ -26,9 +26,6 @@ fn jobs() -> Vec<Value> {
 fn job() -> Value {
     let (began, mut jobs) = (Instant::now(), jobs());
     let took = began.elapsed();
-    if took > Duration::from_millis(800) {
-        report(&format!("an answer took {took:.1?}"));
-    }
     assert!(took < Duration::from_secs(6) && jobs.len() == 1, "{took:?} {jobs:#?}");
     jobs.remove(0)
 }
