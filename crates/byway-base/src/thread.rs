@@ -22,6 +22,14 @@ pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHan
     with_room(STACK, start)?.map_err(cannot_spawn)
 }
 
+/// The same for a caller that has other work. It waits for the start only under a limit on memory.
+pub fn spawn_promptly(name: &str, body: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    match byway_sys::os::mappable_bytes() {
+        Some(_) => spawn(name, body),
+        None => std::thread::Builder::new().name(name.into()).spawn(body).map_err(cannot_spawn),
+    }
+}
+
 pub fn cannot_spawn(error: std::io::Error) -> Error {
     Error::new(ErrorKind::System, format!("cannot start a thread: {error}"))
 }

@@ -3,6 +3,9 @@
 //! A call that ends at once stores a few words here, and reads no clock. Times come from the engine's ticks,
 //! and from threads that have waited for long.
 
+use std::cell::Cell;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use byway_base::clock::{Instant, LONGEST_SLEEP};
@@ -19,6 +22,13 @@ use crate::op::{Op, OpId, Ops};
 const NOTABLE: Duration = Duration::from_millis(100);
 /// A thread that waits says so at least twice in this time.
 const STALE: Duration = LONGEST_SLEEP.saturating_mul(3);
+
+static HAS_STARTER: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    /// This thread has started the process's first world. Any other that makes a call is a second one.
+    static IS_STARTER: Cell<bool> = const { Cell::new(false) };
+}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Last {
@@ -40,6 +50,7 @@ pub(crate) struct ThreadWait {
     pub hold: Hold,
     pub since: Instant,
     seen: Instant,
+    is_starters: bool,
 }
 
 #[derive(Default)]
@@ -53,19 +64,36 @@ pub(crate) struct Record {
     probed: Option<Subject>,
     waits: Vec<ThreadWait>,
     longest: LongestWaits,
-    /// The first thread that was blocked for long, and whether another has been.
-    first_thread: Option<Pid>,
+    /// A thread other than the starter has made a call, or has waited for one.
     has_threads: bool,
     messages: History,
 }
 
 impl Record {
     pub(crate) fn new() -> Self {
+        if !HAS_STARTER.swap(true, Relaxed) {
+            IS_STARTER.set(true);
+        }
         Self { waits: Vec::with_capacity(16), ..Self::default() }
+    }
+
+    /// This thread is making one of the program's calls.
+    #[inline(always)]
+    pub(crate) fn note_caller(&mut self) {
+        self.has_threads |= !IS_STARTER.get();
+    }
+
+    /// This thread is beginning a send or a receive, which may be byway's own.
+    #[inline(always)]
+    pub(crate) fn note_post(&mut self, context: u32) {
+        if Space::of(context) == Some(Space::Messages) {
+            self.note_caller();
+        }
     }
 
     #[inline(always)]
     pub(crate) fn note_collective(&mut self, group: GroupId) {
+        self.note_caller();
         (self.last, self.is_active) = (Some(Last::Collective(group)), true);
     }
 
@@ -86,6 +114,7 @@ impl Record {
 
     #[inline]
     pub(crate) fn note_probe(&mut self, group: GroupId, key: Key, has_found: bool) {
+        self.note_post(key.context);
         let subject = Subject::Probe(group, key);
         self.probed = (!has_found).then_some(subject);
         if has_found {
@@ -101,7 +130,8 @@ impl Record {
     #[inline]
     pub(crate) fn note_wait(&mut self, subject: Subject, hold: Hold, [since, now]: [Instant; 2]) {
         if now - since >= NOTABLE {
-            self.list(ThreadWait { subject, thread: gettid(), hold, since, seen: now });
+            let (thread, is_starters) = (gettid(), IS_STARTER.get());
+            self.list(ThreadWait { subject, thread, hold, since, seen: now, is_starters });
         }
     }
 
@@ -138,16 +168,14 @@ impl Record {
     /// Forgets the waits that have ended, and returns the rest.
     pub(crate) fn waits(&mut self, ops: &Ops, now: Instant) -> &[ThreadWait] {
         // Proofs have threads of their own, and so may a front for making groups.
-        let is_programs = |wait: &&ThreadWait| match wait.subject {
+        let is_programs = |wait: &ThreadWait| match wait.subject {
             Subject::Op(id) => {
                 let space = ops.get(id).and_then(|op| op.transfer.space());
                 matches!(space, Some(Space::Messages | Space::Collectives))
             }
             Subject::Probe(..) => true,
         };
-        for wait in self.waits.iter().filter(is_programs).filter(|it| it.hold == Hold::Blocked) {
-            self.has_threads |= *self.first_thread.get_or_insert(wait.thread) != wait.thread;
-        }
+        self.has_threads |= self.waits.iter().any(|it| !it.is_starters && is_programs(it));
         self.end_waits(|wait| {
             let is_over =
                 matches!(wait.subject, Subject::Op(id) if ops.get(id).is_none_or(Op::has_ended));

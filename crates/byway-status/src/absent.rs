@@ -24,7 +24,8 @@ pub(crate) fn find(graph: &Graph) -> Vec<Finding> {
     for rank in (0..job.size()).filter(|&it| graph.waits_for_nobody(it)) {
         let weight =
             |it: &&Call| (!it.is_from_any(), it.wait().awaited.is_collective(), it.wait().waited);
-        let is_there = !job.is_dead(rank) && !job.has_closed(rank);
+        let is_asked = !matches!(job.answer(rank), Answer::Unasked);
+        let is_there = is_asked && !job.is_dead(rank) && !job.has_closed(rank);
         if let Some(call) = graph.calls_for(rank).max_by_key(weight).filter(|_| is_there) {
             let (waiter, wait) = call.waiters[0];
             let key = (is_unreachable(job, rank), waiter, job.call(wait));
@@ -69,7 +70,7 @@ fn finding(graph: &Graph, call: &Call, mut ranks: Vec<usize>) -> Option<Finding>
         "{ranks} {} the job up: {} {lack} {}, in which {waiters} {} waited for {}.",
         ranks.verb("holds", "hold"),
         ranks.verb("it", "they"),
-        job.call(wait),
+        call.name(job),
         waiters.verb("has", "have"),
         time(wait.waited),
     );
@@ -111,6 +112,7 @@ fn place(job: &Job, rank: usize) -> String {
             return "does not answer although its host does, so it is stopped or starved of CPU"
                 .into();
         }
+        Answer::Unasked => return "has not been asked".into(),
         Answer::Unreachable(why) => {
             return format!("cannot be reached from rank {} ({why})", job.asker());
         }

@@ -1,5 +1,5 @@
 //! Who waits for whom. An edge leads from a rank to each call that it waits in, and from a call to each rank
-//! that has yet to do its part.
+//! that has yet to do its part. A group's receives from any rank are one call, or the edges would be quadratic.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -48,6 +48,19 @@ impl<'a> Call<'a> {
     pub(crate) fn is_from_any(&self) -> bool {
         is_from_any(self.waiters[0].1)
     }
+
+    /// What it is. Receives from any rank that differ in their tags go without one.
+    pub(crate) fn name(&self, job: &Job) -> String {
+        let mut wait = self.wait().clone();
+        if let Awaited::Message { tag, .. } = &mut wait.awaited {
+            let has_it =
+                |it: &Wait| matches!(it.awaited, Awaited::Message { tag: its, .. } if its == *tag);
+            if !self.waiters.iter().all(|it| has_it(it.1)) {
+                *tag = None;
+            }
+        }
+        job.call(&wait)
+    }
 }
 
 /// A strongly connected component.
@@ -95,29 +108,82 @@ fn is_matched(rank: usize, wait: &Wait, peer: &Report) -> bool {
     })
 }
 
+/// Whether a wait may end without that rank's making another call.
+fn is_under_way(job: &Job, rank: usize, wait: &Wait, peer: usize) -> bool {
+    job.report(peer).is_some_and(|it| is_matched(rank, wait, it)) || is_cut(job, [rank, peer])
+}
+
+/// By rank: those with which it may have a message under way.
+fn correspondents(job: &Job) -> Vec<Vec<usize>> {
+    let mut all = vec![Vec::new(); job.size()];
+    for (rank, report) in job.reports() {
+        let sends = report.waits.iter().filter_map(|it| match it.awaited {
+            Awaited::Message { peer, sends: true, .. } => peer,
+            _ => None,
+        });
+        let cuts = report.pairs.iter().filter(|it| it.is_down || it.is_in_transit);
+        for peer in sends.chain(cuts.map(|it| it.peer)).filter(|&it| it < job.size()) {
+            all[peer].push(rank);
+            all[rank].push(peer);
+        }
+    }
+    all
+}
+
+/// The ranks that a wait needs. Those of a collective, or of a receive from any rank, do not depend on `rank`.
 fn awaited(job: &Job, rank: usize, wait: &Wait) -> Vec<usize> {
-    let members = || wait.group.into_iter().flat_map(|group| job.members(group));
+    let members = wait.group.into_iter().flat_map(|group| job.members(group));
     let mut ranks: Vec<_> = match wait.awaited {
         Awaited::Collective { number, .. } => {
-            let calls = |member| Some(job.report(member)?.group(wait.group?)?.calls);
-            return members().filter(|&it| calls(it).is_none_or(|calls| calls < number)).collect();
+            // One that does not list the group may have made the call and dropped it, or have too many to list.
+            let is_behind = |report: &Report| {
+                wait.group.and_then(|it| report.group(it)).is_some_and(|it| it.calls < number)
+            };
+            return members.filter(|&it| job.report(it).is_none_or(is_behind)).collect();
         }
         Awaited::Stream { ref ranks, .. } => ranks.iter().collect(),
         Awaited::SetUp(peer) | Awaited::Message { peer: Some(peer), .. } => vec![peer],
         // Any rank that runs could send. Only if none does are they all waited for.
         Awaited::Message { peer: None, .. } => {
             let waits = |report: &Report| report.waits.iter().any(holds);
-            let others = || members().filter(|&it| it != rank && !job.has_closed(it));
-            let running: Vec<_> =
-                others().filter(|&it| !job.report(it).is_some_and(waits)).collect();
-            if running.is_empty() { others().collect() } else { running }
+            let open = members.filter(|&it| !job.has_closed(it));
+            let (waiting, running): (Vec<_>, Vec<_>) =
+                open.partition(|&it| job.report(it).is_some_and(waits));
+            return if running.is_empty() && waiting.len() > 1 { waiting } else { running };
         }
     };
-    ranks.retain(|&peer| {
-        let is_matched = job.report(peer).is_some_and(|peer| is_matched(rank, wait, peer));
-        peer < job.size() && !is_matched && !is_cut(job, [rank, peer])
-    });
+    ranks.retain(|&peer| peer < job.size() && !is_under_way(job, rank, wait, peer));
     ranks
+}
+
+fn calls(job: &Job) -> Vec<Call<'_>> {
+    // By group, and for a collective by its number.
+    let mut shared = BTreeMap::<(GroupKey, Option<u64>), usize>::new();
+    let (mut calls, correspondents) = (Vec::<Call>::new(), correspondents(job));
+    for (rank, report) in job.reports() {
+        let matters = |it: &&Wait| holds(it) || it.waited >= SETTLED && it.awaited.is_collective();
+        for wait in report.waits.iter().filter(matters) {
+            let may_serve = |&peer: &usize| {
+                is_under_way(job, rank, wait, peer)
+                    && wait.group.is_some_and(|group| job.members(group).any(|it| it == peer))
+            };
+            if is_from_any(wait) && correspondents[rank].iter().any(may_serve) {
+                calls.push(Call { waiters: vec![(rank, wait)], awaited: Ranks::default() });
+                continue;
+            }
+            let key = match wait.awaited {
+                Awaited::Collective { number, .. } => wait.group.map(|it| (it, Some(number))),
+                _ => wait.group.filter(|_| is_from_any(wait)).map(|it| (it, None)),
+            };
+            let index = key.map_or(calls.len(), |key| *shared.entry(key).or_insert(calls.len()));
+            if index == calls.len() {
+                let awaited = awaited(job, rank, wait).into_iter().collect();
+                calls.push(Call { waiters: Vec::new(), awaited });
+            }
+            calls[index].waiters.push((rank, wait));
+        }
+    }
+    calls
 }
 
 fn count_workers(job: &Job) -> Vec<usize> {
@@ -138,26 +204,7 @@ fn sole_partner(report: &Report) -> Option<usize> {
 
 impl<'a> Graph<'a> {
     pub(crate) fn new(job: &'a Job, patience: Patience) -> Self {
-        let (mut calls, mut collectives) =
-            (Vec::<Call>::new(), BTreeMap::<(GroupKey, u64), usize>::new());
-        for (rank, report) in job.reports() {
-            let matters =
-                |it: &&Wait| holds(it) || it.waited >= SETTLED && it.awaited.is_collective();
-            for wait in report.waits.iter().filter(matters) {
-                let index = match (wait.group, &wait.awaited) {
-                    (Some(group), &Awaited::Collective { number, .. }) => {
-                        *collectives.entry((group, number)).or_insert(calls.len())
-                    }
-                    _ => calls.len(),
-                };
-                if index == calls.len() {
-                    let awaited = awaited(job, rank, wait).into_iter().collect();
-                    calls.push(Call { waiters: Vec::new(), awaited });
-                }
-                calls[index].waiters.push((rank, wait));
-            }
-        }
-        let mut edges = DiGraph::new();
+        let (calls, mut edges) = (calls(job), DiGraph::new());
         (0..job.size() + calls.len()).for_each(|_| _ = edges.add_node(()));
         for (node, call) in (job.size()..).map(NodeIndex::new).zip(&calls) {
             for &(rank, _) in call.waiters.iter().filter(|it| holds(it.1)) {
@@ -166,6 +213,11 @@ impl<'a> Graph<'a> {
             call.awaited.iter().for_each(|rank| _ = edges.add_edge(node, NodeIndex::new(rank), ()));
         }
         Self { job, patience, calls, edges, workers: count_workers(job) }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn edge_count(&self) -> usize {
+        self.edges.edge_count()
     }
 
     pub(crate) fn job(&self) -> &'a Job {

@@ -1,6 +1,7 @@
 //! All that a survey has learnt of a job.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,8 @@ pub enum Answer {
     Ended,
     /// The question did not get there, for this reason.
     Unreachable(String),
+    /// There was no time or no descriptor to ask it, which says nothing of it.
+    Unasked,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,6 +30,8 @@ pub struct Job {
     asker: usize,
     /// By rank.
     answers: Vec<Answer>,
+    /// The answers are at most this far apart in time.
+    span: Duration,
     stacks: BTreeMap<usize, Stack>,
     /// Each group's members, and its name if any of them knows one.
     groups: BTreeMap<GroupKey, (Ranks, String)>,
@@ -58,7 +63,16 @@ impl Job {
                 lost.entry(*peer).or_insert_with(|| (rank, why.clone()));
             }
         }
-        Self { asker, answers, stacks, groups, closed, lost }
+        Self { asker, answers, span: Duration::ZERO, stacks, groups, closed, lost }
+    }
+
+    /// The same, where it took this long to gather the answers.
+    pub fn gathered_in(self, span: Duration) -> Self {
+        Self { span, ..self }
+    }
+
+    pub fn span(&self) -> Duration {
+        self.span
     }
 
     pub fn add_stack(&mut self, rank: usize, stack: Stack) {

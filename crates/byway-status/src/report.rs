@@ -21,7 +21,7 @@ pub struct Report {
     pub waits: Vec<Wait>,
     /// It has come to the end of several waits that were this long.
     pub usual_wait: Duration,
-    /// Several of its threads have waited in calls.
+    /// A thread has made a call, or waited for one, that did not start its process's first world.
     pub has_threads: bool,
     pub groups: Vec<GroupState>,
     /// Its waits for sends and receives.

@@ -15,13 +15,19 @@ pub enum Stack {
     Python(String),
 }
 
-/// Each thread's frames, the main thread's first, without those of byway's own threads.
-fn threads(dump: &str) -> Vec<Vec<&str>> {
-    let is_own = |frame: &str| frame.contains("/byway/_log.py");
-    let threads = dump.rsplit("\n\n").map(|thread| {
-        Vec::from_iter(thread.lines().map(str::trim).filter(|line| line.starts_with("File \"")))
-    });
-    threads.filter(|frames| frames.first().is_some_and(|frame| !is_own(frame))).collect()
+/// `faulthandler` ends with this line after 100 threads, which leaves the main one out.
+const CUT: &str = "...";
+
+/// A thread's frames, unless it has none or is byway's own.
+fn frames(thread: &str) -> Option<Vec<&str>> {
+    let frames =
+        Vec::from_iter(thread.lines().map(str::trim).filter(|it| it.starts_with("File \"")));
+    frames.first().is_some_and(|it| !it.contains("/byway/_log.py")).then_some(frames)
+}
+
+/// The threads of a dump. The first is the main one, or else has no frames.
+fn threads(dump: &str) -> impl Iterator<Item = &str> {
+    dump.trim_end().rsplit("\n\n")
 }
 
 /// `File "/a/b.py", line 3 in f` as `f (b.py:3)`.
@@ -34,12 +40,15 @@ fn brief(frame: &str) -> Option<String> {
 impl Stack {
     /// What follows the rank in a sentence.
     pub fn place(&self) -> String {
-        let threads = match self {
-            Self::Python(dump) => threads(dump),
-            Self::Native => Vec::new(),
+        let main = match self {
+            Self::Python(dump) => threads(dump).next(),
+            Self::Native => None,
             Self::Locked => return "is in native code that holds Python's GIL".into(),
         };
-        let Some(main) = threads.first() else { return "is in native code".into() };
+        if main == Some(CUT) {
+            return "has too many threads for Python to show the main one".into();
+        }
+        let Some(main) = main.and_then(frames) else { return "is in native code".into() };
         // The innermost frames are often a library's, so the program's own is named too.
         let own = main.iter().position(|frame| !frame.contains("/lib/python"));
         let named = main.iter().enumerate().filter(|it| it.0 < NAMED_FRAMES || Some(it.0) == own);
@@ -53,7 +62,9 @@ impl Stack {
     pub fn lines(&self) -> Vec<String> {
         let Self::Python(dump) = self else { return Vec::new() };
         let mut lines = Vec::new();
-        for (index, frames) in threads(dump).into_iter().enumerate() {
+        for (index, frames) in
+            threads(dump).enumerate().filter_map(|it| Some((it.0, frames(it.1)?)))
+        {
             let which = if index == 0 { "main thread" } else { "another thread" };
             lines.push(format!("{which}, most recent call first:"));
             lines.extend(frames.into_iter().map(|frame| format!("  {frame}")));

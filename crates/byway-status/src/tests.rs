@@ -370,3 +370,54 @@ fn a_slow_stage_is_a_straggler_and_a_busy_manager_is_not() {
     assert_eq!([0, 1, 2].map(|middle| star(middle).verdict()), ["", "straggler 1", ""]);
     assert!(star(1).found()[0].text.contains("among the ranks that exchange messages, by 60 ms"));
 }
+
+#[test]
+fn a_cycle_is_not_certain_if_another_thread_may_end_it_or_its_waits_may_not_overlap() {
+    let scene = || Scene::new(2).receives(0, 1).receives(1, 0);
+    let is_certain = |job: Job| findings(&job, Patience::None)[0].is_certain;
+    assert!(is_certain(scene().job()));
+    assert!(!is_certain(scene().with([1], |it| it.quiet = Duration::from_secs(8)).job()));
+    assert!(!is_certain(scene().with([1], |it| it.has_threads = true).job()));
+    assert!(!is_certain(scene().job().gathered_in(Duration::from_secs(11))));
+}
+
+#[test]
+fn a_member_that_does_not_list_a_group_is_not_waited_for_in_it() {
+    let scene = || Scene::new(2).group(1, "tp", 0..2).in_collective([0], 1).receives(1, 0);
+    assert_eq!(scene().verdict(), "cycle 0-1");
+    assert_eq!(scene().with([1], |it| it.groups.truncate(1)).verdict(), "");
+}
+
+#[test]
+fn a_rank_that_was_not_asked_is_not_blamed() {
+    let scene = Scene::new(4).in_collective(0..2, WORLD).answers(2, Answer::Unasked);
+    assert_eq!(scene.verdict(), "absent 3");
+}
+
+#[test]
+fn receives_from_any_rank_are_one_call_unless_a_message_is_under_way() {
+    let all = |size| {
+        (0..size)
+            .fold(Scene::new(size), |scene, rank| scene.in_message(rank, None, false, rank as u64))
+    };
+    assert_eq!(graph::Graph::new(&all(512).job(), Patience::None).edge_count(), 2 * 512);
+    assert_eq!(
+        all(3).found()[0].text,
+        "ranks 0-2 wait for each other in a cycle: ranks 0-2 have waited 10 s in a receive from any rank in group `world`."
+    );
+    let sends = |tag| all(3).in_message(2, Some(0), true, tag).verdict();
+    assert_eq!([all(1).verdict(), sends(0), sends(7)], ["", "", "cycle 0-2"]);
+}
+
+#[test]
+fn no_other_thread_is_taken_for_the_main_one() {
+    let other = "Thread 0x2 (most recent call first):\n  File \"/a.py\", line 1 in work\n\n";
+    for (end, place) in [
+        ("...\n", "has too many threads for Python to show the main one"),
+        ("Thread 0x1 (most recent call first):\n  <no Python frame>\n", "is in native code"),
+    ] {
+        let stack = Stack::Python(format!("{other}{end}"));
+        assert_eq!(stack.place(), place);
+        assert_eq!(stack.lines()[0], "another thread, most recent call first:");
+    }
+}

@@ -16,12 +16,16 @@ pub trait Observer: Send + Sync {
     /// A socket of its own, which the endpoint's thread watches.
     fn listener(&self) -> Option<BorrowedFd<'_>>;
 
-    /// That socket may have signalled.
-    fn accept(self: Arc<Self>);
+    /// When that socket is to be watched again, if it sits out now.
+    fn paused_until(&self) -> Option<Instant>;
+
+    /// On the endpoint's thread: the socket may have signalled, or the observer has asked for a turn.
+    fn take_turn(self: Arc<Self>);
 
     fn on_query(self: Arc<Self>, query: Query);
 
-    /// A call has waited for other ranks for this long. It is told so about twice a second.
+    /// A call has waited for other ranks for this long. It is told so about twice a second, under the
+    /// engine's lock.
     fn on_wait(self: Arc<Self>, waited: Duration);
 
     /// What is known of who has held up a wait that has lasted this long.

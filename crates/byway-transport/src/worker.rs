@@ -43,6 +43,8 @@ pub(crate) enum Command {
     },
     /// More RDMA devices may have been opened.
     WatchPorts,
+    /// The observer wants a turn.
+    Observe,
     Close,
 }
 
@@ -92,6 +94,11 @@ impl Worker {
 
     pub fn observer(&self) -> Option<Arc<dyn Observer>> {
         self.observer.get()?.upgrade()
+    }
+
+    /// Has the endpoint's thread give the observer a [turn](Observer::take_turn).
+    pub fn wake_observer(&self) {
+        self.command(Command::Observe);
     }
 
     /// The error of a wait that has timed out `after` so long, with who held it up if that is known.

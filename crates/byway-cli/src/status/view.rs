@@ -97,6 +97,7 @@ impl RankView {
             },
             _ if job.is_dead(rank) => ("dead", None, None),
             _ if job.has_closed(rank) => ("closed", None, None),
+            Answer::Unasked => ("unasked", None, None),
             Answer::Stopped => ("stopped", None, None),
             Answer::Silent | Answer::Ended => ("silent", None, None),
             Answer::Unreachable(why) => ("unreachable", Some(why.clone()), None),

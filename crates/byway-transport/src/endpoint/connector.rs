@@ -116,8 +116,8 @@ impl Connector {
         &mut self.shared.provers
     }
 
-    /// Does what is due, then sleeps until something happens or one of `wakers` is readable.
-    pub(super) fn turn(&mut self, wakers: &[BorrowedFd]) {
+    /// Does what is due, then sleeps until something happens, one of `wakers` is readable, or it is `until`.
+    pub(super) fn turn(&mut self, wakers: &[BorrowedFd], until: Option<Instant>) {
         let now = Instant::now();
         self.agenda.retain(|peer, due| {
             let wire_up = self.wire_ups.get_mut(peer).filter(|_| *due <= now);
@@ -132,7 +132,7 @@ impl Connector {
             };
         }
         self.unmet.dial(&self.shared, now);
-        let mut ready = self.wait(wakers, now).into_iter();
+        let mut ready = self.wait(wakers, until, now).into_iter();
         let now = Instant::now();
         self.shared.polled = now;
         self.unmet.step(&self.shared, &mut ready, now);
@@ -170,7 +170,7 @@ impl Connector {
 
     /// Says which descriptors have signalled: those to unmet ranks, of the agenda's handshakes, of the
     /// strangers, and of the listeners.
-    fn wait(&self, wakers: &[BorrowedFd], now: Instant) -> Vec<bool> {
+    fn wait(&self, wakers: &[BorrowedFd], until: Option<Instant>, now: Instant) -> Vec<bool> {
         let known = self.agenda.keys().filter_map(|peer| self.wire_ups.get(peer));
         let handshakes = known.flat_map(|wire_up| &wire_up.handshakes).chain(&self.strangers);
         let listeners =
@@ -186,6 +186,7 @@ impl Connector {
             .chain(self.shared.reachability.deadline())
             .chain(self.shared.dials.deadline())
             .chain(self.unmet.deadline())
+            .chain(until)
             .chain(Some(self.paused_until).filter(|&until| until > now))
             .min();
         // This thread keeps the clock going for whoever does not read it often.

@@ -2,6 +2,7 @@
 //! peers, and dials again when a link is lost. Both ends of a pair dial every address of the other, and
 //! the leader keeps the connections that are of use.
 
+mod allowance;
 mod candidate;
 mod connect_error;
 mod connector;
@@ -90,6 +91,9 @@ fn run(listeners: Listeners, provers: Provers) {
                     connector.provers().prove(peer, sites, attempt, dead)
                 }
                 Command::WatchPorts => ports.watch(&setup.nics),
+                Command::Observe => {
+                    setup.worker.observer().into_iter().for_each(|observer| observer.take_turn())
+                }
                 Command::Close => return connector.close().close(),
             }
         }
@@ -100,8 +104,10 @@ fn run(listeners: Listeners, provers: Provers) {
         }
         let observer = setup.worker.observer();
         let wakers = ports.descriptors().chain([setup.worker.commands_descriptor()]);
-        connector
-            .turn(&Vec::from_iter(wakers.chain(observer.iter().filter_map(|it| it.listener()))));
-        observer.into_iter().for_each(|observer| observer.accept());
+        // Before the listener, or its pause could end between the two and go unnoticed.
+        let due = observer.as_ref().and_then(|it| it.paused_until());
+        let listener = observer.as_ref().and_then(|it| it.listener());
+        connector.turn(&Vec::from_iter(wakers.chain(listener)), due);
+        observer.into_iter().for_each(|observer| observer.take_turn());
     }
 }

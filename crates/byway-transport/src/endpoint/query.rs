@@ -5,17 +5,18 @@ use std::time::Duration;
 
 use byway_base::clock::Instant;
 
+use super::allowance::Allowance;
 use super::connect_error::{ConnectError, ConnectErrorKind};
 use super::handshake::{Greeting, Handshake, Step};
 use super::keys::Purpose;
-use super::unmet::dial;
+use super::unmet::{dial, sockets_for};
 use crate::address::AddressTable;
 use crate::channel::{Channel, poll_briefly};
 
 /// The most peers that are being asked at once.
 const MAX_RUNNING: usize = 256;
-/// While others wait for their turn, a peer has this share of the time.
-const SHARE: u32 = 4;
+/// Peers are dialled for this many times the patience with one.
+const ROUNDS: u32 = 2;
 
 /// Why a peer has not answered.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +26,8 @@ pub enum Silence {
     /// Nothing listens where it did, and no firewall can be in between.
     Ended,
     Unreachable(String),
+    /// There was no time or no descriptor to ask it.
+    Unasked,
 }
 
 type Outcome = Result<Vec<u8>, Silence>;
@@ -40,20 +43,38 @@ struct Call<'a> {
     error: Option<ConnectError>,
 }
 
-/// Returns the answers in the order of the questions, after at most `patience`, or once `go_on` says no.
+/// Returns the answers in the order of the questions, or stops once `go_on` says no. Each peer has
+/// `patience` from when it is dialled, and the whole takes at most three times that.
 pub fn ask(
     table: &AddressTable,
     questions: &[(usize, Vec<u8>)],
     patience: Duration,
     go_on: &dyn Fn() -> bool,
 ) -> Vec<Outcome> {
-    let unasked = Err(Silence::Unreachable("there was no time left to ask it".into()));
-    let (mut outcomes, mut running) = (vec![unasked; questions.len()], Vec::new());
-    let (mut queue, began) = (questions.iter().enumerate(), Instant::now());
-    while go_on() && began.elapsed() < patience && queue.len() + running.len() > 0 {
-        let new = queue.by_ref().take(MAX_RUNNING - running.len());
-        running
-            .extend(new.map(|(index, (peer, question))| Call::new(table, index, *peer, question)));
+    let mut outcomes = vec![Err(Silence::Unasked); questions.len()];
+    if questions.is_empty() {
+        return outcomes;
+    }
+    let (allowance, began) = (Allowance::take(), Instant::now());
+    let (mut queue, mut running) = (questions.iter().enumerate().peekable(), Vec::<Call>::new());
+    while go_on() {
+        let (mut held, now) = (running.iter().map(Call::sockets).sum::<usize>(), Instant::now());
+        while running.len() < MAX_RUNNING
+            && now - began < patience * ROUNDS
+            && let Some(&(index, (peer, question))) = queue.peek()
+        {
+            let sockets = sockets_for(table, *peer, now);
+            if allowance.covers(held + sockets) {
+                running.push(Call::new(table, index, *peer, question));
+                held += sockets;
+            } else if allowance.covers(sockets) {
+                break;
+            }
+            queue.next();
+        }
+        if running.is_empty() {
+            break;
+        }
         let interests = running.iter().flat_map(|call| {
             call.dials
                 .iter()
@@ -62,9 +83,9 @@ pub fn ask(
         });
         let (mut ready, now) = (poll_briefly(interests).into_iter(), Instant::now());
         running.retain_mut(|call| {
-            let is_in_the_way = queue.len() > 0 && now - call.began > patience / SHARE;
+            let is_late = now - call.began > patience;
             let outcome = call.step(table, &mut ready);
-            let outcome = outcome.or_else(|| is_in_the_way.then(|| Err(call.silence(table))));
+            let outcome = outcome.or_else(|| is_late.then(|| Err(call.silence(table))));
             outcome.map(|outcome| outcomes[call.index] = outcome).is_none()
         });
     }
@@ -78,6 +99,10 @@ impl<'a> Call<'a> {
         let dials = dial(table, peer, Purpose::Query, began).into_iter();
         let dials = dials.filter_map(|dial| dial.map_err(|it| error = Some(it)).ok()).collect();
         Self { index, peer, question, began, dials, channel: None, error }
+    }
+
+    fn sockets(&self) -> usize {
+        self.dials.len() + usize::from(self.channel.is_some())
     }
 
     /// `ready` says which of its descriptors have signalled.
@@ -111,6 +136,7 @@ impl<'a> Call<'a> {
             _ if self.channel.is_some() || !self.dials.iter().all(Handshake::is_connecting) => {
                 Silence::Unanswered
             }
+            Some(error) if error.kind == ConnectErrorKind::Starved => Silence::Unasked,
             Some(error) if error.kind == ConnectErrorKind::Interrupted => Silence::Unanswered,
             Some(error)
                 if error.kind == ConnectErrorKind::Refused && table.same_network(self.peer) =>

@@ -173,6 +173,19 @@ impl Unmet {
     }
 }
 
+fn is_local(table: &AddressTable, peer: usize) -> bool {
+    table.same_network(peer) && table.pair(peer).iter().all(|&it| table.get(it).unix.is_ok())
+}
+
+fn likely(table: &AddressTable, peer: usize, now: Instant) -> impl Iterator<Item = Candidate> {
+    Candidate::all(table, peer, now).into_iter().filter(|it| it.telling && it.due.is_some())
+}
+
+/// How many sockets a [`dial`] opens.
+pub(super) fn sockets_for(table: &AddressTable, peer: usize, now: Instant) -> usize {
+    if is_local(table, peer) { 1 } else { likely(table, peer, now).count() }
+}
+
 /// Dials the peer's Unix socket if that may be in reach, and otherwise its likely addresses.
 pub(super) fn dial(
     table: &AddressTable,
@@ -180,12 +193,10 @@ pub(super) fn dial(
     purpose: Purpose,
     now: Instant,
 ) -> Vec<Result<Handshake, ConnectError>> {
-    if table.same_network(peer) && table.pair(peer).iter().all(|&it| table.get(it).unix.is_ok()) {
+    if is_local(table, peer) {
         return vec![Handshake::dial_unix(table, peer, purpose)];
     }
-    let likely =
-        Candidate::all(table, peer, now).into_iter().filter(|it| it.telling && it.due.is_some());
-    likely
+    likely(table, peer, now)
         .map(|it| Handshake::dial_tcp(table, peer, it.address, purpose, Default::default()))
         .collect()
 }

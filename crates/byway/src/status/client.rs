@@ -1,6 +1,7 @@
 //! A user's side: it finds the user's jobs that have a rank on this host, and asks one rank of each.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use byway_base::error::{Error, ErrorKind, Result};
@@ -12,13 +13,14 @@ use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags};
 
 use super::Status;
+use super::owner::own_names;
 use super::socket::{COVERED, GO, Name, READY, is_ready, own_users};
 
 /// When a rank has not greeted after this long, the next is tried too.
 const HEDGE: Duration = Duration::from_millis(50);
 /// How long it may take that any does.
 const GREETING: Duration = Duration::from_millis(1500);
-/// A survey takes far less, unless its rank is stopped meanwhile.
+/// A survey takes less, unless its rank is stopped meanwhile.
 const SURVEY: Duration = Duration::from_secs(10);
 /// The most worlds that are asked at once.
 const AT_ONCE: usize = 64;
@@ -32,13 +34,16 @@ pub fn jobs() -> Result<Vec<Result<Status>>> {
             format!("cannot read /proc/net/unix, which lists the ranks: {error}"),
         )
     })?;
-    let names: BTreeSet<_> =
-        String::from_utf8_lossy(&table).lines().filter_map(Name::find_in).collect();
+    let table = String::from_utf8_lossy(&table);
+    let own = LazyLock::new(|| own_names(&table));
+    let is_own = |name: &Name| own.contains(name);
+    let names: BTreeSet<_> = table.lines().filter_map(Name::find_in).collect();
     let names = Vec::from_iter(names);
     let worlds: Vec<_> = names.chunk_by(|a, b| (&a.job, a.size) == (&b.job, b.size)).collect();
     let ask_all = |worlds: &[&[Name]]| {
         std::thread::scope(|scope| {
-            let threads: Vec<_> = worlds.iter().map(|ranks| scope.spawn(|| ask(ranks))).collect();
+            let threads: Vec<_> =
+                worlds.iter().map(|ranks| scope.spawn(|| ask(ranks, &is_own))).collect();
             Vec::from_iter(
                 threads.into_iter().filter_map(|it| it.join().expect("asking does not panic")),
             )
@@ -48,19 +53,20 @@ pub fn jobs() -> Result<Vec<Result<Status>>> {
 }
 
 /// `None` if the job is another user's, has ended, or is part of another.
-fn ask(ranks: &[Name]) -> Option<Result<Status>> {
-    let (began, mut untried) = (Instant::now(), ranks.iter());
+fn ask(ranks: &[Name], is_own: &dyn Fn(&Name) -> bool) -> Option<Result<Status>> {
+    let (began, mut untried, mut full) = (Instant::now(), ranks.iter(), Vec::new());
     let (mut open, mut silent) = (Vec::<(usize, Descriptor)>::new(), Vec::new());
     while began.elapsed() < GREETING && untried.len() + open.len() > 0 {
         if let Some(name) = untried.next() {
             match name.connect().map(|socket| (own_users(&socket), socket)) {
-                Ok((None, _)) => return None,
+                // Any user can take a name that looks like a rank's.
+                Ok((None, _)) => continue,
                 Ok((Some(process), _)) if process.is_some_and(Process::is_halted) => {
                     silent.push((name.rank, Answer::Stopped))
                 }
                 Ok((_, socket)) => open.push((name.rank, socket)),
                 // Its queue is full of earlier questions.
-                Err(Errno::AGAIN) => silent.push((name.rank, Answer::Silent)),
+                Err(Errno::AGAIN) => full.push(name),
                 Err(_) => {}
             }
         }
@@ -80,6 +86,7 @@ fn ask(ranks: &[Name]) -> Option<Result<Status>> {
             _ => {}
         }
     }
+    silent.extend(full.into_iter().filter(|it| is_own(it)).map(|it| (it.rank, Answer::Silent)));
     silent.extend(open.into_iter().map(|(rank, _)| (rank, Answer::Silent)));
     (!silent.is_empty()).then(|| Ok(unanswered(&ranks[0], silent)))
 }

@@ -5,6 +5,7 @@
 mod client;
 mod monitor;
 mod notes;
+mod owner;
 mod server;
 mod socket;
 mod survey;

@@ -1,5 +1,5 @@
 //! A rank's part in `byway status`. It has no thread of its own while nobody asks: the endpoint's thread and the
-//! engine tell it what happens, and it starts a short-lived one for each question or survey.
+//! engine tell it what happens, and the endpoint's thread starts a short-lived one for each question or survey.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::AtomicBool;
@@ -37,6 +37,8 @@ pub(crate) struct Monitor {
     listener: Option<Descriptor>,
     paused_until: Mutex<Instant>,
     schedule: Mutex<Schedule>,
+    /// A survey is due, and its thread has yet to be started.
+    wants_survey: AtomicBool,
     is_surveying: AtomicBool,
     notes: Mutex<Notes>,
     threads: Mutex<Vec<JoinHandle<()>>>,
@@ -47,12 +49,14 @@ impl Monitor {
     /// It must come before the endpoint's start.
     pub(crate) fn start(shared: &Arc<SharedEngine>, table: &Arc<AddressTable>) -> Arc<Self> {
         let name = Name { job: table.job_name(), size: table.size(), rank: table.rank() };
-        let (paused_until, is_surveying, notes, threads, is_closed) = Default::default();
+        let (paused_until, wants_survey, is_surveying, notes, threads, is_closed) =
+            Default::default();
         let monitor = Arc::new(Self {
             rank: Rank::new(shared.clone(), table.clone()),
             listener: name.listen().ok(),
             paused_until,
             schedule: Mutex::new(Schedule::new(name.rank, name.size)),
+            wants_survey,
             is_surveying,
             notes,
             threads,
@@ -62,6 +66,7 @@ impl Monitor {
         monitor
     }
 
+    /// It must come after the endpoint's end.
     pub(crate) fn close(&self) {
         self.is_closed.store(true, Relaxed);
         let threads = std::mem::take(&mut *self.threads.locked());
@@ -72,13 +77,15 @@ impl Monitor {
         !self.is_closed.load(Relaxed)
     }
 
-    /// Returns whether the work has begun.
+    /// Returns whether the work has begun. Only the endpoint's thread calls it, and holds no lock.
     fn spawn(self: &Arc<Self>, work: impl FnOnce(&Self) + Send + 'static) -> bool {
-        let (mut threads, monitor) = (self.threads.locked(), self.clone());
+        let mut threads = self.threads.locked();
         threads.retain(|thread| !thread.is_finished());
-        let has_room = self.is_open() && threads.len() < MOST_THREADS;
-        let thread = has_room.then(|| thread::spawn("byway-status", move || work(&monitor)));
-        thread.and_then(Result::ok).map(|thread| threads.push(thread)).is_some()
+        let (has_room, monitor) = (self.is_open() && threads.len() < MOST_THREADS, self.clone());
+        drop(threads);
+        let thread =
+            has_room.then(|| thread::spawn_promptly("byway-status", move || work(&monitor)));
+        thread.and_then(Result::ok).map(|thread| self.threads.locked().push(thread)).is_some()
     }
 
     /// The observer of the world that speaks for this one, if another does.
@@ -130,13 +137,17 @@ impl Monitor {
 
 impl Observer for Monitor {
     fn listener(&self) -> Option<BorrowedFd<'_>> {
-        self.listener
-            .as_ref()
-            .filter(|_| *self.paused_until.locked() <= Instant::now())
-            .map(AsFd::as_fd)
+        self.listener.as_ref().filter(|_| self.paused_until().is_none()).map(AsFd::as_fd)
     }
 
-    fn accept(self: Arc<Self>) {
+    fn paused_until(&self) -> Option<Instant> {
+        Some(*self.paused_until.locked()).filter(|&until| until > Instant::now())
+    }
+
+    fn take_turn(self: Arc<Self>) {
+        if self.wants_survey.swap(false, Relaxed) && !self.spawn(Self::survey_unasked) {
+            self.is_surveying.store(false, Relaxed);
+        }
         let is_wanted = |it: &&Descriptor| socket::is_ready(it, PollFlags::IN, Duration::ZERO);
         match self.listener.as_ref().filter(is_wanted).map(socket::accept) {
             Some(Ok(socket)) if socket::own_users(&socket).is_some() => {
@@ -163,9 +174,8 @@ impl Observer for Monitor {
         if schedule.is_due(now, waited) && !self.is_surveying.swap(true, Relaxed) {
             schedule.note_survey(now);
             drop(schedule);
-            if !self.spawn(Self::survey_unasked) {
-                self.is_surveying.store(false, Relaxed);
-            }
+            self.wants_survey.store(true, Relaxed);
+            self.rank.shared.worker().wake_observer();
         }
     }
 

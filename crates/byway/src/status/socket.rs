@@ -16,7 +16,7 @@ const BACKLOG: i32 = 16;
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
 /// The greeting of a rank that will survey its job. It changes with the form of the status.
-pub(super) const READY: u8 = b'1';
+pub(super) const READY: u8 = b'2';
 /// That of a rank whose process is in a larger world, which reports for both.
 pub(super) const COVERED: u8 = b'-';
 pub(super) const GO: u8 = b'?';

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use byway_base::clock::Instant;
 use byway_status::{Answer, Finding, Job, Kind, Patience, Stack, findings};
 use byway_sys::os::Process;
 use byway_sys::python;
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::notes::Note;
 
-/// How long the ranks have for their reports, and how much longer for each rank of the world.
+/// How long a rank has for its report, and how much longer for each rank of the world.
 const REPORTS: Duration = Duration::from_millis(800);
 const PER_RANK: Duration = Duration::from_micros(400);
 /// How long a rank waits for Python's GIL, and how long it is waited for meanwhile.
@@ -74,17 +75,22 @@ impl Survey<'_> {
     pub(super) fn run(&self, patience: Patience) -> Option<(Job, Vec<Finding>)> {
         let (ranks, is_unasked) = (0..self.table.size(), patience == Patience::None);
         let questions = ranks.clone().map(|rank| (rank, Question::Report { is_unasked }));
+        let began = Instant::now();
         let mut replies = self.ask(questions, self.patience());
+        let span = began.elapsed();
         let answer = |rank| match replies.remove(&rank).expect("every rank was asked") {
             Ok(bytes) => decode(&bytes).map_or(Answer::Silent, Answer::Report),
             Err(Silence::Unanswered) if self.is_stopped(rank) => Answer::Stopped,
             Err(Silence::Unanswered) => Answer::Silent,
+            Err(Silence::Unasked) => Answer::Unasked,
             Err(Silence::Ended) => Answer::Ended,
             Err(Silence::Unreachable(why)) => Answer::Unreachable(why),
         };
-        let mut job = Job::new(self.table.rank(), ranks.map(answer).collect());
+        let mut job = Job::new(self.table.rank(), ranks.map(answer).collect()).gathered_in(span);
         let first = findings(&job, patience);
         let stuck = first.iter().filter(|it| matches!(it.kind, Kind::Absent | Kind::Cycle));
+        // A stack takes the GIL, which a healthy job is not to lose.
+        let stuck = stuck.filter(|it| !is_unasked || it.is_urgent());
         let suspects = stuck.flat_map(|it| it.ranks.iter()).filter(|&it| job.report(it).is_some());
         let suspects: BTreeSet<_> = suspects.take(SUSPECTS).collect();
         for (rank, reply) in self.ask(suspects.into_iter().map(|it| (it, Question::Stack)), STACKS)

@@ -1,8 +1,10 @@
 //! Rust programs on host memory. The last process of each job is no rank of its world, and asks.
 
 use std::io::{BufRead, BufReader, Read, Write};
+use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixStream};
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
@@ -11,6 +13,8 @@ use byway::{ErrorKind, Reduction, World};
 use byway_harness::hosts::{Firewall, Hosts, Network};
 use byway_harness::seccomp::{self, Call};
 use byway_harness::{End, Job, Rank, only_in_full, program, report, skip};
+
+use rustix::process::{Resource, Rlimit, setrlimit};
 
 use super::*;
 
@@ -120,6 +124,29 @@ fn one_rank_warns_once_of_a_cycle_and_the_timeouts_carry_it() {
     });
     let [warning] = &warnings(&outcome)[..] else { panic!("{:?}", warnings(&outcome)) };
     assert_says(warning, &words);
+}
+
+#[test]
+fn a_cycle_that_a_helper_thread_ends_is_not_warned_of() {
+    let outcome = three_ranks(1).run(|rank| {
+        // The first unasked survey falls in this time.
+        let user = || {
+            sleep(Duration::from_millis(2500));
+            assert_says(&job()["ranks"][0].to_string(), &["a receive from rank 1 with tag 1"]);
+        };
+        play(rank, 120, user, |world| {
+            let Some(peer) = 1_usize.checked_sub(world.rank()) else { return finish(rank) };
+            std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    world.send(&[0_u8], peer, 0).unwrap();
+                    finish(rank);
+                    world.send(&[0_u8], peer, 1).unwrap();
+                });
+                (0..2).for_each(|tag| _ = world.recv(&mut [0_u8], peer, tag).unwrap());
+            });
+        })
+    });
+    assert_eq!(warnings(&outcome), [""; 0]);
 }
 
 #[test]
@@ -243,6 +270,66 @@ fn another_user_is_told_nothing() {
             }
         };
         play(rank, 120, user, |_| finish(rank))
+    });
+}
+
+#[test]
+fn another_users_sockets_neither_hide_a_job_nor_make_one() {
+    const NOBODY: u32 = 65534;
+    let listen = |name: &str| {
+        UnixListener::bind_addr(&SocketAddr::from_abstract_name(name).unwrap()).unwrap()
+    };
+    three_ranks(1).run(|rank| {
+        let user = || {
+            // Rank 0 is on the other host, so its name is free here, and is tried first.
+            let name = format!("byway-status-{}-3-0", job()["id"].as_str().unwrap());
+            let nobody = rustix::thread::Uid::from_raw(NOBODY);
+            let stranger = || rustix::thread::set_thread_uid(nobody).map(|()| listen(&name));
+            let Ok(_first) = std::thread::scope(|scope| scope.spawn(stranger).join().unwrap())
+            else {
+                return skip("it needs root, to become another user");
+            };
+            assert_eq!(job()["ranks"][1]["state"], "running");
+
+            let full = listen("byway-status-full-1-0");
+            rustix::net::listen(&full, 0).unwrap();
+            let _queued = UnixStream::connect_addr(&full.local_addr().unwrap()).unwrap();
+            assert_eq!(jobs().len(), 2, "it is this user's so far");
+            let mut holder = Command::new("sleep")
+                .arg("60")
+                .uid(NOBODY)
+                .stdin(OwnedFd::from(full))
+                .spawn()
+                .unwrap();
+            let found = jobs().len();
+            holder.kill().and_then(|()| holder.wait()).unwrap();
+            assert_eq!(found, 1);
+        };
+        play(rank, 120, user, |_| finish(rank))
+    });
+}
+
+#[test]
+fn a_rank_that_is_short_of_descriptors_leaves_them_to_its_program() {
+    three_ranks(1).run(|rank| {
+        let user = || {
+            rank.fetch::<String>(1, "short");
+            let job = job();
+            let states = [0, 1, 2].map(|it| job["ranks"][it]["state"].as_str().unwrap());
+            assert_eq!((&*verdict(&job), states), ("", ["unasked", "running", "unasked"]));
+        };
+        play(rank, 120, user, |world| {
+            if world.rank() == 1 {
+                let limit = Some(256);
+                setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit }).unwrap();
+                let mut files =
+                    Vec::from_iter(std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()));
+                files.truncate(files.len() - 4);
+                rank.publish("short", "");
+                finish(rank);
+            }
+            finish(rank)
+        })
     });
 }
 
