@@ -46,6 +46,8 @@ pub(super) const SIGNS: &[Sign] = &[
     suggests(SlowRank, NEVER_CAME).with(STOPPED).unless(&["answers rank ~ again"]),
     proves(CollectiveMismatch, "wait for each other in a cycle|waits for itself in a cycle").survivable(),
     suggests(SlowRank, "holds the job up|hold the job up").survivable().unless(&["cannot be reached from rank"]),
+    proves(CollectiveMismatch, "As seen ~ earlier ~ wait for each other in a cycle|waits for itself in a cycle"),
+    suggests(SlowRank, "As seen ~ earlier ~ holds the job up|hold the job up").unless(&["cannot be reached from rank"]),
     leaves(&[Firewall, PeerDied], "cannot be reached from rank").survivable(),
     follows(NO_MESSAGE, NEVER_CAME),
     follows(NO_MESSAGE, "from rank|to rank|from any rank|for rank ~ timed out after"),

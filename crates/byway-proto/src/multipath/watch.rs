@@ -60,7 +60,7 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
     /// peer is stopped.
     #[inline]
     pub fn is_stalled_at(&self, departed: u64) -> bool {
-        self.watch.stall.1 >= STALLED && self.watch.stall.0 == departed
+        self.watch.stall.1 >= STALLED && departed <= self.watch.stall.0
     }
 
     /// One [`TICK`] has passed.
@@ -74,7 +74,8 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
             self.end_round();
         }
         let ((before, ticks), departed) = (self.watch.stall, self.departed());
-        let is_stuck = departed == before && departed < self.log.end;
+        // The count errs low by the heads of what waits, so each keepalive sets it back a little.
+        let is_stuck = departed <= before && departed < self.log.end;
         self.watch.stall = (departed, if is_stuck { ticks.saturating_add(1) } else { 0 });
         self.judge_links();
         if std::mem::take(&mut self.watch.has_bulk) && !self.is_eager_link {

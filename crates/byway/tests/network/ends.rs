@@ -1,6 +1,6 @@
 //! What a rank has sent arrives, however it ends and whatever is in the way.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{process, thread};
 
 use byway::{ErrorKind, World};
@@ -45,7 +45,9 @@ fn leave_while(strike: fn(&Rank, &Network), mend: fn(&Rank, &Network), (end, lea
             return receive(&world, COUNT, "it closed its world");
         }
         strike(rank, &network);
+        let began = Instant::now();
         send(&world, COUNT);
+        assert!(began.elapsed() < Duration::from_secs(60), "the sends waited for rank 1");
         thread::scope(|scope| {
             scope.spawn(|| {
                 let words = "rank 0 is ending, and waits for rank 1";
