@@ -24,6 +24,8 @@ const OUT: f64 = 3600.0;
 const TRIAL_SHARE: f64 = 100.0;
 /// but gets one at least once in so many seconds.
 const LONGEST_REST: f64 = 10.0;
+/// The first few come as soon as it is idle, since one pause of the receiver's can spoil a measurement.
+const PROMPT_TRIALS: u32 = 2;
 
 #[derive(Default)]
 pub(super) struct Health {
@@ -43,11 +45,14 @@ pub(super) struct Health {
     peak_rate: f64,
     /// The ticks since it last had a large segment, if it has had one.
     rest: Option<u32>,
+    /// The trials since it was last chosen for a large segment.
+    trials: u32,
 }
 
 impl Health {
     pub(super) fn new(gauge: Gauge) -> Self {
-        Self { gauge, ..Self::default() }
+        // The first tick may come at once, so what is queued now has not waited for a whole one.
+        Self { gauge: Gauge { queued: 0, ..gauge }, ..Self::default() }
     }
 
     /// Takes a tick's reading.
@@ -77,7 +82,7 @@ impl Health {
     pub(super) fn count_segment(&mut self, is_large: bool) {
         (self.segments, self.run.0) = (self.segments + 1.0, self.run.0.wrapping_add(1));
         if is_large {
-            (self.rest, self.run) = (Some(0), (0, 0));
+            (self.rest, self.trials, self.run) = (Some(0), 0, (0, 0));
         }
     }
 
@@ -116,11 +121,14 @@ impl Health {
 
     /// Whether a trial of `len` bytes is due. If so it counts as made.
     pub(super) fn take_trial(&mut self, len: usize) -> bool {
-        let wait = LONGEST_REST.min(self.gauge.seconds_for(len) * TRIAL_SHARE);
+        let wait = match self.trials < PROMPT_TRIALS && self.gauge.queued < len / 8 {
+            true => 0.0,
+            false => LONGEST_REST.min(self.gauge.seconds_for(len) * TRIAL_SHARE),
+        };
         let is_rested = |ticks: u32| (TICK * ticks.saturating_sub(1)).as_secs_f64() > wait;
         let is_due = !self.is_silent && self.rest.is_none_or(is_rested);
         if is_due {
-            self.rest = Some(0);
+            (self.rest, self.trials) = (Some(0), self.trials.saturating_add(1));
         }
         is_due
     }
@@ -140,6 +148,8 @@ mod tests {
 
     fn ticks_until_silent(gauge: Gauge) -> Option<u32> {
         let mut health = Health::new(gauge);
+        health.read(gauge);
+        assert!(!health.is_silent(), "no time need have passed since the link came up");
         (1..100).find(|_| {
             health.read(gauge);
             health.is_silent()
@@ -173,11 +183,22 @@ mod tests {
     }
 
     #[test]
+    fn a_link_that_seems_slow_is_tried_again_soon_and_then_seldom() {
+        let mut health = Health::default();
+        health.count_segment(true);
+        let trials = (1..100).filter(|_| {
+            health.read(Gauge { rate: 100_000, ..Gauge::default() });
+            health.take_trial(250_000)
+        });
+        assert_eq!(trials.collect::<Vec<_>>(), [2, 4]);
+    }
+
+    #[test]
     fn a_stall_counts_by_the_segment_and_is_forgotten() {
         let stalled_after = |segments| {
-            let mut health = Health::new(Gauge { queued: 1, ..Gauge::default() });
+            let mut health = Health::default();
             (0..segments).for_each(|_| health.count_segment(false));
-            health.read(health.gauge);
+            (0..2).for_each(|_| health.read(Gauge { queued: 1, ..Gauge::default() }));
             health.read(Gauge::default());
             health
         };

@@ -9,6 +9,8 @@ use std::time::Duration;
 const SHORTEST: Duration = Duration::from_millis(1);
 /// Older evidence counts half after this many seconds of new.
 const MEMORY: f64 = 0.05;
+/// A slow link may let a burst of so many bytes through at once.
+const BURST: u64 = 128 << 10;
 
 /// What the kernel says of a link at one moment.
 #[derive(Clone, Copy, Debug)]
@@ -25,10 +27,16 @@ pub struct Reading {
     pub round_trip: Duration,
 }
 
+impl Reading {
+    fn has_queue(&self) -> bool {
+        self.queued > 2 * self.slop
+    }
+}
+
 /// The evidence against one link.
 #[derive(Debug, Default)]
 pub struct Meter {
-    /// A reading that showed a queue.
+    /// The reading to compare the next with.
     mark: Option<Reading>,
     /// What was moved in the time that a queue stood.
     bytes: f64,
@@ -38,7 +46,7 @@ pub struct Meter {
 impl Meter {
     /// Whether another reading soon would tell something.
     pub fn is_measuring(&self) -> bool {
-        self.mark.is_some()
+        self.mark.is_some_and(|mark| mark.has_queue())
     }
 
     /// The most bytes per second that the link can be carrying.
@@ -51,7 +59,7 @@ impl Meter {
         if let Some(mark) = self.mark {
             let (span, moved) = (now.at - mark.at, now.delivered.saturating_sub(mark.delivered));
             let (seconds, bytes) = (span.as_secs_f64().max(1e-6), moved.max(1) as f64);
-            if moved + now.slop < mark.queued {
+            if mark.has_queue() && moved + now.slop < mark.queued {
                 if span < SHORTEST + now.round_trip * 2 {
                     return;
                 }
@@ -60,13 +68,13 @@ impl Meter {
                 let grace = if self.seconds == 0.0 { now.slop as f64 } else { 0.0 };
                 self.bytes = self.bytes * kept + bytes + grace;
                 self.seconds = self.seconds * kept + seconds;
-            } else if bytes / seconds > self.bound() {
+            } else if (mark.has_queue() || moved > BURST) && bytes / seconds > self.bound() {
                 // It has done better than was thought, and how much better is not known.
                 self.seconds /= 2.0;
                 self.bytes = 2.0 * bytes / seconds * self.seconds;
             }
         }
-        self.mark = Some(now).filter(|now| now.queued > 2 * now.slop);
+        self.mark = Some(now);
     }
 }
 
@@ -92,6 +100,24 @@ mod tests {
         assert!((1.9e6..2.1e6).contains(&meter.bound()), "{}", meter.bound());
         drain(&mut meter, (1000, 1_000_000));
         assert!(meter.bound() >= 1e9 && !meter.is_measuring());
+    }
+
+    #[test]
+    fn bytes_that_left_before_any_queue_was_seen_redeem_it_unless_they_are_few() {
+        let bound_after = |moved: u64| {
+            let mut meter = Meter::default();
+            drain(&mut meter, (0, 2_000));
+            let (at, delivered) = (Duration::from_millis(501), 1_000_000 + moved);
+            meter.read(Reading {
+                at,
+                delivered,
+                queued: 0,
+                slop: 3000,
+                round_trip: Duration::ZERO,
+            });
+            meter.bound()
+        };
+        assert!(bound_after(250_000) > 2e8 && bound_after(30_000) < 3e6);
     }
 
     #[test]

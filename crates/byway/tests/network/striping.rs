@@ -30,7 +30,8 @@ pub fn counted(world: &World, peer: usize, path: Path) -> [u64; 3] {
 fn one_large_message_uses_both_links_at_once() {
     const LEN: usize = 64 * MIB;
     for families in [&[V4], &[V6]] {
-        let outcome = job(2, two_hosts(2).families(families)).run(|rank| {
+        let hosts = two_hosts(2).megabits_per_second(200).families(families);
+        let outcome = job(2, hosts).run(|rank| {
             let (world, peer, network) = (join(), 1 - rank.index(), Network::of(rank));
             world.prove_host(peer).unwrap();
             let both = [0, 1].map(|link| families[0].address(peer, link));
