@@ -32,12 +32,14 @@ pub struct Transfer {
     pub parts: Parts,
     /// For a proof: the path to take, whatever the size and with no fallback.
     pub proving: Option<Path>,
+    /// For a send: it ends only once a receive has taken it, however small it is.
+    pub is_synchronous: bool,
 }
 
 impl Transfer {
     #[inline(always)]
     pub fn new(group: GroupId, key: Key, parts: Parts) -> Self {
-        Self { group, key, parts, proving: None }
+        Self { group, key, parts, proving: None, is_synchronous: false }
     }
 
     #[inline]

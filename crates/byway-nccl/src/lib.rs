@@ -20,7 +20,6 @@ mod grouping;
 mod header_check;
 mod init;
 mod launch;
-mod launcher;
 mod log;
 mod settings;
 mod threads;

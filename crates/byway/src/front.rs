@@ -15,7 +15,8 @@ use byway_transport::memory::{deferred, gate};
 pub use byway_transport::paths::PathSet;
 
 use crate::group::Group;
-pub use crate::group::{Claim, Pending};
+pub use crate::group::{Claim, Pending, Reservation};
+pub use crate::replacement::{PROGRAM, REPORTS, begin_replacing};
 use crate::settings::{Membership, RankClaim, launched, timeout_variable};
 use crate::world::World;
 pub use crate::world::linger;
@@ -82,6 +83,21 @@ pub fn follow_mpi(world: &World) {
     set_on_death(world, OnDeath::Fail);
     world.shared().peek().drop_late_sends();
     std::mem::forget(RankClaim::new(world.rank(), world.size()));
+}
+
+/// Has a message that is too long for its receive be dropped, where it would stay queued.
+pub fn drop_misfits(world: &World) {
+    world.shared().peek().drop_misfits();
+}
+
+/// Sets how long the world's operations may take, and those of the groups that are made from it.
+pub fn set_timeout(world: &mut World, timeout: Duration) {
+    world.group_mut().set_timeout(timeout);
+}
+
+/// A number that is the same for the members that share a host, and for no others.
+pub fn host_of(group: &Group, rank: usize) -> usize {
+    group.handle().rank_map().members()[rank].host
 }
 
 /// The time for which this process has run, from some moment on. It leaves out stops, provided
@@ -176,9 +192,3 @@ pub fn free(memory: GpuMemory) {
 pub fn check_interfaces(list: &str) -> Option<String> {
     Interfaces::parse(list).err()
 }
-
-/// What `byway run --replace` tells a replacement. Each word of this, with the library's name after
-/// it, is an abstract socket that is to hear of its use.
-pub const REPORTS: &str = "_BYWAY_REPORTS";
-/// The command that runs the `byway` program, with colons between its words.
-pub const NCCL_PROGRAM: &str = "_BYWAY_NCCL_PROGRAM";

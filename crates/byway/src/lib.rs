@@ -36,6 +36,7 @@ mod group;
 pub mod heap;
 mod helper;
 mod rendezvous;
+mod replacement;
 mod settings;
 #[doc(hidden)]
 pub mod status;

@@ -45,6 +45,39 @@ pub fn enqueue(to: u64, from: u64, len: usize, stream: Handle) -> Result {
     mark.wait()
 }
 
+/// One side of a `CUDA_MEMCPY2D`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Side {
+    x: u64,
+    y: u64,
+    memory_type: u32,
+    _host: u64,
+    address: u64,
+    _array: u64,
+    pitch: u64,
+}
+
+/// A `CUDA_MEMCPY2D`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Rows {
+    from: Side,
+    to: Side,
+    len: usize,
+    count: u64,
+}
+
+/// Only unified addresses are served.
+pub fn enqueue_rows(rows: In<Rows>, stream: Handle) -> Result {
+    let Rows { from, to, len, count } = rows.at(0)?;
+    let is_sound =
+        |side: Side| side.memory_type == 4 && (len as u64..1 << 31).contains(&side.pitch);
+    ensure(is_sound(from) && is_sound(to), INVALID_VALUE)?;
+    let at = |side: Side, row| side.address + (side.y + row) * side.pitch + side.x;
+    (0..count).try_for_each(|row| enqueue(at(to, row), at(from, row), len, stream))
+}
+
 fn run(to: &Span, from: &Span, between_gpus: bool) -> Result {
     hold::pass();
     let script = script::get();

@@ -90,6 +90,7 @@ exports! {
     cuStreamQuery(stream: Handle) => stream::query;
     cuStreamSynchronize(stream: Handle) => stream::synchronize;
     cuMemcpyAsync(to: u64, from: u64, len: usize, stream: Handle) => copy::enqueue;
+    cuMemcpy2DAsync_v2(rows: In<copy::Rows>, stream: Handle) => copy::enqueue_rows;
     cuStreamWaitValue32_v2(stream: Handle, address: u64, value: u32, flags: c_uint) => flag::wait_value;
     cuStreamWriteValue32_v2(stream: Handle, address: u64, value: u32, flags: c_uint) => flag::write_value;
     cuStreamBatchMemOp_v2(stream: Handle, count: c_uint, operations: In<flag::Parameters>, flags: c_uint) => flag::batch;

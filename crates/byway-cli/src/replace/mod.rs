@@ -127,7 +127,7 @@ fn preloading(package: Option<&Path>) -> Result<[Variable; 2]> {
         Some(command) => env::join_paths(command).map_err(|_| has_a_colon(&command))?,
         None => env::join_paths([env::current_exe()?]).map_err(|_| has_a_colon(&"byway's path"))?,
     };
-    Ok([first_on("LD_PRELOAD", file)?, (front::NCCL_PROGRAM, program)])
+    Ok([first_on("LD_PRELOAD", file)?, (front::PROGRAM, program)])
 }
 
 /// `byway nccl-path`.

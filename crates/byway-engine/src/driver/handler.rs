@@ -16,7 +16,7 @@ use crate::op::{GiveUp, OpId, Parts, Transfer};
 
 fn transfer(peer: usize, tag: u64, region: Region, proving: Option<Path>) -> Transfer {
     let key = Key { context: CONTROL, source: Some(peer as u32), tag: Some(tag) };
-    Transfer { group: GroupId::WORLD, key, parts: Parts::from_buf([region]), proving }
+    Transfer { proving, ..Transfer::new(GroupId::WORLD, key, Parts::from_buf([region])) }
 }
 
 impl SharedEngine {

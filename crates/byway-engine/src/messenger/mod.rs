@@ -102,6 +102,11 @@ impl Messenger {
         self.tables.drop_late_sends();
     }
 
+    /// Has a message that is too long for its receive be dropped, as in MPI.
+    pub fn drop_misfits(&mut self) {
+        self.receiver.drop_misfits();
+    }
+
     /// Sends a small host message if it can go this instant. One that is `in_one_piece` can be read in place.
     #[inline(always)]
     pub(crate) fn send_now(

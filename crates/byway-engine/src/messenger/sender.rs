@@ -186,6 +186,7 @@ impl Sender {
         let described = manifest::encoded_len(header.len(), parts.len());
         let eager_len = if is_plain { len } else { described + len };
         let is_eager = transfer.proving.is_none()
+            && !transfer.is_synchronous
             && !transfer.has_gpu_parts()
             && eager_len <= peer.connection().eager_limit()
             && peer.credits().covers(eager_len);

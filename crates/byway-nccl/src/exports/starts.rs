@@ -15,13 +15,22 @@ use crate::config::Config;
 use crate::entry::export;
 use crate::failure::{Failure, Result};
 use crate::init::{Init, Origin};
-use crate::{gpu, grouping, launcher, settings};
+use crate::{gpu, grouping, log, settings};
+
+/// A program has begun to use the library.
+fn begin() {
+    static BEGUN: std::sync::Once = std::sync::Once::new();
+    BEGUN.call_once(|| {
+        log::begin();
+        byway::front::begin_replacing("nccl");
+    });
+}
 
 type Place<'a> = &'a mut MaybeUninit<ncclComm_t>;
 
 /// Where a new handle goes. It is null until there is one.
 fn place<'a>(comm: Out<'a, ncclComm_t>, name: &str) -> Result<Place<'a>> {
-    launcher::begin();
+    begin();
     let place = out(comm, name)?;
     place.write(0);
     Ok(place)
@@ -93,7 +102,7 @@ unsafe fn child(parent: &Comm, config: ConstPtr<ncclConfig_t>) -> Result<Arc<Com
 
 export! {
     fn ncclGetUniqueId(id: Out<ncclUniqueId>) {
-        launcher::begin();
+        begin();
         let (id, builder) = (out(id, "uniqueId")?, settings::builder()?);
         let internal = match fixed_place() {
             Some(_) => [0; UniqueId::LEN],
@@ -129,7 +138,7 @@ export! {
     }
 
     fn ncclCommInitAll(comms: Ptr<ncclComm_t>, count: c_int, devices: ConstPtr<c_int>) {
-        launcher::begin();
+        begin();
         let size = size(count)?;
         if comms.is_null() {
             return Err(Failure::null("comm"));

@@ -47,6 +47,27 @@ pub struct CUipcMemHandle {
     pub reserved: [u8; 64],
 }
 
+#[derive(Default)]
+#[repr(C)]
+pub struct CUDA_MEMCPY2D {
+    pub srcXInBytes: usize,
+    pub srcY: usize,
+    pub srcMemoryType: c_uint,
+    pub srcHost: Handle,
+    pub srcDevice: CUdeviceptr,
+    pub srcArray: Handle,
+    pub srcPitch: usize,
+    pub dstXInBytes: usize,
+    pub dstY: usize,
+    pub dstMemoryType: c_uint,
+    pub dstHost: Handle,
+    pub dstDevice: CUdeviceptr,
+    pub dstArray: Handle,
+    pub dstPitch: usize,
+    pub WidthInBytes: usize,
+    pub Height: usize,
+}
+
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct CUmemLocation {
@@ -116,6 +137,7 @@ constants! {
     CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: CUpointer_attribute = 11;
     CU_POINTER_ATTRIBUTE_RANGE_SIZE: CUpointer_attribute = 12;
     CU_MEMORYTYPE_HOST: c_uint = 1;
+    CU_MEMORYTYPE_UNIFIED: c_uint = 4;
     CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: c_uint = 16;
     CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED: CUdevice_attribute = 116;
     CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED: CUdevice_attribute = 124;

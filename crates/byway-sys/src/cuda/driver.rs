@@ -14,6 +14,26 @@ pub fn driver() -> Result<&'static Driver, LoadError> {
     DRIVER.get_or_init(Driver::load).as_ref().map_err(Clone::clone)
 }
 
+/// The driver's functions, with nothing initialised.
+fn idle_table() -> Option<&'static Table> {
+    static TABLE: OnceLock<Option<Table>> = OnceLock::new();
+    TABLE.get_or_init(|| Table::load().ok()).as_ref()
+}
+
+/// Whether this machine has the driver's library. Asking does not initialise it.
+pub fn is_installed() -> bool {
+    idle_table().is_some()
+}
+
+/// Whether anything in this process has initialised the driver. Asking does not, so the program can still
+/// choose its GPUs by `CUDA_VISIBLE_DEVICES`, or fork.
+#[inline]
+pub fn is_started() -> bool {
+    let mut count = 0;
+    // SAFETY: `count` is valid for the write.
+    idle_table().is_some_and(|table| unsafe { table.cuDeviceGetCount(&mut count) }.is_ok())
+}
+
 /// The process's CUDA driver.
 pub struct Driver {
     pub(super) table: Table,

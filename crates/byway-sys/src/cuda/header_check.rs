@@ -87,6 +87,10 @@ fn layouts_match() {
         CUevent {}
         CUuuid { bytes }
         CUipcMemHandle { reserved }
+        CUDA_MEMCPY2D {
+            srcXInBytes, srcY, srcMemoryType, srcHost, srcDevice, srcArray, srcPitch,
+            dstXInBytes, dstY, dstMemoryType, dstHost, dstDevice, dstArray, dstPitch, WidthInBytes, Height
+        }
         CUmemLocation { r#type, id }
         CUmemAllocationProp { r#type, requestedHandleTypes, location, win32HandleMetaData, allocFlags }
         AllocFlags { compressionType, gpuDirectRDMACapable, usage, reserved }

@@ -30,11 +30,11 @@ mod table;
 mod vmm;
 
 pub use context::Context;
-pub use driver::{Allocation, Driver, Pointer, driver};
+pub use driver::{Allocation, Driver, Pointer, driver, is_installed, is_started};
 pub use error::{Error, LoadError, Result};
 pub use graph::Graph;
 pub use ipc::{IpcHandle, IpcMapping};
 pub use kernel::{Function, MemoryOp, Module};
 pub use memory::{GpuMemory, Pinned};
 pub use process_state::{ProcessState, StreamCheck};
-pub use stream::{Event, Stream};
+pub use stream::{Event, Rows, Stream};

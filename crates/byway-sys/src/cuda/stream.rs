@@ -22,6 +22,15 @@ pub struct Event {
     handle: CUevent,
 }
 
+/// One side of a two-dimensional copy.
+#[derive(Clone, Copy)]
+pub struct Rows {
+    /// Of the first row.
+    pub address: u64,
+    /// The bytes from one row's start to the next. It is no less than a row's length, and below 2 GiB.
+    pub pitch: usize,
+}
+
 impl Context {
     /// Creates a non-blocking stream.
     pub fn stream(&'static self) -> Result<Stream> {
@@ -104,6 +113,26 @@ impl Stream {
     pub unsafe fn copy(&self, to: u64, from: u64, len: usize) -> Result<()> {
         // SAFETY: the caller vouches for the ranges.
         self.context.enter(|cuda| unsafe { cuda.cuMemcpyAsync(to, from, len, self.handle) })
+    }
+
+    /// Enqueues a [`copy`](Self::copy) of `count` rows of `len` bytes.
+    ///
+    /// # Safety
+    /// As there, for each row.
+    pub unsafe fn copy_rows(&self, to: Rows, from: Rows, len: usize, count: usize) -> Result<()> {
+        let copy = CUDA_MEMCPY2D {
+            srcMemoryType: CU_MEMORYTYPE_UNIFIED,
+            srcDevice: from.address,
+            srcPitch: from.pitch,
+            dstMemoryType: CU_MEMORYTYPE_UNIFIED,
+            dstDevice: to.address,
+            dstPitch: to.pitch,
+            WidthInBytes: len,
+            Height: count,
+            ..CUDA_MEMCPY2D::default()
+        };
+        // SAFETY: the caller vouches for the rows.
+        self.context.enter(|cuda| unsafe { cuda.cuMemcpy2DAsync_v2(&copy, self.handle) })
     }
 
     /// Makes `event`, of the same context, stand for everything enqueued so far.

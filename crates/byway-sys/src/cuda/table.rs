@@ -89,6 +89,7 @@ table! {
     Optional fn cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
     Optional fn cuLaunchKernel(function: CUfunction, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint, block_z: c_uint, shared: c_uint, stream: CUstream, parameters: *mut *mut c_void, extra: *mut *mut c_void);
     Optional fn cuCtxSynchronize();
+    Optional fn cuMemcpy2DAsync_v2(copy: *const CUDA_MEMCPY2D, stream: CUstream);
     Optional fn cuDeviceCanAccessPeer(can: *mut c_int, device: CUdevice, peer: CUdevice);
     Optional fn cuDeviceGetP2PAttribute(value: *mut c_int, attribute: CUdevice_P2PAttribute, from: CUdevice, to: CUdevice);
     Optional fn cuCtxEnablePeerAccess(peer: CUcontext, flags: c_uint);

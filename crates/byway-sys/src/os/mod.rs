@@ -21,7 +21,7 @@ pub use inherited::{after_exit_handlers, inherited_socket};
 pub use limit::{mappable_bytes, may_lock_all, raise_locked_memory_limit, raise_open_file_limit};
 pub use lock::{Guard, Lock};
 pub use mapping::Mapping;
-pub use process::{Process, at_exit, context_switches, exit_now};
+pub use process::{Process, at_exit, context_switches, exit_now, own_library};
 pub use socket::{
     Credentials, TcpState, peer_credentials, set_tcp_packet_limit, set_tcp_unsent_limit, tcp_state,
     tcp_unsent,

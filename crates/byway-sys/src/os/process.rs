@@ -1,6 +1,9 @@
 //! Another process's memory and state, and this one's scheduling and exit.
 
+use std::ffi::{CStr, OsStr};
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 
 use super::Error;
@@ -34,6 +37,29 @@ impl Process {
         // SAFETY: two words are laid out as an `iovec`, and the caller vouches for the target.
         let written =
             unsafe { libc::process_vm_writev(self.0, &local, 1, range.as_ptr().cast(), 1, 0) };
+        usize::try_from(written).map_err(|_| Error::last("process_vm_writev"))
+    }
+
+    /// Fills `into` from up to 1,024 ranges of the process, each an address and a length. Returns how
+    /// many bytes could be read.
+    pub fn read_ranges(self, ranges: &[[u64; 2]], into: &mut [u8]) -> Result<usize, Error> {
+        let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+        let (remote, count) = (ranges.as_ptr().cast(), ranges.len() as _);
+        // SAFETY: two words are laid out as an `iovec`. Only `into` is written, and the kernel checks the rest.
+        let read = unsafe { libc::process_vm_readv(self.0, &local, 1, remote, count, 0) };
+        usize::try_from(read).map_err(|_| Error::last("process_vm_readv"))
+    }
+
+    /// The reverse of [`read_ranges`](Self::read_ranges).
+    ///
+    /// # Safety
+    /// The process, which may be this one, must have set the ranges aside for this write.
+    pub unsafe fn write_ranges(self, ranges: &[[u64; 2]], bytes: &[u8]) -> Result<usize, Error> {
+        let local =
+            libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+        let (remote, count) = (ranges.as_ptr().cast(), ranges.len() as _);
+        // SAFETY: two words are laid out as an `iovec`, and the caller vouches for the target.
+        let written = unsafe { libc::process_vm_writev(self.0, &local, 1, remote, count, 0) };
         usize::try_from(written).map_err(|_| Error::last("process_vm_writev"))
     }
 
@@ -73,6 +99,18 @@ fn proc_is_ours() -> bool {
 fn stat_field(stat: &[u8], index: usize) -> Option<String> {
     let fields = &stat[stat.iter().rposition(|&byte| byte == b')')? + 1..];
     Some(str::from_utf8(fields).ok()?.split_whitespace().nth(index)?.to_owned())
+}
+
+/// The file that this code was loaded from.
+pub fn own_library() -> Option<PathBuf> {
+    // SAFETY: zeroes are a `Dl_info`. Where the call succeeds, the name is a C string that lives as long
+    // as this library is loaded.
+    let name = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr((own_library as fn() -> _) as *const _, &mut info) != 0)
+            .then(|| CStr::from_ptr(info.dli_fname))
+    }?;
+    Some(OsStr::from_bytes(name.to_bytes()).into())
 }
 
 /// How often this thread has left its core. 0 where the kernel does not say.

@@ -123,16 +123,10 @@ impl Conversation {
             key = Key { source: Some(PEER as u32), tag: key.tag.or(Some(0)), ..key };
             // This has it offered however small it is.
             let proving = input.flag().then_some(Path::Shm);
-            self.shared
-                .lock()
-                .post_send(Transfer { group: GroupId::WORLD, key, parts, proving }, &[])
+            let transfer = Transfer { proving, ..Transfer::new(GroupId::WORLD, key, parts) };
+            self.shared.lock().post_send(transfer, &[])
         } else {
-            self.shared.lock().post_receive(Transfer {
-                group: GroupId::WORLD,
-                key,
-                parts,
-                proving: None,
-            })
+            self.shared.lock().post_receive(Transfer::new(GroupId::WORLD, key, parts))
         };
         self.posted.push(Posted { id, tag: key.tag, buffers, sends });
     }
@@ -169,7 +163,7 @@ impl Conversation {
         let mut buffers = vec![self.buffer(input)];
         let parts = [region(&mut buffers[0])].into();
         let key = Key { source: Some(PEER as u32), ..key };
-        let transfer = Transfer { group: GroupId::WORLD, key, parts, proving: None };
+        let transfer = Transfer::new(GroupId::WORLD, key, parts);
         let id = self.shared.lock().receive_claimed(message, transfer);
         self.posted.push(Posted { id, tag: key.tag, buffers, sends: false });
     }
@@ -202,12 +196,7 @@ impl Conversation {
         let header = Header::message(Kind::Offer, USER, id).with_id(id).with_len(offer.len());
         self.say(&[header.as_bytes(), &offer].concat(), 0);
         let key = Key { context: USER, source: Some(PEER as u32), tag: Some(id) };
-        let transfer = Transfer {
-            group: GroupId::WORLD,
-            key,
-            parts: [region(&mut buffers[0])].into(),
-            proving: None,
-        };
+        let transfer = Transfer::new(GroupId::WORLD, key, [region(&mut buffers[0])].into());
         let id = self.shared.lock().post_receive(transfer);
         self.posted.push(Posted { id, tag: key.tag, buffers, sends: false });
         self.settle();

@@ -74,6 +74,19 @@ impl Group {
         Request::new(self, unsafe { self.post_one(data.lend(), dest, tag) }, data)
     }
 
+    /// Starts a send that ends only once a receive has taken it.
+    #[doc(hidden)]
+    pub fn issend<B: Buffer + Owned>(&self, data: B, dest: usize, tag: u64) -> Request<'_, B> {
+        // SAFETY: the request owns `data`, whose bytes do not move, until the operation has ended.
+        let transfer =
+            || unsafe { self.transfer(Some(dest), Some(tag), [data.lend()].into_iter()) };
+        let posted = self.post(transfer, |engine, transfer| {
+            engine
+                .post_send(Transfer { is_synchronous: true, ..self.addressed(transfer, dest) }, &[])
+        });
+        Request::new(self, Progress::posted(posted), data)
+    }
+
     /// Starts a receive. The request holds the buffer, and reports any error.
     #[inline(always)]
     pub fn irecv<B: BufferMut + Owned>(
@@ -182,6 +195,20 @@ impl Group {
     ) -> Result<Claimed<'_>> {
         let (message, envelope) = self.await_message(source.into(), tag.into(), true)?;
         Ok(Claimed::new(self, message, envelope))
+    }
+
+    /// A [`claim`](Self::claim) that does not wait.
+    #[doc(hidden)]
+    pub fn try_claim(
+        &self,
+        source: Option<usize>,
+        tag: Option<u64>,
+    ) -> Result<Option<Claimed<'_>>> {
+        let key = self.key(source, tag)?;
+        let mut engine = self.shared().lock();
+        self.shared().step(&mut engine);
+        let found = engine.probe(self.id(), &key, true)?;
+        Ok(found.map(|(message, envelope)| Claimed::new(self, message, self.readdress(envelope))))
     }
 
     /// A [`probe`](Self::probe) that asks `go_on` now and then. `None` if that said no.
@@ -319,15 +346,17 @@ impl Group {
     ) -> Progress {
         // SAFETY: the caller's promise.
         let transfer = || unsafe { self.transfer(Some(dest), Some(tag), buffers) };
-        let addressed = |mut transfer: Transfer| {
-            transfer.key.context =
-                self.handle.rank_map().members()[dest].id.context(Space::Messages);
-            transfer
-        };
         Progress::posted(self.post(
             || check_limit("bytes of header", header.len(), MAX_HEADER).and_then(|()| transfer()),
-            |engine, transfer| engine.post_send(addressed(transfer), header),
+            |engine, transfer| engine.post_send(self.addressed(transfer, dest), header),
         ))
+    }
+
+    /// A send goes in the context by which its receiver knows the group.
+    #[inline(always)]
+    fn addressed(&self, mut transfer: Transfer, dest: usize) -> Transfer {
+        transfer.key.context = self.handle.rank_map().members()[dest].id.context(Space::Messages);
+        transfer
     }
 
     #[inline(always)]

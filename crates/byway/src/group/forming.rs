@@ -20,28 +20,38 @@ const ABSENT: u32 = u32::MAX;
 type Answer = (Vec<u32>, Option<RemoteError>);
 
 /// Message spaces for a group that may come to nothing.
-struct Reservation<'a> {
-    parent: &'a Group,
+pub struct Reservation {
+    /// `None` once the group is open.
+    parent: Option<GroupHandle>,
     id: GroupId,
 }
 
-impl Reservation<'_> {
-    /// `members` are places in the parent, each with that rank's id for the new group.
-    fn open(self, members: impl Iterator<Item = (usize, GroupId)>) -> Group {
-        let (parent, id) = (&self.parent.handle, self.id);
-        std::mem::forget(self);
-        Group::new(GroupHandle::open(
-            parent.engine().clone(),
-            id,
-            parent.rank_map().subset(members),
-            parent.timeout(),
-        ))
+impl Reservation {
+    /// For a group of some of `parent`'s members.
+    pub fn new(parent: &Group) -> Result<Self> {
+        parent.check_rank(0)?;
+        let id = parent.shared().peek().reserve_group()?;
+        Ok(Self { parent: Some(parent.handle.clone()), id })
+    }
+
+    /// This rank's id for the new group, which the other members need.
+    pub fn id(&self) -> u32 {
+        self.id.0
+    }
+
+    /// `members` are places in the parent, each with that rank's id.
+    pub fn open(mut self, members: impl Iterator<Item = (usize, u32)>) -> Group {
+        let parent = self.parent.take().expect("it is opened once");
+        let rank_map = parent.rank_map().subset(members.map(|(place, id)| (place, GroupId(id))));
+        Group::new(GroupHandle::open(parent.engine().clone(), self.id, rank_map, parent.timeout()))
     }
 }
 
-impl Drop for Reservation<'_> {
+impl Drop for Reservation {
     fn drop(&mut self) {
-        self.parent.shared().lock().destroy_group(self.id);
+        if let Some(parent) = self.parent.as_ref().filter(|it| it.engine().is_own()) {
+            parent.engine().lock().destroy_group(self.id);
+        }
     }
 }
 
@@ -49,7 +59,7 @@ impl Group {
     /// Makes a group of the ranks that give the same `color`, ordered by `key` and then as they are
     /// here. It is a collective. A rank without a color joins none.
     pub fn split(&self, color: impl Into<Option<u64>>, key: i64) -> Result<Option<Group>> {
-        let (reservation, color) = (self.reserve()?, color.into());
+        let (reservation, color) = (Reservation::new(self)?, color.into());
         let own = [
             color.is_some().into(),
             color.unwrap_or_default(),
@@ -61,7 +71,7 @@ impl Group {
         let mut members: Vec<_> =
             all.chunks(own.len()).enumerate().filter(|(_, it)| it[..2] == own[..2]).collect();
         members.sort_by_key(|(_, it)| it[2] as i64);
-        let members = members.into_iter().map(|(place, it)| (place, GroupId(it[3] as u32)));
+        let members = members.into_iter().map(|(place, it)| (place, it[3] as u32));
         Ok(color.map(|_| reservation.open(members)))
     }
 
@@ -80,6 +90,16 @@ impl Group {
     /// A [`subgroup`](Self::subgroup) with a timeout of its own, which its forming has too.
     #[doc(hidden)]
     pub fn subgroup_within(&self, ranks: &[usize], timeout: Duration) -> Result<Group> {
+        self.form(ranks, 0, timeout)
+    }
+
+    /// A [`subgroup`](Self::subgroup) that another thread's, of the same ranks, is told from by `tag`.
+    #[doc(hidden)]
+    pub fn subgroup_tagged(&self, ranks: &[usize], tag: u64) -> Result<Group> {
+        self.form(ranks, tag, self.timeout())
+    }
+
+    fn form(&self, ranks: &[usize], tag: u64, timeout: Duration) -> Result<Group> {
         let mut listed = vec![false; self.size()];
         for &rank in ranks {
             self.check_rank(rank)?;
@@ -94,19 +114,15 @@ impl Group {
             let text = format!("rank {} is not in the subgroup that it asks for", self.rank());
             return Err(Error::new(ErrorKind::NoSuchRank, text));
         }
-        let (reservation, tag) = (self.reserve()?, digest(ranks.iter().map(|&rank| rank as u64)));
+        let (reservation, tag) =
+            (Reservation::new(self)?, digest(ranks.iter().map(|&rank| rank as u64).chain([tag])));
         let ids = match ranks[0] == self.rank() {
             true => self.lead(ranks, tag, reservation.id, timeout),
             false => self.follow(ranks, tag, reservation.id, timeout),
         };
-        let mut group = reservation.open(ranks.iter().copied().zip(ids?.into_iter().map(GroupId)));
+        let mut group = reservation.open(ranks.iter().copied().zip(ids?));
         group.set_timeout(timeout);
         Ok(group)
-    }
-
-    fn reserve(&self) -> Result<Reservation<'_>> {
-        self.check_rank(0)?;
-        self.shared().peek().reserve_group().map(|id| Reservation { parent: self, id })
     }
 
     /// The first rank hears every member's id, and tells each all of them or why it cannot. Failed

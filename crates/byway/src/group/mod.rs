@@ -17,6 +17,7 @@ use byway_engine::{GroupHandle, GroupId, SharedEngine, Status};
 use byway_gpu::{Options, Streams};
 
 pub use batch::Batch;
+pub use forming::Reservation;
 pub use on_stream::{OnStream, StreamBatch};
 pub use request::front::{Claim, Pending};
 pub use request::{Claimed, Request};

@@ -114,6 +114,10 @@ impl World {
         self.await_route(peer, sites, |engine| engine.pair(peer).request_proof(sites))
     }
 
+    pub(crate) fn group_mut(&mut self) -> &mut Group {
+        &mut self.group
+    }
+
     /// Does what dropping does, for a front whose objects may outlive the world. Operations that
     /// are under way, and later ones, fail.
     #[doc(hidden)]

@@ -43,6 +43,8 @@ pub(super) struct Receiver {
     deliveries: Vec<(OpId, MessageId, Delivery)>,
     copiers: Copiers,
     pool: Pool,
+    /// A program's message that is too long for its receive is dropped, where it would stay queued.
+    drops_misfits: bool,
 }
 
 /// How a message frame from `rank` is addressed.
@@ -55,7 +57,31 @@ impl Receiver {
     pub(super) fn new(copies: &CopyQueue) -> Self {
         let (messages, posted, held, age, inboxes, deliveries, pool) = Default::default();
         let (fences, copiers) = (Fences::new(Side::Receiver), Copiers::new(copies));
-        Self { messages, posted, held, age, inboxes, fences, deliveries, copiers, pool }
+        Self {
+            messages,
+            posted,
+            held,
+            age,
+            inboxes,
+            fences,
+            deliveries,
+            copiers,
+            pool,
+            drops_misfits: false,
+        }
+    }
+
+    pub(super) fn drop_misfits(&mut self) {
+        self.drops_misfits = true;
+    }
+
+    /// Fails a receive that its message does not fit. Returns whether the message is to be dropped.
+    #[cold]
+    fn fail_misfit(&self, t: &mut Tables, op: OpId, error: &Error) -> bool {
+        let drops = self.drops_misfits && t.ops[op].transfer.space() == Some(Space::Messages);
+        let fate = if drops { "it is dropped" } else { "it stays queued" };
+        t.finish(op, Err(error.reworded(format!("{error}; {fate}"))));
+        drops
     }
 
     pub(super) fn grow(&mut self, size: usize) {
@@ -108,7 +134,11 @@ impl Receiver {
         };
         if let Some((handle, message)) = self.held.message_for(&key) {
             if let Err(error) = check_fit(op, &self.messages[message]) {
-                return t.finish(id, Err(error));
+                if self.fail_misfit(t, id, &error) {
+                    self.held.remove(handle);
+                    self.discard(t, message, error);
+                }
+                return;
             }
             self.held.remove(handle);
             return self.pair_up(t, id, message);
@@ -198,7 +228,8 @@ impl Receiver {
             self.posted.remove(handle);
             match check_fit(&t.ops[op], &self.messages[id]) {
                 Ok(()) => return self.pair_up(t, op, id),
-                Err(error) => t.finish(op, Err(error)),
+                Err(error) if self.fail_misfit(t, op, &error) => return self.discard(t, id, error),
+                Err(_) => {}
             }
         }
         let message = &mut self.messages[id];
@@ -357,10 +388,8 @@ impl Receiver {
         match self.messages.get(id).map(|message| check_fit(&t.ops[op], message)) {
             None => self.seek(t, op),
             Some(Ok(())) => self.pair_up(t, op, id),
-            Some(Err(error)) => {
-                t.finish(op, Err(error));
-                self.arrive(t, id);
-            }
+            Some(Err(error)) if self.fail_misfit(t, op, &error) => self.discard(t, id, error),
+            Some(Err(_)) => self.arrive(t, id),
         }
         op
     }
@@ -391,7 +420,7 @@ fn check_fit(op: &Op, message: &Message) -> Result<()> {
         }
     };
     let (source, tag) = (message.source(), message.key.tag.unwrap_or_default());
-    let text = format!("the message from rank {source} with tag {tag} {problem}; it stays queued");
+    let text = format!("the message from rank {source} with tag {tag} {problem}");
     Err(Error::new(ErrorKind::BufferTooSmall, text)
         .about(source)
         .of_message(message.status(None).len))
