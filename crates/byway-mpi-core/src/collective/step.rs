@@ -1,0 +1,128 @@
+//! Runs or starts one of the engine's collectives on packed buffers.
+
+use byway::{Collective, Element, Reduction};
+
+use crate::buffer::Buffer;
+use crate::comm::Comm;
+use crate::error::Result;
+use crate::memory::Memory;
+use crate::packed::{Packed, Placement};
+use crate::request::{Kind, Request};
+
+/// MPI lets each rank choose its own kind of memory, and the engine does not. From this size on, the ranks
+/// ask each other whether all are on GPUs. Below it, that would slow the host's collectives down.
+const SHORTEST_ON_GPUS: usize = 256 << 10;
+
+/// One of a program's collective calls, within one group.
+#[derive(Clone, Copy)]
+pub(super) struct Call<'a> {
+    comm: &'a Comm,
+    waits: bool,
+}
+
+/// The engine's call. With no input it is in place.
+pub(super) struct Step<'a> {
+    pub collective: Collective<'a>,
+    pub element: Element,
+    pub input: Option<Packed>,
+    pub output: Packed,
+}
+
+impl<'a> Step<'a> {
+    #[inline(always)]
+    pub fn of_bytes(collective: Collective<'a>, input: Option<Packed>, output: Packed) -> Self {
+        Self { collective, element: Element::U8, input, output }
+    }
+}
+
+impl<'a> Call<'a> {
+    #[inline(always)]
+    pub fn new(comm: &'a Comm, waits: bool) -> Self {
+        Self { comm, waits }
+    }
+
+    #[inline(always)]
+    pub fn comm(self) -> &'a Comm {
+        self.comm
+    }
+
+    pub fn waits(self) -> bool {
+        self.waits
+    }
+
+    /// Where the call's buffers are to be. `len` is the same on all ranks, or `None` on all.
+    #[inline(always)]
+    pub fn placement(self, len: Option<usize>, buffers: [&[Buffer]; 2]) -> Result<Placement> {
+        match len.is_some_and(|len| len >= SHORTEST_ON_GPUS)
+            && self.waits
+            && self.comm.context().job().has_gpus
+        {
+            true => self.agree_on_gpus(buffers),
+            false => Ok(Placement::OnHost),
+        }
+    }
+
+    fn agree_on_gpus(self, buffers: [&[Buffer]; 2]) -> Result<Placement> {
+        let context = self.comm.context();
+        let is_usable = |buffers: &[Buffer]| {
+            let is_on_its_gpu = |it: &Buffer| matches!(it.memory(), Ok(Memory::Gpu(on)) if context.can_use_gpu(on.ordinal()));
+            buffers.is_empty()
+                || (buffers.iter().find(|it| it.size() > 0).is_some_and(is_on_its_gpu)
+                    && matches!(Packed::in_place(buffers, Placement::Anywhere), Ok(Some(it)) if it.is_on_gpu()))
+        };
+        let mut all = [u8::from(buffers.into_iter().all(is_usable))];
+        context.main()?.all_reduce(&mut all, Reduction::Min)?;
+        Ok(if all == [1] { Placement::Anywhere } else { Placement::OnHost })
+    }
+
+    /// Runs a step now. Returns its output, which has not been unpacked.
+    #[inline(always)]
+    pub fn run(self, Step { collective, element, input, output }: Step) -> Result<Packed> {
+        let main = self.comm.context().main()?;
+        // SAFETY: both are kept until the call has returned.
+        let (lent, mut into) =
+            unsafe { (input.as_ref().map(|it| it.lend(element)), output.lend(element)) };
+        match lent {
+            Some(lent) => main.run(collective, &lent, &mut into),
+            None => main.run_in_place(collective, &mut into),
+        }?;
+        Ok(output)
+    }
+
+    /// The call's last step. Its output goes to `finish`. Returns `None` if it has ended.
+    #[inline(always)]
+    pub fn end_with(
+        self,
+        step: Step,
+        finish: impl FnOnce(&mut Packed) -> Result + Send + 'static,
+    ) -> Result<Option<Request>> {
+        if self.waits {
+            return finish(&mut self.run(step)?).map(|()| None);
+        }
+        self.start(step).map(|request| Some(request.then(|buffers| finish(&mut buffers[0]))))
+    }
+
+    /// The same for an output that only needs unpacking.
+    #[inline(always)]
+    pub fn end(self, step: Step) -> Result<Option<Request>> {
+        self.end_with(step, |output| output.unpack(usize::MAX))
+    }
+
+    /// The output is the request's first buffer.
+    fn start(self, Step { collective, element, input, output }: Step) -> Result<Request> {
+        let mut request = Request::new(self.comm.context());
+        let mut lend = |packed| {
+            let kept = request.keep(packed);
+            request.lend(kept, element)
+        };
+        match (lend(output), input.map(lend)) {
+            (output, Some(input)) => request.start(Kind::Collective, None, |it| {
+                Ok(it.main()?.start(collective, input, output))
+            }),
+            (output, None) => request.start(Kind::Collective, None, |it| {
+                Ok(it.main()?.start_in_place(collective, output))
+            }),
+        }?;
+        Ok(request)
+    }
+}

@@ -1,0 +1,100 @@
+//! Where a datatype's bytes lie, in a form whose size does not grow with its counts.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// `count` runs of `len` bytes, each `stride` after the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Runs {
+    pub start: i64,
+    pub len: usize,
+    pub count: usize,
+    pub stride: i64,
+}
+
+#[derive(Clone)]
+enum Body {
+    Bytes(usize),
+    Nested(Layout),
+}
+
+/// `count` of a body. The datatype's bounds have been checked, so offsets wrap only where they cancel out.
+#[derive(Clone)]
+pub(super) struct Loop {
+    start: i64,
+    count: usize,
+    stride: i64,
+    body: Body,
+}
+
+impl Loop {
+    pub fn of_runs(Runs { start, len, count, stride }: Runs) -> Self {
+        match count == 1 || stride == len as i64 {
+            true => Self { start, count: 1, stride: 0, body: Body::Bytes(len * count) },
+            false => Self { start, count, stride, body: Body::Bytes(len) },
+        }
+    }
+
+    #[inline]
+    pub fn walk(&self, base: i64, visit: &mut impl FnMut(Runs)) {
+        let Self { count, stride, .. } = *self;
+        let start = base.wrapping_add(self.start);
+        match &self.body {
+            &Body::Bytes(len) => visit(Runs { start, len, count, stride }),
+            Body::Nested(layout) => (0..count as i64).for_each(|at| {
+                let base = start.wrapping_add(at.wrapping_mul(stride));
+                layout.0.iter().for_each(|inner| inner.walk(base, visit));
+            }),
+        }
+    }
+}
+
+/// Loops in the order of the type map, none of them empty.
+#[derive(Clone, Default)]
+pub(super) struct Layout(Arc<[Loop]>);
+
+impl Layout {
+    /// Joins the runs that touch.
+    pub fn of(loops: impl IntoIterator<Item = Loop>) -> Self {
+        let mut joined: Vec<Loop> = Vec::new();
+        for next in loops {
+            match (joined.last_mut(), &next) {
+                (
+                    Some(Loop { start, count: 1, body: Body::Bytes(len), .. }),
+                    Loop { count: 1, body: Body::Bytes(more), .. },
+                ) if start.wrapping_add(*len as i64) == next.start => *len += more,
+                _ => joined.push(next),
+            }
+        }
+        Self(joined.into())
+    }
+
+    /// Whether it is one run.
+    pub fn is_contiguous(&self) -> bool {
+        matches!(*self.0, [] | [Loop { count: 1, body: Body::Bytes(_), .. }])
+    }
+
+    /// `count` copies from `start` on, with as few levels as will do. `None` if that is nothing.
+    #[inline]
+    pub fn repeated(&self, start: i64, count: usize, stride: i64) -> Option<Loop> {
+        Some(match &*self.0 {
+            _ if count == 0 => return None,
+            [] => return None,
+            [only] => {
+                let inner = start.wrapping_add(only.start);
+                match only.body {
+                    _ if count == 1 => Loop { start: inner, ..only.clone() },
+                    Body::Bytes(len) if only.count == 1 => {
+                        Loop::of_runs(Runs { start: inner, len, count, stride })
+                    }
+                    _ if only.stride.checked_mul(only.count as i64) == Some(stride) => {
+                        Loop { start: inner, count: only.count * count, ..only.clone() }
+                    }
+                    _ => Loop { start, count, stride, body: Body::Nested(self.clone()) },
+                }
+            }
+            _ => Loop { start, count, stride, body: Body::Nested(self.clone()) },
+        })
+    }
+}

@@ -1,0 +1,326 @@
+//! One-sided calls. Where all ranks can reach each other's windows, they do so [directly](direct). Otherwise
+//! each rank has a thread that [serves](server) its window.
+
+mod client;
+mod direct;
+mod epochs;
+mod forming;
+mod order;
+mod server;
+mod update;
+
+use std::sync::atomic::{Ordering, fence};
+use std::sync::{Arc, Mutex};
+
+use byway_base::thread::Locked;
+use byway_sys::os::{Lock, Mapping};
+
+use crate::buffer::Buffer;
+use crate::collective::Collective;
+use crate::comm::Comm;
+use crate::datatype::{Basic, Datatype};
+use crate::ensure;
+use crate::error::{Class, Result};
+use crate::group::{Group, Peer};
+use crate::op::Builtin;
+use crate::request::{Kind, Request};
+use client::Client;
+use direct::Direct;
+use epochs::Epochs;
+pub use order::LockKind;
+use order::{COMPLETE, POST};
+use server::Exposed;
+use update::Change;
+
+/// Items in another rank's window.
+pub struct Target {
+    pub rank: Peer,
+    /// In that rank's units, or in a dynamic window an address.
+    pub displacement: i64,
+    pub count: usize,
+    pub datatype: Datatype,
+}
+
+/// One rank's part of a window.
+#[derive(Clone, Copy)]
+struct Part {
+    /// For a mapped window it is an address in this process.
+    base: u64,
+    len: usize,
+    unit: usize,
+}
+
+enum Access {
+    Direct(Direct),
+    Served(Client),
+}
+
+/// Dropping it waits for nobody, so [`close`](Self::close) it first.
+pub struct Window {
+    access: Access,
+    comm: Comm,
+    /// Empty for a dynamic window.
+    parts: Vec<Part>,
+    exposed: Arc<Exposed>,
+    epochs: Lock<Epochs>,
+    /// The end of the exposure that `post` has begun.
+    exposure: Mutex<Option<Request>>,
+    /// What it has allocated.
+    _memory: Option<Mapping>,
+}
+
+impl Window {
+    pub fn comm(&self) -> &Comm {
+        &self.comm
+    }
+
+    /// A rank's address, length and unit. That of another rank means something here only if it is mapped.
+    pub fn part(&self, rank: usize) -> (u64, usize, usize) {
+        self.parts.get(rank).map_or((0, 0, 1), |it| (it.base, it.len, it.unit))
+    }
+
+    /// The rank and the address of a target, or `None` if there is nothing to do.
+    #[inline]
+    fn locate(&self, target: &Target, origins: &[&Buffer]) -> Result<Option<(usize, u64)>> {
+        let rank = match target.rank {
+            Peer::Null => return Ok(None),
+            Peer::Rank(rank) => self.comm.place_of(rank)?,
+            Peer::Any => return Err(Class::Rank.because("MPI_ANY_SOURCE is no target")),
+        };
+        self.epochs.lock().check_access(rank)?;
+        let size = target.count.saturating_mul(target.datatype.size());
+        for origin in origins {
+            ensure!(
+                origin.size() == size,
+                Type,
+                "the origin has {} bytes, and the target {size}",
+                origin.size()
+            );
+        }
+        let Some(&Part { base, len, unit }) = self.parts.get(rank) else {
+            return Ok((size > 0).then_some((rank, target.displacement as u64)));
+        };
+        ensure!(target.displacement >= 0, Disp, "the displacement is {}", target.displacement);
+        let (first, reach) = match target.datatype.is_contiguous(target.count) {
+            true => (target.datatype.true_span().0, size.min(i64::MAX as usize) as i64),
+            false => target.datatype.reach(target.count)?,
+        };
+        let offset = i128::from(target.displacement) * unit as i128;
+        let (start, end) =
+            (offset + i128::from(first), offset + i128::from(first) + i128::from(reach));
+        let fits = size == 0 || (start >= 0 && end <= len as i128);
+        ensure!(
+            fits,
+            RmaRange,
+            "bytes {start} to {end} are outside the {len} of rank {rank}'s window"
+        );
+        Ok((size > 0).then_some((rank, base.wrapping_add(offset as u64))))
+    }
+
+    #[inline]
+    pub fn put(&self, origin: &Buffer, target: Target) -> Result {
+        let Some((rank, address)) = self.locate(&target, &[origin])? else { return Ok(()) };
+        let target = items(address, target)?;
+        match &self.access {
+            Access::Direct(direct) => direct.put(rank, &target, origin),
+            Access::Served(client) => client.put(rank, &target, origin),
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, origin: &Buffer, target: Target) -> Result {
+        let Some((rank, address)) = self.locate(&target, &[origin])? else { return Ok(()) };
+        let target = items(address, target)?;
+        match &self.access {
+            Access::Direct(direct) => direct.get(rank, &target, origin),
+            Access::Served(client) => client.get(rank, &target, origin),
+        }
+    }
+
+    /// Combines `origin` into the target, and gives `result` what that held. `NoOp` takes no origin.
+    pub fn accumulate(
+        &self,
+        origin: Option<&Buffer>,
+        result: Option<&Buffer>,
+        target: Target,
+        op: Builtin,
+    ) -> Result {
+        let buffers: smallvec::SmallVec<[_; 2]> = origin.into_iter().chain(result).collect();
+        let Some((rank, address)) = self.locate(&target, &buffers)? else { return Ok(()) };
+        let change = Change::Apply(op, op.check(&target.datatype)?);
+        let target = items(address, target)?;
+        match origin {
+            Some(origin) => {
+                origin.read(|operand| self.update(rank, &target, (change, operand), result))
+            }
+            None => self.update(rank, &target, (change, &[]), result),
+        }
+    }
+
+    pub fn compare_and_swap(
+        &self,
+        [new, expected, result]: [&Buffer; 3],
+        target: Target,
+    ) -> Result {
+        let is_integer = matches!(target.datatype.basic(), Some(Basic::Number(it) | Basic::Logical(it)) if !it.is_float());
+        ensure!(is_integer, Type, "only an integer can be compared and swapped");
+        let Some((rank, address)) = self.locate(&target, &[new, expected, result])? else {
+            return Ok(());
+        };
+        let operands = [&*new.packed()?, &*expected.packed()?].concat();
+        self.update(rank, &items(address, target)?, (Change::SwapIfEqual, &operands), Some(result))
+    }
+
+    fn update(
+        &self,
+        rank: usize,
+        target: &Buffer,
+        change: (Change, &[u8]),
+        result: Option<&Buffer>,
+    ) -> Result {
+        match &self.access {
+            Access::Direct(direct) => direct.update(rank, target, change, result),
+            Access::Served(client) => client.update(rank, target, change, result),
+        }
+    }
+
+    /// Ends this rank's operations on these targets: at both ends, or if `is_local` only here.
+    #[inline]
+    fn complete_at(&self, ranks: impl Iterator<Item = usize>, is_local: bool) -> Result {
+        fence(Ordering::SeqCst);
+        match &self.access {
+            Access::Direct(_) => Ok(()),
+            Access::Served(client) => client.flush(ranks, is_local),
+        }
+    }
+
+    /// For one target, or else for all.
+    #[inline]
+    pub fn flush(&self, rank: Option<usize>, is_local: bool) -> Result {
+        let rank = rank.map(|rank| self.comm.place_of(rank)).transpose()?;
+        self.epochs.lock().check_locked(rank)?;
+        self.complete_at(rank.map_or(0..self.comm.size(), |rank| rank..rank + 1), is_local)
+    }
+
+    /// Waits until the buffers of the operations on a target may be used again.
+    pub fn release_buffers(&self, target: Peer) -> Result {
+        let Peer::Rank(rank) = target else { return Ok(()) };
+        self.complete_at([self.comm.place_of(rank)?].into_iter(), true)
+    }
+
+    /// `MPI_Win_sync`.
+    pub fn sync(&self) {
+        fence(Ordering::SeqCst);
+    }
+
+    /// With `is_last`, no access follows it.
+    pub fn fence(&self, is_last: bool) -> Result {
+        self.epochs.lock().fence(is_last)?;
+        let completed = self.complete_at(0..self.comm.size(), false);
+        self.comm.run(&Collective::Barrier).and(completed)
+    }
+
+    /// Locks one target, or else all. The program `vouches` that nobody holds a lock that conflicts.
+    pub fn lock(&self, rank: Option<usize>, kind: LockKind, vouches: bool) -> Result {
+        let rank = rank.map(|rank| self.comm.place_of(rank)).transpose()?;
+        let taken = (!vouches).then_some(kind);
+        self.epochs.lock().lock(rank, taken)?;
+        let ranks = rank.map_or(0..self.comm.size(), |rank| rank..rank + 1);
+        match &self.access {
+            _ if vouches => Ok(()),
+            Access::Direct(direct) => direct.lock(ranks, kind),
+            Access::Served(client) => client.lock(ranks, kind),
+        }
+    }
+
+    pub fn unlock(&self, rank: Option<usize>) -> Result {
+        let rank = rank.map(|rank| self.comm.place_of(rank)).transpose()?;
+        let ranks = rank.map_or(0..self.comm.size(), |rank| rank..rank + 1);
+        let taken = self.epochs.lock().unlock(rank)?;
+        match (&self.access, taken) {
+            (_, None) => self.complete_at(ranks, false),
+            (Access::Direct(direct), Some(kind)) => {
+                direct.unlock(ranks, kind);
+                Ok(())
+            }
+            (Access::Served(client), Some(_)) => client.unlock(ranks),
+        }
+    }
+
+    /// Starts an empty message to each of `ranks`, or a receive of one.
+    fn signal(&self, kind: Kind, ranks: &[usize], tag: u64) -> Result<Request> {
+        let mut request = Request::new(self.comm.context());
+        // SAFETY: it has no bytes.
+        let empty = unsafe { byway::RawBuffer::host(std::ptr::dangling_mut(), 0) };
+        for &rank in ranks {
+            request.start(kind, None, |it| match kind {
+                Kind::Send => Ok(it.main()?.isend(empty, rank, tag)),
+                _ => Ok(it.main()?.irecv(empty, rank, tag)),
+            })?;
+        }
+        Ok(request)
+    }
+
+    /// `MPI_Win_post`. The program `vouches` that the origins know of it already.
+    pub fn post(&self, origins: &Group, vouches: bool) -> Result {
+        let (origins, mut exposure) =
+            (origins.places_within(&self.comm.group())?, self.exposure.locked());
+        ensure!(exposure.is_none(), RmaSync, "the window is exposed already");
+        self.sync();
+        *exposure = Some(self.signal(Kind::Receive, &origins, COMPLETE)?);
+        self.signal(Kind::Send, if vouches { &[] } else { &origins }, POST)?.wait().map(drop)
+    }
+
+    /// `MPI_Win_start`. It waits for the targets to post, unless the program `vouches` that they have.
+    pub fn start(&self, targets: &Group, vouches: bool) -> Result {
+        let targets = targets.places_within(&self.comm.group())?;
+        self.epochs.lock().start(targets.clone())?;
+        self.signal(Kind::Receive, if vouches { &[] } else { &targets }, POST)?.wait().map(drop)
+    }
+
+    pub fn complete(&self) -> Result {
+        let targets = self.epochs.lock().complete()?;
+        let completed = self.complete_at(targets.iter().copied(), false);
+        self.signal(Kind::Send, &targets, COMPLETE)?.wait().and(completed)
+    }
+
+    /// Ends the exposure if its origins have completed, or with `waits` when they have. Returns whether it has.
+    pub fn end_exposure(&self, waits: bool) -> Result<bool> {
+        let mut exposure = self.exposure.locked();
+        ensure!(exposure.is_some(), RmaSync, "the window is not exposed");
+        let Some(mut request) = exposure.take_if(|it| waits || it.has_ended(true)) else {
+            return Ok(false);
+        };
+        drop(exposure);
+        request.wait().map(|_| true)
+    }
+
+    /// Adds memory to a dynamic window.
+    ///
+    /// # Safety
+    /// As for [`create`](Self::create), until it is detached.
+    pub unsafe fn attach(&self, base: u64, len: usize) -> Result {
+        ensure!(self.parts.is_empty(), RmaFlavor, "only a dynamic window has memory attached");
+        self.exposed.add(base, len)
+    }
+
+    pub fn detach(&self, base: u64) -> Result {
+        ensure!(self.parts.is_empty(), RmaFlavor, "only a dynamic window has memory detached");
+        self.exposed.remove(base)
+    }
+
+    /// Waits until no rank uses it any more.
+    pub fn close(&self) -> Result {
+        self.epochs.lock().fence(true)?;
+        ensure!(self.exposure.locked().is_none(), RmaSync, "the window is still exposed");
+        self.fence(true)
+    }
+}
+
+/// A target's items, at an address of whichever process has them.
+#[inline]
+fn items(address: u64, Target { count, datatype, .. }: Target) -> Result<Buffer> {
+    // SAFETY: they are within a rank's window, or are only described to the rank that checks that.
+    let buffer = unsafe { Buffer::new(address, count, datatype) };
+    buffer.map_err(|_| Class::RmaRange.because(format!("no memory is attached at {address:#x}")))
+}

@@ -1,0 +1,104 @@
+//! What stands between C and each function: an error goes to its handler, and no panic gets past.
+
+use std::any::Any;
+use std::ffi::c_int;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use byway::front;
+use byway_mpi_core::{Class, Error, Result};
+
+use crate::abi::*;
+use crate::objects::annotations::Annotated;
+use crate::objects::comm::started_world;
+use crate::objects::{codes, request};
+
+/// Exports `$name` as a jump to a function, which so gets the same arguments whatever they are.
+macro_rules! alias {
+    ($name:expr, $function:ident) => {
+        #[unsafe(export_name = $name)]
+        #[unsafe(naked)]
+        extern "C" fn alias() {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::naked_asm!("jmp {}", sym $function);
+            #[cfg(target_arch = "aarch64")]
+            std::arch::naked_asm!("b {}", sym $function);
+        }
+    };
+}
+pub(crate) use alias;
+
+/// What a call's errors are raised on.
+pub trait Owner: Copy {
+    /// Its handler, and its handle. `None` if it is not valid.
+    fn handler(self) -> Option<(Errhandler, u32)>;
+}
+
+impl<H: Annotated> Owner for H {
+    fn handler(self) -> Option<(Errhandler, u32)> {
+        Some((self.annotations().ok()?.handler(), self.bits()))
+    }
+}
+
+/// A call that names no communicator and no window.
+impl Owner for () {
+    fn handler(self) -> Option<(Errhandler, u32)> {
+        None
+    }
+}
+
+#[inline(always)]
+pub fn enter(function: &str, owner: impl Owner, body: impl FnOnce() -> Result) -> c_int {
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        body().map(|()| started_world().into_iter().for_each(|it| it.look_after_freed()))
+    }));
+    match outcome.unwrap_or_else(|panic| Err(bug(panic))) {
+        Ok(()) => MPI_SUCCESS,
+        Err(error) => fail(function, owner, error),
+    }
+}
+
+#[cold]
+fn bug(panic: Box<dyn Any + Send>) -> Error {
+    let text = panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(panic.downcast_ref::<&str>().copied());
+    Class::Intern.because(format!("a bug in byway: {}", text.unwrap_or_default()))
+}
+
+#[cold]
+#[inline(never)]
+fn fail(function: &str, owner: impl Owner, error: Error) -> c_int {
+    let code = codes::record(function, &error);
+    raise(request::take_blamed().and_then(Owner::handler).or(owner.handler()), code);
+    code
+}
+
+/// Calls a handler. Without one, MPI 3 says the world's and MPI 4 `MPI_COMM_SELF`'s, so either will do.
+pub fn raise(handler: Option<(Errhandler, u32)>, code: c_int) {
+    let own = || MPI_COMM_SELF.handler().filter(|it| it.0 != MPI_ERRORS_ARE_FATAL);
+    let (handler, object) =
+        handler.or_else(own).or(MPI_COMM_WORLD.handler()).expect("the world is valid");
+    if !handler.call(object, code) {
+        let text = codes::text_of(code).unwrap_or_else(|_| format!("error {code}").into());
+        abort(
+            &format!("stops: {}", String::from_utf8_lossy(&text)),
+            codes::class_of(code).unwrap_or(1),
+        );
+    }
+}
+
+/// Says what this rank does, as a line of byway's.
+pub fn say(what: &str) {
+    let who =
+        started_world().map_or("this process".into(), |it| format!("rank {}", it.all().rank()));
+    front::to_stderr(format_args!("{who} {}", byway_base::text::printable(what)));
+}
+
+/// Ends the process with a status that is never 0, so that the launcher ends the job.
+pub fn abort(what: &str, status: c_int) -> ! {
+    // SAFETY: null stands for all of the program's streams.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+    say(what);
+    byway_sys::os::exit_now(if status & 0xff == 0 { 1 } else { status & 0xff })
+}

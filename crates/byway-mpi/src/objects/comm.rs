@@ -1,0 +1,101 @@
+//! The world, communicators and groups.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use byway_mpi_core::{self as mpi, Class, Result, World, ensure};
+
+use super::annotations::{Annotated, Annotations};
+use super::table::Table;
+use crate::abi::{Comm, Group, MPI_COMM_NULL, MPI_COMM_SELF, MPI_COMM_WORLD, MPI_GROUP_EMPTY};
+
+static WORLD: OnceLock<World> = OnceLock::new();
+static IS_FINALIZED: AtomicBool = AtomicBool::new(false);
+
+static COMMS: Table<Comm, (mpi::Comm, Arc<Annotations>)> = Table::new(Class::Comm);
+static GROUPS: Table<Group, mpi::Group> = Table::new(Class::Group);
+
+pub fn initialize() -> Result {
+    ensure!(WORLD.get().is_none(), Other, "MPI has been initialized already");
+    let world = World::start()?;
+    world.all().set_name("MPI_COMM_WORLD");
+    world.own().set_name("MPI_COMM_SELF");
+    WORLD.get_or_init(|| world);
+    Ok(())
+}
+
+pub fn finalize() -> Result {
+    let ended = world()?.finalize();
+    IS_FINALIZED.store(true, Release);
+    ended
+}
+
+/// From the start on, and after the end too.
+#[inline(always)]
+pub fn started_world() -> Option<&'static World> {
+    WORLD.get()
+}
+
+#[inline(always)]
+pub fn is_finalized() -> bool {
+    IS_FINALIZED.load(Acquire)
+}
+
+#[inline(always)]
+pub fn world() -> Result<&'static World> {
+    ensure!(!is_finalized(), Other, "MPI has been finalized");
+    WORLD.get().ok_or_else(|| Class::Other.because("MPI has not been initialized"))
+}
+
+impl Comm {
+    #[inline(always)]
+    pub fn get(self) -> Result<mpi::Comm> {
+        let world = world()?;
+        match self {
+            MPI_COMM_WORLD => Ok(world.all().clone()),
+            MPI_COMM_SELF => Ok(world.own().clone()),
+            _ => COMMS.with(self, |it| it.0.clone()),
+        }
+    }
+
+    /// Gives a handle to one that has been made from it, with its error handler.
+    pub fn adopt(self, child: impl Into<Option<mpi::Comm>>) -> Result<Self> {
+        let Some(child) = child.into() else { return Ok(MPI_COMM_NULL) };
+        let annotations = Arc::<Annotations>::default();
+        annotations.set_handler(self.annotations()?.handler());
+        COMMS.insert((child, annotations))
+    }
+
+    pub fn free(self) -> Result {
+        let annotations = COMMS.with(self, |it| it.1.clone())?;
+        annotations.attributes().clear(self)?;
+        COMMS.remove(self).map(drop)
+    }
+}
+
+impl Annotated for Comm {
+    fn annotations(self) -> Result<Arc<Annotations>> {
+        static PREDEFINED: LazyLock<[Arc<Annotations>; 2]> =
+            LazyLock::new(|| ["MPI_COMM_WORLD", "MPI_COMM_SELF"].map(Annotations::named));
+        match self {
+            MPI_COMM_WORLD => Ok(PREDEFINED[0].clone()),
+            MPI_COMM_SELF => Ok(PREDEFINED[1].clone()),
+            _ => COMMS.with(self, |it| it.1.clone()),
+        }
+    }
+}
+
+impl Group {
+    pub fn new(group: mpi::Group) -> Result<Self> {
+        if group.size() == 0 { Ok(MPI_GROUP_EMPTY) } else { GROUPS.insert(group) }
+    }
+
+    pub fn get(self) -> Result<mpi::Group> {
+        if self == MPI_GROUP_EMPTY { Ok(mpi::Group::default()) } else { GROUPS.get(self) }
+    }
+
+    pub fn free(self) -> Result {
+        if self == MPI_GROUP_EMPTY { Ok(()) } else { GROUPS.remove(self).map(drop) }
+    }
+}
