@@ -9,7 +9,7 @@ fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     let is_wanted =
         |it: &&str| env::var_os(format!("CARGO_FEATURE_{}", it.to_uppercase())).is_some();
-    ["nccl", "nvshmem"].into_iter().filter(is_wanted).for_each(build);
+    ["mpi", "nccl", "nvshmem"].into_iter().filter(is_wanted).for_each(build);
 }
 
 fn build(front: &str) {

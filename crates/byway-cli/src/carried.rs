@@ -30,6 +30,7 @@ macro_rules! library {
         };
     };
 }
+library!(MPI, "mpi", "libmpi.so.12");
 library!(NCCL, "nccl", "libnccl.so.2");
 library!(NVSHMEM, "nvshmem", "libbyway_nvshmem.so");
 

@@ -5,9 +5,9 @@ mod carried;
 mod doctor;
 mod env;
 mod explain;
+mod flags;
 mod job;
 mod launch;
-mod nvshmem;
 mod placement;
 mod replace;
 mod run;
@@ -55,6 +55,8 @@ enum Command {
     NcclPath,
     /// Print the flags with which nvcc builds a program that uses nvshmem.h
     NvshmemFlags,
+    /// Print the flags with which a C or C++ compiler builds a program that uses mpi.h
+    MpiFlags,
     /// The library starts this to try a pair of GPUs in a process that it can kill
     #[command(hide = true)]
     ProveGpuPair,
@@ -97,7 +99,8 @@ pub fn main(mut arguments: Vec<OsString>, package: Option<&Path>) -> ExitCode {
         Command::Status(options) => status::main(&options),
         Command::DoctorProbe { probe } => probe.main(),
         Command::NcclPath => replace::print_nccl_path(package),
-        Command::NvshmemFlags => nvshmem::print_flags(package),
+        Command::NvshmemFlags => flags::print_nvshmem(package),
+        Command::MpiFlags => flags::print_mpi(package),
         Command::ProveGpuPair => Ok(byway::serve_gpu_proof()),
     };
     outcome.unwrap_or_else(|error| {

@@ -12,6 +12,7 @@ use byway_transport::config::Interfaces;
 pub use byway_transport::config::P2pLevel;
 pub use byway_transport::helper::{ignore_remembered_verdicts, program, set_program};
 use byway_transport::memory::{deferred, gate};
+use byway_transport::paths::Activity;
 pub use byway_transport::paths::PathSet;
 
 use crate::group::Group;
@@ -48,12 +49,16 @@ pub fn wake_all(group: &Group) {
 
 /// Whether an operation has ended. With `poll`, it makes some progress if it has not.
 pub fn has_ended(group: &Group, operation: Pending, poll: bool) -> bool {
+    const STEPS: usize = 8;
     if !group.shared().is_own() {
         return true;
     }
     let mut engine = if poll { group.shared().lock() } else { group.shared().peek() };
-    if poll && !engine.is_over(operation.id()) {
-        group.shared().step(&mut engine);
+    // A message to oneself takes several steps, and programs count on one test to end it.
+    for _ in 0..if poll { STEPS } else { 0 } {
+        if engine.is_over(operation.id()) || group.shared().step(&mut engine) != Activity::Moved {
+            break;
+        }
     }
     engine.is_over(operation.id())
 }

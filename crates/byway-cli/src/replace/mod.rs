@@ -12,7 +12,7 @@ use std::{env, io};
 use byway::front;
 
 use crate::Result;
-use crate::carried::{NCCL, check_preloadable};
+use crate::carried::{MPI, NCCL, check_preloadable};
 pub use reports::Reports;
 
 /// Names the replaced libraries to the Python package.
@@ -20,7 +20,7 @@ const REPLACE: &str = "BYWAY_REPLACE";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Choice {
-    /// Every library below that this installation can replace
+    /// NCCL, Gloo and TensorPipe, as far as this installation can replace them
     All,
     /// `libnccl.so.2`, in any program that loads it
     Nccl,
@@ -28,6 +28,8 @@ pub enum Choice {
     Gloo,
     /// TensorPipe, the default backend of `torch.distributed.rpc`
     Tensorpipe,
+    /// `libmpi.so.12`, in mpi4py and in any program that was built for MPICH
+    Mpi,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,6 +37,7 @@ enum Library {
     Nccl,
     Gloo,
     Tensorpipe,
+    Mpi,
 }
 
 impl Library {
@@ -43,6 +46,7 @@ impl Library {
             Self::Nccl => "nccl",
             Self::Gloo => "gloo",
             Self::Tensorpipe => "tensorpipe",
+            Self::Mpi => "mpi",
         }
     }
 }
@@ -68,10 +72,18 @@ impl Replacement {
         let python = package.map(PathBuf::from).or_else(installed_package);
         let is_all = choices.contains(&Choice::All);
 
-        let is_named = choices.contains(&Choice::Nccl);
+        let (is_named, mut preloaded) = (choices.contains(&Choice::Nccl), Vec::new());
         if is_named || (is_all && NCCL.exists(package)) {
-            new.variables.extend(preloading(package)?);
+            preloaded.push(NCCL.locate(package)?);
             new.add(Library::Nccl, is_named);
+        }
+        // `all` leaves it out, since it would stop a program that was built for Open MPI, or uses MPI's files.
+        if choices.contains(&Choice::Mpi) {
+            preloaded.push(MPI.locate(package)?);
+            new.add(Library::Mpi, true);
+        }
+        if !preloaded.is_empty() {
+            new.variables.extend(preloading(preloaded)?);
         }
         for (choice, library) in
             [(Choice::Gloo, Library::Gloo), (Choice::Tensorpipe, Library::Tensorpipe)]
@@ -86,8 +98,8 @@ impl Replacement {
         if new.libraries.is_empty() {
             return Err(needs_the_package("all").into());
         }
-        if let Some(package) = python {
-            new.variables.push(first_on("PYTHONPATH", package.join("_replace"))?);
+        if let Some(package) = python.filter(|_| new.libraries != [Library::Mpi]) {
+            new.variables.push(first_on("PYTHONPATH", vec![package.join("_replace")])?);
             new.variables.push((REPLACE, new.names().into()));
         }
         Ok(new)
@@ -120,14 +132,13 @@ fn needs_the_package(name: &str) -> String {
     )
 }
 
-fn preloading(package: Option<&Path>) -> Result<[Variable; 2]> {
-    let file = NCCL.locate(package)?;
-    check_preloadable(&file)?;
+fn preloading(files: Vec<PathBuf>) -> Result<[Variable; 2]> {
+    files.iter().try_for_each(|file| check_preloadable(file))?;
     let program = match front::program() {
         Some(command) => env::join_paths(command).map_err(|_| has_a_colon(&command))?,
         None => env::join_paths([env::current_exe()?]).map_err(|_| has_a_colon(&"byway's path"))?,
     };
-    Ok([first_on("LD_PRELOAD", file)?, (front::PROGRAM, program)])
+    Ok([first_on("LD_PRELOAD", files)?, (front::PROGRAM, program)])
 }
 
 /// `byway nccl-path`.
@@ -137,12 +148,12 @@ pub fn print_nccl_path(package: Option<&Path>) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// A variable that holds a list, with this entry in front and nowhere else.
-fn first_on(name: &'static str, entry: PathBuf) -> Result<Variable> {
+/// A variable that holds a list, with these entries in front and nowhere else.
+fn first_on(name: &'static str, entries: Vec<PathBuf>) -> Result<Variable> {
     let old = env::var_os(name).filter(|it| !it.is_empty());
-    let rest = old.iter().flat_map(env::split_paths).filter(|it| *it != entry);
-    let list = env::join_paths([entry.clone()].into_iter().chain(rest));
-    Ok((name, list.map_err(|_| has_a_colon(&entry))?))
+    let rest = old.iter().flat_map(env::split_paths).filter(|it| !entries.contains(it));
+    let list = env::join_paths(entries.iter().cloned().chain(rest));
+    Ok((name, list.map_err(|_| has_a_colon(&entries[0]))?))
 }
 
 fn has_a_colon(path: &dyn std::fmt::Debug) -> String {

@@ -60,6 +60,10 @@ impl Reports {
                     "did not reach init_rpc with that backend, or its Python ignores PYTHONPATH \
                      (-E, -I or -S)"
                 }
+                Library::Mpi => {
+                    "did not call MPI_Init, or has MPI linked statically, or was started without \
+                     LD_PRELOAD"
+                }
             };
             warn(library.name(), why);
         }
