@@ -310,7 +310,7 @@ catalogue! {
     GpuArchNotBuilt = "gpu-arch-not-built",
         "A library has no kernels for this GPU's architecture.",
         test: "Compare `nvidia-smi --query-gpu=compute_cap --format=csv` with `cuobjdump --list-elf LIBRARY` or torch.cuda.get_arch_list().", [
-        USER: "Install a build that supports this GPU.",
+        USER: "Install a build that supports this GPU, or choose a data type and an attention backend that the GPU supports.",
         USER Nccl: "Build NCCL again with the architecture in NVCC_GENCODE.",
         USER PyTorch: "Build extensions again with the architecture in TORCH_CUDA_ARCH_LIST."];
     WrongLibraryLoaded = "wrong-library-loaded",
@@ -353,4 +353,46 @@ catalogue! {
         test: "Check that the first attempt connects, and that only a restart or a second start on the same store fails.", [
         USER: "Give each attempt a store, a file or an id of its own, and end what is left of the earlier one.",
         USER PyTorch: "Wrap the store in a PrefixStore that names the attempt, or set TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 for torchrun."];
+    HostOutOfMemory = "host-out-of-memory",
+        "A host has no memory left, or the job has reached its limit on host memory.",
+        test: "Watch `free -h` on every host, and look for oom_kill in the job's memory.events or in `dmesg`.", [
+        USER: "Ask the scheduler for more memory, or run fewer ranks and data loader workers on each host. Check the size of the allocation that failed.",
+        USER PyTorch: "Load a model on the meta device or with mmap, so that not every rank holds a copy.",
+        ROOT: "Raise the container's memory limit."];
+    DiskFull = "disk-full",
+        "A write failed because a file system is full, or the user's quota is.",
+        test: "Run `df -h`, `df -i` and `quota` on the failed rank's host, for the output folder, TMPDIR and ~/.cache.", [
+        USER: "Delete old checkpoints, or move the output, TMPDIR and the caches to a file system with room.",
+        ROOT: "Raise the quota."];
+    ThreadLimit = "thread-limit",
+        "The process may start no more threads or processes.",
+        test: "Compare `ps -eLf | wc -l` with `ulimit -u` and the cgroup's pids.max. A low `ulimit -v` looks alike.", [
+        USER: "Raise the soft limit: ulimit -u $(ulimit -Hu). Set OMP_NUM_THREADS and OPENBLAS_NUM_THREADS to each rank's share of the cores.",
+        USER Ray: "Give `ray start` or ray.init the number of CPUs that the job was granted.",
+        ROOT: "Raise the hard limit on processes, or the container's --pids-limit."];
+    KernelBuildFailed = "kernel-build-failed",
+        "A kernel or an extension that is compiled at run time did not build.",
+        test: "Read the compiler's first error. Compare `nvcc --version` with the framework's CUDA version on every host.", [
+        USER: "Install a C++ compiler, ninja, Python's headers and the CUDA toolkit of the framework's version, and set CUDA_HOME.",
+        USER: "Delete the half-built files in the cache, such as ~/.cache/torch_extensions, or install a build that is already compiled."];
+    LauncherVariablesMissing = "launcher-variables-missing",
+        "The program reads RANK, WORLD_SIZE or MASTER_ADDR, which nothing has set.",
+        test: "Run `env` in place of the program, with the same launcher.", [
+        USER: "Start the program with the launcher that it was written for, such as torchrun, or set the variables for each rank."];
+    StoppedBySignal = "stopped-by-signal",
+        "The job was stopped from outside: its terminal closed, or the scheduler or a user cancelled it.",
+        test: "Read the job's state from `sacct` or `kubectl describe pod`. Signal 1 is a closed terminal.", [
+        USER: "Start the launcher under tmux, setsid or the scheduler. After a time limit or a preemption, resume from a checkpoint.",
+        USER PyTorch: "Do not rely on nohup, because torchrun installs its own handler for SIGHUP."];
+    NicContextsExhausted = "nic-contexts-exhausted",
+        "The network adapter has no free context for another rank.",
+        test: "Run again with fewer ranks on each host. For Omni-Path, read /sys/class/infiniband/hfi1_*/nfreectxts.", [
+        USER: "Run fewer ranks on each host, and end what earlier jobs left there. On a shared host, limit PSM2_MAX_CONTEXTS_PER_JOB.",
+        ROOT: "Raise num_user_contexts of the hfi1 module."];
+    OfiProviderUnusable = "ofi-provider-unusable",
+        "libfabric finds no provider for this network, or picks one that cannot work on it.",
+        test: "Run `fi_info -l` where the job runs, and run again with FI_PROVIDER=tcp.", [
+        USER: "Set FI_PROVIDER to a provider that fits the network, or exclude the one that fails, as in FI_PROVIDER=^psm3.",
+        USER OpenMpi: "Go without libfabric: --mca mtl ^ofi --mca btl ^ofi.",
+        ROOT: "Install the network's provider, and pass its devices into the container."];
 }

@@ -38,6 +38,12 @@ pub enum Library {
     Vllm,
     /// SGLang.
     Sglang,
+    /// Horovod.
+    Horovod,
+    /// Ray.
+    Ray,
+    /// libfabric, and the PSM libraries under it.
+    Libfabric,
 }
 
 impl Library {
@@ -55,6 +61,9 @@ impl Library {
             Self::Mpich => "MPICH",
             Self::Vllm => "vLLM",
             Self::Sglang => "SGLang",
+            Self::Horovod => "Horovod",
+            Self::Ray => "Ray",
+            Self::Libfabric => "libfabric",
         }
     }
 }

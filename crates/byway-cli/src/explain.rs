@@ -11,7 +11,8 @@ use serde::Serialize;
 
 use crate::{Result, text};
 
-const LIBRARIES: &str = "byway, NCCL, NVSHMEM, MPI, UCX, Gloo, TensorPipe, PyTorch, vLLM or SGLang";
+const LIBRARIES: &str =
+    "byway, NCCL, NVSHMEM, MPI, UCX, Gloo, TensorPipe, PyTorch, Horovod, Ray, vLLM or SGLang";
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -152,7 +152,7 @@ impl Plan<'_> {
             Library::OpenMpi => &["OMPI_", "UCX_"],
             Library::TensorPipe => &["TP_", "GLOO_"],
             Library::Gloo | Library::PyTorch | Library::Byway => &["GLOO_"],
-            Library::Mpich | Library::Vllm | Library::Sglang => &[],
+            _ => &[],
         };
         prefixes.iter().any(|prefix| name.starts_with(prefix))
     }

@@ -32,6 +32,9 @@ pub const FAMILIAR: &[(Option<Library>, &str)] = &[
     (Some(Library::Mpich), "MPICH|MPIR_|MPID_|HYDU_|Intel(R) MPI|I_MPI_"),
     (Some(Library::Vllm), "vllm|EngineCore"),
     (Some(Library::Sglang), "sglang"),
+    (Some(Library::Horovod), "Horovod"),
+    (Some(Library::Ray), "raylet|Ray instance|Ray cluster|ray.exceptions|RayTrainWorker|RayWorkerWrapper"),
+    (Some(Library::Libfabric), "libfabric|FI_PROVIDER|PSM2|PSM3|NET/OFI"),
     (Some(Library::Nccl), "NCCL + INFO|WARN|version|error|failure|DEBUG|test|backend|communicator|timeout|operation|SOCKET|IB"),
     (Some(Library::Nccl), "ProcessGroupNCCL|libnccl|Avg bus bandwidth|backend nccl|ncclComm"),
     (Some(Library::Nvshmem), "NVSHMEM"),
@@ -41,10 +44,12 @@ pub const FAMILIAR: &[(Option<Library>, &str)] = &[
     (Some(Library::Ucx), "libucs|libuct|libucp|ucx_perftest|Data layout: (automatic)|ucx_info|pml_ucx"),
     (Some(Library::Gloo), "[Gloo] Rank|gloo/transport|ProcessGroupGloo|backend gloo|gloo backend|GLOO_SOCKET|Gloo connect|libgloo"),
     (Some(Library::PyTorch), "[c10d]|The client socket|The server socket|distributed/c10d|distributed_c10d|torchrun|torch.distributed|torch/multiprocessing|TCPStore|PyTorch|torchelastic"),
-    (None, "rank 0 of|rank 1 of|[rank0]|local rank|world size|slurmstepd|srun: error|srun: job|MPI test|all_reduce|CUDA error|cuda:0|libcuda|libibverbs|ibv_reg|OSU MPI|train_loss|:::MLLOG"),
+    (None, "rank 0 of|rank 1 of|[rank0]|local rank|world size|slurmstepd|srun: error|srun: job|MPI test|all_reduce|CUDA error|cuda:0|libcuda|libibverbs|ibv_reg|OSU MPI|train_loss|:::MLLOG|DeepSpeed|Megatron"),
     (None, "epoch|step|iteration ~ loss"),
 ];
 
+/// What a crash leaves open, if nothing comes before it.
+pub const AFTER_A_CRASH: &[Cause] = &[ApplicationError, WrongLibraryLoaded, PeerDied];
 pub(super) const UNREACHABLE: &[Cause] = &[Firewall, WrongInterface];
 pub(super) const REFUSED: &[Cause] = &[PeerDied, WrongInterface, Firewall];
 pub(super) const STALLED: &[Cause] =
@@ -62,10 +67,15 @@ pub(super) const UNREGISTERED: &[Cause] = &[PeermemMissing, Bar1TooSmall];
 
 pub(super) const LIBRARY_FAILED: &str =
     "NCCL WARN|NCCL error|NCCL failure|UCX ERROR|NVSHMEM ERROR|nvshmem initialization failed";
-const LOST_A_PEER: &str =
+pub(super) const LOST_A_PEER: &str =
     "Connection closed by peer|Connection closed by remote peer|$hangup|remote process exited";
 const ABORTED: &str = "Aborted|SIGABRT|signal 6|exitcode: -6";
-const CRASHED: &str = "Segmentation fault|SIGSEGV|exitcode: -11|return code = -11|EXIT CODE: 139";
+/// The program could not fetch a model or a data set, which says nothing of the job's own network.
+const DOWNLOAD: &str = "HTTPSConnectionPool ~ Max retries exceeded";
+/// Ray lists a crash among the guesses that it prints for every dead worker.
+const CRASHED: &str = "Segmentation fault|SIGSEGV|exitcode: -11|return code = -11|EXIT CODE: 139|\
+    double free or corruption|munmap_chunk(): invalid|free(): invalid|corrupted size vs \
+    + !or other unexpected";
 
 #[rustfmt::skip]
 pub(super) const SIGNS: &[Sign] = &[
@@ -83,19 +93,20 @@ pub(super) const SIGNS: &[Sign] = &[
     harmless("libibverbs: Warning + couldn't load driver|no userspace device-specific driver|couldn't open config directory", "It matters only if RDMA was expected, and then as a loss of speed."),
 
     proves(PtraceDenied, "pidfd_getfd|process_vm_readv|process_vm_writev ~ Operation not permitted").survivable(),
-    warns(HostnameUnresolvable, "socket.gaierror|Could not resolve hostname|getaddrinfo ~ $nameless"),
+    warns(HostnameUnresolvable, "socket.gaierror|Could not resolve hostname|getaddrinfo ~ $nameless").unless(&[DOWNLOAD]),
+    proves(ApplicationError, DOWNLOAD).survivable(),
 
     proves(WrongLibraryLoaded, "symbol lookup error|error while loading shared libraries"),
     warns(WrongLibraryLoaded, "undefined symbol"),
     warns(WrongLibraryLoaded, "version + GLIBC|CXXABI|IBVERBS|MLX5|FABRIC|libcud|libnv ~ not found"),
     warns(WrongLibraryLoaded, "ImportError|OSError ~ cannot open shared object file").unless(&["libcuda.so.1: cannot open"]),
 
-    suggests(ApplicationError, "terminate called after throwing an instance of + std::out_of_range|std::invalid_argument|std::logic_error|std::length_error|std::bad_alloc|std::domain_error"),
-    suggests(ApplicationError, "Fortran runtime error|forrtl: severe + !174"),
+    suggests(ApplicationError, "terminate called after throwing an instance of + std::out_of_range|std::invalid_argument|std::logic_error|std::length_error|std::domain_error"),
+    suggests(ApplicationError, "Fortran runtime error|forrtl: severe + !174|41"),
     suggests(ApplicationError, "panicked at").unless(&["called Result::unwrap() on an Err value"]),
     suggests(ApplicationError, ": Assertion + !error ~ failed").with(&[ABORTED]).unless(&[LIBRARY_FAILED, "Fatal: Assertion|Assertion failed in file|backtrace (tid|opal_|ompi_|pmix_"]),
     suggests(PeerDied, CRASHED).with(&[LOST_A_PEER]),
-    follows(&[ApplicationError, WrongLibraryLoaded, PeerDied], CRASHED),
+    follows(AFTER_A_CRASH, CRASHED),
     follows(&[], super::python::HEADER),
     follows(&[], "Exception raised from|Assertion failed|Assertion failure").survivable(),
     follows(&[], "terminate called|Aborted (core dumped)|Fatal Python error|panicked at|Illegal instruction|KeyboardInterrupt"),

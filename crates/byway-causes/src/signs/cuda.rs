@@ -6,7 +6,11 @@ use super::{Sign, leaves, proves, suggests, warns};
 use crate::Cause::*;
 
 /// With NCCL's transports in the line, a device's number is that of a peer.
-const OF_A_PEER: &[&str] = &["transport/p2p.cc|transport/shm.cc ~ invalid device ordinal"];
+const OF_A_PEER: &str = "transport/p2p.cc|transport/shm.cc ~ invalid device ordinal";
+/// In exclusive mode, the driver calls a GPU that another process holds an invalid device.
+const TAKEN: &str = "cuDevicePrimaryCtxRetain + CUDA_ERROR_INVALID_DEVICE";
+/// TensorFlow's allocator.
+const TRIES_WITH_LESS: &[&str] = &["from device: CUDA_ERROR_OUT_OF_MEMORY"];
 
 #[rustfmt::skip]
 pub(super) const SIGNS: &[Sign] = &[
@@ -18,7 +22,9 @@ pub(super) const SIGNS: &[Sign] = &[
     warns(NvmlUnavailable, "Failed to initialize NVML|NVML Shared Library Not Found"),
     proves(FabricManager, "system not yet initialized|CUDA_ERROR_SYSTEM_NOT_READY|cudaErrorSystemNotReady|Cuda failure 802|CUDA error 802"),
     proves(P2pRefused, "$no_peer").unless(&["transport/shm.cc ~ Cuda failure", "Could not enable P2P ~ $no_peer", DETOUR]),
-    proves(GpuOutOfMemory, "CUDA error: out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|CUDA failed with out of memory"),
+    proves(GpuOutOfMemory, "CUDA error: out of memory|cudaErrorMemoryAllocation|CUDA failed with out of memory").unless(TRIES_WITH_LESS),
+    proves(GpuOutOfMemory, "OOM when allocating tensor|RESOURCE_EXHAUSTED: Out of memory").survivable(),
+    proves(GpuOutOfMemory, "cudaMalloc|cuMemAlloc|cuMemCreate|hipMalloc|CUDA runtime error|CUDA error|HIP error|GPUassert ~ out of memory").survivable(),
     proves(GpuOutOfMemory, "CUDA out of memory + Tried to allocate").survivable(),
     proves(CudaIpcUnexportable, "cudaIpcGetMemHandle|cuIpcGetMemHandle ~ invalid argument|invalid device context|CUDA_ERROR_INVALID_VALUE|CUDA_ERROR_INVALID_CONTEXT").unless(WSL),
     suggests(WslLimits, "microsoft-standard-WSL|/usr/lib/wsl|/dev/dxg").with(&["Cuda failure|CUDA error + 999|unknown error|801|operation not supported|invalid argument|invalid resource handle"]).with(&[LIBRARY_FAILED]),
@@ -29,17 +35,20 @@ pub(super) const SIGNS: &[Sign] = &[
     proves(GpuHardwareFault, "fallen off the bus|GPU is lost|GPU requires reset|Unable to determine the device handle for"),
     proves(GpuHardwareFault, "NVRM: Xid (PCI ~ 48|64|74|79|95|119|120|140|145|149 + pid|GPU|NVLink|An uncorrectable|Uncontained|Timeout"),
     suggests(GpuHardwareFault, "over nvlink or a hardware error|cudaErrorContained"),
-    leaves(&[ApplicationError, GpuHardwareFault], "an illegal memory access was|unspecified launch failure|an illegal instruction was|CUDA error: misaligned address|the launch timed out|CUDA_ERROR_ILLEGAL_ADDRESS|CUDA_ERROR_LAUNCH_FAILED"),
-    suggests(ApplicationError, "device-side assert triggered"),
+    leaves(&[ApplicationError, GpuHardwareFault], "an illegal memory access was|unspecified launch failure|an illegal instruction was|CUDA error: misaligned address|the launch timed out|CUDA_ERROR_ILLEGAL_ADDRESS|CUDA_ERROR_LAUNCH_FAILED|Memory access fault by GPU"),
+    suggests(ApplicationError, "device-side assert triggered|not permitted when stream is capturing|invalid configuration argument"),
 
     proves(GpuArchNotBuilt, "no kernel image is available|cudaErrorNoKernelImageForDevice|CUDA_ERROR_NO_BINARY_FOR_GPU|hipErrorNoBinaryForGpu"),
     suggests(GpuArchNotBuilt, "invalid device function|named symbol not found|Unsupported gpu architecture"),
     warns(GpuArchNotBuilt, "is not compatible with the current PyTorch installation"),
+    proves(GpuArchNotBuilt, "only supported on GPUs with compute capability|only supports Ampere GPUs or newer|is not supported for the current GPU. Minimum capability|requires device with capability|not supported in this architecture").survivable(),
     leaves(&[DriverTooOld, GpuArchNotBuilt], "device kernel image is invalid|CUDA_ERROR_INVALID_IMAGE"),
 
-    suggests(MoreRanksThanGpus, "invalid device ordinal|Invalid device id|device >= 0 && device < num_gpus").unless(OF_A_PEER),
+    suggests(MoreRanksThanGpus, "invalid device ordinal|Invalid device id|device >= 0 && device < num_gpus").unless(&[OF_A_PEER, TAKEN]),
+    suggests(DuplicateGpu, TAKEN),
     proves(MoreRanksThanGpus, "Invalid number of GPUs + $digit ~ requested but only"),
     proves(MoreRanksThanGpus, "You requested gpu ~ But your machine only has"),
+    proves(MoreRanksThanGpus, "listed an invalid GPU id"),
     proves(NoGpuVisible, "no CUDA-capable device is detected|No CUDA GPUs are available|Found no NVIDIA driver on your system|CUDA_ERROR_NO_DEVICE|no GPUs found|No HIP GPUs are available").survivable(),
     warns(NoGpuVisible, "ImportError|OSError ~ libcuda.so.1: cannot open shared object file"),
     leaves(&[DuplicateGpu, GpuHardwareFault], "busy or unavailable"),

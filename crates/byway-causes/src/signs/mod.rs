@@ -15,7 +15,10 @@
 mod byway;
 mod common;
 mod cuda;
+mod horovod;
+mod host;
 mod launchers;
+mod libfabric;
 mod mpi;
 mod nccl;
 mod nvshmem;
@@ -23,12 +26,14 @@ mod openmpi;
 pub mod progress;
 pub mod python;
 mod pytorch;
+mod ray;
 mod servers;
+mod toolchain;
 mod ucx;
 
 use crate::{Cause, Library};
 
-pub use common::{FAMILIAR, GROUPS};
+pub use common::{AFTER_A_CRASH, FAMILIAR, GROUPS};
 pub use launchers::FIRST_TO_FAIL;
 pub use pytorch::{TIMED_OUT, TIMED_OUT_IN_ANOTHER};
 
@@ -83,9 +88,14 @@ pub fn all() -> impl Iterator<Item = (Option<Library>, &'static Sign)> {
         (Some(Library::Mpich), mpi::MPICH),
         (Some(Library::Vllm), servers::VLLM),
         (Some(Library::Sglang), servers::SGLANG),
+        (Some(Library::Horovod), horovod::SIGNS),
+        (Some(Library::Ray), ray::SIGNS),
+        (Some(Library::Libfabric), libfabric::SIGNS),
         (None, mpi::SIGNS),
         (None, cuda::SIGNS),
         (None, launchers::SIGNS),
+        (None, host::SIGNS),
+        (None, toolchain::SIGNS),
         (None, common::SIGNS),
     ];
     tables.into_iter().flat_map(|(library, signs)| signs.iter().map(move |sign| (library, sign)))

@@ -22,6 +22,7 @@ pub(super) const SIGNS: &[Sign] = &[
     leaves(&[ApplicationError, LauncherPmiMismatch], "MPI_ERR_RANK|MPI_ERR_ROOT|Invalid rank has value|Invalid root (value").unless(&[ALONE]),
     suggests(LauncherPmiMismatch, ALONE),
     suggests(LauncherPmiMismatch, "Hello ~ 0 of 1|0 out of 1 ~~ Hello ~ 0 of 1|0 out of 1"),
+    suggests(LauncherPmiMismatch, "invalid for 1 processes|requires exactly two processes ~~ invalid for 1 processes|requires exactly two processes"),
     leaves(&[ApplicationError, WrongLibraryLoaded], "MPI_ERR_COMM:|MPI_ERR_TYPE|MPI_ERR_OP:|Invalid communicator, error stack|Invalid datatype, error stack"),
     suggests(ApplicationError, "MPI_ERR_TAG|MPI_ERR_BUFFER|MPI_ERR_REQUEST|Invalid tag, error stack|Invalid buffer pointer, error stack|before MPI_INIT was invoked|after MPI_FINALIZE was invoked|Attempting to use an MPI routine"),
     suggests(ApplicationError, "MPI_ABORT was invoked on rank|application called MPI_Abort").unless(&[LIBRARY_FAILED]),
@@ -41,7 +42,9 @@ pub(super) const MPICH: &[Sign] = &[
     proves(HostnameUnresolvable, "unable to get host address for|gethostbyname failed"),
     leaves(UNREACHABLE, "HYDU_sock_connect ~ unable to connect from ~ $silence"),
     follows(REFUSED, "HYDU_sock_connect ~ unable to connect from"),
-    leaves(&[BadConfigOverride, TransportNotBuilt, RdmaAccessDenied, InterfaceNotFound], "OFI addrinfo() failed|OFI fi_getinfo() fail|OFI fi_fabric failed|OFI endpoint open failed|OFI call getinfo failed"),
+    proves(TransportNotBuilt, "GTL library is not linked"),
+    follows(REFUSED, "Communication error with rank|MPID_nem_tcp_connpoll"),
+    follows(&[PeerDied], "assert (!closed) failed"),
     follows(&[], "BAD TERMINATION OF ONE|application called MPI_Abort|Assertion failed in file"),
     follows(&[], "Fatal error in + MPI_|PMPI_|internal_"),
 ];

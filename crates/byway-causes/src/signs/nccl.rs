@@ -1,6 +1,8 @@
 //! The wordings of NCCL, from 2.4 on.
 
-use super::common::{NO_ANSWER, NO_MULTICAST, NO_ROUTE, REFUSED, UNREACHABLE, UNREGISTERED, WSL};
+use super::common::{
+    LOST_A_PEER, NO_ANSWER, NO_MULTICAST, NO_ROUTE, REFUSED, UNREACHABLE, UNREGISTERED, WSL,
+};
 use super::launchers::AN_ATTEMPT_FAILED;
 use super::{Sign, follows, harmless, leaves, proves, suggests, warns};
 use crate::Cause::*;
@@ -19,6 +21,8 @@ const MIG: &[&str] = &[
 const NO_ROOM: &[&str] =
     &["failed to extend /dev/shm|posix_fallocate failed|Too many open files|out of memory"];
 const TURNED_AWAY: &str = "socketStartConnect|socketPollConnect|Net : Connect to|NCCL WARN Connect to|Call to connect ~ Connection refused|Software caused connection abort|exceeded retries";
+/// NCCL has said more than the class of its error.
+const DETAILED: &[&str] = &["NCCL WARN|Last error", LOST_A_PEER];
 const GPU_DIRECT: &[&str] = &["GDRDMA|GPU Direct RDMA Enabled"];
 
 #[rustfmt::skip]
@@ -137,6 +141,7 @@ pub(super) const SIGNS: &[Sign] = &[
     // The peer that closes is then often the rank's own proxy thread.
     follows(&[ShmTooSmall, GpuOutOfMemory, MemlockLimit, OpenFileLimit, PeerDied], "Failed to execute operation|Socket recv failed while polling|Error encountered progressing operation"),
     follows(&[], "NCCL INFO group.cc ~ [Async thread]").unless(&["Abort COMPLETE"]),
+    follows(&[ShmTooSmall, WrongInterface, MemlockLimit, Firewall, PeerDied], "ncclSystemError|unhandled system error").unless(DETAILED),
     follows(&[], "ncclSystemError|ncclUnhandledCudaError|ncclRemoteError|ncclInternalError|ncclInvalidUsage|ncclInvalidArgument|unhandled system error|unhandled cuda error|NCCL error in|Failed, NCCL error|NCCL error: invalid|NCCL error: internal|NCCL Error 1|NCCL Error 2|NCCL Error 3|NCCL Error 5|Test NCCL failure|NCCL communicator was aborted"),
     follows(&[], "NCCL WARN + !Failed to open libibverbs|Failed to open libmlx5|NET/IB|NET/OFI|NET/Plugin|[Service thread] Accept failed|Could not find real path|Could not open XML|P2P is disabled|Could not enable P2P|NCCL_|Ignoring|Could not find a path for pattern|No NVML|Call to ibv_open_device|Call to ibv_set_ece|Call to ibv_query_ece|Failed to open libnvidia|Failed to find ncclNet|TUNER|PROFILER").survivable(),
     harmless("please report this issue to the NCCL developers", "NCCL also calls failures of resources and of the network internal."),

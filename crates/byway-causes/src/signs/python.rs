@@ -23,8 +23,20 @@ pub const IGNORED: &str = "Exception ignored|Logging error";
 pub const OF_A_LIBRARY: &str = "NCCL|gloo/transport|third_party/gloo|tensorpipe|NVSHMEM|UCX|c10d|\
     TCPStore|Rendezvous|socket|MPI_ERR|MPI.Exception|byway|CUDA error|CUDA driver|Cuda failure|\
     CUBLAS_STATUS|cuDNN error|Connection|Timeout|timed out|EOFError|queue.Empty|CancelledError|\
-    DataLoader worker (pid|BrokenProcessPool|CalledProcessError|ZMQError|ray.exceptions|cancelled \
+    DataLoader worker (pid|BrokenProcessPool|CalledProcessError|ZMQError|ray.exceptions|\
+    NVML|CUDNN_STATUS|HIP error|Triton Error|RDMA|NIXL|Mooncake|cancelled \
     + !INFO";
+
+/// An exception that is raised in one of these files is the launcher's, whatever its words and type.
+pub const LAUNCHERS: &[&str] = &[
+    "deepspeed/launcher/",
+    "horovod/run",
+    "ray/_private/node.py",
+    "ray/_private/services.py",
+    "torch/distributed/elastic/rendezvous/",
+    "torch/distributed/rendezvous.py",
+    "torch/distributed/run.py",
+];
 
 /// The types that no communication library raises for a failure of its own.
 pub const PROGRAMS_OWN: &[&str] = &[

@@ -1,6 +1,6 @@
-//! The wordings of vLLM and SGLang.
+//! The wordings of vLLM and SGLang, and of Mooncake under them.
 
-use super::common::{NEVER_MET, STALLED};
+use super::common::{NEVER_MET, NO_ROUTE, STALLED};
 use super::{Sign, follows, harmless, leaves, proves, suggests, warns};
 use crate::Cause::*;
 
@@ -30,6 +30,8 @@ pub(super) const SGLANG: &[Sign] = &[
     leaves(&[SlowRank, PeerDied], "there are other ranks that didn't finish loading"),
     follows(STALLED, "Watchdog timeout (self.watchdog_timeout|Scheduler watchdog timeout"),
     follows(&[SlowRank, PeerDied, RdmaPathUnreachable, Firewall], "KVTransferError|Failed to get kvcache from prefill instance").survivable(),
+    leaves(&[PeermemMissing, Bar1TooSmall, MemlockLimit], "Failed to register memory + $digit ~ Bad address|Invalid argument|Cannot allocate memory"),
+    leaves(NO_ROUTE, "Failed to modify QP to RTR"),
     follows(&[PeerDied], "scheduler is dead"),
     follows(&[], "Received sigquit from a child proces|SIGQUIT received|Scheduler hit an exception|Capture cuda graph failed"),
 ];

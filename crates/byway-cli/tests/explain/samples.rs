@@ -13,6 +13,9 @@ pub fn samples() -> impl Iterator<Item = (&'static str, &'static str)> {
         include_str!("samples/exceptions.txt"),
         include_str!("samples/launchers.txt"),
         include_str!("samples/byway.txt"),
+        include_str!("samples/host.txt"),
+        include_str!("samples/frameworks.txt"),
+        include_str!("samples/libfabric.txt"),
     ];
     let samples = files.into_iter().flat_map(|file| file["== ".len()..].split("\n== "));
     samples.map(|sample| sample.split_once('\n').unwrap())

@@ -158,10 +158,10 @@ fn logged(seen: &Seen, cause: Cause, all: &[Seen]) -> Meaning {
     }
 }
 
-/// Whether some error needs another cause than `cause`. Any may lead to the loss of a peer.
+/// Whether some error needs another cause than `cause`. Any may lead to a crash or the loss of a peer.
 fn points_elsewhere(cause: Cause, all: &[Seen]) -> bool {
     all.iter().filter(|other| other.is_fatal()).any(|other| match other.leaves_open() {
-        [] | [Cause::PeerDied] => other.names().is_some(),
+        [] | [Cause::PeerDied] | signs::AFTER_A_CRASH => other.names().is_some(),
         causes => !causes.contains(&cause),
     })
 }
