@@ -135,3 +135,19 @@ fn an_exception_cannot_drive_the_terminal() {
     assert!(text.contains("KeyError: "), "{text}");
     assert!(text.chars().all(|it| it == '\n' || (' '..='~').contains(&it)), "{text:?}");
 }
+
+#[test]
+fn an_exception_with_a_known_cause_comes_with_its_rank_too() {
+    let full = "OSError: [Errno 122] Disk quota exceeded";
+    let log = ECHO.to_owned() + &traceback("[rank5]: ", full) + &traceback("[rank6]: ", full);
+    assert_eq!(first_failure(&log), json!(["disk-full", 5, [format!("[rank5]: {full}")]]));
+}
+
+#[test]
+fn what_a_launcher_raises_is_not_the_programs() {
+    let raised = traceback("", "ValueError: a complaint that no sign has");
+    let launcher = "/env/lib/torch/distributed/run.py";
+    assert_eq!(first_failure(&raised.replace("train.py", launcher))[0], "unknown");
+    let under_it = raised.replace("  File", &format!("  File \"{launcher}\", line 9\n  File"));
+    assert_eq!(first_failure(&under_it)[0], "application-error");
+}

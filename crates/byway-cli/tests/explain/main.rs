@@ -5,6 +5,7 @@ mod common;
 mod exceptions;
 mod forms;
 mod manual;
+mod marked;
 mod samples;
 
 use std::fs;

@@ -14,7 +14,7 @@ pub(super) enum Origin {
     Program,
     /// A sign says what it means.
     Known,
-    /// It has a library's words, and no sign.
+    /// It has a library's words or a launcher's frame, and no sign.
     Library,
 }
 

@@ -45,7 +45,7 @@ pub(super) fn known(cause: Cause, seen: &[Seen], libraries: &BTreeSet<Library>) 
     let printers: Vec<_> = naming.iter().filter_map(|seen| seen.library).collect();
     let is_above = |library| {
         use Library::*;
-        matches!(library, PyTorch | TensorPipe | OpenMpi | Vllm | Sglang)
+        matches!(library, PyTorch | TensorPipe | OpenMpi | Vllm | Sglang | Ray)
     };
     let wanted = |library| match libraries.is_empty() {
         true => library != Library::Byway,
@@ -60,7 +60,7 @@ pub(super) fn known(cause: Cause, seen: &[Seen], libraries: &BTreeSet<Library>) 
         cause: cause.id(),
         summary: Some(cause.summary()),
         proved: naming.iter().any(|seen| seen.is_proof()),
-        rank: None,
+        rank: naming.first().and_then(|seen| seen.sighting.raised_by),
         evidence: evidence(naming.iter().copied().chain(fitting), seen),
         candidates: vec![candidate(cause)],
         fixes: Fix::all(cause, wanted),

@@ -7,6 +7,7 @@ mod exceptions;
 mod explanation;
 mod failures;
 mod fold;
+mod marked;
 mod openings;
 mod quote;
 mod raised;

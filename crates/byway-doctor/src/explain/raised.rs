@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use byway_causes::signs::progress::{AT_WORK, FINISHED};
-use byway_causes::signs::python::{CHAINED, HEADER, IGNORED, OF_A_LIBRARY, PROGRAMS_OWN};
+use byway_causes::signs::python::{
+    CHAINED, HEADER, IGNORED, LAUNCHERS, OF_A_LIBRARY, PROGRAMS_OWN,
+};
 use byway_causes::signs::{self, Meaning};
 
 use super::exceptions::{Exception, Exceptions, Origin, Traits};
@@ -30,6 +32,15 @@ enum Role {
     /// A sign that says only that something has failed.
     Consequence,
     Diagnosis,
+}
+
+/// A wording in the message of an exception.
+pub(super) struct Raised {
+    /// Its number.
+    pub wording: usize,
+    /// Where the exception's name is in the window's text.
+    pub at: usize,
+    pub rank: Option<u32>,
 }
 
 pub(super) struct ExceptionReader {
@@ -60,14 +71,13 @@ impl ExceptionReader {
         Self { roles, exceptions: Exceptions::default() }
     }
 
-    /// Returns the numbers of the wordings that are in an exception's message. `sighting` is given
-    /// places in the window's text.
+    /// `sighting` is given places in the window's text.
     pub(super) fn read(
         &mut self,
         window: &Window,
         mut openings: &[Opening],
         sighting: impl Fn(Range<usize>) -> Sighting,
-    ) -> Vec<usize> {
+    ) -> Vec<Raised> {
         let lines = traceback::exceptions(&window.text, window.own.clone());
         let (mut raised, mut passed, mut start) = (Vec::new(), 0, 0);
         for (index, line) in lines.iter().enumerate() {
@@ -84,9 +94,14 @@ impl ExceptionReader {
             let end = if is_plain { line.end } else { line.end.max(passed + SHORTEST_LINE) };
             let len = fold::length(&window.text, passed..end.min(next));
             let message = self.wordings_in(window, openings, start..start + len);
-            let traits = traits(&window.text, line, self.origin(&message, is_plain));
+            let origin = match self.origin(&message, is_plain) {
+                Origin::Program if is_a_launchers(&window.text, line) => Origin::Library,
+                origin => origin,
+            };
+            let traits = traits(&window.text, line, origin);
             self.exceptions.note(traits, || sighting(line.name.start..line.name.end));
-            raised.extend(message);
+            let (at, rank) = (line.name.start, traits.rank);
+            raised.extend(message.into_iter().map(|wording| Raised { wording, at, rank }));
         }
         self.follow(window, openings);
         raised
@@ -146,6 +161,11 @@ impl ExceptionReader {
             Origin::Program
         }
     }
+}
+
+fn is_a_launchers(text: &[u8], line: &ExceptionLine) -> bool {
+    let file = traceback::innermost_file(text, line).map(String::from_utf8_lossy);
+    file.is_some_and(|file| LAUNCHERS.iter().any(|part| file.contains(part)))
 }
 
 fn traits(text: &[u8], line: &ExceptionLine, origin: Origin) -> Traits {

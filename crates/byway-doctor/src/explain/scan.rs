@@ -6,6 +6,7 @@ use std::sync::mpsc::{Receiver, Sender};
 use byway_causes::signs::progress::{AT_WORK, FINISHED, LAST_WORDS};
 use byway_causes::signs::{TIMED_OUT, TIMED_OUT_IN_ANOTHER};
 
+use super::marked::MarkedLines;
 use super::openings::Opening;
 use super::quote::{self, Quote};
 use super::raised::ExceptionReader;
@@ -30,6 +31,7 @@ pub(super) struct Scanner<'a> {
     /// Those of the window, in the order of their ends.
     openings: Vec<Opening>,
     exceptions: ExceptionReader,
+    marked: MarkedLines,
 }
 
 impl<'a> Scanner<'a> {
@@ -42,6 +44,7 @@ impl<'a> Scanner<'a> {
             last: vec![0; WORDINGS.all.len()],
             openings: Vec::new(),
             exceptions: ExceptionReader::new(),
+            marked: MarkedLines::default(),
         }
     }
 
@@ -53,17 +56,23 @@ impl<'a> Scanner<'a> {
             self.sightings.read += window.advance as u64;
             let _ = used.send(window);
         }
-        let last = |wording| self.last[WORDINGS.number(wording)];
-        let last_words = Some(last(LAST_WORDS)).filter(|at| self.passed - at < LAST_LINES);
-        let at_work = AT_WORK.iter().copied().chain([FINISHED]).map(last);
-        let success = at_work.chain(last_words).max().unwrap_or_default();
+        let last_words = self.last[WORDINGS.number(LAST_WORDS)];
+        let is_at_the_end = self.passed - last_words < LAST_LINES;
+        let success = self.last_work().max(if is_at_the_end { last_words } else { 0 });
         for (sighting, &last) in self.sightings.all.iter_mut().zip(&self.last) {
             if let Some(sighting) = sighting.as_mut().filter(|_| last > success) {
                 sighting.is_final = true;
             }
         }
-        self.sightings.end_log(self.exceptions.into_likeliest(), success > 0);
+        let (exception, marked) = (self.exceptions.into_likeliest(), self.marked.into_first());
+        self.sightings.end_log(exception, marked, success > 0);
         self.passed > 0
+    }
+
+    /// Where among the folded bytes the job was last seen at work or at its end, or 0.
+    fn last_work(&self) -> u64 {
+        let wordings = AT_WORK.iter().chain([&FINISHED]);
+        wordings.map(|wording| self.last[WORDINGS.number(wording)]).max().unwrap_or_default()
     }
 
     fn search(&mut self, window: &Window) {
@@ -116,9 +125,15 @@ impl<'a> Scanner<'a> {
         for (number, words) in firsts {
             self.sightings.all[number] = words.map(unfold).map(sighting);
         }
-        for number in self.exceptions.read(window, &self.openings, sighting) {
-            self.sightings.all[number].iter_mut().for_each(|it| it.is_raised = true);
+        for raised in self.exceptions.read(window, &self.openings, sighting) {
+            if let Some(it) = &mut self.sightings.all[raised.wording] {
+                it.is_raised = true;
+                if it.quoted.contains(&(position.read + raised.at as u64)) {
+                    it.raised_by = raised.rank;
+                }
+            }
         }
+        self.marked.read(window, passed_before, self.last_work(), sighting);
     }
 }
 
@@ -143,6 +158,7 @@ impl Position<'_> {
             quoted: from..to,
             last_number: rank::last_number(&window[words]),
             is_raised: false,
+            raised_by: None,
             is_final: false,
         }
     }

@@ -15,6 +15,8 @@ pub(super) struct Sighting {
     pub last_number: Option<u32>,
     /// In some log, it is in the message of an exception.
     pub is_raised: bool,
+    /// The rank whose exception is quoted, if its label says.
+    pub raised_by: Option<u32>,
     /// In some log, nothing after it shows the job at work.
     pub is_final: bool,
 }

@@ -12,6 +12,7 @@ pub(super) struct Sightings {
     pub read: u64,
     pub timeouts: Timeouts,
     exception: Option<Exception>,
+    marked: Option<Sighting>,
     went_on: bool,
 }
 
@@ -34,6 +35,7 @@ impl Default for Sightings {
             read: 0,
             timeouts: Timeouts::default(),
             exception: None,
+            marked: None,
             went_on: false,
         }
     }
@@ -50,18 +52,29 @@ impl Sightings {
         self.exception.as_ref()
     }
 
+    /// The first line that is marked as an error, and that no work follows in its log.
+    pub(super) fn marked(&self) -> Option<&Sighting> {
+        self.marked.as_ref()
+    }
+
     /// Whether some log shows the job at work, or at its end.
     pub(super) fn went_on(&self) -> bool {
         self.went_on
     }
 
-    pub(super) fn end_log(&mut self, exception: Option<Exception>, went_on: bool) {
+    pub(super) fn end_log(
+        &mut self,
+        exception: Option<Exception>,
+        marked: Option<Sighting>,
+        went_on: bool,
+    ) {
         let is_likelier = |new: &Exception| {
             self.exception
                 .as_ref()
                 .is_none_or(|old| !new.was_survived() && old.yields_to(new.traits))
         };
         self.exception = exception.filter(is_likelier).or(self.exception.take());
+        self.marked = self.marked.take().or(marked);
         self.went_on |= went_on;
     }
 }

@@ -59,6 +59,15 @@ pub(super) fn header_before<'a>(text: &'a [u8], line: &ExceptionLine) -> Option<
     line.prefix.is_empty().then(|| &text[line_start(text, header)..header])
 }
 
+/// The file of the last frame before `line`, if no other traceback lies between them.
+pub(super) fn innermost_file<'a>(text: &'a [u8], line: &ExceptionLine) -> Option<&'a [u8]> {
+    let near = &text[line.name.start.saturating_sub(NEAR)..line.name.start];
+    let frame = &near[memmem::rfind(near, FRAME)? + FRAME.len()..];
+    let is_own =
+        [&b"Error:"[..], b"Exception:", HEADER].map(|it| memmem::find(frame, it)) == [None; 3];
+    frame.split(|&byte| byte == b'"').next().filter(|_| is_own)
+}
+
 fn is_in_name(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || b"_.".contains(byte)
 }

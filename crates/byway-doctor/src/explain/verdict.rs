@@ -10,6 +10,7 @@ use super::exceptions::{Exception, Origin};
 use super::explanation::{Explanation, Failure};
 use super::failures;
 use super::seen::{self, Seen};
+use super::sighting::Sighting;
 use super::sightings::Sightings;
 
 /// What makes a job wait without a word.
@@ -51,8 +52,8 @@ pub(super) fn reach(sightings: &Sightings) -> Option<Explanation> {
     };
 
     let mut failures = job.of_attempts(&seen);
-    if failures.is_empty() && !sightings.went_on() {
-        failures.push(failures::unknown(SILENT, [].iter(), &seen));
+    if failures.is_empty() {
+        failures.extend(without_a_sign(sightings, &seen));
     }
     let mut explanation = Explanation {
         libraries: job.libraries.into_iter().map(Library::name).collect(),
@@ -65,6 +66,22 @@ pub(super) fn reach(sightings: &Sightings) -> Option<Explanation> {
     });
     explanation.unexplained.extend(unlisted.cloned());
     Some(explanation)
+}
+
+/// The failure of a job whose logs have only harmless signs: an error that none knows, or silence.
+fn without_a_sign(sightings: &Sightings, seen: &[Seen]) -> Option<Failure> {
+    let is_unknown = |line: &&Sighting| {
+        let is_harmless = seen.iter().any(|seen| line.quoted.contains(&seen.sighting.place));
+        // Ranks may complain as they part.
+        !is_harmless && sightings.of(FINISHED).is_none()
+    };
+    match sightings.marked().filter(is_unknown) {
+        Some(line) => Some(Failure {
+            evidence: vec![line.quote.clone()],
+            ..failures::unknown([], [].iter(), seen)
+        }),
+        None => (!sightings.went_on()).then(|| failures::unknown(SILENT, [].iter(), seen)),
+    }
 }
 
 impl Job<'_> {
