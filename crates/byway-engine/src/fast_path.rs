@@ -1,4 +1,4 @@
-//! The fast path for the commonest receive: one host buffer, from a named rank of the world.
+//! The fast path for the commonest receive: one host buffer, from a named rank.
 //!
 //! Posting, matching and ending an operation take longer than a small message takes to arrive. So
 //! such a receive is at first only noted. When its caller waits, and nothing older is in the engine,
@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use byway_proto::matching::Key;
 use byway_transport::memory::Region;
 
-use crate::group::{GroupId, USER};
+use crate::group::{GroupId, Space};
 use crate::message::Status;
 use crate::messenger::Messenger;
 use crate::op::{OpId, Parts, Transfer};
@@ -25,6 +25,8 @@ pub struct FastRequest(pub usize);
 /// A receive that could take the fast path.
 #[derive(Clone, Copy)]
 pub struct FastReceive {
+    pub group: GroupId,
+    /// In the world.
     pub source: usize,
     pub tag: Option<u64>,
     pub region: Region,
@@ -32,8 +34,9 @@ pub struct FastReceive {
 
 impl FastReceive {
     pub(crate) fn transfer(self) -> Transfer {
-        let key = Key { context: USER, source: Some(self.source as u32), tag: self.tag };
-        Transfer::new(GroupId::WORLD, key, Parts::from_buf([self.region]))
+        let context = self.group.context(Space::Messages);
+        let key = Key { context, source: Some(self.source as u32), tag: self.tag };
+        Transfer::new(self.group, key, Parts::from_buf([self.region]))
     }
 }
 
@@ -127,13 +130,13 @@ impl FastPath {
     pub(crate) fn receive(
         &mut self,
         messenger: &mut Messenger,
-        FastReceive { source, tag, mut region }: FastReceive,
+        FastReceive { group, source, tag, mut region }: FastReceive,
     ) -> Option<Status> {
         // A poll posts all that is noted, so it is put off to the end of a batch if one is in sight.
         let slack = if self.noted.len() > 1 { REQUESTS as u32 } else { 0 };
         if !messenger.may_bypass_poll(slack) {
             return None;
         }
-        messenger.take_message(source, tag, region.bytes_mut())
+        messenger.take_message(group, source, tag, region.bytes_mut())
     }
 }

@@ -59,6 +59,14 @@ struct Transfer {
     kind: Kind,
 }
 
+/// # Safety
+/// Its group outlives the result.
+#[inline(always)]
+unsafe fn detach(request: byway::Request<()>) -> byway::Request<'static, ()> {
+    // SAFETY: only the lifetime changes.
+    unsafe { std::mem::transmute(request) }
+}
+
 type Finish = Box<dyn FnOnce(&mut [Packed]) -> Result + Send>;
 
 /// What a plain message does without.
@@ -132,9 +140,12 @@ impl Request {
         fills: Option<usize>,
         start: impl for<'a> FnOnce(&'a Context) -> Result<byway::Request<'a, B>>,
     ) -> Result {
-        let started = start(self.context.as_ref().expect("it has not ended"))?;
-        // SAFETY: buffers that can be copied own no memory.
-        unsafe { self.adopt(kind, fills, std::mem::transmute(started.without_buffer())) };
+        let started = start(self.context.as_ref().expect("it has a context"))?;
+        // SAFETY: buffers that can be copied own no memory, and the operation is its context's.
+        unsafe {
+            let started = detach(started.without_buffer());
+            self.adopt(kind, fills, started);
+        }
         Ok(())
     }
 
@@ -145,9 +156,10 @@ impl Request {
         &mut self,
         kind: Kind,
         fills: Option<usize>,
-        request: byway::Request<'static, ()>,
+        request: byway::Request<()>,
     ) {
-        let transfer = Transfer { request, kind };
+        // SAFETY: the caller's promise.
+        let transfer = Transfer { request: unsafe { detach(request) }, kind };
         if self.current.is_some() {
             self.extras().transfers.push((transfer, fills));
         } else {

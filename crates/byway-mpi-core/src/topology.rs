@@ -97,7 +97,7 @@ impl Cartesian {
     }
 
     /// The grid of the dimensions that are `kept`, and a number for the one of those that `rank` is in.
-    pub(crate) fn slice(&self, rank: usize, kept: &[bool]) -> Result<(Self, usize)> {
+    pub fn slice(&self, rank: usize, kept: &[bool]) -> Result<(Self, usize)> {
         ensure!(
             kept.len() == self.0.len(),
             Dims,
@@ -147,24 +147,37 @@ pub struct Edges {
 
 /// `MPI_Dims_create`. Fills in the dimensions that are 0, as evenly as can be, and the longest first.
 pub fn balanced_dimensions(ranks: usize, dimensions: &mut [usize]) -> Result {
-    /// The factors of `number`, none above `most`, whose first is the least possible, and so on.
-    fn factors(number: usize, count: usize, most: usize, divisors: &[usize]) -> Option<Vec<usize>> {
+    /// The ways to make `number` of `count` factors that do not rise, and are at most `most`.
+    fn factorings(number: usize, count: usize, most: usize, divisors: &[usize]) -> Vec<Vec<usize>> {
         if number == 1 || count == 0 {
-            return (number == 1).then(|| vec![1; count]);
+            return Vec::from_iter((number == 1).then(|| vec![1; count]));
         }
         let can_lead = |&&first: &&usize| {
             number.is_multiple_of(first) && first.saturating_pow(count.min(64) as u32) >= number
         };
-        divisors.iter().take_while(|&&it| it <= most).filter(can_lead).find_map(|&first| {
-            Some([vec![first], factors(number / first, count - 1, first, divisors)?].concat())
-        })
+        // An even grid's longest side is one of the first few that can be, and this bounds the search.
+        let leaders = divisors.iter().take_while(|&&it| it <= most).filter(can_lead);
+        let led = leaders.map(|&first| {
+            let rests = factorings(number / first, count - 1, first, divisors).into_iter();
+            rests.map(|rest| [vec![first], rest].concat()).max_by_key(|it| it.last().copied())
+        });
+        led.flatten().take(4).collect()
     }
     let fixed = dimensions.iter().fold(1, |product: usize, &it| product.saturating_mul(it.max(1)));
     let (left, open) = (ranks / fixed, dimensions.iter().filter(|&&it| it == 0).count());
     let small = (1..=left.isqrt()).filter(|it| left.is_multiple_of(*it));
     let mut divisors: Vec<_> = small.flat_map(|it| [it, left / it]).collect();
     divisors.sort_unstable();
-    let Some(found) = factors(left, open, left, &divisors).filter(|_| left * fixed == ranks) else {
+    divisors.dedup();
+    // Of two with the same spread, MPICH takes the one whose shortest side is longer.
+    let unevenness = |it: &Vec<usize>| {
+        it.first().zip(it.last()).map(|(most, least)| (most - least, usize::MAX - least))
+    };
+    let Some(found) = factorings(left, open, left, &divisors)
+        .into_iter()
+        .min_by_key(unevenness)
+        .filter(|_| left * fixed == ranks)
+    else {
         return Err(
             Class::Dims.because(format!("{ranks} ranks do not make a grid of {dimensions:?}"))
         );
@@ -184,6 +197,7 @@ mod tests {
         };
         assert_eq!(of(72, vec![0, 0]), Some(vec![9, 8]));
         assert_eq!(of(360, vec![0, 0, 0]), Some(vec![9, 8, 5]));
+        assert_eq!(of(5040, vec![0, 0, 0]), Some(vec![21, 16, 15]));
         assert_eq!(of(6, vec![0, 3, 0]), Some(vec![2, 3, 1]));
         assert_eq!(of(2_147_483_647, vec![0, 0]), Some(vec![2_147_483_647, 1]));
         assert_eq!([of(7, vec![0, 3, 0]), of(6, vec![3]), of(0, vec![0])], [None, None, None]);

@@ -359,22 +359,40 @@ MPI_Copy_function MPIR_Dup_fn;
 /* A handle is the same in Fortran. */
 #define MPI_Comm_c2f(handle) ((MPI_Fint)(handle))
 #define MPI_Comm_f2c(handle) ((MPI_Comm)(handle))
+#define PMPI_Comm_c2f MPI_Comm_c2f
+#define PMPI_Comm_f2c MPI_Comm_f2c
 #define MPI_Type_c2f(handle) ((MPI_Fint)(handle))
 #define MPI_Type_f2c(handle) ((MPI_Datatype)(handle))
+#define PMPI_Type_c2f MPI_Type_c2f
+#define PMPI_Type_f2c MPI_Type_f2c
 #define MPI_Group_c2f(handle) ((MPI_Fint)(handle))
 #define MPI_Group_f2c(handle) ((MPI_Group)(handle))
+#define PMPI_Group_c2f MPI_Group_c2f
+#define PMPI_Group_f2c MPI_Group_f2c
 #define MPI_Info_c2f(handle) ((MPI_Fint)(handle))
 #define MPI_Info_f2c(handle) ((MPI_Info)(handle))
+#define PMPI_Info_c2f MPI_Info_c2f
+#define PMPI_Info_f2c MPI_Info_f2c
 #define MPI_Request_c2f(handle) ((MPI_Fint)(handle))
 #define MPI_Request_f2c(handle) ((MPI_Request)(handle))
+#define PMPI_Request_c2f MPI_Request_c2f
+#define PMPI_Request_f2c MPI_Request_f2c
 #define MPI_Op_c2f(handle) ((MPI_Fint)(handle))
 #define MPI_Op_f2c(handle) ((MPI_Op)(handle))
+#define PMPI_Op_c2f MPI_Op_c2f
+#define PMPI_Op_f2c MPI_Op_f2c
 #define MPI_Errhandler_c2f(handle) ((MPI_Fint)(handle))
 #define MPI_Errhandler_f2c(handle) ((MPI_Errhandler)(handle))
+#define PMPI_Errhandler_c2f MPI_Errhandler_c2f
+#define PMPI_Errhandler_f2c MPI_Errhandler_f2c
 #define MPI_Win_c2f(handle) ((MPI_Fint)(handle))
 #define MPI_Win_f2c(handle) ((MPI_Win)(handle))
+#define PMPI_Win_c2f MPI_Win_c2f
+#define PMPI_Win_f2c MPI_Win_f2c
 #define MPI_Message_c2f(handle) ((MPI_Fint)(handle))
 #define MPI_Message_f2c(handle) ((MPI_Message)(handle))
+#define PMPI_Message_c2f MPI_Message_c2f
+#define PMPI_Message_f2c MPI_Message_f2c
 
 #define BYWAY_MPI(result, name, parameters) result MPI_##name parameters; result PMPI_##name parameters;
 /* These take any arguments, and fail. */

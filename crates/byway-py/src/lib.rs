@@ -79,6 +79,7 @@ mod _native {
         group::Group,
         group_timeout, launched, linger,
         log::{listen, next_lines},
+        mpi::semantics::{Combiner, Grid, Ranks, balanced_dimensions},
         mpi::{Comm, Datatype, specified, wait_all},
         place_in_job,
         raw_group::RawGroup,

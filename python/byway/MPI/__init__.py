@@ -6,24 +6,32 @@ Buffers may be GPU arrays, whatever MPI is installed, or none. The import joins 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from . import _errors
-from ._comm import Comm, Intracomm
+from ._comm import Cartcomm, Comm, Compute_dims, Intracomm
 from ._constants import (
     ANY_SOURCE,
     ANY_TAG,
+    CART,
     COMM_TYPE_SHARED,
+    CONGRUENT,
+    IDENT,
     IN_PLACE,
     PROC_NULL,
+    SIMILAR,
+    SUBVERSION,
     TAG_UB,
     THREAD_FUNNELED,
     THREAD_MULTIPLE,
     THREAD_SERIALIZED,
     THREAD_SINGLE,
     UNDEFINED,
+    UNEQUAL,
+    VERSION,
 )
 from ._errors import (
     ERR_ARG,
     ERR_BUFFER,
     ERR_COMM,
+    ERR_DIMS,
     ERR_OP,
     ERR_OTHER,
     ERR_RANK,
@@ -44,6 +52,7 @@ from ._runtime import (
     Finalize,
     Get_library_version,
     Get_processor_name,
+    Get_version,
     Init,
     Init_thread,
     Is_finalized,
@@ -52,6 +61,7 @@ from ._runtime import (
     Query_thread,
     Wtick,
     Wtime,
+    get_vendor,
 )
 from ._status import Status
 from ._types import (
@@ -113,6 +123,7 @@ __all__ = [
     "BOR",
     "BXOR",
     "BYTE",
+    "CART",
     "CHAR",
     "COMM_NULL",
     "COMM_SELF",
@@ -121,6 +132,7 @@ __all__ = [
     "COMPLEX",
     "COMPLEX8",
     "COMPLEX16",
+    "CONGRUENT",
     "C_BOOL",
     "C_COMPLEX",
     "C_DOUBLE_COMPLEX",
@@ -132,6 +144,7 @@ __all__ = [
     "ERR_ARG",
     "ERR_BUFFER",
     "ERR_COMM",
+    "ERR_DIMS",
     "ERR_OP",
     "ERR_OTHER",
     "ERR_RANK",
@@ -141,6 +154,7 @@ __all__ = [
     "FLOAT",
     "FLOAT16_T",
     "FLOAT_INT",
+    "IDENT",
     "INFO_NULL",
     "INT",
     "INT8_T",
@@ -170,6 +184,8 @@ __all__ = [
     "REQUEST_NULL",
     "SHORT",
     "SIGNED_CHAR",
+    "SIMILAR",
+    "SUBVERSION",
     "SUCCESS",
     "SUM",
     "TAG_UB",
@@ -183,18 +199,23 @@ __all__ = [
     "UINT32_T",
     "UINT64_T",
     "UNDEFINED",
+    "UNEQUAL",
     "UNSIGNED",
     "UNSIGNED_CHAR",
     "UNSIGNED_INT",
     "UNSIGNED_LONG",
     "UNSIGNED_LONG_LONG",
     "UNSIGNED_SHORT",
+    "VERSION",
+    "Cartcomm",
     "Comm",
+    "Compute_dims",
     "Datatype",
     "Exception",
     "Finalize",
     "Get_library_version",
     "Get_processor_name",
+    "Get_version",
     "Group",
     "Init",
     "Init_thread",
@@ -208,6 +229,7 @@ __all__ = [
     "Status",
     "Wtick",
     "Wtime",
+    "get_vendor",
 ]
 
 # A type checker is to find out what is left out.

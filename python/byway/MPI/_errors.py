@@ -13,6 +13,7 @@ ERR_COMM = 5
 ERR_RANK = 6
 ERR_ROOT = 8
 ERR_OP = 10
+ERR_DIMS = 12
 ERR_ARG = 13
 ERR_TRUNCATE = 15
 ERR_OTHER = 16
@@ -40,6 +41,11 @@ def failure(error_class: int, text: str) -> Exception:
     error = Exception(text)
     error.error_class = error_class
     return error
+
+
+def of_class(name: str, text: str) -> Exception:
+    """The exception for an error of `byway-mpi-core`."""
+    return failure({"Arg": ERR_ARG, "Dims": ERR_DIMS, "Rank": ERR_RANK}.get(name, ERR_OTHER), text)
 
 
 def from_kind(kind: str, text: str, rank: int | None) -> Exception:
@@ -74,7 +80,9 @@ class _LeftOutError(NotImplementedError, AttributeError):
 
 
 def left_out(name: str) -> NoReturn:
-    raise _LeftOutError(f"byway.MPI does not have {name}; docs/mpi4py.md lists what is left out")
+    raise _LeftOutError(
+        f"byway.MPI does not have {name}; real mpi4py has it, under `byway run --replace mpi`"
+    )
 
 
 class _LeftOut:

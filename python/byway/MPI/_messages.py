@@ -26,8 +26,7 @@ def _fill(status: Status | None, source: int, tag: int, count: int) -> None:
 
 
 class Messages(_native.Comm):
-    def __init__(self, raw_group: _native.RawGroup | None, group: Group | None) -> None:
-        self._own = group
+    _own: Group | None
 
     @property
     def _group(self) -> Group:
@@ -40,6 +39,14 @@ class Messages(_native.Comm):
 
     def Irsend(self, buf: Any, dest: int, tag: int = 0) -> Request:
         return self.Isend(buf, dest, tag)
+
+    def Ssend(self, buf: Any, dest: int, tag: int = 0) -> None:
+        """Returns once a receive has taken the message."""
+        finish(self.Issend(buf, dest, tag))
+
+    def Issend(self, buf: Any, dest: int, tag: int = 0) -> Request:
+        packed = (b"", [_native.specified(buf, False, 1)])
+        return Request(self._begin_send(packed, dest, tag, synchronous=True))
 
     def Sendrecv_replace(
         self,
@@ -83,12 +90,14 @@ class Messages(_native.Comm):
     probe = Probe
     iprobe = Iprobe
 
-    def _begin_send(self, packed: Packed, dest: int, tag: int) -> Operation:
+    def _begin_send(
+        self, packed: Packed, dest: int, tag: int, synchronous: bool = False
+    ) -> Operation:
         if dest == PROC_NULL:
             return NOTHING
         if tag < 0:
             raise bad_tag(tag)
-        return self._group._raw_group.isend_parts(*packed, dest, tag)
+        return self._group._raw_group.isend_parts(*packed, dest, tag, synchronous)
 
     def send(self, obj: Any, dest: int, tag: int = 0) -> None:
         header, parts = packed = pack(obj)
@@ -100,6 +109,12 @@ class Messages(_native.Comm):
     def isend(self, obj: Any, dest: int, tag: int = 0) -> Request:
         """As with mpi4py, the object may be changed at once."""
         return Request(self._begin_send(pack(obj, copies=True), dest, tag))
+
+    def ssend(self, obj: Any, dest: int, tag: int = 0) -> None:
+        finish(Request(self._begin_send(pack(obj), dest, tag, synchronous=True)))
+
+    def issend(self, obj: Any, dest: int, tag: int = 0) -> Request:
+        return Request(self._begin_send(pack(obj, copies=True), dest, tag, synchronous=True))
 
     def recv(
         self,

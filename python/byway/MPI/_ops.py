@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import operator
-import struct
-from array import array
 from typing import Any, Callable
 
+from .. import _native
 from .._native import Reduction
 from ._errors import ERR_OP, failure, leave_out
 from ._types import Datatype
 
 Function = Callable[..., Any]
+Combiner = Callable[[bytes, bytes], bytes]
 
 
 class Op:
@@ -39,49 +39,26 @@ class Op:
 
     free = Free
 
-    def _check(self, datatype: Datatype, code: str) -> None:
-        """Fails unless `_combine` can work on a buffer with this type code."""
-        layout, is_complex = datatype._layout, code[0] == "c"
-        if (
-            not layout
-            or code != datatype._code
-            or (len(layout) > 1 and not is_complex) != (self in (MINLOC, MAXLOC))
-            or (is_complex and self not in (SUM, PROD))
-            or (layout in "fd" and self not in (SUM, PROD, MIN, MAX))
-        ):
-            what = datatype.name if code == datatype._code else "items that are no numbers"
+    def _combiner(self, datatype: Datatype, code: str) -> Combiner:
+        """For a buffer with this type code."""
+        is_typed = code == datatype._code
+        if not is_typed or not (combiner := _native.Combiner.of(self._name, datatype._parts)):
+            what = datatype.name if is_typed else "items that are no numbers"
             raise failure(ERR_OP, f"{self._name} does not apply to {what} in this call")
-
-    def _combine(self, left: bytes, right: bytes, datatype: Datatype) -> bytes:
-        """Combines two arrays in Python."""
-        layout = datatype._layout
-        pairs = zip(struct.iter_unpack(layout, left), struct.iter_unpack(layout, right))
-        if self in (MINLOC, MAXLOC):
-            return b"".join(struct.pack(layout, *self(x, y)) for x, y in pairs)
-        if datatype._code[0] == "c":
-            numbers = (self(complex(*x), complex(*y)) for x, y in pairs)
-            return array(layout[0], [part for z in numbers for part in (z.real, z.imag)]).tobytes()
-        values = [self(x, y) for (x,), (y,) in pairs]
-        if layout == "?":
-            return bytes(map(bool, values))
-        if layout in "fd":
-            return array(layout, values).tobytes()
-        # Integers wrap.
-        mask = (1 << 8 * datatype.size) - 1
-        return array(layout.upper(), [value & mask for value in values]).tobytes()
+        return combiner
 
 
 class _Created(Op):
     def __call__(self, x: Any, y: Any) -> Any:
         return self._function(x, y, None)
 
-    def _check(self, datatype: Datatype, code: str) -> None:
-        pass
+    def _combiner(self, datatype: Datatype, code: str) -> Combiner:
+        def combine(left: bytes, right: bytes) -> bytes:
+            result = bytearray(right)
+            self._function(memoryview(bytearray(left)), memoryview(result), datatype)
+            return bytes(result)
 
-    def _combine(self, left: bytes, right: bytes, datatype: Datatype) -> bytes:
-        result = bytearray(right)
-        self._function(memoryview(bytearray(left)), memoryview(result), datatype)
-        return bytes(result)
+        return combine
 
 
 leave_out(

@@ -2,55 +2,73 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from ._constants import UNDEFINED
-from ._errors import ERR_RANK, failure, leave_out
+from .._native import Ranks
+from ._constants import IDENT, SIMILAR, UNDEFINED, UNEQUAL
+from ._errors import leave_out
 
 
 class Group:
     """Some of the world's ranks, in an order."""
 
-    def __init__(self, members: Iterable[int] = (), own: int = UNDEFINED) -> None:
-        # Both as the world numbers them.
-        self._members = list(members)
-        self._own = own
+    def __init__(self, group: Group | None = None) -> None:
+        self._ranks: Ranks = Ranks([]) if group is None else group._ranks
+        # This process, as the world numbers it.
+        self._own: int | None = None if group is None else group._own
+
+    def _of(self, ranks: Ranks, own: int | None = None) -> Group:
+        group = Group()
+        group._ranks, group._own = ranks, own if self._own is None else self._own
+        return group
 
     def Get_size(self) -> int:
-        return len(self._members)
+        return len(self._ranks)
 
     def Get_rank(self) -> int:
-        return self._place_of(self._own)
+        return _defined(None if self._own is None else self._ranks.place_of(self._own))
 
     size = property(Get_size)
     rank = property(Get_rank)
 
+    def Dup(self) -> Group:
+        return Group(self)
+
     def Incl(self, ranks: Sequence[int]) -> Group:
-        if len(set(ranks)) != len(ranks) or not all(0 <= rank < self.size for rank in ranks):
-            raise failure(
-                ERR_RANK, f"{list(ranks)} are not distinct ranks of a group of {self.size}"
-            )
-        return Group((self._members[rank] for rank in ranks), self._own)
+        return self._of(self._ranks.include(list(ranks)))
 
     def Excl(self, ranks: Sequence[int]) -> Group:
-        excluded = set(self.Incl(ranks)._members)
-        return Group((member for member in self._members if member not in excluded), self._own)
+        return self.Difference(self.Incl(ranks))
+
+    def Union(self, group: Group) -> Group:
+        return self._of(self._ranks.union(group._ranks), group._own)
+
+    def Intersection(self, group: Group) -> Group:
+        return self._of(self._ranks.intersection(group._ranks))
+
+    Intersect = Intersection
+
+    def Difference(self, group: Group) -> Group:
+        return self._of(self._ranks.difference(group._ranks))
+
+    def Compare(self, group: Group) -> int:
+        return (IDENT, SIMILAR, UNEQUAL)[self._ranks.compare(group._ranks)]
 
     def Translate_ranks(self, ranks: Sequence[int] | None, group: Group) -> list[int]:
-        members = self._members if ranks is None else [self._members[rank] for rank in ranks]
-        return [group._place_of(member) for member in members]
+        places = [_defined(place) for place in self._ranks.places_in(group._ranks)]
+        return places if ranks is None else [places[rank] for rank in ranks]
 
     def Free(self) -> None:
         """There is nothing to release."""
 
     free = Free
 
-    def _place_of(self, member: int) -> int:
-        return self._members.index(member) if member in self._members else UNDEFINED
+
+def _defined(place: int | None) -> int:
+    return UNDEFINED if place is None else place
 
 
 leave_out(
     Group,
-    """Compare Create_from_session_pset Difference Dup Intersect Intersection Range_excl Range_incl
-    Union f2py fromhandle fromint handle py2f toint""",
+    "Create_from_session_pset Range_excl Range_incl f2py fromhandle fromint handle py2f toint",
 )

@@ -1,7 +1,7 @@
 """A communicator's collectives that reduce buffers.
 
 The library does the common reductions. For the others, and for scans, every rank gathers all the
-inputs and combines them in Python.
+inputs, which `byway-mpi-core` or the program's function then combines.
 """
 
 from __future__ import annotations
@@ -115,14 +115,14 @@ class Reducing(Moving):
     ) -> Request:
         """Fills `output` from item `first` on of the combined inputs of the first `ranks` ranks."""
         datatype, length = datatype_of(spec, source), source.nbytes
-        checked(op)._check(datatype, source.code)
+        combiner = checked(op)._combiner(datatype, source.code)
         inputs = bytearray(length * self._group.size)
 
         def combine() -> None:
             if output is not None:
                 starts = (rank * length + first * source.itemsize for rank in range(ranks))
                 blocks = (bytes(inputs[start : start + output.nbytes]) for start in starts)
-                output.fill(functools.reduce(lambda x, y: op._combine(x, y, datatype), blocks))
+                output.fill(functools.reduce(combiner, blocks))
 
         return self._begin(combine, Operation.ALL_GATHER, source.read(), inputs)
 

@@ -43,8 +43,10 @@ class Request:
     # The native module makes requests, and ends them in `wait_all`, by setting this.
     __slots__ = ("_operation",)
 
-    def __init__(self, operation: Operation | None = None) -> None:
-        self._operation = operation
+    def __init__(self, request: Request | Operation | None = None) -> None:
+        self._operation: Operation | None = (
+            request._operation if isinstance(request, Request) else request
+        )
 
     def __bool__(self) -> bool:
         return self._operation is not None

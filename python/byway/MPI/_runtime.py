@@ -7,8 +7,8 @@ import threading
 import time
 
 from .. import _native, _world
-from ._comm import wrap
-from ._constants import THREAD_MULTIPLE
+from ._comm import predefined
+from ._constants import SUBVERSION, THREAD_MULTIPLE, VERSION
 from ._errors import from_kind
 
 # As in MPI, a program that no launcher started is a world of one.
@@ -18,9 +18,9 @@ _WORLD = _world.start(_PLACE, None, from_kind, _native.Role.MPI)
 _MAIN_THREAD = threading.get_ident()
 _finalized = False
 
-COMM_WORLD = wrap(_WORLD, "MPI_COMM_WORLD")
-COMM_SELF = wrap(_WORLD.subgroup([_WORLD.rank]), "MPI_COMM_SELF")
-COMM_NULL = wrap(None, "MPI_COMM_NULL")
+COMM_WORLD = predefined(_WORLD, "MPI_COMM_WORLD")
+COMM_SELF = predefined(_WORLD.subgroup([_WORLD.rank]), "MPI_COMM_SELF")
+COMM_NULL = predefined(None, "MPI_COMM_NULL")
 INFO_NULL = None
 
 Wtime = time.perf_counter
@@ -32,6 +32,14 @@ def Wtick() -> float:
 
 def Get_processor_name() -> str:
     return os.uname().nodename
+
+
+def Get_version() -> tuple[int, int]:
+    return VERSION, SUBVERSION
+
+
+def get_vendor() -> tuple[str, tuple[int, ...]]:
+    return "byway", tuple(int(part) for part in _native.VERSION.split("."))
 
 
 def Get_library_version() -> str:

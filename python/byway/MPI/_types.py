@@ -12,11 +12,11 @@ from ._errors import leave_out
 class Datatype(_native.Datatype):
     """What a buffer holds."""
 
-    def __init__(self, code: str, name: str, layout: str = "") -> None:
+    def __init__(self, code: str, name: str, paired: str = "") -> None:
         self.name = f"MPI_{name}"
         self._code = code
-        # One item, in the notation of the `struct` module. Empty if Python cannot compute with it.
-        self._layout = layout
+        # Its numbers. A pair has a value and an index.
+        self._parts = [paired, "i4"] if paired else [code]
         _BY_CODE.setdefault(code, self)
 
     def __repr__(self) -> str:
@@ -56,53 +56,53 @@ leave_out(
 _BY_CODE: dict[str, Datatype] = {}
 
 # The first of each code is the one that an array of it stands for.
-C_BOOL = BOOL = Datatype("b1", "C_BOOL", "?")
-SIGNED_CHAR = Datatype("i1", "SIGNED_CHAR", "b")
-SHORT = Datatype("i2", "SHORT", "h")
-INT = Datatype("i4", "INT", "i")
-LONG = Datatype("i8", "LONG", "q")
-UNSIGNED_CHAR = Datatype("u1", "UNSIGNED_CHAR", "B")
-UNSIGNED_SHORT = Datatype("u2", "UNSIGNED_SHORT", "H")
-UNSIGNED = UNSIGNED_INT = Datatype("u4", "UNSIGNED", "I")
-UNSIGNED_LONG = Datatype("u8", "UNSIGNED_LONG", "Q")
+C_BOOL = BOOL = Datatype("b1", "C_BOOL")
+SIGNED_CHAR = Datatype("i1", "SIGNED_CHAR")
+SHORT = Datatype("i2", "SHORT")
+INT = Datatype("i4", "INT")
+LONG = Datatype("i8", "LONG")
+UNSIGNED_CHAR = Datatype("u1", "UNSIGNED_CHAR")
+UNSIGNED_SHORT = Datatype("u2", "UNSIGNED_SHORT")
+UNSIGNED = UNSIGNED_INT = Datatype("u4", "UNSIGNED")
+UNSIGNED_LONG = Datatype("u8", "UNSIGNED_LONG")
 FLOAT16_T = Datatype("f2", "FLOAT16_T")
 BFLOAT16_T = Datatype("E2", "BFLOAT16_T")
-FLOAT = Datatype("f4", "FLOAT", "f")
-DOUBLE = Datatype("f8", "DOUBLE", "d")
-C_FLOAT_COMPLEX = C_COMPLEX = Datatype("c8", "C_FLOAT_COMPLEX", "ff")
-C_DOUBLE_COMPLEX = Datatype("c16", "C_DOUBLE_COMPLEX", "dd")
+FLOAT = Datatype("f4", "FLOAT")
+DOUBLE = Datatype("f8", "DOUBLE")
+C_FLOAT_COMPLEX = C_COMPLEX = Datatype("c8", "C_FLOAT_COMPLEX")
+C_DOUBLE_COMPLEX = Datatype("c16", "C_DOUBLE_COMPLEX")
 
-BYTE = Datatype("u1", "BYTE", "B")
-CHAR = Datatype("i1", "CHAR", "b")
-LONG_LONG = Datatype("i8", "LONG_LONG", "q")
-UNSIGNED_LONG_LONG = Datatype("u8", "UNSIGNED_LONG_LONG", "Q")
-INT8_T = Datatype("i1", "INT8_T", "b")
-INT16_T = Datatype("i2", "INT16_T", "h")
-INT32_T = Datatype("i4", "INT32_T", "i")
-INT64_T = Datatype("i8", "INT64_T", "q")
-UINT8_T = Datatype("u1", "UINT8_T", "B")
-UINT16_T = Datatype("u2", "UINT16_T", "H")
-UINT32_T = Datatype("u4", "UINT32_T", "I")
-UINT64_T = Datatype("u8", "UINT64_T", "Q")
-INTEGER = Datatype("i4", "INTEGER", "i")
-INTEGER4 = Datatype("i4", "INTEGER4", "i")
-INTEGER8 = Datatype("i8", "INTEGER8", "q")
-REAL = Datatype("f4", "REAL", "f")
-REAL4 = Datatype("f4", "REAL4", "f")
-REAL8 = Datatype("f8", "REAL8", "d")
-DOUBLE_PRECISION = Datatype("f8", "DOUBLE_PRECISION", "d")
-COMPLEX = Datatype("c8", "COMPLEX", "ff")
-COMPLEX8 = Datatype("c8", "COMPLEX8", "ff")
-DOUBLE_COMPLEX = Datatype("c16", "DOUBLE_COMPLEX", "dd")
-COMPLEX16 = Datatype("c16", "COMPLEX16", "dd")
+BYTE = Datatype("u1", "BYTE")
+CHAR = Datatype("i1", "CHAR")
+LONG_LONG = Datatype("i8", "LONG_LONG")
+UNSIGNED_LONG_LONG = Datatype("u8", "UNSIGNED_LONG_LONG")
+INT8_T = Datatype("i1", "INT8_T")
+INT16_T = Datatype("i2", "INT16_T")
+INT32_T = Datatype("i4", "INT32_T")
+INT64_T = Datatype("i8", "INT64_T")
+UINT8_T = Datatype("u1", "UINT8_T")
+UINT16_T = Datatype("u2", "UINT16_T")
+UINT32_T = Datatype("u4", "UINT32_T")
+UINT64_T = Datatype("u8", "UINT64_T")
+INTEGER = Datatype("i4", "INTEGER")
+INTEGER4 = Datatype("i4", "INTEGER4")
+INTEGER8 = Datatype("i8", "INTEGER8")
+REAL = Datatype("f4", "REAL")
+REAL4 = Datatype("f4", "REAL4")
+REAL8 = Datatype("f8", "REAL8")
+DOUBLE_PRECISION = Datatype("f8", "DOUBLE_PRECISION")
+COMPLEX = Datatype("c8", "COMPLEX")
+COMPLEX8 = Datatype("c8", "COMPLEX8")
+DOUBLE_COMPLEX = Datatype("c16", "DOUBLE_COMPLEX")
+COMPLEX16 = Datatype("c16", "COMPLEX16")
 
 _NAMED = dict(_BY_CODE)
 
 # A value and its place, for MINLOC and MAXLOC.
-TWOINT = INT_INT = Datatype("V8", "2INT", "ii")
-FLOAT_INT = Datatype("V8", "FLOAT_INT", "fi")
-LONG_INT = Datatype("V16", "LONG_INT", "qi4x")
-DOUBLE_INT = Datatype("V16", "DOUBLE_INT", "di4x")
+TWOINT = INT_INT = Datatype("V8", "2INT", "i4")
+FLOAT_INT = Datatype("V8", "FLOAT_INT", "f4")
+LONG_INT = Datatype("V16", "LONG_INT", "i8")
+DOUBLE_INT = Datatype("V16", "DOUBLE_INT", "f8")
 
 _KINDS = {"b": "?", "i": "bhilqn", "u": "BHILQN", "f": "efd"}
 for _kind, _letters in _KINDS.items():

@@ -252,7 +252,57 @@ def test_groups() -> None:
         assert world.Create_group(ends).allgather(rank) == [size - 1, 0]
 
 
+def test_the_algebra_of_groups() -> None:
+    every = world.Get_group()
+    last, others = every.Incl([size - 1]), every.Excl([size - 1])
+    rotated = MPI.Group.Union(last, others)
+    assert rotated.rank == (rank + 1) % size and every.Dup().Compare(every) == MPI.IDENT
+    assert MPI.Group.Compare(rotated, every) == (MPI.SIMILAR if size > 1 else MPI.IDENT)
+    assert MPI.Group.Intersection(rotated, last).Compare(last) == MPI.IDENT
+    assert MPI.Group.Difference(rotated, last).Compare(every) == MPI.UNEQUAL
+
+
+def test_a_synchronous_send_waits_for_its_receive(comm: Any) -> None:
+    sends = [comm.issend("small", after, 1), comm.Issend(bytearray(b"ab"), after, 2)]
+    comm.Probe(before, 2)
+    assert not any(send.Test() for send in sends)
+    comm.Barrier()
+    into = bytearray(2)
+    comm.Recv(into, before, 2)
+    assert (comm.recv(source=before, tag=1), into) == ("small", b"ab")
+    MPI.Request.Waitall(sends)
+    receives = [comm.irecv(source=before, tag=3), comm.Irecv(into, before, 4)]
+    comm.ssend({"a": 1}, after, 3)
+    comm.Ssend(b"cd", after, 4)
+    assert [receives[0].wait(), receives[1].Wait() and into] == [{"a": 1}, b"cd"]
+
+
+def test_cartesian_topologies() -> None:
+    assert MPI.Compute_dims(12, 2) == [4, 3] and MPI.Compute_dims(12, [0, 2, 0]) == [3, 2, 2]
+    grid = world.Create_cart([1, size], periods=[False, True])
+    assert grid.Get_topo() == ([1, size], [0, 1], [0, rank]) and grid.topology == MPI.CART
+    assert grid.Shift(1, 1) == (before, after) and grid.Shift(0, 1) == (MPI.PROC_NULL,) * 2
+    assert grid.Get_cart_rank([0, -1]) == size - 1 and grid.Dup().Get_coords(after) == [0, after]
+    row, column = grid.Sub([False, True]), grid.Sub([True, False])
+    assert (row.dims, row.allgather(rank)) == ([size], list(range(size)))
+    assert (column.ndim, column.allgather(rank)) == (1, [rank])
+    assert bool(world.Create_cart([1])) == (rank == 0) and not world.is_topo
+    with pytest.raises(MPI.Exception):
+        grid.Get_cart_rank([1, 0])
+
+
+def test_subclasses() -> None:
+    class Counting(MPI.Intracomm):
+        def total(self, value: int) -> int:
+            return self.allreduce(value)
+
+    mine = Counting(world)
+    assert mine == world and mine.total(2) == 2 * size and not Counting()
+    assert type(copy := mine.Dup()) is Counting and copy != world and copy.total(1) == size
+
+
 def test_the_environment() -> None:
+    assert MPI.Get_version() >= (3, 1) and MPI.VERSION >= 3 and len(MPI.get_vendor()[1]) == 3
     began = MPI.Wtime()
     time.sleep(0.01)
     assert MPI.Wtime() > began and MPI.Wtick() > 0

@@ -15,25 +15,25 @@ import pytest
 from byway import MPI
 
 world = MPI.COMM_WORLD
-CLASSES = ["Intracomm", "Request", "Status", "Datatype", "Op", "Group"]
+CLASSES = ["Intracomm", "Cartcomm", "Request", "Status", "Datatype", "Op", "Group"]
 
 
 @pytest.mark.parametrize("name", CLASSES)
 def test_every_method_of_mpi4py_is_there_or_refused_by_name(name: str) -> None:
-    own = MPI.INT if name == "Datatype" else getattr(MPI, name)
+    examples = {"Datatype": MPI.INT, "Intracomm": world, "Cartcomm": world.Create_cart([2])}
     for attribute in (it for it in dir(getattr(REAL, name)) if not it.startswith("_")):
         try:
-            getattr(world if name == "Intracomm" else own, attribute)
+            getattr(examples.get(name, getattr(MPI, name)), attribute)
         except NotImplementedError as error:
             assert f".{attribute};" in str(error)
 
 
 def test_what_is_left_out_is_named() -> None:
-    with pytest.raises(NotImplementedError, match=r"does not have Comm\.Ssend"):
-        world.Ssend(b"", 0)
+    with pytest.raises(NotImplementedError, match=r"does not have Comm\.Bsend"):
+        world.Bsend(b"", 0)
     with pytest.raises(NotImplementedError, match="does not have Win"):
         MPI.Win.Create(bytearray(1))
-    assert not hasattr(MPI, "File") and not hasattr(world, "Create_cart")
+    assert not hasattr(MPI, "File") and not hasattr(world, "Create_graph")
     assert all(hasattr(REAL, name) for name in MPI.__all__)
 
 

@@ -26,7 +26,7 @@ pub use slices::Unfinished;
 use crate::collective::Call;
 use crate::engine::Engine;
 use crate::fast_path::{FastReceive, FastRequest};
-use crate::group::{GroupId, USER};
+use crate::group::{GroupId, Space};
 use crate::message::Status;
 use crate::messenger::Sent;
 use crate::op::OpId;
@@ -119,12 +119,15 @@ impl SharedEngine {
         self.activity.store(self.activity.load(Relaxed).wrapping_add(1), Relaxed);
     }
 
-    /// Sends a small host message of the world's if it can go this instant.
+    /// Sends a small host message if it can go this instant. `ids` are the group's, here and at `dest`.
     #[inline(never)]
-    pub fn send_now(&self, dest: usize, tag: u64, bytes: &[u8]) -> Sent {
-        let mut engine = self.engine.lock();
-        let key = Key { context: USER, source: Some(dest as u32), tag: Some(tag) };
-        let sent = engine.send_now(GroupId::WORLD, key, bytes, false);
+    pub fn send_now(&self, ids: (GroupId, GroupId), dest: usize, tag: u64, bytes: &[u8]) -> Sent {
+        let (mut engine, context) = (self.engine.lock(), ids.1.context(Space::Messages));
+        if engine.tables().groups.is_aborted(ids.0) {
+            return Sent::No;
+        }
+        let key = Key { context, source: Some(dest as u32), tag: Some(tag) };
+        let sent = engine.send_now(ids.0, key, bytes, false);
         if engine.tables().waiters.has_sleeper()
             && !matches!(sent, Sent::No)
             && engine.needs_a_driver(dest)
@@ -144,7 +147,12 @@ impl SharedEngine {
         if let Some(status) = fast_path.receive(messenger, receive) {
             return Ok(status);
         }
-        let id = self.post_slowly(&mut engine, receive.source, receive.tag, receive.region);
+        let id = self.post_slowly(
+            &mut engine,
+            (receive.group, receive.source),
+            receive.tag,
+            receive.region,
+        );
         self.finish(engine, id, timeout)
     }
 
@@ -156,7 +164,12 @@ impl SharedEngine {
         messenger.tables().record.note_caller();
         let noted = fast_path.note(messenger, receive);
         noted.ok_or_else(|| {
-            self.post_slowly(&mut engine, receive.source, receive.tag, receive.region)
+            self.post_slowly(
+                &mut engine,
+                (receive.group, receive.source),
+                receive.tag,
+                receive.region,
+            )
         })
     }
 
@@ -164,14 +177,14 @@ impl SharedEngine {
     fn post_slowly(
         &self,
         engine: &mut Engine,
-        source: usize,
+        (group, source): (GroupId, usize),
         tag: Option<u64>,
         region: Region,
     ) -> OpId {
         let (fast_path, messenger) = engine.fast_path();
         fast_path.post_noted(messenger);
         self.wake_sleeper(engine);
-        engine.post_receive(FastReceive { source, tag, region }.transfer())
+        engine.post_receive(FastReceive { group, source, tag, region }.transfer())
     }
 
     /// Ends a noted receive if its message comes at once. Otherwise returns the operation that it has become.

@@ -142,6 +142,12 @@ impl GroupTable {
         true
     }
 
+    /// For the fast paths. Those of the world are closed in another way, which costs them nothing.
+    #[inline(always)]
+    pub(crate) fn is_aborted(&self, id: GroupId) -> bool {
+        id != GroupId::WORLD && self.entry(id).is_none_or(|entry| entry.abort.is_some())
+    }
+
     /// Fails if a group can no longer send and receive in this context.
     #[inline]
     pub(crate) fn check_context(&self, id: GroupId, context: u32) -> Result<()> {

@@ -5,7 +5,7 @@ use byway_proto::matching::Key;
 use byway_transport::paths::Prefetch;
 
 use super::Messenger;
-use crate::group::USER;
+use crate::group::{GroupId, Space};
 use crate::message::Status;
 
 /// How often a rank that shares its core with others gives it up for one message, before it posts the
@@ -31,15 +31,18 @@ impl Messenger {
     }
 
     /// Spins briefly for the next frame from `source`, and takes it if it is a whole message of the
-    /// world's that has this tag and fits.
+    /// group's that has this tag and fits.
     #[inline(always)]
     pub(crate) fn take_message(
         &mut self,
+        group: GroupId,
         source: usize,
         tag: Option<u64>,
         into: &mut [u8],
     ) -> Option<Status> {
+        let context = group.context(Space::Messages);
         if self.receiver.has_held()
+            || self.tables.groups.is_aborted(group)
             || !self.tables.peers[source].is_fast_between_frames()
             || !self.may_spin_on(source)
         {
@@ -49,9 +52,9 @@ impl Messenger {
             self.tables.waiters.neighbours().allow_spinning(),
             self.tables.peers[source].connection(),
         );
-        let (tag, len) = connection.in_place()?.take_message(USER, tag, spins, into)?;
+        let (tag, len) = connection.in_place()?.take_message(context, tag, spins, into)?;
         let path = connection.carrier();
-        self.book_received(source, USER, len);
+        self.book_received(source, context, len);
         Some(Status { peer: source, tag, len, path })
     }
 

@@ -102,10 +102,13 @@ impl Comm {
                 request.lend(kept, Element::Opaque)
             }
         };
-        request.start(Kind::Send, None, |context| match mode {
-            Mode::Synchronous => Ok(context.main()?.issend(raw, place, tag.into())),
-            _ => Ok(context.main()?.isend(raw, place, tag.into())),
-        })?;
+        if mode == Mode::Synchronous {
+            let started = self.0.main()?.issend_parts(&[], vec![raw], place, tag.into());
+            // SAFETY: the request has the same context, and a `RawBuffer` owns no memory.
+            unsafe { request.adopt(Kind::Send, None, started.without_buffer()) };
+        } else {
+            request.start(Kind::Send, None, |it| Ok(it.main()?.isend(raw, place, tag.into())))?;
+        }
         Ok(request)
     }
 

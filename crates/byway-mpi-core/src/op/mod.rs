@@ -119,7 +119,7 @@ pub enum Op {
 impl Op {
     /// Fails unless a reduction can apply it to the datatype.
     #[inline]
-    pub(crate) fn check(&self, datatype: &Datatype) -> Result {
+    pub fn check(&self, datatype: &Datatype) -> Result {
         match *self {
             Self::Builtin(op @ (Builtin::Replace | Builtin::NoOp)) => {
                 Err(Class::Op.because(format!("{op:?} is only for windows")))

@@ -42,7 +42,8 @@ fn start(comm: Comm, collective: Collective, request: Out<Request>) -> Result {
     request.set(Request::new(comm, comm.get()?.start(&collective)?)?)
 }
 
+/// The ranks may start their persistent collectives in different orders, so each has a communicator to itself.
 fn persist(comm: Comm, collective: Collective, request: Out<Request>) -> Result {
-    let on = comm.get()?;
+    let on = comm.get()?.duplicate()?;
     request.set(Request::persistent(comm, move || on.start(&collective))?)
 }

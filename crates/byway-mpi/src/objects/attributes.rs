@@ -72,7 +72,15 @@ fn key<H: Handle>(handle: Keyval) -> Result<Key> {
     })
 }
 
+/// As in MPICH, a key may be freed again through a copy of its handle.
 pub fn free_key<H: Handle>(handle: Keyval) -> Result {
+    let (made, is_live) = {
+        let (keys, made) = &*KEYS.locked();
+        (*made, keys.contains_key(&handle.bits()))
+    };
+    if handle.number() < made && !is_live {
+        return Ok(());
+    }
     key::<H>(handle).map(|_| _ = KEYS.locked().0.remove(&handle.bits()))
 }
 

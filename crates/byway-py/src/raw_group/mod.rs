@@ -204,6 +204,12 @@ impl RawGroup {
         self.group().world_ranks()
     }
 
+    /// A number that is the same for the ranks that share a host.
+    #[getter]
+    fn host(&self) -> usize {
+        byway::front::host_of(self.group(), self.rank())
+    }
+
     /// The exception for an error of this kind.
     fn error(
         &self,
@@ -215,12 +221,15 @@ impl RawGroup {
         self.session.factory.call1(py, (kind, text, rank))
     }
 
+    /// One that is `synchronous` ends only once a receive has taken it.
+    #[pyo3(signature = (header, parts, dest, tag, synchronous=false))]
     fn isend_parts(
         this: &Bound<Self>,
         header: &[u8],
         parts: Vec<Bound<PyAny>>,
         dest: i64,
         tag: Tag,
+        synchronous: bool,
     ) -> PyResult<Request> {
         let (py, raw_group) = (this.py(), this.get());
         let (group, dest) = (raw_group.open(py)?, raw_group.rank_of(py, dest)?);
@@ -229,7 +238,8 @@ impl RawGroup {
         // SAFETY: the flight holds the views, and its request the group.
         let flight = py.detach(|| unsafe {
             let raws = rest.iter().map(|view| view.raw()).collect();
-            Flight::new(group.isend_parts(header, raws, dest, tag.0), Held { first: None, rest })
+            let start = if synchronous { Group::issend_parts } else { Group::isend_parts };
+            Flight::new(start(group, header, raws, dest, tag.0), Held { first: None, rest })
         });
         Ok(Request::new(this, flight))
     }

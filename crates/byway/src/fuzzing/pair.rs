@@ -133,7 +133,12 @@ impl Conversation {
 
     fn receive_by_fast_path(&mut self, input: &mut Input) {
         let (tag, mut buffers) = (key(input).tag, vec![self.buffer(input)]);
-        let simple = FastReceive { source: PEER, tag, region: region(&mut buffers[0]) };
+        let simple = FastReceive {
+            group: GroupId::WORLD,
+            source: PEER,
+            tag,
+            region: region(&mut buffers[0]),
+        };
         match self.shared.start_receive(simple).and_then(|request| self.shared.complete(request)) {
             Ok(status) => self.take_back(Ok(status), tag, buffers),
             Err(id) => self.posted.push(Posted { id, tag, buffers, sends: false }),

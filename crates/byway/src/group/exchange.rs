@@ -60,7 +60,7 @@ impl Group {
         let (into, source, tag) = (into.lend_mut(), source.into(), tag.into());
         // SAFETY: `into` stays borrowed until the operation has ended.
         match unsafe { self.fast_receive(&into, source, tag) } {
-            Some(receive) => self.shared().receive(receive, timeout),
+            Some(receive) => self.shared().receive(receive, timeout).map(|it| self.renumber(it)),
             // SAFETY: as above.
             _ => self
                 .await_end(unsafe { self.post_receive([into].into_iter(), source, tag) }, timeout),
@@ -72,19 +72,6 @@ impl Group {
     pub fn isend<B: Buffer + Owned>(&self, data: B, dest: usize, tag: u64) -> Request<'_, B> {
         // SAFETY: the request owns `data`, whose bytes do not move, until the operation has ended.
         Request::new(self, unsafe { self.post_one(data.lend(), dest, tag) }, data)
-    }
-
-    /// Starts a send that ends only once a receive has taken it.
-    #[doc(hidden)]
-    pub fn issend<B: Buffer + Owned>(&self, data: B, dest: usize, tag: u64) -> Request<'_, B> {
-        // SAFETY: the request owns `data`, whose bytes do not move, until the operation has ended.
-        let transfer =
-            || unsafe { self.transfer(Some(dest), Some(tag), [data.lend()].into_iter()) };
-        let posted = self.post(transfer, |engine, transfer| {
-            engine
-                .post_send(Transfer { is_synchronous: true, ..self.addressed(transfer, dest) }, &[])
-        });
-        Request::new(self, Progress::posted(posted), data)
     }
 
     /// Starts a receive. The request holds the buffer, and reports any error.
@@ -114,7 +101,7 @@ impl Group {
     ) -> Result<Status> {
         // SAFETY: `parts` stays borrowed until the operation has ended.
         self.await_end(
-            unsafe { self.post_send(header, parts.iter().map(B::lend), dest, tag) },
+            unsafe { self.post_send(header, parts.iter().map(B::lend), (dest, tag), false) },
             self.timeout(),
         )
     }
@@ -146,9 +133,24 @@ impl Group {
         // SAFETY: the request owns `parts`, whose bytes do not move, until the operation has ended.
         Request::new(
             self,
-            unsafe { self.post_send(header, parts.iter().map(B::lend), dest, tag) },
+            unsafe { self.post_send(header, parts.iter().map(B::lend), (dest, tag), false) },
             parts,
         )
+    }
+
+    /// An [`isend_parts`](Self::isend_parts) that ends only once a receive has taken it.
+    #[doc(hidden)]
+    pub fn issend_parts<B: Buffer + Owned>(
+        &self,
+        header: &[u8],
+        parts: Vec<B>,
+        dest: usize,
+        tag: u64,
+    ) -> Request<'_, Vec<B>> {
+        // SAFETY: the request owns `parts`, whose bytes do not move, until the operation has ended.
+        let posted =
+            unsafe { self.post_send(header, parts.iter().map(B::lend), (dest, tag), true) };
+        Request::new(self, posted, parts)
     }
 
     /// Starts a [`recv_parts`](Self::recv_parts).
@@ -290,8 +292,10 @@ impl Group {
     #[inline(always)]
     pub(super) unsafe fn post_one(&self, buffer: Loan, dest: usize, tag: u64) -> Progress {
         // SAFETY: the caller's promise.
-        if let Some(region) = unsafe { buffer.host_region() }.filter(|_| self.is_direct(dest)) {
-            match self.shared().send_now(dest, tag, region.bytes()) {
+        if let Some((region, (rank, id))) =
+            unsafe { buffer.host_region() }.zip(self.address_of(dest))
+        {
+            match self.shared().send_now((self.id(), id), rank, tag, region.bytes()) {
                 Sent::By(path) => {
                     return Progress::ended(Status::new(dest, tag, region.len(), path));
                 }
@@ -300,7 +304,7 @@ impl Group {
             }
         }
         // SAFETY: the caller's promise.
-        unsafe { self.post_send(&[], [buffer].into_iter(), dest, tag) }
+        unsafe { self.post_send(&[], [buffer].into_iter(), (dest, tag), false) }
     }
 
     #[inline(always)]
@@ -311,7 +315,8 @@ impl Group {
         tag: Option<u64>,
     ) -> Option<FastReceive> {
         Some(FastReceive {
-            source: source.filter(|&rank| self.is_direct(rank))?,
+            group: self.id(),
+            source: self.address_of(source?)?.0,
             tag,
             // SAFETY: the caller's promise.
             region: unsafe { buffer.host_region() }?,
@@ -341,22 +346,20 @@ impl Group {
         &self,
         header: &[u8],
         buffers: impl ExactSizeIterator<Item = Loan>,
-        dest: usize,
-        tag: u64,
+        (dest, tag): (usize, u64),
+        is_synchronous: bool,
     ) -> Progress {
         // SAFETY: the caller's promise.
         let transfer = || unsafe { self.transfer(Some(dest), Some(tag), buffers) };
+        let addressed = |mut transfer: Transfer| {
+            transfer.key.context =
+                self.handle.rank_map().members()[dest].id.context(Space::Messages);
+            Transfer { is_synchronous, ..transfer }
+        };
         Progress::posted(self.post(
             || check_limit("bytes of header", header.len(), MAX_HEADER).and_then(|()| transfer()),
-            |engine, transfer| engine.post_send(self.addressed(transfer, dest), header),
+            |engine, transfer| engine.post_send(addressed(transfer), header),
         ))
-    }
-
-    /// A send goes in the context by which its receiver knows the group.
-    #[inline(always)]
-    fn addressed(&self, mut transfer: Transfer, dest: usize) -> Transfer {
-        transfer.key.context = self.handle.rank_map().members()[dest].id.context(Space::Messages);
-        transfer
     }
 
     #[inline(always)]

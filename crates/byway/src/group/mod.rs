@@ -30,7 +30,7 @@ pub use request::{Claimed, Request};
 /// waits for nobody, except up to five seconds for work that it has put on GPU streams.
 pub struct Group {
     handle: GroupHandle,
-    /// The ranks below this can take the fast paths: all of the world's, and none of another group's.
+    /// The ranks below this need no renumbering: all of the world's, and none of another group's.
     direct: usize,
     /// Made by the first collective on GPU memory, or the first call on a stream, under the options' lock.
     streams: OnceLock<Box<Streams>>,
@@ -81,9 +81,14 @@ impl Group {
         }
     }
 
+    /// For the fast paths: a member's rank in the world, and its id for the group.
     #[inline(always)]
-    fn is_direct(&self, rank: usize) -> bool {
-        rank < self.direct && self.shared().is_own()
+    fn address_of(&self, rank: usize) -> Option<(usize, GroupId)> {
+        match self.shared().is_own() {
+            true if rank < self.direct => Some((rank, GroupId::WORLD)),
+            true => self.handle.rank_map().members().get(rank).map(|it| (it.rank, it.id)),
+            false => None,
+        }
     }
 
     /// Fails unless this process may name `rank` in a call.

@@ -87,6 +87,7 @@ impl Progress {
         if self.stage == Stage::Noted {
             match group.shared().complete(FastRequest(self.handle as usize)) {
                 Ok(status) => {
+                    let status = group.renumber(status);
                     (self.stage, self.status) = (Stage::Ended, status);
                     return Ok(status);
                 }

@@ -49,7 +49,7 @@ impl<'w, B> Request<'w, B> {
         let (group, progress) = (self.operation.group, &mut self.operation.progress);
         if progress.stage == Stage::Noted && group.shared().is_own() {
             *progress = match group.shared().complete(FastRequest(progress.handle as usize)) {
-                Ok(status) => Progress::ended(status),
+                Ok(status) => Progress::ended(group.renumber(status)),
                 Err(id) => Progress::posted(Ok(id)),
             };
         } else if progress.stage == Stage::Posted && group.shared().is_own() {

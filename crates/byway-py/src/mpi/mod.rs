@@ -1,5 +1,7 @@
 //! mpi4py's buffer specifications, and the calls of `byway.MPI` that a wrapper in Python would slow down.
 
+pub mod semantics;
+
 use byway::ErrorKind;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
