@@ -67,21 +67,15 @@ struct Details {
     text: String,
     /// Why the transfer of a proof failed.
     fault: Option<Fault>,
-    /// The length of the message that did not fit.
-    message_len: Option<usize>,
+    /// The length and the tag of the message that did not fit.
+    misfit: Option<(usize, u64)>,
 }
 
 #[doc(hidden)]
 impl Error {
     #[cold]
     pub fn new(kind: ErrorKind, text: impl Into<String>) -> Self {
-        Self(Box::new(Details {
-            kind,
-            rank: None,
-            text: text.into(),
-            fault: None,
-            message_len: None,
-        }))
+        Self(Box::new(Details { kind, rank: None, text: text.into(), fault: None, misfit: None }))
     }
 
     #[cold]
@@ -139,13 +133,17 @@ impl Error {
         self.0.fault.as_ref()
     }
 
-    pub fn of_message(mut self, len: usize) -> Self {
-        self.0.message_len = Some(len);
+    pub fn of_message(mut self, len: usize, tag: u64) -> Self {
+        self.0.misfit = Some((len, tag));
         self
     }
 
     pub fn message_len(&self) -> Option<usize> {
-        self.0.message_len
+        self.0.misfit.map(|it| it.0)
+    }
+
+    pub fn message_tag(&self) -> Option<u64> {
+        self.0.misfit.map(|it| it.1)
     }
 
     /// The same failure in other words.
@@ -205,7 +203,8 @@ pub struct RemoteError {
 }
 
 /// The last stands for any other.
-const KINDS: [ErrorKind; 7] = [
+const KINDS: [ErrorKind; 8] = [
+    ErrorKind::BufferTooSmall,
     ErrorKind::PeerGone,
     ErrorKind::Mismatch,
     ErrorKind::Timeout,

@@ -54,17 +54,27 @@ pub enum Class {
 impl Class {
     #[cold]
     pub fn because(self, text: impl Into<String>) -> Error {
-        Error(Box::new((self, text.into())))
+        Error(Box::new((self, text.into(), None)))
     }
 }
 
 /// A class, and a sentence that names the cause.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Error(Box<(Class, String)>);
+pub struct Error(Box<(Class, String, Option<(usize, u32)>)>);
 
 impl Error {
     pub fn class(&self) -> Class {
         self.0.0
+    }
+
+    /// The source and the tag of a message that was too long for its receive.
+    pub fn truncated(&self) -> Option<(usize, u32)> {
+        self.0.2
+    }
+
+    pub(crate) fn of_message(mut self, envelope: Option<(usize, u32)>) -> Self {
+        self.0.2 = envelope;
+        self
     }
 }
 

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use byway::front::{self, Pending};
 use byway::{Element, ErrorKind, RawBuffer};
 
-use crate::context::{Context, Job};
-use crate::error::{Class, Result};
+use crate::context::{Context, Job, Membership};
+use crate::error::{Class, Error, Result};
 use crate::group::Peer;
 use crate::packed::Packed;
 use crate::reference::Ref;
@@ -35,6 +35,15 @@ impl Status {
         let source = Peer::Rank(place.wrapping_sub(context.membership().remote.start));
         Self { source, tag: Some(tag as u32), len, is_cancelled: false }
     }
+}
+
+/// A receive's error, with the source and the tag of a message that was too long.
+#[cold]
+pub(crate) fn receive_error(context: &Context, error: byway::Error) -> Error {
+    let Membership { all, remote, .. } = context.membership();
+    let source = error.rank().and_then(|rank| all.place_of(rank)?.checked_sub(remote.start));
+    let envelope = source.zip(error.message_tag().map(|tag| tag as u32));
+    Error::from(error).of_message(envelope)
 }
 
 /// A send succeeds although its receive was too short.
@@ -221,7 +230,7 @@ impl Request {
             ErrorKind::Cancelled if kind != Kind::Collective => {
                 Ok(Status { is_cancelled: true, ..Status::EMPTY })
             }
-            _ => Err(error.into()),
+            _ => Err(receive_error(self.context.as_ref().expect("it had an operation"), error)),
         };
         self.extras = None;
     }

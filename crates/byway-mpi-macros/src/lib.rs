@@ -23,8 +23,10 @@ pub fn export(names: TokenStream, item: TokenStream) -> TokenStream {
     let typed =
         parameters.iter().filter_map(|it| if let FnArg::Typed(it) = it { Some(it) } else { None });
     let arguments: Vec<_> = typed.clone().map(|it| &it.pat).collect();
-    let has_handler =
-        |it: &&syn::PatType| ["Comm", "Win"].contains(&&*it.ty.to_token_stream().to_string());
+    let has_handler = |it: &&syn::PatType| {
+        let name = it.ty.to_token_stream().to_string().replace(' ', "");
+        ["Comm", "Win", "Out<Comm>", "Out<Win>"].contains(&name.as_str())
+    };
     let owner = typed.clone().find(has_handler).map_or(quote!(()), |it| it.pat.to_token_stream());
 
     let is_generic = !function.sig.generics.params.is_empty();
@@ -40,7 +42,7 @@ pub fn export(names: TokenStream, item: TokenStream) -> TokenStream {
         let (request, info) =
             (quote!(request: crate::abi::Out<crate::abi::Request>), quote!(_: crate::abi::Info));
         forms = vec![
-            (name.clone(), quote!(), quote!(super::run(comm, #call?))),
+            (name.clone(), quote!(), quote!(super::run(comm, &#call?))),
             (format!("I{lower}"), request.clone(), quote!(super::start(comm, #call?, request))),
             (
                 format!("{name}_init"),
@@ -80,7 +82,6 @@ pub fn export(names: TokenStream, item: TokenStream) -> TokenStream {
             const _: () = {
                 #count
                 #[unsafe(export_name = #profiled)]
-                #[inline(never)]
                 extern "C" fn profiled(#(#parameters,)* #more) #output { #run }
                 crate::entry::alias!(#name, profiled);
             };
@@ -88,7 +89,6 @@ pub fn export(names: TokenStream, item: TokenStream) -> TokenStream {
     });
     quote! {
         #[allow(clippy::too_many_arguments, reason = "they are MPI's")]
-        #[inline]
         #function
         #(#exports)*
     }

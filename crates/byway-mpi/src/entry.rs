@@ -39,6 +39,13 @@ impl<H: Annotated> Owner for H {
     }
 }
 
+/// A call that frees one.
+impl<H: Annotated> Owner for Out<H> {
+    fn handler(self) -> Option<(Errhandler, u32)> {
+        self.get().ok()?.handler()
+    }
+}
+
 /// A call that names no communicator and no window.
 impl Owner for () {
     fn handler(self) -> Option<(Errhandler, u32)> {

@@ -9,7 +9,7 @@ use crate::buffer::Buffer;
 use crate::error::{Class, Result};
 use crate::group::Peer;
 use crate::packed::{Packed, Placement};
-use crate::request::{Kind, Request, Status, sent};
+use crate::request::{Kind, Request, Status, receive_error, sent};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -116,7 +116,11 @@ impl Comm {
     pub fn receive(&self, buffer: &Buffer, source: Peer, tag: Option<u32>) -> Result<Status> {
         match (self.wanted(source, tag)?, buffer.raw()?) {
             (Some((place, tag)), Some(mut raw)) => {
-                let status = self.0.main()?.recv(&mut raw, place, tag)?;
+                let status = self
+                    .0
+                    .main()?
+                    .recv(&mut raw, place, tag)
+                    .map_err(|it| receive_error(&self.0, it))?;
                 Ok(Status::of(&self.0, status.peer, status.tag, status.len))
             }
             _ => self.receive_slowly(buffer, source, tag),

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use byway_mpi_core::{self as mpi, Result};
+use byway_mpi_core::{self as mpi, Peer, Result};
 
 use super::constants::{MPI_ANY_SOURCE, MPI_ANY_TAG};
 use super::meanings::rank_of;
@@ -76,6 +76,20 @@ impl Out<Status> {
             let (source, tag) =
                 (rank_of(status.source), status.tag.map_or(MPI_ANY_TAG, |it| it as c_int));
             Status { source, tag, ..old.with(status.len, status.is_cancelled) }
+        })
+    }
+
+    /// Reports a receive. One that was too short has its message's source and tag, and no bytes.
+    #[inline(always)]
+    pub fn report_outcome(self, outcome: Result<mpi::Status>) -> Result {
+        outcome.and_then(|status| self.report(status)).inspect_err(|error| {
+            if let Some((source, tag)) = error.truncated() {
+                let _ = self.report(mpi::Status {
+                    source: Peer::Rank(source),
+                    tag: Some(tag),
+                    ..mpi::Status::EMPTY
+                });
+            }
         })
     }
 

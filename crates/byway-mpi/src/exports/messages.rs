@@ -205,7 +205,7 @@ fn recv<C: Count>(
     status: Out<Status>,
 ) -> Result {
     let (comm, buffer) = (comm.get()?, used_with(source, buffer, count, datatype)?);
-    status.report(comm.receive(&buffer, peer(source)?, receive_tag(tag)?)?)
+    status.report_outcome(comm.receive(&buffer, peer(source)?, receive_tag(tag)?))
 }
 
 #[export]
@@ -256,10 +256,10 @@ fn sendrecv<C: Count>(
     let Outgoing(comm, outgoing, dest, tag) =
         Outgoing::new(input, input_count, input_type, dest, input_tag, comm)?;
     let incoming = used_with(source, output, output_count, output_type)?;
-    status.report(comm.send_receive(
+    status.report_outcome(comm.send_receive(
         (&outgoing, dest, tag, Mode::Standard),
         (&incoming, peer(source)?, receive_tag(output_tag)?),
-    )?)
+    ))
 }
 
 #[export]
@@ -277,10 +277,10 @@ fn sendrecv_replace<C: Count>(
     let Outgoing(comm, outgoing, dest, tag) =
         Outgoing::new(buffer, count, datatype, dest, input_tag, comm)?;
     let incoming = used_with(source, buffer, count, datatype)?;
-    status.report(comm.send_receive(
+    status.report_outcome(comm.send_receive(
         (&outgoing, dest, tag, Mode::Copied),
         (&incoming, peer(source)?, receive_tag(output_tag)?),
-    )?)
+    ))
 }
 
 #[export]

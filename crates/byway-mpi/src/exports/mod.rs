@@ -32,9 +32,9 @@ mod prelude {
 }
 
 /// The blocking form of a collective. `#[export]` calls this and the next two.
-#[inline(always)]
-fn run(comm: Comm, collective: Collective) -> Result {
-    comm.get()?.run(&collective)
+#[inline(never)]
+fn run(comm: Comm, collective: &Collective) -> Result {
+    comm.get()?.run(collective)
 }
 
 fn start(comm: Comm, collective: Collective, request: Out<Request>) -> Result {

@@ -239,8 +239,11 @@ impl Held {
         else {
             return status.change(|_| Status::EMPTY);
         };
-        let ended = request.wait().inspect_err(|_| BLAMED.set(Some(*comm)))?;
-        callbacks.map_or_else(|| status.report(ended), |it| it.query(status))
+        let ended = request.wait().inspect_err(|_| BLAMED.set(Some(*comm)));
+        match callbacks {
+            Some(callbacks) => ended.and_then(|_| callbacks.query(status)),
+            None => status.report_outcome(ended),
+        }
     }
 
     /// Likewise, and then frees it, or if it is persistent leaves it inactive. Gives what its handle becomes.

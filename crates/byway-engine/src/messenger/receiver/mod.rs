@@ -423,7 +423,7 @@ fn check_fit(op: &Op, message: &Message) -> Result<()> {
     let text = format!("the message from rank {source} with tag {tag} {problem}");
     Err(Error::new(ErrorKind::BufferTooSmall, text)
         .about(source)
-        .of_message(message.status(None).len))
+        .of_message(message.status(None).len, tag))
 }
 
 #[cold]
