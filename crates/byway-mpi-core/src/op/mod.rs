@@ -106,6 +106,9 @@ impl Builtin {
     }
 }
 
+/// An item's bounds that lie further than this from its data are not those of a structure.
+const MOST_PADDING: i64 = 64 << 10;
+
 /// It is given the addresses of two buffers on the host and their count, and combines the first into the second.
 type Function = dyn Fn(u64, u64, usize) -> Result + Send + Sync;
 
@@ -152,7 +155,14 @@ impl Op {
         };
         let count = right.len() / datatype.size();
         let (first, len) = datatype.reach(count)?;
-        // The program's function may rely on the alignment that its own buffers have.
+        // The program's function may assign whole structures, with the bytes that the datatype leaves out.
+        let ((lower, extent), (data, data_len)) =
+            ((datatype.lower_bound(), datatype.extent()), datatype.true_span());
+        let [before, after] =
+            [data.saturating_sub(lower), (lower + extent).saturating_sub(data + data_len)]
+                .map(|it| it.clamp(0, MOST_PADDING));
+        let (first, len) = (first.wrapping_sub(before), len.saturating_add(before + after));
+        // It may also rely on the alignment that its own buffers have.
         let shift = first.rem_euclid(16);
         let spread = |packed: &[u8]| -> Result<_> {
             let mut room = Scratch::new((shift + len) as usize)?;
@@ -161,7 +171,7 @@ impl Op {
             let buffer = unsafe { Buffer::new(address, count, datatype.clone()) }?;
             buffer.unpack_to(Memory::Host, packed).map(|()| (address, buffer, room))
         };
-        if first == 0 && datatype.is_contiguous(count) {
+        if first == 0 && before + after == 0 && datatype.is_contiguous(count) {
             return function(left.as_mut_ptr() as u64, right.as_mut_ptr() as u64, count);
         }
         let ((left, _, _left_room), (address, result, _right_room)) =
