@@ -66,6 +66,8 @@ struct Slot {
     /// While it is held.
     canceller: Option<Canceller>,
     wants_cancel: bool,
+    /// Whether `MPI_Cancel` holds it, which it does only for a moment.
+    is_being_cancelled: bool,
     generalized: Option<Box<(Callbacks, Completer, bool)>>,
 }
 
@@ -148,7 +150,12 @@ impl Request {
         if self == MPI_REQUEST_NULL || self == SENT {
             return Ok(Held { handle: self, entry: None });
         }
-        let entry = REQUESTS.with(self, |slot| slot.entry.take())?;
+        let entry = loop {
+            match REQUESTS.with(self, |slot| (slot.entry.take(), slot.is_being_cancelled))? {
+                (None, true) => std::thread::yield_now(),
+                (entry, _) => break entry,
+            }
+        };
         ensure!(
             entry.is_some(),
             Request,
@@ -175,6 +182,7 @@ impl Request {
         let (generalized, canceller, entry) = REQUESTS.with(self, |slot| {
             slot.wants_cancel = slot.generalized.is_none();
             let entry = slot.entry.take_if(|_| slot.wants_cancel);
+            slot.is_being_cancelled |= entry.is_some();
             (slot.generalized.as_deref().cloned(), slot.canceller, entry)
         })?;
         // Putting it back cancels it, and so does a thread that holds it now.
@@ -263,6 +271,7 @@ impl Held {
         while let Ok(true) = REQUESTS.with(self.handle, |slot| {
             slot.canceller = None;
             slot.entry = self.entry.take_if(|_| !slot.wants_cancel);
+            slot.is_being_cancelled &= slot.wants_cancel;
             std::mem::take(&mut slot.wants_cancel)
         }) {
             self.operation()
