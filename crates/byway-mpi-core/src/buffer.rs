@@ -8,7 +8,7 @@ use crate::error::{Class, Result};
 use crate::memory::{Direction, Memory, Scratch};
 
 /// Nothing is ever mapped below this, so data there mean a null pointer and not `MPI_BOTTOM`.
-const FIRST_PAGE: u64 = 4096;
+const FIRST_PAGE: i64 = 4096;
 
 #[derive(Clone)]
 pub struct Buffer {
@@ -32,7 +32,11 @@ impl Buffer {
             return Err(Class::Count.because("the buffer has more bytes than 63 bits can count"));
         };
         let buffer = Self { address, count, len, datatype };
-        ensure!(len == 0 || buffer.start() >= FIRST_PAGE, Buffer, "the buffer is a null pointer");
+        ensure!(
+            len == 0 || buffer.start() as i64 >= FIRST_PAGE,
+            Buffer,
+            "the buffer is a null pointer"
+        );
         Ok(buffer)
     }
 

@@ -301,6 +301,7 @@ impl Window {
     /// As for [`create`](Self::create), until it is detached.
     pub unsafe fn attach(&self, base: u64, len: usize) -> Result {
         ensure!(self.parts.is_empty(), RmaFlavor, "only a dynamic window has memory attached");
+        ensure!(base != 0 || len == 0, Base, "the window's memory is a null pointer");
         self.exposed.add(base, len)
     }
 

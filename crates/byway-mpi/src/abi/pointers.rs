@@ -124,6 +124,15 @@ impl Source {
         (self.address() != u64::MAX).then_some(self)
     }
 
+    /// Like [`items`](Self::items), for an offset that cannot be an address, and so must not hide a null pointer.
+    pub fn displaced(self, offset: i64, count: usize, datatype: Datatype) -> Result<Buffer> {
+        self.items(
+            if self.0.is_null() && datatype.true_span().0 == 0 { 0 } else { offset },
+            count,
+            datatype,
+        )
+    }
+
     /// `count` items from `offset` bytes on.
     #[inline(always)]
     pub fn items(self, offset: i64, count: usize, datatype: Datatype) -> Result<Buffer> {

@@ -25,7 +25,7 @@ impl<C: Count> Layout<C> {
                 let is_used = counts.slice(ranks)?.iter().any(|&count| count.into() != 0);
                 let datatype = datatype.for_count(is_used.into())?;
                 let block = |(count, &at): (&C, &Displacement<C>)| {
-                    address.items(
+                    address.displaced(
                         at.into().wrapping_mul(datatype.extent()),
                         count.count()?,
                         datatype.clone(),
@@ -66,7 +66,13 @@ fn typed<C: Count>(
         (counts.slice(ranks)?, offsets.slice(ranks)?, datatypes.slice(ranks)?);
     let block = |at: usize| {
         let count = counts[at].count()?;
-        address.items(offsets[at].into(), count, datatypes[at].for_count(count)?)
+        // Only an `MPI_Aint` can be an address from `MPI_BOTTOM` on.
+        let items = if size_of_val(&offsets[at]) < size_of::<Aint>() {
+            Source::displaced
+        } else {
+            Source::items
+        };
+        items(address, offsets[at].into(), count, datatypes[at].for_count(count)?)
     };
     (0..ranks).map(block).collect::<Result<_>>().map(Blocks::Listed)
 }

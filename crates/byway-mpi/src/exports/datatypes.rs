@@ -202,7 +202,7 @@ fn advance<P: Count>(
         Truncate,
         "the items take {len} bytes, and the packed buffer has {left} left"
     );
-    work(&packed.items(start as i64, len, MPI_BYTE.get()?)?)?;
+    work(&packed.displaced(start as i64, len, MPI_BYTE.get()?)?)?;
     position.set(P::exactly(start + len)?)
 }
 
