@@ -47,20 +47,31 @@ impl Exposed {
     fn find(&self, runs: &[Runs]) -> Result<(Buffer, Memory)> {
         let (datatype, pieces, mut memory) =
             (Datatype::of_runs(runs)?, self.0.locked(), Memory::Host);
-        for run in runs {
-            let last = i128::from(run.start) + i128::from(run.stride) * (run.count as i128 - 1);
-            let (start, end) =
-                (last.min(run.start.into()), last.max(run.start.into()) + run.len as i128);
-            let piece =
-                u64::try_from(start).ok().and_then(|start| pieces.range(..=start).next_back());
-            match piece.filter(|&(&base, it)| end <= i128::from(base) + it.0 as i128) {
-                Some((_, (_, Memory::Host))) => {}
-                Some((_, &(_, other))) => memory = other,
-                None => {
+        // Pieces that touch count as one.
+        let mut check = |start: i128, end: i128| {
+            let mut at = start;
+            while at < end {
+                let piece = u64::try_from(at)
+                    .ok()
+                    .and_then(|at| pieces.range(..=at).rfind(|it| it.1.0 > 0));
+                let Some((&base, &(len, kind))) =
+                    piece.filter(|&(&base, it)| at < i128::from(base) + it.0 as i128)
+                else {
                     return Err(Class::RmaRange.because(format!(
                         "bytes {start:#x} to {end:#x} of the target are not in its window"
                     )));
-                }
+                };
+                memory = if matches!(kind, Memory::Host) { memory } else { kind };
+                at = i128::from(base) + len as i128;
+            }
+            Ok(())
+        };
+        for run in runs {
+            let start_of = |at: usize| i128::from(run.start) + i128::from(run.stride) * at as i128;
+            let (first, last, len) = (start_of(0), start_of(run.count - 1), run.len as i128);
+            // The gaps between the runs need not be exposed.
+            if check(first.min(last), first.max(last) + len).is_err() {
+                (0..run.count).try_for_each(|at| check(start_of(at), start_of(at) + len))?;
             }
         }
         // SAFETY: every run is within memory that the program has given to the window.
