@@ -208,15 +208,19 @@ impl Window {
         self.complete_at([self.comm.place_of(rank)?].into_iter(), true)
     }
 
-    /// `MPI_Win_sync`.
-    pub fn sync(&self) {
+    /// `MPI_Win_sync`. What this rank has written to its own part is then there for the others.
+    pub fn sync(&self) -> Result {
         fence(Ordering::SeqCst);
+        match self.access {
+            Access::Direct(_) => Ok(()),
+            Access::Served(_) => self.exposed.settle(),
+        }
     }
 
     /// With `is_last`, no access follows it.
     pub fn fence(&self, is_last: bool) -> Result {
         self.epochs.lock().fence(is_last)?;
-        let completed = self.complete_at(0..self.comm.size(), false);
+        let completed = self.complete_at(0..self.comm.size(), false).and(self.sync());
         self.comm.run(&Collective::Barrier).and(completed)
     }
 
@@ -236,6 +240,9 @@ impl Window {
     pub fn unlock(&self, rank: Option<usize>) -> Result {
         let rank = rank.map(|rank| self.comm.place_of(rank)).transpose()?;
         let ranks = rank.map_or(0..self.comm.size(), |rank| rank..rank + 1);
+        if matches!(self.access, Access::Served(_)) && ranks.contains(&self.comm.rank()) {
+            self.sync()?;
+        }
         let taken = self.epochs.lock().unlock(rank)?;
         match (&self.access, taken) {
             (_, None) => self.complete_at(ranks, false),
@@ -266,7 +273,7 @@ impl Window {
         let (origins, mut exposure) =
             (origins.places_within(&self.comm.group())?, self.exposure.locked());
         ensure!(exposure.is_none(), RmaSync, "the window is exposed already");
-        self.sync();
+        self.sync()?;
         *exposure = Some(self.signal(Kind::Receive, &origins, COMPLETE)?);
         self.signal(Kind::Send, if vouches { &[] } else { &origins }, POST)?.wait().map(drop)
     }

@@ -43,6 +43,14 @@ impl Exposed {
         Ok(())
     }
 
+    /// Waits for what the default stream of each piece's GPU has yet to write, as a send does.
+    pub fn settle(&self) -> Result {
+        let on_gpus =
+            |(&base, it): (_, &(_, Memory))| matches!(it.1, Memory::Gpu(_)).then_some(base);
+        let bases: Vec<u64> = self.0.locked().iter().filter_map(on_gpus).collect();
+        bases.into_iter().try_for_each(|base| Memory::at(base).map(drop))
+    }
+
     /// The bytes that an order names, if all are exposed.
     fn find(&self, runs: &[Runs]) -> Result<(Buffer, Memory)> {
         let (datatype, pieces, mut memory) =

@@ -439,5 +439,5 @@ fn win_flush_local_all(win: Win) -> Result {
 
 #[export]
 fn win_sync(win: Win) -> Result {
-    win.get().map(|it| it.window().sync())
+    win.get()?.window().sync()
 }
