@@ -11,6 +11,9 @@ use crate::error::{Class, Result};
 const MOST_RANGES: usize = 1024;
 const MOST_BYTES: usize = 1 << 30;
 
+/// `ESRCH`.
+const NO_SUCH_PROCESS: i32 = 3;
+
 /// Ranges of the process whose packed bytes follow each other.
 struct Batch {
     process: Process,
@@ -60,6 +63,9 @@ impl Batch {
                 return Ok(());
             }
             Ok(moved) => format!("only {moved} of {len} bytes are mapped"),
+            Err(error) if error.errno.raw_os_error() == NO_SUCH_PROCESS => {
+                return Err(Class::ProcAborted.because(format!("process {} has ended", process.0)));
+            }
             Err(error) => error.to_string(),
         };
         Err(Class::Other

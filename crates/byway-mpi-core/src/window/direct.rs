@@ -16,7 +16,7 @@ use super::update::{Change, update};
 use crate::buffer::Buffer;
 use crate::comm::Comm;
 use crate::ensure;
-use crate::error::Result;
+use crate::error::{Class, Error, Result};
 use crate::memory::{Memory, Scratch};
 
 /// The shared bytes for each rank. They hold three words.
@@ -54,12 +54,16 @@ impl Direct {
 
     #[inline]
     pub fn put(&self, rank: usize, target: &Buffer, origin: &Buffer) -> Result {
-        origin.read(|bytes| target.unpack_to(self.memories[rank], bytes))
+        origin
+            .read(|bytes| target.unpack_to(self.memories[rank], bytes))
+            .map_err(|it| self.blame(rank, it))
     }
 
     #[inline]
     pub fn get(&self, rank: usize, target: &Buffer, origin: &Buffer) -> Result {
-        origin.fill(|bytes| target.pack_from(self.memories[rank], bytes))
+        origin
+            .fill(|bytes| target.pack_from(self.memories[rank], bytes))
+            .map_err(|it| self.blame(rank, it))
     }
 
     pub fn update(
@@ -73,7 +77,8 @@ impl Direct {
         let (mut old, updating) =
             (Scratch::new(result.map_or(0, Buffer::size))?, self.word(rank, UPDATING));
         self.until(rank, || updating.load(Relaxed) == 0 && updating.swap(1, Acquire) == 0)?;
-        let updated = update(target, self.memories[rank], change, &mut old);
+        let updated = update(target, self.memories[rank], change, &mut old)
+            .map_err(|it| self.blame(rank, it));
         updating.store(0, Release);
         updated.and_then(|()| result.map_or(Ok(()), |result| result.unpack(&old)))
     }
@@ -88,6 +93,16 @@ impl Direct {
 
     pub fn unlock(&self, ranks: Range<usize>, kind: LockKind) {
         ranks.for_each(|rank| _ = self.word(rank, RELEASES).fetch_add(kind.step(), SeqCst));
+    }
+
+    /// A copy knows only the process that it has not found.
+    #[cold]
+    fn blame(&self, rank: usize, error: Error) -> Error {
+        if error.class() != Class::ProcAborted {
+            return error;
+        }
+        let rank = self.comm.group().world_ranks()[rank];
+        Class::ProcAborted.because(format!("rank {rank} is gone: {error}"))
     }
 
     /// Waits for whoever holds one of `rank`'s words. That may be any member, so any death ends the wait.
