@@ -205,7 +205,8 @@ pub struct RemoteError {
 }
 
 /// The last stands for any other.
-const KINDS: [ErrorKind; 7] = [
+const KINDS: [ErrorKind; 8] = [
+    ErrorKind::BufferTooSmall,
     ErrorKind::PeerGone,
     ErrorKind::Mismatch,
     ErrorKind::Timeout,
