@@ -199,7 +199,7 @@ impl Timing<'_> {
             ended != Ok(false)
         };
         // If a rank stays away, the proxy fails the group, and that ends the kernels if they have begun.
-        wait::until(group.timeout() + RELEASE_TIME, || {
+        wait::until(group.timeout().saturating_add(RELEASE_TIME), || {
             has_ended() || self.device.status().get(ABORT) != 0
         });
         wait::until(RELEASE_TIME, has_ended);
