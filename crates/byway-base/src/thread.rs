@@ -1,5 +1,6 @@
 //! Starting threads, and sharing with them.
 
+use std::cell::Cell;
 use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -28,6 +29,20 @@ pub fn spawn_promptly(name: &str, body: impl FnOnce() + Send + 'static) -> Resul
         Some(_) => spawn(name, body),
         None => std::thread::Builder::new().name(name.into()).spawn(body).map_err(cannot_spawn),
     }
+}
+
+thread_local! {
+    static IS_SERVER: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Says that this thread only serves other ranks. Its calls and waits are not the program's.
+pub fn become_server() {
+    IS_SERVER.set(true);
+}
+
+#[inline]
+pub fn is_server() -> bool {
+    IS_SERVER.get()
 }
 
 pub fn cannot_spawn(error: std::io::Error) -> Error {

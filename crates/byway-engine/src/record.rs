@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use byway_base::clock::{Instant, LONGEST_SLEEP};
+use byway_base::thread::is_server;
 use byway_proto::frame::Side;
 use byway_proto::matching::Key;
 use byway_status::{History, Hold, LongestWaits, Partners, Second};
@@ -80,7 +81,7 @@ impl Record {
     /// This thread is making one of the program's calls.
     #[inline(always)]
     pub(crate) fn note_caller(&mut self) {
-        self.has_threads |= !IS_STARTER.get();
+        self.has_threads |= !IS_STARTER.get() && !is_server();
     }
 
     /// This thread is beginning a send or a receive, which may be byway's own.
@@ -129,7 +130,7 @@ impl Record {
     /// The calling thread has waited for something since `since`, and goes on waiting.
     #[inline]
     pub(crate) fn note_wait(&mut self, subject: Subject, hold: Hold, [since, now]: [Instant; 2]) {
-        if now - since >= NOTABLE {
+        if now - since >= NOTABLE && !is_server() {
             let (thread, is_starters) = (gettid(), IS_STARTER.get());
             self.list(ThreadWait { subject, thread, hold, since, seen: now, is_starters });
         }
@@ -149,7 +150,9 @@ impl Record {
 
     /// A thread has slept `from` some time in a wait for a message that began at `since`.
     pub(crate) fn note_sleep(&mut self, [since, from, now]: [Instant; 3]) {
-        self.messages.add(since.since_origin(), from.since_origin(), now.since_origin());
+        if !is_server() {
+            self.messages.add(since.since_origin(), from.since_origin(), now.since_origin());
+        }
     }
 
     #[inline]

@@ -116,6 +116,7 @@ struct Server<'a> {
 
 pub(super) fn start(comm: Comm, exposed: Arc<Exposed>) -> Result<JoinHandle<()>> {
     Ok(thread::spawn("byway-window", move || {
+        thread::become_server();
         let Ok(group) = comm.context().main() else { return };
         let mut server = Server {
             group,
