@@ -282,7 +282,6 @@ typedef int MPI_Grequest_cancel_function(void *, int);
 #define MPI_SEEK_SET (600)
 #define MPI_SEEK_CUR (602)
 #define MPI_SEEK_END (604)
-#define MPI_DISPLACEMENT_CURRENT (-54278278)
 
 /* The rest. */
 #define MPI_PROC_NULL (-1)
@@ -331,6 +330,7 @@ typedef int MPI_Grequest_cancel_function(void *, int);
 #define MPI_LONG_LONG MPI_LONG_LONG_INT
 #define MPI_C_COMPLEX MPI_C_FLOAT_COMPLEX
 #define MPI_FILE_NULL ((MPI_File)0)
+#define MPI_DISPLACEMENT_CURRENT ((MPI_Offset)-54278278)
 #define MPI_BOTTOM ((void *)0)
 #define MPI_IN_PLACE ((void *)-1)
 #define MPI_STATUS_IGNORE ((MPI_Status *)1)

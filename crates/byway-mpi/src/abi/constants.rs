@@ -278,7 +278,6 @@ constants! {
         MPI_SEEK_SET = 600,
         MPI_SEEK_CUR = 602,
         MPI_SEEK_END = 604,
-        MPI_DISPLACEMENT_CURRENT = -54278278,
     }
     /// The rest.
     OTHERS: c_int {
