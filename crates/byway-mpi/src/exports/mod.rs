@@ -1,6 +1,7 @@
 //! The functions, a file for each chapter of the standard.
 
 mod annotations;
+mod bindings;
 mod collectives;
 mod communicators;
 mod completion;
