@@ -28,7 +28,7 @@ impl Call<'_> {
 
     #[inline]
     pub(super) fn broadcast(self, buffer: &[Buffer], root: usize) -> Result<Option<Request>> {
-        let placement = self.placement(buffer.first().map(Buffer::size), [buffer, &[]])?;
+        let placement = self.placement(buffer.first().map(Buffer::size), Some([buffer, &[]]))?;
         let packed = match self.comm().rank() == root {
             true => Packed::input(buffer, placement)?,
             false => Packed::output(buffer, placement)?,
@@ -53,7 +53,7 @@ impl Call<'_> {
                 .is_none()
                 .then(|| counts.iter().fold(0, |sum: usize, &it| sum.saturating_add(it))),
         };
-        let placement = self.placement(len, [source, buffers_of(output)])?;
+        let placement = self.placement(len, Some([source, buffers_of(output)]))?;
         let output = Packed::output(buffers_of(output), placement)?;
         let is_own_block = |(source, own): (&Buffer, &Buffer)| {
             source.start() == own.start() && source.size() == own.size() && source.is_contiguous()
@@ -79,7 +79,7 @@ impl Call<'_> {
         let size = output.or(own.as_ref()).map_or(0, Buffer::size);
         let targets = output.map(slice::from_ref).unwrap_or_default();
         let len = is_even.then(|| size.saturating_mul(self.comm().size()));
-        let placement = self.placement(len, [buffers_of(input), targets])?;
+        let placement = self.placement(len, Some([buffers_of(input), targets]))?;
         let collective = Collective::Scatter { root, counts: counts.as_deref() };
         let packed = Packed::input(buffers_of(input), placement)?;
         let stays = own.is_some_and(|own| {
@@ -100,7 +100,7 @@ impl Call<'_> {
     ) -> Result<Option<Request>> {
         let (outgoing, incoming) = (input.unwrap_or(output).sizes(), output.sizes());
         let len = (input.is_some() && incoming.is_none()).then(|| output.buffers()[0].size());
-        let placement = self.placement(len, [buffers_of(input), output.buffers()])?;
+        let placement = self.placement(len, Some([buffers_of(input), output.buffers()]))?;
         let packed = match input {
             Some(input) => Packed::input(input.buffers(), placement)?,
             None => Packed::copy_of(output.buffers())?,

@@ -84,7 +84,8 @@ impl Call<'_> {
         let is_scattered = matches!(recipients, Recipients::Scattered(_));
         // In place, a scattered result goes to the buffer's start, where the engine would not put it.
         let needs_copy = op.is_logical() || (is_aliased && is_scattered);
-        let placement = self.placement((!needs_copy).then(|| input.size()), [sources, targets])?;
+        let placement =
+            self.placement(Some(input.size()), (!needs_copy).then_some([sources, targets]))?;
         let packed = Packed::output(targets, placement)?;
         let source = match () {
             () if op.is_logical() && self.comm().size() > 1 => {

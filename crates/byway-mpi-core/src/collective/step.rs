@@ -50,9 +50,14 @@ impl<'a> Call<'a> {
         self.waits
     }
 
-    /// Where the call's buffers are to be. `len` is the same on all ranks, or `None` on all.
+    /// Where the call's buffers are to be. `len` is the same on all ranks, or `None` on all. A rank that must
+    /// work on the host gives no `buffers`.
     #[inline(always)]
-    pub fn placement(self, len: Option<usize>, buffers: [&[Buffer]; 2]) -> Result<Placement> {
+    pub fn placement(
+        self,
+        len: Option<usize>,
+        buffers: Option<[&[Buffer]; 2]>,
+    ) -> Result<Placement> {
         match len.is_some_and(|len| len >= SHORTEST_ON_GPUS)
             && self.waits
             && self.comm.context().job().has_gpus
@@ -62,15 +67,18 @@ impl<'a> Call<'a> {
         }
     }
 
-    fn agree_on_gpus(self, buffers: [&[Buffer]; 2]) -> Result<Placement> {
+    fn agree_on_gpus(self, buffers: Option<[&[Buffer]; 2]>) -> Result<Placement> {
         let context = self.comm.context();
         let is_usable = |buffers: &[Buffer]| {
-            let is_on_its_gpu = |it: &Buffer| matches!(it.memory(), Ok(Memory::Gpu(on)) if context.can_use_gpu(on.ordinal()));
+            let is_on_its_gpu = |it: &Buffer| match it.memory() {
+                Ok(Memory::Gpu(on)) => context.can_use_gpu(on.ordinal()),
+                _ => false,
+            };
             buffers.is_empty()
                 || (buffers.iter().find(|it| it.size() > 0).is_some_and(is_on_its_gpu)
-                    && matches!(Packed::in_place(buffers, Placement::Anywhere), Ok(Some(it)) if it.is_on_gpu()))
+                    && matches!(Packed::in_place(buffers, Placement::Anywhere), Ok(Some(_))))
         };
-        let mut all = [u8::from(buffers.into_iter().all(is_usable))];
+        let mut all = [u8::from(buffers.is_some_and(|it| it.into_iter().all(is_usable)))];
         context.main()?.all_reduce(&mut all, Reduction::Min)?;
         Ok(if all == [1] { Placement::Anywhere } else { Placement::OnHost })
     }

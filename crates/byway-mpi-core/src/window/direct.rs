@@ -1,5 +1,5 @@
-//! Access to windows that are mapped here, or that cross-memory attach reaches. The target takes no part, and
-//! every call has ended when it returns.
+//! Access to windows that are mapped here, or that cross-memory attach reaches. The target's program takes no
+//! part, and every call has ended when it returns.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
@@ -12,22 +12,25 @@ use byway_base::wait::{self, NAP};
 use byway_sys::os::Mapping;
 
 use super::order::{LockKind, UNUSED};
-use super::update::{Change, update};
+use super::packer::{MAILBOX_LEN, Mailbox, Packer, short_runs};
+use super::update::{Change, apply, update};
 use crate::buffer::Buffer;
 use crate::comm::Comm;
+use crate::datatype::Runs;
 use crate::ensure;
 use crate::error::{Class, Error, Result};
 use crate::memory::{Memory, Scratch};
 
-/// The shared bytes for each rank. They hold three words.
-pub(super) const CONTROL_LEN: usize = 128;
+/// The shared bytes for each rank. They hold three words, and a mailbox.
+pub(super) const CONTROL_LEN: usize = MAILBOX + MAILBOX_LEN;
 
 /// A lock is granted in the order of asking. These two words count its requests and their ends, the exclusive
 /// ones in the low half and the shared ones in the high.
 const REQUESTS: usize = 0;
 const RELEASES: usize = 8;
-/// Not 0 while a rank updates the window.
+/// Not 0 while a rank updates the window, or uses the mailbox.
 const UPDATING: usize = 64;
+const MAILBOX: usize = 128;
 
 impl LockKind {
     fn step(self) -> u64 {
@@ -40,11 +43,15 @@ pub(super) struct Direct {
     control: Mapping,
     /// Of each rank's part.
     memories: Vec<Memory>,
+    _packer: Option<Packer>,
 }
 
 impl Direct {
-    pub fn new(comm: Comm, control: Mapping, memories: Vec<Memory>) -> Self {
-        Self { comm, control, memories }
+    pub fn new(comm: Comm, control: Mapping, memories: Vec<Memory>) -> Result<Self> {
+        let own = control.part(comm.rank() * CONTROL_LEN + MAILBOX, MAILBOX_LEN);
+        let is_attached = memories.iter().any(|it| matches!(it, Memory::Process(_)));
+        let _packer = is_attached.then(|| Packer::start(own, memories.clone())).transpose()?;
+        Ok(Self { comm, control, memories, _packer })
     }
 
     #[inline]
@@ -54,16 +61,20 @@ impl Direct {
 
     #[inline]
     pub fn put(&self, rank: usize, target: &Buffer, origin: &Buffer) -> Result {
-        origin
-            .read(|bytes| target.unpack_to(self.memories[rank], bytes))
-            .map_err(|it| self.blame(rank, it))
+        let write = |bytes: &[u8]| match short_runs(target, self.memories[rank]) {
+            Some(runs) => self.exclusively(rank, || self.write_by_target(rank, &runs, bytes)),
+            None => target.unpack_to(self.memories[rank], bytes),
+        };
+        origin.read(write).map_err(|it| self.blame(rank, it))
     }
 
     #[inline]
     pub fn get(&self, rank: usize, target: &Buffer, origin: &Buffer) -> Result {
-        origin
-            .fill(|bytes| target.pack_from(self.memories[rank], bytes))
-            .map_err(|it| self.blame(rank, it))
+        let read = |bytes: &mut [u8]| match short_runs(target, self.memories[rank]) {
+            Some(runs) => self.exclusively(rank, || self.read_by_target(rank, &runs, bytes)),
+            None => target.pack_from(self.memories[rank], bytes),
+        };
+        origin.fill(read).map_err(|it| self.blame(rank, it))
     }
 
     pub fn update(
@@ -74,13 +85,45 @@ impl Direct {
         result: Option<&Buffer>,
     ) -> Result {
         // The result may be where the operand is.
-        let (mut old, updating) =
-            (Scratch::new(result.map_or(0, Buffer::size))?, self.word(rank, UPDATING));
+        let mut old = Scratch::new(result.map_or(0, Buffer::size))?;
+        let updated = self.exclusively(rank, || {
+            let Some(runs) = short_runs(target, self.memories[rank]) else {
+                return update(target, self.memories[rank], change, &mut old);
+            };
+            let mut held = Scratch::new(target.size())?;
+            self.read_by_target(rank, &runs, &mut held)?;
+            apply(&mut held, change, &mut old)?;
+            if change.0.only_reads() { Ok(()) } else { self.write_by_target(rank, &runs, &held) }
+        });
+        updated.map_err(|it| self.blame(rank, it))?;
+        result.map_or(Ok(()), |result| result.unpack(&old))
+    }
+
+    /// Keeps other ranks' updates out meanwhile.
+    #[inline]
+    fn exclusively(&self, rank: usize, work: impl FnOnce() -> Result) -> Result {
+        let updating = self.word(rank, UPDATING);
         self.until(rank, || updating.load(Relaxed) == 0 && updating.swap(1, Acquire) == 0)?;
-        let updated = update(target, self.memories[rank], change, &mut old)
-            .map_err(|it| self.blame(rank, it));
+        let worked = work();
         updating.store(0, Release);
-        updated.and_then(|()| result.map_or(Ok(()), |result| result.unpack(&old)))
+        worked
+    }
+
+    /// A rank's mailbox, and the check for a wait on it.
+    fn mailbox(&self, rank: usize) -> (Mailbox, impl Fn() -> Result) {
+        let (bytes, began) =
+            (self.control.part(rank * CONTROL_LEN + MAILBOX, MAILBOX_LEN), Instant::now());
+        (Mailbox::new(bytes), move || self.check_members(rank, began.elapsed()))
+    }
+
+    fn write_by_target(&self, rank: usize, runs: &[Runs], bytes: &[u8]) -> Result {
+        let (mailbox, go_on) = self.mailbox(rank);
+        mailbox.write(self.comm.rank(), runs, bytes, go_on)
+    }
+
+    fn read_by_target(&self, rank: usize, runs: &[Runs], into: &mut [u8]) -> Result {
+        let (mailbox, go_on) = self.mailbox(rank);
+        mailbox.read((self.comm.rank(), self.memories[rank]), runs, into, go_on)
     }
 
     pub fn lock(&self, mut ranks: Range<usize>, kind: LockKind) -> Result {
@@ -98,7 +141,7 @@ impl Direct {
     /// A copy knows only the process that it has not found.
     #[cold]
     fn blame(&self, rank: usize, error: Error) -> Error {
-        if error.class() != Class::ProcAborted {
+        if error.class() != Class::ProcAborted || error.to_string().starts_with("rank ") {
             return error;
         }
         let rank = self.comm.group().world_ranks()[rank];

@@ -38,7 +38,7 @@ impl Window {
             && let Ok(control) = share(&comm, CONTROL_LEN * comm.size())?
         {
             return Ok(Self::new(
-                Access::Direct(Direct::new(comm.clone(), control, memories)),
+                Access::Direct(Direct::new(comm.clone(), control, memories)?),
                 comm,
                 parts,
             ));
@@ -67,7 +67,7 @@ impl Window {
         {
             Some(Ok(mapping)) => {
                 parts.iter_mut().for_each(|part| part.base += mapping.as_ptr() as u64);
-                let direct = Direct::new(comm.clone(), mapping, vec![Memory::Host; comm.size()]);
+                let direct = Direct::new(comm.clone(), mapping, vec![Memory::Host; comm.size()])?;
                 return Ok(Self::new(Access::Direct(direct), comm, parts));
             }
             Some(Err(why)) if is_shared => return Err(Class::RmaShared.because(why)),

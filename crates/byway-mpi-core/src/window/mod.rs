@@ -6,6 +6,7 @@ mod direct;
 mod epochs;
 mod forming;
 mod order;
+mod packer;
 mod server;
 mod update;
 

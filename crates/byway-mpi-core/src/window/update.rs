@@ -4,8 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::buffer::Buffer;
 use crate::datatype::Basic;
-use crate::ensure;
-use crate::error::Result;
+use crate::error::{Class, Result};
 use crate::memory::Memory;
 use crate::op::Builtin;
 
@@ -24,23 +23,30 @@ pub(super) fn update(
     (change, operand): (Change, &[u8]),
     old: &mut [u8],
 ) -> Result {
-    let copies = match change {
-        Change::Apply(Builtin::NoOp, _) => return target.pack_from(memory, old),
-        Change::Apply(..) => 1,
-        Change::SwapIfEqual => 2,
-    };
-    ensure!(
-        operand.len() == copies * target.size(),
-        Type,
-        "the operand is not as long as the target"
-    );
-    target.change_in(memory, |held| {
-        old.copy_from_slice(&held[..old.len()]);
-        match (change, operand.split_at(held.len())) {
-            (Change::Apply(op, basic), _) => op.combine(basic, operand, held),
-            (Change::SwapIfEqual, (new, expected)) if expected == held => held.copy_from_slice(new),
-            (Change::SwapIfEqual, _) => {}
+    match change {
+        Change::Apply(Builtin::NoOp, _) => target.pack_from(memory, old),
+        _ => target.change_in(memory, |held| apply(held, (change, operand), old)),
+    }
+}
+
+/// The same on the target's packed bytes.
+#[inline]
+pub(super) fn apply(held: &mut [u8], (change, operand): (Change, &[u8]), old: &mut [u8]) -> Result {
+    old.copy_from_slice(&held[..old.len()]);
+    match (change, operand.split_at_checked(held.len())) {
+        (Change::Apply(Builtin::NoOp, _), _) => {}
+        (Change::Apply(op, basic), Some((_, []))) => op.combine(basic, operand, held),
+        (Change::SwapIfEqual, Some((new, expected))) if expected == held => {
+            held.copy_from_slice(new)
         }
-        Ok(())
-    })
+        (Change::SwapIfEqual, Some(_)) => {}
+        _ => return Err(Class::Type.because("the operand is not as long as the target")),
+    }
+    Ok(())
+}
+
+impl Change {
+    pub fn only_reads(self) -> bool {
+        matches!(self, Self::Apply(Builtin::NoOp, _))
+    }
 }
