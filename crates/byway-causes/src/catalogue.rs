@@ -252,7 +252,7 @@ catalogue! {
         USER OpenMpi: "Pass --mca btl_smcuda_use_cuda_ipc 0.",
         USER Ucx: "Set UCX_TLS=^cuda_ipc."];
     TransportNotBuilt = "transport-not-built",
-        "The library was built without the transport that is selected, or without CUDA support.",
+        "The library was built without the transport that is selected, without CUDA support, or without a feature that the program uses.",
         test: "Read what was built from `ucx_info -d`, `ompi_info` or the banner of NVSHMEM_DEBUG=INFO.", [
         USER Nvshmem: "Set NVSHMEM_REMOTE_TRANSPORT to a transport that was built.",
         USER: "Select a transport that was built, or build the library again under your own prefix.",

@@ -54,6 +54,12 @@ pub(super) const SIGNS: &[Sign] = &[
     follows(NO_MESSAGE, "timed out on rank|BYWAY_TIMEOUT has passed"),
     warns(SlowRank, STOPPED[0]),
 
+    // In MPI's place.
+    proves(WrongLibraryLoaded, "the program was built for Open MPI, whose ABI"),
+    suggests(TransportNotBuilt, "byway's MPI has no").survivable(),
+    proves(ApplicationError, "stops: MPI_ERR_ + ARG|BUFFER|COMM|COUNT|DIMS|DISP|GROUP|KEYVAL|OP|RANK|REQUEST|RMA_RANGE|RMA_SYNC|ROOT|TAG|TOPOLOGY|TYPE|WIN + in MPI_"),
+    suggests(ApplicationError, "called MPI_Abort with error code|called Abort with error code"),
+
     // Peers and links.
     leaves(&[PeerDied, Firewall], "is gone + its host has not been reached|it died or exited, or else a firewall"),
     follows(&[PeerDied], "is gone: + it|its"),
