@@ -69,7 +69,9 @@ pub(crate) fn report(
         usual_wait: t.record.usual_wait(),
         has_threads: t.record.has_threads(),
         message_history: t.record.message_history(now),
-        pairs,
+        in_transit: pairs.iter().filter(|it| it.is_in_transit).map(|it| it.state.peer).collect(),
+        detours: pairs.iter().filter_map(|it| Some((it.state.peer, it.detour.clone()?))).collect(),
+        pairs: pairs.into_iter().map(|it| it.state).collect(),
         closed: peers().filter(|&rank| t.peers[rank].is_orderly()).collect(),
         lost: peers().filter_map(|it| Some((it, lost(it)?.to_string()))).take(LOSSES).collect(),
         ..Report::default()
@@ -157,18 +159,26 @@ impl Reporter<'_> {
     }
 }
 
-fn pairs(t: &mut Tables, now: Instant) -> Vec<PairState> {
+/// What is reported of one pair.
+struct Seen {
+    state: PairState,
+    is_in_transit: bool,
+    detour: Option<String>,
+}
+
+fn pairs(t: &mut Tables, now: Instant) -> Vec<Seen> {
     let own = t.rank();
     let others = (0..t.peers.size()).filter(|&rank| rank != own);
     let mut pairs: Vec<_> = others.filter_map(|rank| pair(&mut t.peers[rank], rank, now)).collect();
-    pairs.sort_by_key(|it| {
-        Reverse((it.has_trouble(), it.is_in_transit, it.bytes_sent + it.bytes_received))
+    pairs.sort_by_key(|Seen { state: it, is_in_transit, detour }| {
+        let has_trouble = it.is_down || it.failovers + it.checksum_errors > 0 || detour.is_some();
+        Reverse((has_trouble, *is_in_transit, it.bytes_sent + it.bytes_received))
     });
     pairs.truncate(PAIRS);
     pairs
 }
 
-fn pair(peer: &mut Peer, rank: usize, now: Instant) -> Option<PairState> {
+fn pair(peer: &mut Peer, rank: usize, now: Instant) -> Option<Seen> {
     let (bytes_per_second, is_wanted) = (peer.bytes_per_second(now), peer.may_receive());
     let pair = Some(peer.pair()).filter(|pair| pair.is_dialled())?;
     let (counters, routes) = (Vec::from_iter(pair.counters()), pair.routes());
@@ -176,7 +186,7 @@ fn pair(peer: &mut Peer, rank: usize, now: Instant) -> Option<PairState> {
         counters.iter().max_by_key(|it| it.bytes_sent + it.bytes_received).map(|it| it.path);
     let path = busiest.or_else(|| routes.first()?.paths.first().copied());
     let has_link = pair.is_open() && pair.connection().is_some_and(|it| it.progress().is_some());
-    Some(PairState {
+    let state = PairState {
         peer: rank,
         path: path.map_or("none", |path| path.name()).into(),
         bytes_sent: counters.iter().map(|it| it.bytes_sent).sum(),
@@ -185,7 +195,10 @@ fn pair(peer: &mut Peer, rank: usize, now: Instant) -> Option<PairState> {
         failovers: counters.iter().map(|it| it.failovers).sum(),
         checksum_errors: counters.iter().map(|it| it.checksum_errors).sum(),
         is_down: is_wanted && !has_link,
+    };
+    Some(Seen {
+        state,
         is_in_transit: pair.connection().is_some_and(|it| !it.has_arrived()),
-        detours: routes.iter().flat_map(|route| route.detours()).take(2).collect(),
+        detour: routes.iter().flat_map(|route| route.detours()).next(),
     })
 }

@@ -78,6 +78,8 @@ pub(crate) fn links(job: &Job) -> Vec<Finding> {
 }
 
 pub(crate) fn degraded(job: &Job) -> Option<Finding> {
-    let detour = |_: &Report, pair: &PairState| pair.detours.first().cloned();
+    let detour = |report: &Report, pair: &PairState| {
+        report.detours.iter().find(|it| it.0 == pair.peer).map(|it| it.1.clone())
+    };
     of_pairs(job, Kind::Degraded, "a better path has failed its proof", detour)
 }

@@ -92,7 +92,7 @@ fn holds(wait: &Wait) -> bool {
 /// Whether bytes between two ranks are held up on the way, so that neither can be blamed.
 fn is_cut(job: &Job, [one, other]: [usize; 2]) -> bool {
     let (Some(first), Some(second)) = (job.report(one), job.report(other)) else { return false };
-    [first.pair(other), second.pair(one)].iter().flatten().any(|it| it.is_down || it.is_in_transit)
+    first.cuts().any(|it| it == other) || second.cuts().any(|it| it == one)
 }
 
 /// Whether the other end of a message has been posted.
@@ -121,8 +121,7 @@ fn correspondents(job: &Job) -> Vec<Vec<usize>> {
             Awaited::Message { peer, sends: true, .. } => peer,
             _ => None,
         });
-        let cuts = report.pairs.iter().filter(|it| it.is_down || it.is_in_transit);
-        for peer in sends.chain(cuts.map(|it| it.peer)).filter(|&it| it < job.size()) {
+        for peer in sends.chain(report.cuts()).filter(|&it| it < job.size()) {
             all[peer].push(rank);
             all[rank].push(peer);
         }

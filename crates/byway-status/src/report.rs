@@ -27,6 +27,10 @@ pub struct Report {
     /// Its waits for sends and receives.
     pub message_history: Vec<Second>,
     pub pairs: Vec<PairState>,
+    /// The peers of those pairs whose hosts lack some of what was sent to them.
+    pub in_transit: Ranks,
+    /// Their degraded routes: the peer, and what is used in place of what, and why.
+    pub detours: Vec<(usize, String)>,
     /// The ranks that it knows to have closed in good order.
     pub closed: Ranks,
     /// Those that it has lost otherwise, each with its error.
@@ -129,6 +133,7 @@ pub struct GroupState {
     pub stream_history: Vec<Second>,
 }
 
+/// `byway status --json` prints these fields as they are.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PairState {
     pub peer: usize,
@@ -142,10 +147,6 @@ pub struct PairState {
     pub checksum_errors: u64,
     /// It is wanted, and has no link or has yet to be connected.
     pub is_down: bool,
-    /// Some of what was sent has not reached the peer's host.
-    pub is_in_transit: bool,
-    /// For each degraded route, what it uses in place of what, and why.
-    pub detours: Vec<String>,
 }
 
 impl Report {
@@ -153,8 +154,9 @@ impl Report {
         self.groups.iter().find(|group| group.key == key)
     }
 
-    pub fn pair(&self, peer: usize) -> Option<&PairState> {
-        self.pairs.iter().find(|pair| pair.peer == peer)
+    /// The peers to or from which bytes may be held up on the way.
+    pub fn cuts(&self) -> impl Iterator<Item = usize> {
+        self.pairs.iter().filter(|it| it.is_down).map(|it| it.peer).chain(self.in_transit.iter())
     }
 
     /// The wait that says most of where the rank stands.
@@ -164,7 +166,7 @@ impl Report {
 
     /// Adds what the same process reports as a rank of a smaller world, whose ranks are `ranks` here.
     pub fn absorb(&mut self, other: Self, ranks: &[usize]) {
-        let all = |them: &Ranks| them.iter().map(|it| ranks[it]).collect();
+        let all = |them: &Ranks| -> Ranks { them.iter().map(|it| ranks[it]).collect() };
         if other.last_call.is_some() && (other.quiet < self.quiet || self.last_call.is_none()) {
             self.quiet = other.quiet;
             self.last_call = other.last_call.map(|call| match call {
@@ -192,6 +194,8 @@ impl Report {
         let groups = other.groups.into_iter();
         self.groups.extend(groups.map(|it| GroupState { members: all(&it.members), ..it }));
         Second::add_up(&mut self.message_history, other.message_history);
+        self.in_transit = self.in_transit.iter().chain(all(&other.in_transit).iter()).collect();
+        self.detours.extend(other.detours.into_iter().map(|(peer, text)| (ranks[peer], text)));
         for pair in other.pairs.into_iter().map(|it| PairState { peer: ranks[it.peer], ..it }) {
             match self.pairs.iter_mut().find(|it| it.peer == pair.peer) {
                 Some(known) => known.absorb(pair),
@@ -212,11 +216,5 @@ impl PairState {
         self.failovers += other.failovers;
         self.checksum_errors += other.checksum_errors;
         self.is_down |= other.is_down;
-        self.is_in_transit |= other.is_in_transit;
-        self.detours.extend(other.detours);
-    }
-
-    pub fn has_trouble(&self) -> bool {
-        self.is_down || self.failovers + self.checksum_errors > 0 || !self.detours.is_empty()
     }
 }

@@ -249,15 +249,13 @@ fn a_cycle_of_messages_needs_both_ends_unmatched_and_nothing_on_the_way() {
         |tag| Scene::new(2).in_message(0, Some(1), true, 1).in_message(1, Some(0), false, tag);
     assert_eq!([exchange(1).verdict(), exchange(2).verdict()], ["", "cycle 0-1"]);
     assert_eq!(Scene::new(2).in_message(0, None, false, 0).receives(1, 0).verdict(), "cycle 0-1");
-    let cut = |pair: PairState| {
-        Scene::new(2)
-            .receives(0, 1)
-            .receives(1, 0)
-            .with([1], |it| it.pairs = vec![pair.clone()])
-            .verdict()
-    };
-    assert_eq!(cut(PairState { is_in_transit: true, ..PairState::default() }), "");
-    assert_eq!(cut(PairState { is_down: true, ..PairState::default() }), "link 0-1");
+    let cut =
+        |how: fn(&mut Report)| Scene::new(2).receives(0, 1).receives(1, 0).with([1], how).verdict();
+    assert_eq!(cut(|it| it.in_transit = Ranks::from_iter([0])), "");
+    assert_eq!(
+        cut(|it| it.pairs = vec![PairState { is_down: true, ..PairState::default() }]),
+        "link 0-1"
+    );
 }
 
 #[test]
@@ -313,14 +311,12 @@ fn deaths_failovers_and_detours_are_told_and_an_orderly_end_is_not() {
             (vec![(1, "no memory".into())], vec![PairState { peer: 1, ..PairState::default() }])
     });
     assert_eq!(given_up.verdict(), "link 0-1");
-    let pair = PairState {
-        peer: 2,
-        failovers: 1,
-        detours: vec!["use `tcp`".into()],
-        ..PairState::default()
-    };
+    let pair = PairState { peer: 2, failovers: 1, ..PairState::default() };
+    let detour = (2, "use `tcp`".to_owned());
     assert_eq!(
-        Scene::new(3).with([1], |it| it.pairs = vec![pair.clone()]).verdict(),
+        Scene::new(3)
+            .with([1], |it| (it.pairs, it.detours) = (vec![pair.clone()], vec![detour.clone()]))
+            .verdict(),
         "link 1-2; degraded 1-2"
     );
 }

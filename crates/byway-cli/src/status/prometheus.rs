@@ -1,8 +1,8 @@
 //! The counters and the findings in Prometheus's text format.
 
-use byway_status::Kind;
+use byway_status::{Kind, PairState};
 
-use super::view::{JobView, PairView};
+use super::view::{End, JobView};
 use crate::text::printable;
 
 /// Its labels, and its value.
@@ -64,11 +64,11 @@ fn collectives(job: &JobView) -> Vec<Sample> {
 }
 
 pub fn lines(jobs: &[JobView]) -> Vec<String> {
-    let of_pairs = |name, help, value: fn(&PairView) -> u64| {
+    let of_pairs = |name, help, value: fn(&PairState) -> u64| {
         let labels =
-            |it: &PairView| vec![("rank", it.rank.to_string()), ("peer", it.peer.to_string())];
+            |it: &End| vec![("rank", it.rank.to_string()), ("peer", it.pair.peer.to_string())];
         metric(jobs, name, help, |job| {
-            job.pairs.iter().map(|it| (labels(it), value(it) as f64)).collect()
+            job.pairs.iter().map(|it| (labels(it), value(&it.pair) as f64)).collect()
         })
     };
     [

@@ -5,10 +5,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use byway_status::Ranks;
 use byway_status::words::{count, time};
+use byway_status::{PairState, Ranks};
 
-use super::view::{FindingView, GroupView, JobView, PairView, RankView};
+use super::view::{End, FindingView, GroupView, JobView, RankView};
 
 /// The most lines of each part, and of each stack.
 const FINDINGS: usize = 6;
@@ -138,17 +138,17 @@ fn group_rows(groups: &[GroupView]) -> Vec<[String; 3]> {
 }
 
 /// Those with trouble come first, and then the busiest.
-fn pair_rows(ends: &[PairView]) -> Vec<[String; 6]> {
-    let mut pairs = BTreeMap::<_, &PairView>::new();
+fn pair_rows(ends: &[End]) -> Vec<[String; 6]> {
+    let mut pairs = BTreeMap::<_, &PairState>::new();
     let weight =
-        |it: &PairView| (it.is_down, it.failovers + it.checksum_errors, it.bytes_per_second);
-    for end in ends {
-        let known = pairs.entry([end.rank.min(end.peer), end.rank.max(end.peer)]).or_insert(end);
+        |it: &PairState| (it.is_down, it.failovers + it.checksum_errors, it.bytes_per_second);
+    for End { rank, pair: end } in ends {
+        let known = pairs.entry([end.peer.min(*rank), end.peer.max(*rank)]).or_insert(end);
         *known = std::cmp::max_by_key(*known, end, |it| weight(it));
     }
     let mut pairs = Vec::from_iter(pairs);
     pairs.sort_by_key(|(_, pair)| Reverse(weight(pair)));
-    let row = |([low, high], pair): ([usize; 2], &PairView)| {
+    let row = |([low, high], pair): ([usize; 2], &PairState)| {
         let remark = match pair.checksum_errors {
             _ if pair.is_down => "no link now".into(),
             0 => String::new(),

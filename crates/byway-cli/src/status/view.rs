@@ -1,7 +1,7 @@
 //! A job's status as the JSON has it. The table and the metrics are made from this too.
 
 use byway::status::Status;
-use byway_status::{Answer, Finding, GroupKey, Job, Ranks, Report};
+use byway_status::{Answer, Finding, GroupKey, Job, PairState, Ranks, Report};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -11,7 +11,7 @@ pub struct JobView {
     pub findings: Vec<FindingView>,
     pub ranks: Vec<RankView>,
     pub groups: Vec<GroupView>,
-    pub pairs: Vec<PairView>,
+    pub pairs: Vec<End>,
 }
 
 #[derive(Serialize)]
@@ -48,16 +48,10 @@ pub struct GroupView {
 
 /// One rank's end of a pair.
 #[derive(Serialize)]
-pub struct PairView {
+pub struct End {
     pub rank: usize,
-    pub peer: usize,
-    pub path: String,
-    pub bytes_sent: u64,
-    pub bytes_received: u64,
-    pub bytes_per_second: u64,
-    pub failovers: u64,
-    pub checksum_errors: u64,
-    pub is_down: bool,
+    #[serde(flatten)]
+    pub pair: PairState,
 }
 
 impl JobView {
@@ -121,19 +115,8 @@ impl GroupView {
     }
 }
 
-fn pairs(rank: usize, report: &Report) -> Vec<PairView> {
-    let pairs = report.pairs.iter().map(|it| PairView {
-        rank,
-        peer: it.peer,
-        path: it.path.clone(),
-        bytes_sent: it.bytes_sent,
-        bytes_received: it.bytes_received,
-        bytes_per_second: it.bytes_per_second,
-        failovers: it.failovers,
-        checksum_errors: it.checksum_errors,
-        is_down: it.is_down,
-    });
-    let mut pairs: Vec<_> = pairs.collect();
-    pairs.sort_by_key(|it| it.peer);
+fn pairs(rank: usize, report: &Report) -> Vec<End> {
+    let mut pairs = Vec::from_iter(report.pairs.iter().map(|it| End { rank, pair: it.clone() }));
+    pairs.sort_by_key(|it| it.pair.peer);
     pairs
 }
