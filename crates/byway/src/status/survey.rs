@@ -1,12 +1,14 @@
 //! Asks every rank of a world for its report, and then the suspects for their stacks.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use byway_base::clock::Instant;
+use byway_base::thread;
 use byway_status::{Answer, Finding, Job, Kind, Patience, Stack, findings};
 use byway_sys::os::Process;
-use byway_sys::python;
+use byway_sys::python::{Reader, Refusal};
 use byway_transport::proof::{decode, encode};
 use byway_transport::{AddressTable, Silence, ask};
 use serde::{Deserialize, Serialize};
@@ -33,10 +35,15 @@ pub(super) enum Question {
 }
 
 pub(super) fn own_stack() -> Stack {
-    match python::is_running() {
-        true => python::stacks(GIL).map_or(Stack::Locked, Stack::Python),
-        false => Stack::Native,
-    }
+    let reader = match Reader::new() {
+        Ok(reader) => reader,
+        Err(Refusal::Closed) => return Stack::Native,
+        Err(Refusal::Crowded) => return Stack::Locked,
+    };
+    // Nobody joins the thread, since it may never get the GIL. If it cannot start, the channel says so.
+    let (tell, told) = mpsc::channel();
+    let _ = thread::spawn_promptly("byway-status", move || drop(tell.send(reader.stacks())));
+    told.recv_timeout(GIL).ok().flatten().map_or(Stack::Locked, Stack::Python)
 }
 
 pub(super) struct Survey<'a> {

@@ -50,6 +50,8 @@ impl World {
 
     /// Starts from the environment, with options that override it.
     pub fn builder() -> Builder {
+        // Every front comes here within a call of the program's, whichever thread then builds the world.
+        byway_sys::python::admit_readers();
         Builder::default()
     }
 

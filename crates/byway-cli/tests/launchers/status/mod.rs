@@ -1,5 +1,6 @@
 //! `byway status`. Every job is on test hosts, where it is the only one that can be seen.
 
+mod exits;
 mod host;
 mod programs;
 mod streams;
