@@ -20,7 +20,12 @@ fn run(arguments: &str) {
         if rank.index() > 0 {
             let end = wait_for("the exit", || python.try_wait().unwrap());
             rank.publish("left", "");
-            return assert_eq!((end.code(), &*said(rank)), (Some(0), ""));
+            // PyTorch warns that a test host's address has no name.
+            let said = said(rank);
+            return assert!(
+                end.success() && said.lines().all(|it| it.contains("[c10d]")),
+                "{end} {said}"
+            );
         }
         let ask = || {
             // A wait is no finding in its first 3 s.
