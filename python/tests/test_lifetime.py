@@ -326,3 +326,17 @@ def test_polling_for_a_dead_mpi_rank_fails() -> None:
     """)
     assert outcome.status == 128 + signal.SIGKILL
     assert "byway.MPI.Exception: rank 1 is gone" in outcome.err
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("under", ["byway", "openmpi", "mpich"])
+def test_a_deadlock_is_certain_beside_a_launchers_thread_and_an_idle_pool(under: str) -> None:
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        import byway
+        world, pool = byway.init(), ThreadPoolExecutor()
+        pool.submit(world.barrier).result()
+        world.recv(bytearray(1), 1 - world.rank, timeout=15)
+    """
+    err = script(code, under=under).err
+    assert err.count("`byway status` shows more") == 1 and "may yet end it" not in err, err

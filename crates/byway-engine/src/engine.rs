@@ -157,7 +157,6 @@ impl Engine {
     /// So has a send or a receive.
     #[inline]
     pub fn note_stream_message(&mut self, peer: usize, side: Side) {
-        self.messenger.tables().record.note_caller();
         self.messenger.tables().record.note_message(USER, peer, side);
     }
 

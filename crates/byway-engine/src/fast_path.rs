@@ -86,8 +86,7 @@ impl FastPath {
     pub(crate) fn post_noted(&mut self, messenger: &mut Messenger) {
         while let Some(request) = self.noted.pop_front() {
             if let State::Noted(receive) = self.states[request.0] {
-                self.states[request.0] =
-                    State::Posted(messenger.post_noted_receive(receive.transfer()));
+                self.states[request.0] = State::Posted(messenger.post_receive(receive.transfer()));
             }
         }
     }

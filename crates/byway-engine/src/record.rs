@@ -3,9 +3,6 @@
 //! A call that ends at once stores a few words here, and reads no clock. Times come from the engine's ticks,
 //! and from threads that have waited for long.
 
-use std::cell::Cell;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use byway_base::clock::{Instant, LONGEST_SLEEP};
@@ -22,13 +19,6 @@ use crate::op::{Op, OpId, Ops};
 const NOTABLE: Duration = Duration::from_millis(100);
 /// A thread that waits says so at least twice in this time.
 const STALE: Duration = LONGEST_SLEEP.saturating_mul(3);
-
-static HAS_STARTER: AtomicBool = AtomicBool::new(false);
-
-thread_local! {
-    /// This thread has started the process's first world. Any other that makes a call is a second one.
-    static IS_STARTER: Cell<bool> = const { Cell::new(false) };
-}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Last {
@@ -50,7 +40,6 @@ pub(crate) struct ThreadWait {
     pub hold: Hold,
     pub since: Instant,
     seen: Instant,
-    is_starters: bool,
 }
 
 #[derive(Default)]
@@ -64,36 +53,16 @@ pub(crate) struct Record {
     probed: Option<Subject>,
     waits: Vec<ThreadWait>,
     longest: LongestWaits,
-    /// A thread other than the starter has made a call, or has waited for one.
-    has_threads: bool,
     messages: History,
 }
 
 impl Record {
     pub(crate) fn new() -> Self {
-        if !HAS_STARTER.swap(true, Relaxed) {
-            IS_STARTER.set(true);
-        }
         Self { waits: Vec::with_capacity(16), ..Self::default() }
-    }
-
-    /// This thread is making one of the program's calls.
-    #[inline(always)]
-    pub(crate) fn note_caller(&mut self) {
-        self.has_threads |= !IS_STARTER.get();
-    }
-
-    /// This thread is beginning a send or a receive, which may be byway's own.
-    #[inline(always)]
-    pub(crate) fn note_post(&mut self, context: u32) {
-        if Space::of(context) == Some(Space::Messages) {
-            self.note_caller();
-        }
     }
 
     #[inline(always)]
     pub(crate) fn note_collective(&mut self, group: GroupId) {
-        self.note_caller();
         (self.last, self.is_active) = (Some(Last::Collective(group)), true);
     }
 
@@ -114,7 +83,6 @@ impl Record {
 
     #[inline]
     pub(crate) fn note_probe(&mut self, group: GroupId, key: Key, has_found: bool) {
-        self.note_post(key.context);
         let subject = Subject::Probe(group, key);
         self.probed = (!has_found).then_some(subject);
         if has_found {
@@ -130,8 +98,7 @@ impl Record {
     #[inline]
     pub(crate) fn note_wait(&mut self, subject: Subject, hold: Hold, [since, now]: [Instant; 2]) {
         if now - since >= NOTABLE {
-            let (thread, is_starters) = (gettid(), IS_STARTER.get());
-            self.list(ThreadWait { subject, thread, hold, since, seen: now, is_starters });
+            self.list(ThreadWait { subject, thread: gettid(), hold, since, seen: now });
         }
     }
 
@@ -167,15 +134,6 @@ impl Record {
 
     /// Forgets the waits that have ended, and returns the rest.
     pub(crate) fn waits(&mut self, ops: &Ops, now: Instant) -> &[ThreadWait] {
-        // Proofs have threads of their own, and so may a front for making groups.
-        let is_programs = |wait: &ThreadWait| match wait.subject {
-            Subject::Op(id) => {
-                let space = ops.get(id).and_then(|op| op.transfer.space());
-                matches!(space, Some(Space::Messages | Space::Collectives))
-            }
-            Subject::Probe(..) => true,
-        };
-        self.has_threads |= self.waits.iter().any(|it| !it.is_starters && is_programs(it));
         self.end_waits(|wait| {
             let is_over =
                 matches!(wait.subject, Subject::Op(id) if ops.get(id).is_none_or(Op::has_ended));
@@ -198,10 +156,6 @@ impl Record {
 
     pub(crate) fn usual_wait(&self) -> Duration {
         self.longest.usual()
-    }
-
-    pub(crate) fn has_threads(&self) -> bool {
-        self.has_threads
     }
 
     pub(crate) fn message_history(&self, now: Instant) -> Vec<Second> {

@@ -67,7 +67,6 @@ pub(crate) fn report(
         partners: t.record.partners(),
         waits: reporter.messages(),
         usual_wait: t.record.usual_wait(),
-        has_threads: t.record.has_threads(),
         message_history: t.record.message_history(now),
         in_transit: pairs.iter().filter(|it| it.is_in_transit).map(|it| it.state.peer).collect(),
         detours: pairs.iter().filter_map(|it| Some((it.state.peer, it.detour.clone()?))).collect(),
@@ -125,6 +124,7 @@ impl Reporter<'_> {
             awaited,
             waited: thread.map_or(Duration::ZERO, |it| self.now - it.since),
             hold: thread.map_or(Hold::Posted, |it| it.hold),
+            thread: thread.map(|it| it.thread.as_raw_pid()),
             is_on_other_thread: thread.is_some_and(|it| it.thread != getpid()),
         }
     }

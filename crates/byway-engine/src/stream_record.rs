@@ -91,6 +91,7 @@ impl StreamRecord {
             awaited,
             waited,
             hold: Hold::Watched,
+            thread: None,
             is_on_other_thread: false,
         };
         let collective = state.waits.iter().filter(|it| it.0.sends.is_none());

@@ -1,17 +1,14 @@
 //! Ranks that wait for each other.
 
-use std::time::Duration;
-
 use crate::finding::{Finding, Kind};
-use crate::graph::{Call, Cycle, Graph};
+use crate::graph::{Call, Cycle, Graph, SETTLED};
 use crate::job::Job;
-use crate::report::{Hold, Wait};
+use crate::ranks::Ranks;
+use crate::report::{Hold, Report, Wait};
 use crate::words::{few, time};
 
 /// How many calls a text names.
 const CALLS: usize = 6;
-/// A call is dated at the engine's next tick, so it can seem this much later than the wait that followed it.
-const LAG: Duration = Duration::from_millis(500);
 
 pub(crate) fn find(graph: &Graph) -> Vec<Finding> {
     let finding = |cycle: Cycle| {
@@ -24,10 +21,11 @@ pub(crate) fn find(graph: &Graph) -> Vec<Finding> {
             return None;
         }
         let text = format!(
-            "{} {} in a cycle: {}.",
+            "{} {} in a cycle: {}.{}",
             cycle.ranks,
             cycle.ranks.verb("waits for itself", "wait for each other"),
-            few(cycle.calls.iter().map(|call| clause(job, call)), CALLS)
+            few(cycle.calls.iter().map(|call| clause(job, call)), CALLS),
+            doubt(job, &cycle),
         );
         Some(graph.complete(Finding { is_certain, ..Finding::new(Kind::Cycle, cycle.ranks, text) }))
     };
@@ -46,13 +44,13 @@ fn blocks_program(call: &Call) -> bool {
 }
 
 /// Whether each of its ranks is blocked in a call that needs another of them, has made no
-/// call since, and has no other thread that is known to make calls.
+/// call that the others' reports may miss, and has no other thread that could make one.
 fn is_certain(job: &Job, cycle: &Cycle) -> bool {
     let members: Vec<_> = cycle.ranks.iter().collect();
     let is_final = |&(rank, wait): &(usize, &Wait)| {
         let is_still = job
             .report(rank)
-            .is_some_and(|it| !it.has_threads && it.quiet >= wait.waited.saturating_sub(LAG));
+            .is_some_and(|it| is_alone(it, wait) && it.quiet >= job.span().max(SETTLED));
         // Waits that are shorter than the survey need not have been at the same time.
         is_still && wait.hold == Hold::Blocked && wait.waited >= job.span()
     };
@@ -60,6 +58,24 @@ fn is_certain(job: &Job, cycle: &Cycle) -> bool {
         let mut waiters = call.waiters.iter().filter(|it| members.binary_search(&it.0).is_ok());
         !call.is_from_any() && waiters.all(is_final)
     })
+}
+
+fn is_alone(report: &Report, wait: &Wait) -> bool {
+    wait.thread.is_some() && wait.thread == report.sole_thread
+}
+
+/// A sentence on the ranks that are blocked and have other threads, if there are any.
+fn doubt(job: &Job, cycle: &Cycle) -> String {
+    let members: Vec<_> = cycle.ranks.iter().collect();
+    let waiters = cycle.calls.iter().flat_map(|call| &call.waiters);
+    let blocked =
+        waiters.filter(|it| it.1.hold == Hold::Blocked && members.binary_search(&it.0).is_ok());
+    let doubtful =
+        blocked.filter(|(rank, wait)| job.report(*rank).is_some_and(|it| !is_alone(it, wait)));
+    match Ranks::from_iter(doubtful.map(|it| it.0)) {
+        ranks if ranks.is_empty() => String::new(),
+        ranks => format!(" Another thread of {ranks} may yet end it."),
+    }
 }
 
 fn clause(job: &Job, call: &Call) -> String {

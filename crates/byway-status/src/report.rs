@@ -21,8 +21,8 @@ pub struct Report {
     pub waits: Vec<Wait>,
     /// It has come to the end of several waits that were this long.
     pub usual_wait: Duration,
-    /// A thread has made a call, or waited for one, that did not start its process's first world.
-    pub has_threads: bool,
+    /// The program's only thread that can go on unless another wakes it, if a thread is blocked in a call.
+    pub sole_thread: Option<i32>,
     pub groups: Vec<GroupState>,
     /// Its waits for sends and receives.
     pub message_history: Vec<Second>,
@@ -75,7 +75,9 @@ pub struct Wait {
     pub awaited: Awaited,
     pub waited: Duration,
     pub hold: Hold,
-    /// A thread waits for it that is not the process's first.
+    /// The thread that waits for it.
+    pub thread: Option<i32>,
+    /// That is not the process's first.
     pub is_on_other_thread: bool,
 }
 
@@ -180,7 +182,6 @@ impl Report {
             Partners::Several => Partners::Several,
         };
         self.usual_wait = self.usual_wait.max(other.usual_wait);
-        self.has_threads |= other.has_threads;
         for mut wait in other.waits {
             match &mut wait.awaited {
                 Awaited::Stream { ranks: them, .. } => *them = all(them),

@@ -11,7 +11,8 @@ struct Scene(Vec<Answer>);
 
 impl Scene {
     fn new(size: usize) -> Self {
-        let report = Report { quiet: Duration::from_secs(10), ..Report::default() };
+        let report =
+            Report { quiet: Duration::from_secs(10), sole_thread: Some(1), ..Report::default() };
         Self(vec![Answer::Report(report.into()); size]).group(WORLD, "world", 0..size)
     }
 
@@ -50,7 +51,14 @@ impl Scene {
         awaited: Awaited,
     ) -> Self {
         let (waited, hold) = (Duration::from_secs(10), Hold::Blocked);
-        let wait = Wait { group: Some(group), awaited, waited, hold, is_on_other_thread: false };
+        let wait = Wait {
+            group: Some(group),
+            awaited,
+            waited,
+            hold,
+            thread: Some(1),
+            is_on_other_thread: false,
+        };
         self.with(ranks, |it| it.waits.push(wait.clone()))
     }
 
@@ -231,7 +239,7 @@ fn a_cycle_is_certain_only_if_each_of_its_ranks_is_blocked() {
         )
     );
     for doubtful in
-        [scene().holds([2], Hold::Watched), scene().with([0], |it| it.has_threads = true)]
+        [scene().holds([2], Hold::Watched), scene().with([0], |it| it.sole_thread = Some(2))]
     {
         assert_eq!(
             (doubtful.verdict(), doubtful.found()[0].is_certain),
@@ -372,8 +380,12 @@ fn a_cycle_is_not_certain_if_another_thread_may_end_it_or_its_waits_may_not_over
     let scene = || Scene::new(2).receives(0, 1).receives(1, 0);
     let is_certain = |job: Job| findings(&job, Patience::None)[0].is_certain;
     assert!(is_certain(scene().job()));
-    assert!(!is_certain(scene().with([1], |it| it.quiet = Duration::from_secs(8)).job()));
-    assert!(!is_certain(scene().with([1], |it| it.has_threads = true).job()));
+    // The call before a wait is dated at the engine's next tick, however late that comes.
+    assert!(is_certain(scene().with([1], |it| it.quiet = Duration::from_secs(8)).job()));
+    assert!(!is_certain(scene().with([1], |it| it.quiet = Duration::from_millis(500)).job()));
+    let threaded = scene().with([1], |it| it.sole_thread = None);
+    assert!(!is_certain(threaded.job()));
+    assert!(threaded.found()[0].text.ends_with(". Another thread of rank 1 may yet end it."));
     assert!(!is_certain(scene().job().gathered_in(Duration::from_secs(11))));
 }
 

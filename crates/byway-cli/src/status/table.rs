@@ -202,6 +202,7 @@ mod tests {
             awaited: Awaited::Collective { number: 8, call: "barrier".into() },
             waited: Duration::from_secs(30),
             hold: Hold::Blocked,
+            thread: None,
             is_on_other_thread: false,
         };
         Answer::Report(Box::new(Report {

@@ -140,7 +140,6 @@ impl SharedEngine {
         let mut engine = self.peek();
         self.note_activity();
         let (fast_path, messenger) = engine.fast_path();
-        messenger.tables().record.note_caller();
         if let Some(status) = fast_path.receive(messenger, receive) {
             return Ok(status);
         }
@@ -153,7 +152,6 @@ impl SharedEngine {
     pub fn start_receive(&self, receive: FastReceive) -> Result<FastRequest, OpId> {
         let mut engine = self.engine.lock();
         let (fast_path, messenger) = engine.fast_path();
-        messenger.tables().record.note_caller();
         let noted = fast_path.note(messenger, receive);
         noted.ok_or_else(|| {
             self.post_slowly(&mut engine, receive.source, receive.tag, receive.region)

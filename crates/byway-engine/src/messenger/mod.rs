@@ -115,7 +115,6 @@ impl Messenger {
     }
 
     pub fn post_send(&mut self, transfer: Transfer, header: &[u8]) -> OpId {
-        self.tables.record.note_post(transfer.key.context);
         let dest = transfer.peer().expect("a send has a destination");
         self.tables.peers.dial(dest);
         if self.tables.peers[dest].lacks_credit_for(transfer.len()) {
@@ -154,21 +153,14 @@ impl Messenger {
         self.tables.ops.hand_to(op, Owner::Nobody);
     }
 
-    pub fn post_receive(&mut self, transfer: Transfer) -> OpId {
-        self.tables.record.note_post(transfer.key.context);
-        self.post_noted_receive(transfer)
-    }
-
-    /// Posts a receive that any thread may have asked for.
     #[inline(always)]
-    pub(crate) fn post_noted_receive(&mut self, transfer: Transfer) -> OpId {
+    pub fn post_receive(&mut self, transfer: Transfer) -> OpId {
         self.read_own_messages(&transfer.key);
         self.receiver.post(&mut self.tables, transfer, false)
     }
 
     /// Posts a receive without buffers, which ends by claiming the message that it matches.
     pub fn post_claim(&mut self, transfer: Transfer) -> OpId {
-        self.tables.record.note_post(transfer.key.context);
         self.read_own_messages(&transfer.key);
         self.receiver.post(&mut self.tables, transfer, true)
     }

@@ -91,7 +91,6 @@ impl Sender {
     ) -> Sent {
         let (dest, tag, len) =
             (key.source.unwrap_or_default() as usize, key.tag.unwrap_or_default(), bytes.len());
-        t.record.note_post(key.context);
         let (peer, outbox) = (&mut t.peers[dest], &mut self.outboxes[dest]);
         if !peer.is_fast() || !outbox.queued.is_empty() || !peer.credits().covers(len) {
             return Sent::No;

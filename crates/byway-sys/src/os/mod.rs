@@ -10,6 +10,7 @@ mod mapping;
 mod process;
 mod socket;
 mod stores;
+mod threads;
 
 use std::{fmt, io};
 
@@ -27,6 +28,8 @@ pub use socket::{
     tcp_unsent,
 };
 pub use stores::Stores;
+pub use threads::Thread;
+pub(crate) use threads::naming_threads;
 
 /// A system call that failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

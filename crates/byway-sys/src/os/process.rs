@@ -65,7 +65,7 @@ impl Process {
 }
 
 /// In a PID namespace that kept its parent's `/proc`, the numbers there are other processes'.
-fn proc_is_ours() -> bool {
+pub(super) fn proc_is_ours() -> bool {
     fs::read_link("/proc/self").is_ok_and(|id| id.as_os_str() == &*std::process::id().to_string())
 }
 

@@ -64,7 +64,9 @@ pub fn client() -> Result<Arc<Client>, Error> {
     };
     let mut own = pmix_proc_t { nspace: [0; 256], rank: 0 };
     // SAFETY: `own` is writable, and there are no directives.
-    table.check("PMIx_Init", unsafe { (table.PMIx_Init)(&mut own, ptr::null_mut(), 0) })?;
+    let init = || unsafe { (table.PMIx_Init)(&mut own, ptr::null_mut(), 0) };
+    // Or `byway status` would take libpmix's thread for one of the program's.
+    table.check("PMIx_Init", crate::os::naming_threads(c"byway-pmix", init))?;
     let client = Arc::new(Client { table, own });
     *current = Arc::downgrade(&client);
     Ok(client)

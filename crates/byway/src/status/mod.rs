@@ -9,6 +9,7 @@ mod owner;
 mod server;
 mod socket;
 mod survey;
+mod threads;
 mod worlds;
 
 use byway_status::{Finding, Job};

@@ -12,6 +12,8 @@ use byway_status::{Hold, Report};
 use byway_sys::python;
 use byway_transport::AddressTable;
 
+use super::threads;
+
 /// A forked child inherits the list.
 static OPEN: Mutex<Vec<Weak<Rank>>> = Mutex::new(Vec::new());
 
@@ -65,8 +67,19 @@ impl Rank {
         self.shared.report(digest(self.table.job_name().bytes().map(u64::from)))
     }
 
-    /// With those of the worlds that it contains. `None` once it has closed.
+    /// `None` once it has closed.
     pub(super) fn report(&self) -> Option<Report> {
+        let report = self.whole_report()?;
+        if report.waits.iter().all(|it| it.hold < Hold::Blocked) {
+            return Some(report);
+        }
+        // The threads come first, so that the report shows what any did before it parked or ended.
+        let sole_thread = threads::sole();
+        Some(Report { sole_thread, ..self.whole_report()? })
+    }
+
+    /// With those of the worlds that it contains.
+    fn whole_report(&self) -> Option<Report> {
         let mut report = self.own_report()?;
         for other in open().iter().filter(|it| !std::ptr::eq(&***it, self)) {
             if let Some(ranks) = self.ranks_of(other)

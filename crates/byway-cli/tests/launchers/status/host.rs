@@ -12,7 +12,7 @@ use std::time::Duration;
 use byway::{ErrorKind, Reduction, World};
 use byway_harness::hosts::{Firewall, Hosts, Network};
 use byway_harness::seccomp::{self, Call};
-use byway_harness::{End, Job, Rank, only_in_full, program, report, skip};
+use byway_harness::{End, Job, Rank, only_in_full, program, report, skip, wait_until};
 
 use rustix::process::{Resource, Rlimit, setrlimit};
 
@@ -64,6 +64,11 @@ fn an_absent_rank_shows_in_every_form_and_its_groups_name_stays_text() {
         assert_eq!(
             Vec::from_iter(states).join(" ").replace('"', ""),
             "host-0 waiting host-1 waiting host-0 running"
+        );
+        let fields = Vec::from_iter(job["pairs"][0].as_object().unwrap().keys().map(|it| &**it));
+        assert_eq!(
+            fields.join(" "),
+            "bytes_per_second bytes_received bytes_sent checksum_errors failovers is_down path peer rank"
         );
         let table = status(&[]);
         assert_says(
@@ -144,6 +149,32 @@ fn a_cycle_that_a_helper_thread_ends_is_not_warned_of() {
                 });
                 (0..2).for_each(|tag| _ = world.recv(&mut [0_u8], peer, tag).unwrap());
             });
+        })
+    });
+    assert_eq!(warnings(&outcome), [""; 0]);
+}
+
+#[test]
+fn nor_is_one_that_a_thread_ends_with_its_first_call() {
+    let outcome = three_ranks(1).run(|rank| {
+        // Both ranks have surveyed the job unasked by then.
+        let user = || {
+            wait_until("a long wait", || {
+                sleep(Duration::from_millis(400));
+                let rank = &job()["ranks"][0];
+                rank["state"] == "waiting" && rank["seconds"].as_f64() > Some(4.0)
+            });
+        };
+        play(rank, 120, user, |world| match world.rank() {
+            0 => _ = world.recv(&mut [0_u8], 1, 0).and_then(|_| world.send(&[0_u8], 1, 0)).unwrap(),
+            1 => std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    finish(rank);
+                    world.send(&[0_u8], 0, 0).unwrap();
+                });
+                world.recv(&mut [0_u8], 0, 0).unwrap();
+            }),
+            _ => finish(rank),
         })
     });
     assert_eq!(warnings(&outcome), [""; 0]);
