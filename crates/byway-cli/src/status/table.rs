@@ -16,10 +16,11 @@ const STACK: usize = 16;
 const ROWS: usize = 12;
 
 const NO_JOB: &str = "No job of this user has a rank on this host. Run this where the ranks do: inside their container, if they have one.";
+const STARTING: &str = "A job shows only once all its ranks have joined. A start that times out names those that have not.";
 
 pub fn lines(jobs: &[JobView], all: bool) -> Vec<String> {
     match jobs {
-        [] => vec![NO_JOB.into()],
+        [] => vec![NO_JOB.into(), STARTING.into()],
         _ => jobs.iter().map(|job| job_lines(job, all)).collect::<Vec<_>>().join(&String::new()),
     }
 }
