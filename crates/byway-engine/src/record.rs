@@ -15,6 +15,8 @@ use crate::collective::Signature;
 use crate::group::{GroupId, Space};
 use crate::op::{Op, OpId, Ops};
 
+/// What a call that ends at once notes can be left out, to count what that costs.
+const IS_KEPT: bool = !cfg!(feature = "no-record");
 /// A shorter wait is not listed.
 const NOTABLE: Duration = Duration::from_millis(100);
 /// A thread that waits says so at least twice in this time.
@@ -63,13 +65,15 @@ impl Record {
 
     #[inline(always)]
     pub(crate) fn note_collective(&mut self, group: GroupId) {
-        (self.last, self.is_active) = (Some(Last::Collective(group)), true);
+        if IS_KEPT {
+            (self.last, self.is_active) = (Some(Last::Collective(group)), true);
+        }
     }
 
     /// A send or a receive has ended well. Only the program's own count.
     #[inline(always)]
     pub(crate) fn note_message(&mut self, context: u32, peer: usize, side: Side) {
-        if Space::of(context) == Some(Space::Messages) {
+        if IS_KEPT && Space::of(context) == Some(Space::Messages) {
             (self.last, self.is_active) = (Some(Last::Message(peer, side)), true);
             self.partners = self.partners.and(peer);
         }
@@ -78,7 +82,9 @@ impl Record {
     /// A collective that had to wait has ended.
     #[inline]
     pub(crate) fn note_progress(&mut self) {
-        self.is_active = true;
+        if IS_KEPT {
+            self.is_active = true;
+        }
     }
 
     #[inline]
@@ -176,13 +182,17 @@ pub(crate) struct GroupRecord {
 impl GroupRecord {
     #[inline(always)]
     pub(crate) fn note_call(&mut self, call: &Signature, is_on_stream: bool) {
-        self.last = Some(*call);
-        self.stream_calls += u64::from(is_on_stream);
+        if IS_KEPT {
+            self.last = Some(*call);
+            self.stream_calls += u64::from(is_on_stream);
+        }
     }
 
     #[inline]
     pub(crate) fn note_end(&mut self) {
-        self.running = None;
+        if IS_KEPT {
+            self.running = None;
+        }
     }
 
     /// A tick has found a call running.
