@@ -340,3 +340,15 @@ def test_a_deadlock_is_certain_beside_a_launchers_thread_and_an_idle_pool(under:
     """
     err = script(code, under=under).err
     assert err.count("`byway status` shows more") == 1 and "may yet end it" not in err, err
+
+
+@pytest.mark.full
+def test_a_cycle_that_a_timer_ends_is_not_warned_of() -> None:
+    code = """
+        import threading
+        import byway
+        world = byway.init()
+        threading.Timer(6, world.send, (b"x", 1 - world.rank)).start()
+        world.recv(bytearray(1), 1 - world.rank)
+    """
+    assert script(code).check().err == ""

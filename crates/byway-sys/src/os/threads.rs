@@ -22,7 +22,12 @@ impl Thread {
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    /// A thread that was given none has that of the thread which started it. `None` once it has ended.
+    /// False also where `/proc` cannot tell.
+    pub fn has_ended(self) -> bool {
+        fs::exists(format!("/proc/self/task/{}", self.0)).is_ok_and(|exists| !exists)
+    }
+
+    /// A thread that was given none has that of the thread which started it.
     pub fn name(self) -> Option<String> {
         self.read("comm").map(|name| name.trim_end().into())
     }
@@ -80,7 +85,9 @@ mod tests {
                 std::mem::replace(&mut seen, now.clone()) == now && now.is_some()
             });
             let seen = (Thread::all().unwrap(), thread.name(), thread.parked_after());
+            assert!(!thread.has_ended());
             end();
+            wait_until("it to end", || thread.has_ended());
             assert!(seen.0.contains(&thread) && seen.1.unwrap() == "sleeper");
             assert_ne!(&*name().unwrap(), c"sleeper");
             seen.2.is_some()

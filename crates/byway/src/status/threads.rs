@@ -39,6 +39,8 @@ fn look() -> Option<(Thread, Vec<(Thread, u64)>)> {
     for thread in Thread::all()?.into_iter().filter(|it| !it.name().is_some_and(serves)) {
         match thread.parked_after() {
             Some(count) => parked.push((thread, count)),
+            // Those that answer questions come and go, and one that has ended has no name.
+            None if thread.has_ended() => {}
             None if awake.is_none() => awake = Some(thread),
             None => return None,
         }
