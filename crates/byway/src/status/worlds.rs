@@ -29,8 +29,7 @@ fn open() -> Vec<Arc<Rank>> {
     let listed = lock_unless_forked(&OPEN, Duration::from_millis(100)).map(|it| it.clone());
     let ranks = listed.iter().flatten().filter_map(Weak::upgrade).filter(|it| it.shared.is_own());
     let ranks: Vec<_> = ranks.collect();
-    let has_threads = |it: &Arc<Rank>| it.by_process().len() < it.table.size();
-    if ranks.len() < 2 || ranks.iter().any(has_threads) { Vec::new() } else { ranks }
+    if ranks.len() < 2 || ranks.iter().any(|it| it.has_threads()) { Vec::new() } else { ranks }
 }
 
 impl Rank {
@@ -47,6 +46,11 @@ impl Rank {
         let ranks = 0..self.table.size();
         self.by_process
             .get_or_init(|| ranks.map(|rank| (self.table.process_of(rank), rank)).collect())
+    }
+
+    /// Whether some ranks share a process.
+    fn has_threads(&self) -> bool {
+        self.by_process().len() < self.table.size()
     }
 
     /// Each rank of another world as a rank of this one, if this one has them all.
@@ -70,7 +74,8 @@ impl Rank {
     /// `None` once it has closed.
     pub(super) fn report(&self) -> Option<Report> {
         let report = self.whole_report()?;
-        if report.waits.iter().all(|it| it.hold < Hold::Blocked) {
+        // Where the ranks are threads, none is alone, and there may be thousands of threads to look at.
+        if self.has_threads() || report.waits.iter().all(|it| it.hold < Hold::Blocked) {
             return Some(report);
         }
         // The threads come first, so that the report shows what any did before it parked or ended.
