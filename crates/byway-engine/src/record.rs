@@ -3,9 +3,6 @@
 //! A call that ends at once stores a few words here, and reads no clock. Times come from the engine's ticks,
 //! and from threads that have waited for long.
 
-use std::cell::Cell;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use byway_base::clock::{Instant, LONGEST_SLEEP};
@@ -19,17 +16,12 @@ use crate::collective::Signature;
 use crate::group::{GroupId, Space};
 use crate::op::{Op, OpId, Ops};
 
+/// What a call that ends at once notes can be left out, to count what that costs.
+const IS_KEPT: bool = !cfg!(feature = "no-record");
 /// A shorter wait is not listed.
 const NOTABLE: Duration = Duration::from_millis(100);
 /// A thread that waits says so at least twice in this time.
 const STALE: Duration = LONGEST_SLEEP.saturating_mul(3);
-
-static HAS_STARTER: AtomicBool = AtomicBool::new(false);
-
-thread_local! {
-    /// This thread has started the process's first world. Any other that makes a call is a second one.
-    static IS_STARTER: Cell<bool> = const { Cell::new(false) };
-}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Last {
@@ -51,7 +43,6 @@ pub(crate) struct ThreadWait {
     pub hold: Hold,
     pub since: Instant,
     seen: Instant,
-    is_starters: bool,
 }
 
 #[derive(Default)]
@@ -65,43 +56,25 @@ pub(crate) struct Record {
     probed: Option<Subject>,
     waits: Vec<ThreadWait>,
     longest: LongestWaits,
-    /// A thread other than the starter has made a call, or has waited for one.
-    has_threads: bool,
     messages: History,
 }
 
 impl Record {
     pub(crate) fn new() -> Self {
-        if !HAS_STARTER.swap(true, Relaxed) {
-            IS_STARTER.set(true);
-        }
         Self { waits: Vec::with_capacity(16), ..Self::default() }
-    }
-
-    /// This thread is making one of the program's calls.
-    #[inline(always)]
-    pub(crate) fn note_caller(&mut self) {
-        self.has_threads |= !IS_STARTER.get() && !is_server();
-    }
-
-    /// This thread is beginning a send or a receive, which may be byway's own.
-    #[inline(always)]
-    pub(crate) fn note_post(&mut self, context: u32) {
-        if Space::of(context) == Some(Space::Messages) {
-            self.note_caller();
-        }
     }
 
     #[inline(always)]
     pub(crate) fn note_collective(&mut self, group: GroupId) {
-        self.note_caller();
-        (self.last, self.is_active) = (Some(Last::Collective(group)), true);
+        if IS_KEPT {
+            (self.last, self.is_active) = (Some(Last::Collective(group)), true);
+        }
     }
 
     /// A send or a receive has ended well. Only the program's own count.
     #[inline(always)]
     pub(crate) fn note_message(&mut self, context: u32, peer: usize, side: Side) {
-        if Space::of(context) == Some(Space::Messages) {
+        if IS_KEPT && Space::of(context) == Some(Space::Messages) {
             (self.last, self.is_active) = (Some(Last::Message(peer, side)), true);
             self.partners = self.partners.and(peer);
         }
@@ -110,12 +83,13 @@ impl Record {
     /// A collective that had to wait has ended.
     #[inline]
     pub(crate) fn note_progress(&mut self) {
-        self.is_active = true;
+        if IS_KEPT {
+            self.is_active = true;
+        }
     }
 
     #[inline]
     pub(crate) fn note_probe(&mut self, group: GroupId, key: Key, has_found: bool) {
-        self.note_post(key.context);
         let subject = Subject::Probe(group, key);
         self.probed = (!has_found).then_some(subject);
         if has_found {
@@ -131,8 +105,7 @@ impl Record {
     #[inline]
     pub(crate) fn note_wait(&mut self, subject: Subject, hold: Hold, [since, now]: [Instant; 2]) {
         if now - since >= NOTABLE && !is_server() {
-            let (thread, is_starters) = (gettid(), IS_STARTER.get());
-            self.list(ThreadWait { subject, thread, hold, since, seen: now, is_starters });
+            self.list(ThreadWait { subject, thread: gettid(), hold, since, seen: now });
         }
     }
 
@@ -170,15 +143,6 @@ impl Record {
 
     /// Forgets the waits that have ended, and returns the rest.
     pub(crate) fn waits(&mut self, ops: &Ops, now: Instant) -> &[ThreadWait] {
-        // Proofs have threads of their own, and so may a front for making groups.
-        let is_programs = |wait: &ThreadWait| match wait.subject {
-            Subject::Op(id) => {
-                let space = ops.get(id).and_then(|op| op.transfer.space());
-                matches!(space, Some(Space::Messages | Space::Collectives))
-            }
-            Subject::Probe(..) => true,
-        };
-        self.has_threads |= self.waits.iter().any(|it| !it.is_starters && is_programs(it));
         self.end_waits(|wait| {
             let is_over =
                 matches!(wait.subject, Subject::Op(id) if ops.get(id).is_none_or(Op::has_ended));
@@ -203,10 +167,6 @@ impl Record {
         self.longest.usual()
     }
 
-    pub(crate) fn has_threads(&self) -> bool {
-        self.has_threads
-    }
-
     pub(crate) fn message_history(&self, now: Instant) -> Vec<Second> {
         self.messages.seconds(now.since_origin())
     }
@@ -225,13 +185,17 @@ pub(crate) struct GroupRecord {
 impl GroupRecord {
     #[inline(always)]
     pub(crate) fn note_call(&mut self, call: &Signature, is_on_stream: bool) {
-        self.last = Some(*call);
-        self.stream_calls += u64::from(is_on_stream);
+        if IS_KEPT {
+            self.last = Some(*call);
+            self.stream_calls += u64::from(is_on_stream);
+        }
     }
 
     #[inline]
     pub(crate) fn note_end(&mut self) {
-        self.running = None;
+        if IS_KEPT {
+            self.running = None;
+        }
     }
 
     /// A tick has found a call running.

@@ -12,6 +12,8 @@ use byway_status::{Hold, Report};
 use byway_sys::python;
 use byway_transport::AddressTable;
 
+use super::threads;
+
 /// A forked child inherits the list.
 static OPEN: Mutex<Vec<Weak<Rank>>> = Mutex::new(Vec::new());
 
@@ -27,8 +29,7 @@ fn open() -> Vec<Arc<Rank>> {
     let listed = lock_unless_forked(&OPEN, Duration::from_millis(100)).map(|it| it.clone());
     let ranks = listed.iter().flatten().filter_map(Weak::upgrade).filter(|it| it.shared.is_own());
     let ranks: Vec<_> = ranks.collect();
-    let has_threads = |it: &Arc<Rank>| it.by_process().len() < it.table.size();
-    if ranks.len() < 2 || ranks.iter().any(has_threads) { Vec::new() } else { ranks }
+    if ranks.len() < 2 || ranks.iter().any(|it| it.has_threads()) { Vec::new() } else { ranks }
 }
 
 impl Rank {
@@ -45,6 +46,11 @@ impl Rank {
         let ranks = 0..self.table.size();
         self.by_process
             .get_or_init(|| ranks.map(|rank| (self.table.process_of(rank), rank)).collect())
+    }
+
+    /// Whether some ranks share a process.
+    fn has_threads(&self) -> bool {
+        self.by_process().len() < self.table.size()
     }
 
     /// Each rank of another world as a rank of this one, if this one has them all.
@@ -65,8 +71,20 @@ impl Rank {
         self.shared.report(digest(self.table.job_name().bytes().map(u64::from)))
     }
 
-    /// With those of the worlds that it contains. `None` once it has closed.
+    /// `None` once it has closed.
     pub(super) fn report(&self) -> Option<Report> {
+        let report = self.whole_report()?;
+        // Where the ranks are threads, none is alone, and there may be thousands of threads to look at.
+        if self.has_threads() || report.waits.iter().all(|it| it.hold < Hold::Blocked) {
+            return Some(report);
+        }
+        // The threads come first, so that the report shows what any did before it parked or ended.
+        let sole_thread = threads::sole();
+        Some(Report { sole_thread, ..self.whole_report()? })
+    }
+
+    /// With those of the worlds that it contains.
+    fn whole_report(&self) -> Option<Report> {
         let mut report = self.own_report()?;
         for other in open().iter().filter(|it| !std::ptr::eq(&***it, self)) {
             if let Some(ranks) = self.ranks_of(other)
