@@ -19,6 +19,7 @@ pub mod header;
 pub mod hosts;
 mod isolation;
 mod job;
+pub mod mpi;
 pub mod nvshmem;
 mod outcome;
 pub mod pattern;
