@@ -6,8 +6,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use byway::{Reduction, front};
-use byway_base::thread::Locked;
+use byway::{Reduction, front, heap};
+use byway_base::thread::{self, Locked};
 
 use crate::buffer::Buffer;
 use crate::comm::{Comm, Mode};
@@ -16,6 +16,9 @@ use crate::ensure;
 use crate::error::Result;
 use crate::group::Peer;
 use crate::request::{Completer, Request};
+
+/// How long a rank that ends the job gives the others to hear of it.
+const NOTICE: Duration = Duration::from_millis(300);
 
 /// Requests that nobody waits for, each with the bytes that it takes of the attached buffer.
 #[derive(Default)]
@@ -141,6 +144,27 @@ impl World {
     pub fn flush_buffered(&self) -> Result {
         let Unattended { requests, .. } = std::mem::take(&mut *self.buffered.locked());
         requests.into_iter().map(|mut it| it.0.wait().map(drop)).fold(Ok(()), Result::and)
+    }
+
+    /// Tells the other ranks that this one is about to exit with `status`, and that they are to do the same.
+    pub fn end_job(&self, status: i32) {
+        let (world, (told, has_told)) = (self.job.world, std::sync::mpsc::channel());
+        // The caller may be a signal's handler, on a thread that has the engine's lock.
+        let _ = thread::spawn("byway-abort", move || {
+            front::abort_because(world, heap::job_ended(world.rank(), status));
+            let _ = told.send(());
+        });
+        let _ = has_told.recv_timeout(10 * NOTICE);
+        std::thread::sleep(NOTICE);
+    }
+
+    /// The status, if a call has failed after a rank has ended the job. It lets that rank exit first, so that
+    /// launchers name it.
+    pub fn await_end_of_job(&self, error: &crate::Error) -> Option<i32> {
+        let error = byway::Error::new(byway::ErrorKind::Aborted, error.to_string());
+        let of_world = || heap::exit_status(&self.job.world.check().err()?);
+        let status = heap::exit_status(&error).or_else(of_world);
+        status.inspect(|_| std::thread::sleep(2 * NOTICE))
     }
 
     /// Waits for all ranks, as other MPIs do: until then they may poll for this one's messages, or use its windows.

@@ -69,6 +69,10 @@ fn bug(panic: Box<dyn Any + Send>) -> Error {
 #[cold]
 #[inline(never)]
 fn fail(function: &str, owner: impl Owner, error: Error) -> c_int {
+    if let Some(status) = started_world().and_then(|it| it.await_end_of_job(&error)) {
+        flush();
+        byway_sys::os::exit_now(status);
+    }
     let code = codes::record(function, &error);
     raise(request::take_blamed().and_then(Owner::handler).or(owner.handler()), code);
     code
@@ -95,10 +99,25 @@ pub fn say(what: &str) {
     front::to_stderr(format_args!("{who} {}", byway_base::text::printable(what)));
 }
 
-/// Ends the process with a status that is never 0, so that the launcher ends the job.
-pub fn abort(what: &str, status: c_int) -> ! {
+fn flush() {
     // SAFETY: null stands for all of the program's streams.
     unsafe { libc::fflush(std::ptr::null_mut()) };
+}
+
+/// Says why the process ends. Its status is never 0, so that the launcher ends the job.
+fn take_leave(what: &str, status: c_int) -> c_int {
+    flush();
     say(what);
-    byway_sys::os::exit_now(if status & 0xff == 0 { 1 } else { status & 0xff })
+    if status & 0xff == 0 { 1 } else { status & 0xff }
+}
+
+fn abort(what: &str, status: c_int) -> ! {
+    byway_sys::os::exit_now(take_leave(what, status))
+}
+
+/// The other ranks exit too, whatever their error handlers, where a call of theirs would fail.
+pub fn abort_job(what: &str, status: c_int) -> ! {
+    let status = take_leave(what, status);
+    started_world().into_iter().for_each(|it| it.end_job(status));
+    byway_sys::os::exit_now(status)
 }

@@ -78,7 +78,7 @@ fn finalized(flag: Out<c_int>) -> Result {
 
 #[export]
 fn abort(_comm: Comm, code: c_int) -> Result {
-    entry::abort(&format!("called MPI_Abort with error code {code}"), code)
+    entry::abort_job(&format!("called MPI_Abort with error code {code}"), code)
 }
 
 #[export]
