@@ -76,9 +76,32 @@ fn starts_from_each_mpi(rank: &Rank) {
                 PATH=$mpi/bin:$PATH timeout 120 mpiexec -n 4 ./program >said
                 sort said"#
         );
-        let each = |pe| format!("PE {pe} of 2 is MPI's {pe}, and got {}\n", 1 - pe).repeat(2);
-        assert_eq!(shell(rank, &script), each(0) + &each(1), "{mpi} {order}");
+        assert_eq!(shell(rank, &script), said_by_four_ranks(), "{mpi} {order}");
     }
+}
+
+fn said_by_four_ranks() -> String {
+    let each = |pe| format!("PE {pe} of 2 is MPI's {pe}, and got {}\n", 1 - pe).repeat(2);
+    each(0) + &each(1)
+}
+
+#[test]
+fn a_c_program_needs_no_mpi_but_byways() {
+    if skips_on_a_card() {
+        return;
+    }
+    on_a_gpu(1).env_remove("RANK").env_remove("WORLD_SIZE").env_remove("BYWAY_RENDEZVOUS").run(|rank| {
+        for order in ["EARLY", "LATE"] {
+            let script = format!(
+                r#"echo 'typedef void *cudaStream_t; int cudaStreamSynchronize(cudaStream_t);' >cuda_runtime.h
+                cc -std=c99 -Wall -Wextra -pedantic -Werror -D{order} -I. $root/testbed/nvshmem/with_mpi.c \
+                    $(byway nvshmem-flags) $(byway mpi-flags) -o program
+                byway run -n 4 ./program >said
+                sort said"#
+            );
+            assert_eq!(shell(rank, &script), said_by_four_ranks(), "{order}");
+        }
+    });
 }
 
 #[test]
