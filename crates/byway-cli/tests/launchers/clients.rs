@@ -17,7 +17,7 @@ use crate::pytorch::{checkout, link_module};
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 /// A Python environment that `scripts/install-clients` made.
-fn environment(name: &str) -> PathBuf {
+pub fn environment(name: &str) -> PathBuf {
     Path::new(&env::var_os("TESTBED_CLIENTS").expect("TESTBED_CLIENTS")).join(name)
 }
 

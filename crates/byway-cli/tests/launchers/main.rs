@@ -5,6 +5,7 @@ mod clients;
 mod direct;
 mod launcher;
 mod mpi;
+mod mpi_clients;
 mod nccl;
 mod pytorch;
 mod slurm;
