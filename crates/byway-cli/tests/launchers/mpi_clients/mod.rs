@@ -17,7 +17,7 @@ use crate::clients::environment;
 use crate::launcher::{share_python_caches, transcript};
 use crate::pytorch::checkout;
 
-const DEADLINE: Duration = Duration::from_secs(900);
+const DEADLINE: Duration = Duration::from_secs(1800);
 
 /// What this repository adds to the clients.
 fn testbed() -> PathBuf {

@@ -1,6 +1,6 @@
 //! mpi4py's own tests and demos, from its source package.
 
-use byway_harness::{Rank, report};
+use byway_harness::Rank;
 
 use super::{assert_says, on_a_host, run};
 
@@ -28,9 +28,7 @@ fn count_passed(said: &str, ranks: usize) -> usize {
         rest.split([' ', ')']).next().unwrap().parse::<usize>().unwrap()
     };
     assert_eq!(said.matches("] Ran ").count(), ranks, "{said}");
-    let (ran, skipped) = (number_after("] Ran "), number_after("] OK (skipped="));
-    report(&format!("{} pass on each rank, and {skipped} skip themselves", ran - skipped));
-    ran - skipped
+    number_after("] Ran ") - number_after("] OK (skipped=")
 }
 
 /// At least `least` tests must not skip themselves.
