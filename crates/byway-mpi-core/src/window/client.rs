@@ -143,7 +143,9 @@ impl Client {
             .transpose()?;
         let (operand_len, fetches) = (bytes.len(), answer.is_some());
         let action = Action::Update { runs: target.runs(), change, operand, operand_len, fetches };
-        self.enqueue(rank, Operation { action, data, answer })
+        self.enqueue(rank, Operation { action, data, answer })?;
+        // Programs, such as mpi4py's mutex, count on no other rank overtaking an update of their own memory.
+        if rank == self.comm.rank() { self.flush([rank].into_iter(), false) } else { Ok(()) }
     }
 
     /// In the order of the ranks, so that two ranks which lock all cannot wait for each other.
