@@ -67,6 +67,11 @@ fn its_windows_and_collectives_pass_over_tcp() {
 }
 
 #[test]
+fn its_mutex_bears_contention_over_tcp() {
+    on_a_host(|host| drop(run(host, "BYWAY_PATHS=tcp mpiexec -n 2 python $testbed/with_mutex.py")));
+}
+
+#[test]
 fn its_futures_pass_their_tests() {
     on_a_host(|host| {
         for ranks in [2, 3] {
