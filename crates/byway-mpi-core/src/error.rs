@@ -54,33 +54,40 @@ pub enum Class {
 impl Class {
     #[cold]
     pub fn because(self, text: impl Into<String>) -> Error {
-        Error(Box::new((self, text.into(), None)))
+        Error(Box::new(Details { class: self, text: text.into(), truncated: None }))
     }
 }
 
 /// A class, and a sentence that names the cause.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Error(Box<(Class, String, Option<(usize, u32)>)>);
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Details {
+    class: Class,
+    text: String,
+    truncated: Option<(usize, u32)>,
+}
 
 impl Error {
     pub fn class(&self) -> Class {
-        self.0.0
+        self.0.class
     }
 
     /// The source and the tag of a message that was too long for its receive.
     pub fn truncated(&self) -> Option<(usize, u32)> {
-        self.0.2
+        self.0.truncated
     }
 
     pub(crate) fn of_message(mut self, envelope: Option<(usize, u32)>) -> Self {
-        self.0.2 = envelope;
+        self.0.truncated = envelope;
         self
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.1)
+        f.write_str(&self.0.text)
     }
 }
 

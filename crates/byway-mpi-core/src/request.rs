@@ -224,9 +224,10 @@ impl Request {
     fn fail(&mut self, error: byway::Error, kind: Kind) {
         self.current = None;
         self.outcome = match error.kind() {
-            ErrorKind::BufferTooSmall if kind == Kind::Send => {
-                return self.extras.is_some().then(|| self.advance_extras(0)).unwrap_or_default();
+            ErrorKind::BufferTooSmall if kind == Kind::Send && self.extras.is_some() => {
+                return self.advance_extras(0);
             }
+            ErrorKind::BufferTooSmall if kind == Kind::Send => return,
             ErrorKind::Cancelled if kind != Kind::Collective => {
                 Ok(Status { is_cancelled: true, ..Status::EMPTY })
             }

@@ -159,7 +159,9 @@ pub fn balanced_dimensions(ranks: usize, dimensions: &mut [usize]) -> Result {
         let leaders = divisors.iter().take_while(|&&it| it <= most).filter(can_lead);
         let led = leaders.map(|&first| {
             let rests = factorings(number / first, count - 1, first, divisors).into_iter();
-            rests.map(|rest| [vec![first], rest].concat()).max_by(|a, b| a.iter().rev().cmp(b.iter().rev()))
+            rests
+                .map(|rest| [vec![first], rest].concat())
+                .max_by(|a, b| a.iter().rev().cmp(b.iter().rev()))
         });
         led.flatten().take(4).collect()
     }

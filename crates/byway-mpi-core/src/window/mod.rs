@@ -163,7 +163,10 @@ impl Window {
         [new, expected, result]: [&Buffer; 3],
         target: Target,
     ) -> Result {
-        let is_integer = matches!(target.datatype.basic(), Some(Basic::Number(it) | Basic::Logical(it)) if !it.is_float());
+        let is_integer = match target.datatype.basic() {
+            Some(Basic::Number(number) | Basic::Logical(number)) => !number.is_float(),
+            _ => false,
+        };
         ensure!(is_integer, Type, "only an integer can be compared and swapped");
         let Some((rank, address)) = self.locate(&target, &[new, expected, result])? else {
             return Ok(());

@@ -195,11 +195,11 @@ impl Server<'_> {
                 .find(&runs)
                 .and_then(|(it, memory)| Packed::of(&it, memory, true))
             {
-                // SAFETY: it is kept until the call has returned.
-                Ok(packed) => self
-                    .group
-                    .send(&unsafe { packed.lend(Element::Opaque) }, origin, tag + 1)
-                    .map(|_| Ok(()))?,
+                Ok(packed) => {
+                    // SAFETY: it is kept until the call has returned.
+                    let raw = unsafe { packed.lend(Element::Opaque) };
+                    self.group.send(&raw, origin, tag + 1).map(|_| Ok(()))?
+                }
                 Err(error) => answer(&[]).map(|()| Err(error))?,
             },
             Action::Update { runs, change, operand, operand_len, fetches } => {

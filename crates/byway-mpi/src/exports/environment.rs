@@ -120,11 +120,8 @@ fn alloc_mem(size: Aint, _info: Info, base: OutPointer) -> Result {
     let (size, mut start) =
         (base.check().and(natural(size, Class::Arg, "a size"))?, std::ptr::null_mut());
     // SAFETY: `start` is valid for the write.
-    ensure!(
-        unsafe { libc::posix_memalign(&mut start, ALIGNMENT, size) } == 0,
-        NoMem,
-        "{size} bytes cannot be allocated"
-    );
+    let failure = unsafe { libc::posix_memalign(&mut start, ALIGNMENT, size) };
+    ensure!(failure == 0, NoMem, "{size} bytes cannot be allocated");
     base.set(start as u64)
 }
 

@@ -1,5 +1,6 @@
 //! The functions, a file for each chapter of the standard.
 
+mod accesses;
 mod annotations;
 mod bindings;
 mod collectives;

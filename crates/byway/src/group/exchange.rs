@@ -292,9 +292,8 @@ impl Group {
     #[inline(always)]
     pub(super) unsafe fn post_one(&self, buffer: Loan, dest: usize, tag: u64) -> Progress {
         // SAFETY: the caller's promise.
-        if let Some((region, (rank, id))) =
-            unsafe { buffer.host_region() }.zip(self.address_of(dest))
-        {
+        let region = unsafe { buffer.host_region() };
+        if let Some((region, (rank, id))) = region.zip(self.address_of(dest)) {
             match self.shared().send_now((self.id(), id), rank, tag, region.bytes()) {
                 Sent::By(path) => {
                     return Progress::ended(Status::new(dest, tag, region.len(), path));

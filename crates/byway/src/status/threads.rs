@@ -18,6 +18,7 @@ const SERVANTS: &[&str] = &[
     "byway-root",
     "byway-status",
     "byway-watchdog",
+    "byway-window",
     // The CUDA driver's.
     "cuda-EvtHandlr",
     "cuda0",
