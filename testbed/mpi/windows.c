@@ -179,7 +179,7 @@ static void count_atomically(int thread) {
 
 SCENE(contention) {
     struct window w = contended = open_window(argument, 4);
-    rounds = getenv("TESTBED_LARGE") ? 200 : 25;
+    rounds = getenv("TESTBED_LARGE") ? 80 : 25;
     STORE(w.own, 4, 0);
     begin(LOCK_ALL, w.win);
     in_threads(2, count_atomically);

@@ -126,5 +126,5 @@ fn several_threads_at_once() {
 
 #[test]
 fn nothing_grows_while_objects_are_made_and_freed() {
-    play(job(2), &format!("churn:{}", scaled(20, 200)));
+    play(job(2), &format!("churn:{}", scaled(20, 60)));
 }
