@@ -8,7 +8,7 @@ use crate::error::{Class, Result};
 use crate::memory::{Direction, Memory, Scratch};
 
 /// Nothing is ever mapped below this, so data there mean a null pointer and not `MPI_BOTTOM`.
-const FIRST_PAGE: i64 = 4096;
+pub(crate) const FIRST_PAGE: i64 = 4096;
 
 #[derive(Clone)]
 pub struct Buffer {

@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `world` | The start and the end, and the requests that the program has let go of |
 //! | `window` | One-sided calls |
+//! | `fast_path` | The commonest messages and reductions, at the least cost |
 //! | `collective` | Collectives, each made of the engine's or of messages |
 //! | `comm` | Communicators: making them, and their messages |
 //! | `request`, `context` | Operations under way, and the groups that they keep alive |
@@ -20,7 +21,9 @@ mod comm;
 mod context;
 mod datatype;
 mod error;
+mod fast_path;
 mod group;
+mod host_bytes;
 mod memory;
 mod op;
 mod packed;
@@ -35,7 +38,9 @@ pub use collective::{Collective, Recipients, Root};
 pub use comm::{Comm, Message, Mode};
 pub use datatype::{Axis, Basic, Datatype, Distribution, Number, Part};
 pub use error::{Class, Error, Result};
+pub use fast_path::FastReceive;
 pub use group::{Group, Likeness, Peer};
+pub use host_bytes::HostBytes;
 pub use op::{Builtin, Op};
 pub use reference::Ref;
 pub use request::{Canceller, Completer, Request, Status};

@@ -13,7 +13,8 @@ use syn::{FnArg, Ident, ItemFn, Token, parse_macro_input};
 /// - One that is generic over `C` is exported with `int` counts, and with `_c` after its name for large ones.
 ///   A further name that ends in `_x` has large ones too.
 /// - One that returns a `Result<Collective>` only describes that. It is exported to run it, with an `I`
-///   before its name to start it, and with `_init` after its name to make a persistent request.
+///   before its name to start it, and with `_init` after its name to make a persistent request. `MPI_Allreduce`
+///   first tries its fast path.
 #[proc_macro_attribute]
 pub fn export(names: TokenStream, item: TokenStream) -> TokenStream {
     let aliases = parse_macro_input!(names with Punctuated::<Ident, Token![,]>::parse_terminated);
@@ -41,8 +42,12 @@ pub fn export(names: TokenStream, item: TokenStream) -> TokenStream {
     if returned.contains("Collective") {
         let (request, info) =
             (quote!(request: crate::abi::Out<crate::abi::Request>), quote!(_: crate::abi::Info));
+        let mut blocking = quote!(super::run(comm, &#call?));
+        if lower == "allreduce" {
+            blocking = quote!(allreduce_at_once(#(#arguments),*).unwrap_or_else(|| #blocking));
+        }
         forms = vec![
-            (name.clone(), quote!(), quote!(super::run(comm, &#call?))),
+            (name.clone(), quote!(), blocking),
             (format!("I{lower}"), request.clone(), quote!(super::start(comm, #call?, request))),
             (
                 format!("{name}_init"),

@@ -16,7 +16,7 @@ use byway_transport::paths::Activity;
 pub use byway_transport::paths::PathSet;
 
 use crate::group::Group;
-pub use crate::group::{Claim, Pending, Reservation};
+pub use crate::group::{Begun, Claim, Pending, Reservation, begin_receive, resume, try_end};
 pub use crate::replacement::{PROGRAM, REPORTS, begin_replacing};
 use crate::settings::{Membership, RankClaim, launched, timeout_variable};
 use crate::world::World;

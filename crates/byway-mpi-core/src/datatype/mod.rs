@@ -198,6 +198,12 @@ impl Datatype {
         self.0.basic
     }
 
+    /// Whether any number of items is one run of bytes, which starts at their address.
+    #[inline(always)]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.0.is_dense && self.0.true_span.0 == 0
+    }
+
     /// Whether `count` items are one run of bytes, which starts at the true lower bound.
     #[inline(always)]
     pub(crate) fn is_contiguous(&self, count: usize) -> bool {

@@ -35,6 +35,12 @@ impl Direction {
 }
 
 impl Memory {
+    /// Until it is true, every address is the host's.
+    #[inline(always)]
+    pub fn may_be_gpu() -> bool {
+        gpu::is_in_use()
+    }
+
     /// Of an address in this process.
     #[inline(always)]
     pub fn at(address: u64) -> Result<Self> {

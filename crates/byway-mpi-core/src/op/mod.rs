@@ -33,19 +33,10 @@ pub enum Builtin {
 }
 
 impl Builtin {
-    /// The kind that it would combine in a datatype.
-    #[inline]
-    pub(crate) fn check(self, datatype: &Datatype) -> Result<Basic> {
+    #[inline(always)]
+    pub(crate) fn applies_to(self, basic: Basic) -> bool {
         use Builtin::*;
-        let Some(basic) = datatype.basic() else {
-            ensure!(
-                datatype.size() == 0,
-                Op,
-                "{self:?} does not apply to a datatype of several kinds"
-            );
-            return Ok(Basic::Number(Number::U8));
-        };
-        let applies = match (self, basic) {
+        match (self, basic) {
             (Replace | NoOp, _) => true,
             (_, Basic::Pair(..)) | (MinLoc | MaxLoc, _) => {
                 matches!((self, basic), (MinLoc | MaxLoc, Basic::Pair(..)))
@@ -55,8 +46,21 @@ impl Builtin {
             (_, Basic::Number(number)) => {
                 !number.is_float() || matches!(self, Max | Min | Sum | Product)
             }
+        }
+    }
+
+    /// The kind that it would combine in a datatype.
+    #[inline]
+    pub(crate) fn check(self, datatype: &Datatype) -> Result<Basic> {
+        let Some(basic) = datatype.basic() else {
+            ensure!(
+                datatype.size() == 0,
+                Op,
+                "{self:?} does not apply to a datatype of several kinds"
+            );
+            return Ok(Basic::Number(Number::U8));
         };
-        ensure!(applies, Op, "{self:?} does not apply to {basic:?}");
+        ensure!(self.applies_to(basic), Op, "{self:?} does not apply to {basic:?}");
         Ok(basic)
     }
 

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use half::{bf16, f16};
+use multiversion::multiversion;
 use rustc_apfloat::Float;
 use rustc_apfloat::ieee::Quad;
 
@@ -104,6 +105,7 @@ fn each_value<T: Value>(left: &[u8], right: &mut [u8], combine: impl Fn(T, T) ->
     each(T::SIZE, left, right, |a, b| combine(T::load(a), T::load(b)).store(b));
 }
 
+#[multiversion(targets("x86_64+avx2"))]
 fn arithmetic<T: Value>(op: Builtin, left: &[u8], right: &mut [u8]) {
     // As in byway's own reductions, a NaN is the minimum and the maximum.
     let is_nan = |it: T| it.partial_cmp(&it).is_none();

@@ -54,6 +54,11 @@ impl Direct {
         Ok(Self { comm, control, memories, _packer })
     }
 
+    #[inline(always)]
+    pub fn is_mapped(&self, rank: usize) -> bool {
+        matches!(self.memories[rank], Memory::Host)
+    }
+
     #[inline]
     fn word(&self, rank: usize, offset: usize) -> &AtomicU64 {
         self.control.word(rank * CONTROL_LEN + offset)
@@ -101,7 +106,7 @@ impl Direct {
 
     /// Keeps other ranks' updates out meanwhile.
     #[inline]
-    fn exclusively(&self, rank: usize, work: impl FnOnce() -> Result) -> Result {
+    pub fn exclusively(&self, rank: usize, work: impl FnOnce() -> Result) -> Result {
         let updating = self.word(rank, UPDATING);
         self.until(rank, || updating.load(Relaxed) == 0 && updating.swap(1, Acquire) == 0)?;
         let worked = work();

@@ -24,11 +24,16 @@ impl Epochs {
             || rank.map_or(!self.locked.is_empty(), |it| self.locked.contains_key(&it))
     }
 
+    #[inline(always)]
+    pub fn is_open(&self, rank: usize) -> bool {
+        self.is_after_fence
+            || self.is_locked(Some(rank))
+            || self.started.as_ref().is_some_and(|it| it.contains(&rank))
+    }
+
     #[inline]
     pub fn check_access(&self, rank: usize) -> Result {
-        let is_open = self.is_after_fence
-            || self.is_locked(Some(rank))
-            || self.started.as_ref().is_some_and(|it| it.contains(&rank));
+        let is_open = self.is_open(rank);
         ensure!(
             is_open,
             RmaSync,

@@ -4,6 +4,7 @@
 mod client;
 mod direct;
 mod epochs;
+mod fast_path;
 mod forming;
 mod order;
 mod packer;

@@ -4,7 +4,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::slice;
 
-use byway_mpi_core::{Buffer, Class, Datatype, Result, ensure};
+use byway_mpi_core::{Buffer, Class, Datatype, HostBytes, Result, ensure};
 
 /// `const T *`.
 #[derive(Clone, Copy)]
@@ -131,6 +131,13 @@ impl Source {
             count,
             datatype,
         )
+    }
+
+    /// `count` items, if the fast paths take them.
+    #[inline(always)]
+    pub fn bytes(self, count: i64, datatype: &Datatype) -> Option<HostBytes> {
+        // SAFETY: see the module.
+        unsafe { HostBytes::of(self.address(), count, datatype) }
     }
 
     /// `count` items from `offset` bytes on.

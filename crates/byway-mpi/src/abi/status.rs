@@ -49,6 +49,26 @@ impl Status {
         Self { count_lo: size as u32, count_hi_and_cancelled, ..self }
     }
 
+    pub fn source(self) -> c_int {
+        self.source
+    }
+
+    pub fn tag(self) -> c_int {
+        self.tag
+    }
+
+    pub fn error(self) -> c_int {
+        self.error
+    }
+
+    pub fn with_source(self, source: c_int) -> Self {
+        Self { source, ..self }
+    }
+
+    pub fn with_tag(self, tag: c_int) -> Self {
+        Self { tag, ..self }
+    }
+
     pub fn with_error(self, error: c_int) -> Self {
         Self { error, ..self }
     }

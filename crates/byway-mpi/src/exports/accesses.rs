@@ -1,6 +1,6 @@
 //! Puts, gets and atomic updates of a window.
 
-use mpi::{Builtin, Target};
+use mpi::{Builtin, HostBytes, Target};
 
 use super::prelude::*;
 
@@ -13,6 +13,36 @@ fn target(
 ) -> Result<Target> {
     let count = count.count()?;
     Ok(Target { rank: peer(rank)?, displacement, count, datatype: datatype.for_count(count)? })
+}
+
+/// An origin for the fast paths, whose count and datatype are the target's.
+#[inline(always)]
+fn alike<C: Count>(
+    address: Source,
+    (own_count, own_type): (C, Datatype),
+    count: C,
+    datatype: Datatype,
+) -> Option<HostBytes> {
+    datatype
+        .bytes(address, count)
+        .filter(|_| own_type == datatype && own_count.into() == count.into())
+}
+
+/// The fast path of an update. `None` if that does not take it.
+#[inline(always)]
+fn update(
+    buffers: (HostBytes, Option<HostBytes>),
+    (rank, displacement): (c_int, Aint),
+    datatype: Datatype,
+    op: Op,
+    win: Win,
+) -> Option<Result> {
+    win.get().ok()?.window().accumulate_bytes(
+        buffers,
+        (rank as usize, displacement),
+        datatype.plain()?,
+        builtin(op)?,
+    )
 }
 
 fn window_op(op: Op) -> Result<Builtin> {
@@ -30,6 +60,11 @@ fn put<C: Count>(
     datatype: Datatype,
     win: Win,
 ) -> Result {
+    if let Some(bytes) = alike(origin, (origin_count, origin_type), count, datatype)
+        && win.get()?.window().put_bytes(bytes, rank as usize, displacement)
+    {
+        return Ok(());
+    }
     win.get()?
         .window()
         .put(&origin_type.at(origin, origin_count)?, target(rank, displacement, count, datatype)?)
@@ -46,6 +81,11 @@ fn get<C: Count>(
     datatype: Datatype,
     win: Win,
 ) -> Result {
+    if let Some(bytes) = alike(origin, (origin_count, origin_type), count, datatype)
+        && win.get()?.window().get_bytes(bytes, rank as usize, displacement)
+    {
+        return Ok(());
+    }
     win.get()?
         .window()
         .get(&origin_type.at(origin, origin_count)?, target(rank, displacement, count, datatype)?)
@@ -63,6 +103,12 @@ fn accumulate<C: Count>(
     op: Op,
     win: Win,
 ) -> Result {
+    let bytes = alike(origin, (origin_count, origin_type), count, datatype);
+    if let Some(done) =
+        bytes.and_then(|it| update((it, None), (rank, displacement), datatype, op, win))
+    {
+        return done;
+    }
     let (origin, target) =
         (origin_type.at(origin, origin_count)?, target(rank, displacement, count, datatype)?);
     win.get()?.window().accumulate(Some(&origin), None, target, window_op(op)?)
@@ -83,6 +129,13 @@ fn get_accumulate<C: Count>(
     op: Op,
     win: Win,
 ) -> Result {
+    let operand = alike(origin, (origin_count, origin_type), count, datatype);
+    if let Some((operand, old)) =
+        operand.zip(alike(result, (result_count, result_type), count, datatype))
+        && let Some(done) = update((operand, Some(old)), (rank, displacement), datatype, op, win)
+    {
+        return done;
+    }
     let origin = (op != MPI_NO_OP).then(|| origin_type.at(origin, origin_count)).transpose()?;
     let (result, target) =
         (result_type.at(result, result_count)?, target(rank, displacement, count, datatype)?);

@@ -1,4 +1,4 @@
-//! The wait and test family, and statuses.
+//! The wait and test family.
 
 use super::prelude::*;
 use crate::objects::codes;
@@ -86,7 +86,12 @@ fn ended(
 
 #[export]
 fn wait(request: Out<Request>, status: Out<Status>) -> Result {
-    finish(request.get()?.hold()?, request, status)
+    let handle = request.get()?;
+    if handle.finish_at_once(status)? {
+        request.set(MPI_REQUEST_NULL)
+    } else {
+        finish(handle.hold()?, request, status)
+    }
 }
 
 #[export]
@@ -109,6 +114,11 @@ fn request_get_status(request: Request, flag: Out<c_int>, status: Out<Status>) -
 fn waitall(count: c_int, requests: Out<Request>, statuses: Out<Status>) -> Result {
     let mut errors = Errors::new(statuses);
     for at in 0..count.count()? {
+        if errors.first.is_none() && requests.at(at).get()?.finish_at_once(statuses.at(at))? {
+            errors.finished += 1;
+            requests.at(at).set(MPI_REQUEST_NULL)?;
+            continue;
+        }
         let mut held = requests.at(at).get()?.hold()?;
         // After a failure, what the others wait for may never come.
         match errors.first.is_none() || held.has_ended(true) {
@@ -243,41 +253,4 @@ fn grequest_start(
 #[export]
 fn grequest_complete(request: Request) -> Result {
     request.complete()
-}
-
-#[export]
-fn test_cancelled(status: In<Status>, flag: Out<c_int>) -> Result {
-    flag.set(status.get()?.is_cancelled().into())
-}
-
-#[export]
-fn status_set_cancelled(status: Out<Status>, flag: c_int) -> Result {
-    status.set(status.get().map(|it| it.with(it.size(), flag != 0))?)
-}
-
-#[export]
-fn get_count<C: Count>(status: In<Status>, datatype: Datatype, count: Out<C>) -> Result {
-    let (len, size) = (status.get()?.size(), datatype.get()?.size());
-    count.set(C::or_undefined(len.is_multiple_of(size).then(|| len / size.max(1))))
-}
-
-#[export(Get_elements_x)]
-fn get_elements<C: Count>(status: In<Status>, datatype: Datatype, count: Out<C>) -> Result {
-    count.set(C::or_undefined(datatype.get()?.elements_in(status.get()?.size())))
-}
-
-#[export(Status_set_elements_x)]
-fn status_set_elements<C: Count>(status: Out<Status>, datatype: Datatype, count: C) -> Result {
-    let len = datatype.get()?.len_of(count.count()?);
-    status.set(status.get().map(|it| it.with(len, it.is_cancelled()))?)
-}
-
-#[export]
-fn status_c2f(status: In<Status>, fortran: Out<c_int>) -> Result {
-    fortran.fill(5, status.get()?.to_fortran())
-}
-
-#[export]
-fn status_f2c(fortran: In<c_int>, status: Out<Status>) -> Result {
-    status.set(Status::from_fortran(fortran.slice(5)?.try_into().expect("it has five")))
 }

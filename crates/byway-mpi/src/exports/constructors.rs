@@ -287,7 +287,11 @@ fn type_create_darray<C: Count>(
 #[export]
 fn type_dup(old: Datatype, new: Out<Datatype>) -> Result {
     let mut maker = Maker::<c_int>::new(MPI_COMBINER_DUP);
-    let copy = Datatype::new(maker.datatype(old)?, Arc::new(maker.0), old.with_state()?.1)?;
+    let copy = Datatype::new(
+        maker.datatype(old)?.strided(1, 1, 0)?,
+        Arc::new(maker.0),
+        old.with_state()?.1,
+    )?;
     let copied = old.annotations()?.attributes().copy_to(old, copy.annotations()?.attributes());
     copied.and_then(|()| new.set(copy)).inspect_err(|_| drop(copy.free()))
 }

@@ -70,6 +70,25 @@ fn type_match_size(class: c_int, size: c_int, datatype: Out<Datatype>) -> Result
     })?)
 }
 
+#[export]
+fn type_get_value_index(value: Datatype, index: Datatype, pair: Out<Datatype>) -> Result {
+    let pairs = [
+        (MPI_SHORT, MPI_SHORT_INT),
+        (MPI_INT, MPI_2INT),
+        (MPI_LONG, MPI_LONG_INT),
+        (MPI_FLOAT, MPI_FLOAT_INT),
+        (MPI_DOUBLE, MPI_DOUBLE_INT),
+        (MPI_LONG_DOUBLE, MPI_LONG_DOUBLE_INT),
+    ];
+    value.get().and(index.get())?;
+    pair.set(
+        pairs
+            .into_iter()
+            .find(|it| (it.0, MPI_INT) == (value, index))
+            .map_or(MPI_DATATYPE_NULL, |it| it.1),
+    )
+}
+
 /// The combiner, and the numbers of integers, addresses, large counts and datatypes.
 fn envelope(datatype: Datatype) -> Result<(c_int, [usize; 4])> {
     let lengths = |it: &Recipe| {

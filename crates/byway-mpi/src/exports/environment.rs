@@ -1,8 +1,7 @@
 //! The start and the end, time, memory and error codes.
 
-use std::sync::{LazyLock, OnceLock};
+use std::sync::OnceLock;
 use std::thread::{self, ThreadId};
-use std::time::Instant;
 
 use super::prelude::*;
 use crate::entry;
@@ -86,6 +85,17 @@ fn get_version(version: Out<c_int>, subversion: Out<c_int>) -> Result {
     version.set(3).and(subversion.set(1))
 }
 
+/// This is not the standard's ABI, which the next two would describe.
+#[export]
+fn abi_get_version(major: Out<c_int>, minor: Out<c_int>) -> Result {
+    major.set(-1).and(minor.set(-1))
+}
+
+#[export(Abi_get_fortran_info)]
+fn abi_get_info(info: Out<Info>) -> Result {
+    info.set(MPI_INFO_NULL)
+}
+
 #[export]
 fn get_library_version(text: Out<c_char>, len: Out<c_int>) -> Result {
     const VERSION: &str = concat!("byway ", env!("CARGO_PKG_VERSION"), ", with MPICH's ABI");
@@ -99,8 +109,10 @@ fn get_processor_name(name: Out<c_char>, len: Out<c_int>) -> Result {
 
 #[export]
 fn wtime() -> f64 {
-    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-    ORIGIN.elapsed().as_secs_f64()
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `now` is valid for the write.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
+    now.tv_sec as f64 + now.tv_nsec as f64 * 1e-9
 }
 
 #[export]
@@ -157,22 +169,36 @@ fn add_error_string(code: c_int, text: In<c_char>) -> Result {
     codes::set_text(code, text.text()?)
 }
 
-#[unsafe(export_name = "MPIX_Query_cuda_support")]
-extern "C" fn query_cuda_support() -> c_int {
-    1
-}
+const _: () = {
+    #[unsafe(export_name = "PMPIX_Query_cuda_support")]
+    extern "C" fn query_cuda_support() -> c_int {
+        1
+    }
+    entry::alias!("MPIX_Query_cuda_support", query_cuda_support);
+};
 
-#[unsafe(export_name = "MPIX_Query_hip_support")]
-extern "C" fn query_hip_support() -> c_int {
-    0
-}
+const _: () = {
+    #[unsafe(export_name = "PMPIX_Query_hip_support")]
+    extern "C" fn query_hip_support() -> c_int {
+        0
+    }
+    entry::alias!("MPIX_Query_hip_support", query_hip_support);
+};
 
-#[unsafe(export_name = "MPIX_Query_ze_support")]
-extern "C" fn query_ze_support() -> c_int {
-    0
-}
+const _: () = {
+    #[unsafe(export_name = "PMPIX_Query_ze_support")]
+    extern "C" fn query_ze_support() -> c_int {
+        0
+    }
+    entry::alias!("MPIX_Query_ze_support", query_ze_support);
+};
 
-#[unsafe(export_name = "MPIX_GPU_query_support")]
-extern "C" fn gpu_query_support(kind: c_int, flag: Out<c_int>) -> c_int {
-    entry::enter("MPIX_GPU_query_support", (), || flag.set((kind == MPIX_GPU_SUPPORT_CUDA).into()))
-}
+const _: () = {
+    #[unsafe(export_name = "PMPIX_GPU_query_support")]
+    extern "C" fn gpu_query_support(kind: c_int, flag: Out<c_int>) -> c_int {
+        entry::enter("MPIX_GPU_query_support", (), || {
+            flag.set((kind == MPIX_GPU_SUPPORT_CUDA).into())
+        })
+    }
+    entry::alias!("MPIX_GPU_query_support", gpu_query_support);
+};

@@ -9,6 +9,11 @@ fn info_create(info: Out<Info>) -> Result {
 }
 
 #[export]
+fn info_create_env(_count: c_int, _arguments: Out<Out<c_char>>, info: Out<Info>) -> Result {
+    info_dup(MPI_INFO_ENV, info)
+}
+
+#[export]
 fn info_dup(info: Info, new: Out<Info>) -> Result {
     new.set(info.hints()?.to_info()?)
 }

@@ -60,6 +60,9 @@ fn send<C: Count>(
     tag: c_int,
     comm: Comm,
 ) -> Result {
+    if let (Some(bytes), 0.., 0..) = (datatype.bytes(buffer, count), dest, tag) {
+        return comm.with(|comm| comm.send_bytes(bytes, dest as usize, tag as u32));
+    }
     let Outgoing(comm, buffer, dest, tag) =
         Outgoing::new(buffer, count, datatype, dest, tag, comm)?;
     comm.send(&buffer, dest, tag)
@@ -102,6 +105,12 @@ fn isend<C: Count>(
     comm: Comm,
     request: Out<Request>,
 ) -> Result {
+    if let (Some(bytes), 0.., 0.., Ok(())) =
+        (datatype.bytes(buffer, count), dest, tag, request.check())
+    {
+        let started = comm.with(|comm| comm.start_send_bytes(bytes, dest as usize, tag as u32))?;
+        return request.set(started.map_or(Ok(SENT), |it| Request::new(comm, *it))?);
+    }
     request.check()?;
     let started = Outgoing::new(buffer, count, datatype, dest, tag, comm)?.start(Mode::Standard)?;
     request.set(Request::of_send(comm, started)?)
@@ -204,6 +213,11 @@ fn recv<C: Count>(
     comm: Comm,
     status: Out<Status>,
 ) -> Result {
+    if let (Some(bytes), 0..) = (datatype.bytes(buffer, count), source) {
+        let received =
+            comm.with(|comm| comm.receive_bytes(bytes, source as usize, receive_tag(tag)?));
+        return status.report_outcome(received);
+    }
     let (comm, buffer) = (comm.get()?, used_with(source, buffer, count, datatype)?);
     status.report_outcome(comm.receive(&buffer, peer(source)?, receive_tag(tag)?))
 }
@@ -218,6 +232,12 @@ fn irecv<C: Count>(
     comm: Comm,
     request: Out<Request>,
 ) -> Result {
+    if let (Some(bytes), 0.., Ok(())) = (datatype.bytes(buffer, count), source, request.check())
+        && let Some(begun) = comm
+            .with(|comm| Ok(comm.start_receive_bytes(bytes, source as usize, receive_tag(tag)?)))?
+    {
+        return request.set(Request::of_receive(comm, begun)?);
+    }
     let (on, buffer) = (comm.get()?, used_with(source, buffer, count, datatype)?);
     request.check()?;
     request.set(Request::new(comm, on.start_receive(&buffer, peer(source)?, receive_tag(tag)?)?)?)

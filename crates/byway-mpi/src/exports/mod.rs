@@ -14,6 +14,7 @@ mod hints;
 mod left_out;
 mod messages;
 mod reductions;
+mod statuses;
 mod topologies;
 mod windows;
 

@@ -50,6 +50,24 @@ fn reduce<C: Count>(
     reduction([input, output], counts, (datatype, op), Recipients::Root(root), &comm)
 }
 
+/// The fast path of the blocking form. `None` if that does not take it.
+#[inline(always)]
+fn allreduce_at_once<C: Count>(
+    input: Source,
+    output: Dest,
+    count: C,
+    datatype: Datatype,
+    op: Op,
+    comm: Comm,
+) -> Option<Result> {
+    let (into, items, op) = (datatype.bytes(output, count)?, datatype.plain()?, builtin(op)?);
+    let from = match input.given() {
+        Some(input) => Some(datatype.bytes(input, count)?),
+        None => None,
+    };
+    comm.with(|comm| Ok(comm.all_reduce_bytes(from, into, items, op))).ok()?
+}
+
 #[export]
 fn allreduce<C: Count>(
     input: Source,

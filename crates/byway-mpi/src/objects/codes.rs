@@ -9,10 +9,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use byway_base::thread::Locked;
 use byway_mpi_core::{Class, Error, Result, ensure};
 
-use crate::abi::{CLASSES, MPI_ERR_LASTCODE, MPI_SUCCESS, code_of};
+use crate::abi::{CLASSES, MPI_ERR_LASTCODE, MPI_ERR_UNSUPPORTED_OPERATION, MPI_SUCCESS, code_of};
 
 /// The sentences of so many errors are kept. An older code gives only its class's name.
 const REMEMBERED: usize = 1024;
+
+/// What a function of a later MPI returns. mpi4py takes this code for a function that does not exist, and so
+/// goes on as it would without the symbol.
+pub const ABSENT: c_int = 0xaaaa_aaaa_u32 as c_int;
 
 static RECENT: Mutex<VecDeque<(c_int, String)>> = Mutex::new(VecDeque::new());
 /// The class and the text of each code that the program has added, from the one after `MPI_ERR_LASTCODE`.
@@ -53,8 +57,9 @@ fn with_added<T>(code: c_int, work: impl FnOnce(&mut (c_int, Vec<u8>)) -> T) -> 
 }
 
 pub fn class_of(code: c_int) -> Result<c_int> {
-    ensure!(code >= 0, Arg, "{code} is no error code");
+    ensure!(code >= 0 || code == ABSENT, Arg, "{code} is no error code");
     match code {
+        ABSENT => Ok(MPI_ERR_UNSUPPORTED_OPERATION),
         MPI_ERR_LASTCODE => Ok(code),
         ..MPI_ERR_LASTCODE => Ok(code & 0xff),
         _ => with_added(code, |it| it.0),
@@ -69,7 +74,8 @@ pub fn text_of(code: c_int) -> Result<Vec<u8>> {
     let name =
         CLASSES.iter().find(|it| it.1 == class).map_or("an error of no known class", |it| it.0);
     let recent = RECENT.locked();
-    let sentence = recent.iter().find(|it| it.0 == code);
+    let sentence =
+        recent.iter().rfind(|it| it.0 == code || (code == ABSENT && it.0 & 0xff == class));
     Ok(sentence.map_or(name.into(), |it| format!("{name} in {}", it.1).into()))
 }
 

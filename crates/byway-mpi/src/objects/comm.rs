@@ -59,6 +59,19 @@ impl Comm {
         }
     }
 
+    /// Like [`get`](Self::get), but it copies nothing for the world.
+    #[inline(always)]
+    pub fn with<T>(self, work: impl FnOnce(&mpi::Comm) -> Result<T>) -> Result<T> {
+        let other;
+        work(match self {
+            MPI_COMM_WORLD => world()?.all(),
+            _ => {
+                other = self.get()?;
+                &other
+            }
+        })
+    }
+
     /// Gives a handle to one that has been made from it, with its error handler.
     pub fn adopt(self, child: impl Into<Option<mpi::Comm>>) -> Result<Self> {
         let Some(child) = child.into() else { return Ok(MPI_COMM_NULL) };

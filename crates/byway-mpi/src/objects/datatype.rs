@@ -52,6 +52,17 @@ struct Derived {
     is_committed: bool,
     recipe: Arc<Recipe>,
     annotations: Arc<Annotations>,
+    /// `None` once the program has freed it.
+    lease: Option<Arc<Lease>>,
+}
+
+/// Keeps a handle valid. A reduction that is under way gives it to the program's function, even after a free.
+pub struct Lease(Datatype);
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let _ = DERIVED.remove(self.0);
+    }
 }
 
 struct Predefined {
@@ -76,7 +87,15 @@ static PREDEFINED: LazyLock<[Option<Predefined>; 128]> = LazyLock::new(|| {
 
 impl Datatype {
     pub fn new(datatype: mpi::Datatype, recipe: Arc<Recipe>, is_committed: bool) -> Result<Self> {
-        DERIVED.insert(Derived { datatype, is_committed, recipe, annotations: Arc::default() })
+        let annotations = Arc::default();
+        let handle =
+            DERIVED.insert(Derived { datatype, is_committed, recipe, annotations, lease: None })?;
+        DERIVED.with(handle, |it| it.lease = Some(Arc::new(Lease(handle)))).map(|()| handle)
+    }
+
+    /// `None` where it needs none.
+    pub fn lease(self) -> Option<Arc<Lease>> {
+        self.predefined().is_none().then(|| DERIVED.with(self, |it| it.lease.clone()).ok()?)?
     }
 
     #[inline(always)]
@@ -117,6 +136,17 @@ impl Datatype {
         address.items(0, count, self.for_count(count)?)
     }
 
+    /// For the fast paths, which take only the predefined ones.
+    #[inline(always)]
+    pub fn plain(self) -> Option<&'static mpi::Datatype> {
+        self.predefined().map(|it| &it.datatype)
+    }
+
+    #[inline(always)]
+    pub fn bytes(self, address: Source, count: impl Count) -> Option<mpi::HostBytes> {
+        address.bytes(count.into(), self.plain()?)
+    }
+
     pub fn commit(self) -> Result {
         if self.predefined().is_some() {
             Ok(())
@@ -141,7 +171,8 @@ impl Datatype {
         let is_derived = matches!(self.as_ingredient()?, Ingredient::Derived(..));
         ensure!(is_derived, Type, "a predefined datatype cannot be freed");
         self.annotations()?.attributes().clear(self)?;
-        DERIVED.remove(self).map(drop)
+        let lease = DERIVED.with(self, |it| it.lease.take())?;
+        lease.map(drop).ok_or_else(|| Class::Type.because("the datatype has been freed already"))
     }
 }
 

@@ -42,7 +42,9 @@ impl Op {
 
     fn user_op(self, datatype: Datatype) -> Result<mpi::Op> {
         let (apply, extent) = (OPS.get(self)?.0, datatype.for_count(0)?.extent());
+        let lease = datatype.lease();
         Ok(mpi::Op::User(Arc::new(move |left, right, count| {
+            let _kept = &lease;
             apply([left, right], count, datatype, extent)
         })))
     }

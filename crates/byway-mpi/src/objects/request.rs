@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 
-use byway_mpi_core::{self as mpi, Canceller, Class, Completer, Result, ensure};
+use byway_mpi_core::{self as mpi, Canceller, Class, Completer, FastReceive, Result, ensure};
 
 use super::codes::from_callback;
 use super::comm::world;
@@ -63,12 +63,31 @@ struct Entry {
 struct Slot {
     /// `None` while it is [held](Held), and once a generalized request has been freed before its completion.
     entry: Option<Box<Entry>>,
+    /// In place of an entry, until something needs one.
+    receive: Option<(FastReceive, Comm)>,
     /// While it is held.
     canceller: Option<Canceller>,
     wants_cancel: bool,
     /// Whether `MPI_Cancel` holds it, which it does only for a moment.
     is_being_cancelled: bool,
     generalized: Option<Box<(Callbacks, Completer, bool)>>,
+}
+
+impl Entry {
+    fn of(comm: Comm, request: mpi::Request) -> Box<Self> {
+        Box::new(Self { active: Some(request), starter: None, callbacks: None, comm })
+    }
+}
+
+impl Slot {
+    /// Gives a fast receive its entry. That calls nothing of byway's.
+    #[inline(always)]
+    fn entry(&mut self) -> &mut Option<Box<Entry>> {
+        if let Some((receive, comm)) = self.receive.take() {
+            self.entry = Some(Entry::of(comm, receive.into_request()));
+        }
+        &mut self.entry
+    }
 }
 
 static REQUESTS: Table<Request, Slot> = Table::new(Class::Request);
@@ -93,7 +112,28 @@ impl Request {
 
     #[inline(always)]
     pub fn new(comm: Comm, request: mpi::Request) -> Result<Self> {
-        Self::of_entry(Entry { active: Some(request), starter: None, callbacks: None, comm }, None)
+        REQUESTS.insert(Slot { entry: Some(Entry::of(comm, request)), ..Slot::default() })
+    }
+
+    #[inline(always)]
+    pub fn of_receive(comm: Comm, receive: FastReceive) -> Result<Self> {
+        REQUESTS.insert_with(|slot| slot.receive = Some((receive, comm)))
+    }
+
+    /// Finishes a send that ended as it began, or a fast receive whose message comes at once. Returns whether it has.
+    #[inline(always)]
+    pub fn finish_at_once(self, status: Out<Status>) -> Result<bool> {
+        if self == SENT || self == MPI_REQUEST_NULL {
+            return status.change(|_| Status::EMPTY).map(|()| true);
+        }
+        let Some((mut receive, comm)) = REQUESTS.with(self, |slot| slot.receive.take())? else {
+            return Ok(false);
+        };
+        let Some(ended) = receive.try_end() else {
+            drop(Held { handle: self, entry: Some(Entry::of(comm, receive.into_request())) });
+            return Ok(false);
+        };
+        REQUESTS.discard(self).and_then(|()| status.report(ended)).map(|()| true)
     }
 
     #[inline(always)]
@@ -151,7 +191,7 @@ impl Request {
             return Ok(Held { handle: self, entry: None });
         }
         let entry = loop {
-            match REQUESTS.with(self, |slot| (slot.entry.take(), slot.is_being_cancelled))? {
+            match REQUESTS.with(self, |slot| (slot.entry().take(), slot.is_being_cancelled))? {
                 (None, true) => std::thread::yield_now(),
                 (entry, _) => break entry,
             }
@@ -181,7 +221,7 @@ impl Request {
         }
         let (generalized, canceller, entry) = REQUESTS.with(self, |slot| {
             slot.wants_cancel = slot.generalized.is_none();
-            let entry = slot.entry.take_if(|_| slot.wants_cancel);
+            let entry = if slot.wants_cancel { slot.entry().take() } else { None };
             slot.is_being_cancelled |= entry.is_some();
             (slot.generalized.as_deref().cloned(), slot.canceller, entry)
         })?;

@@ -48,6 +48,20 @@ impl<H: Handle, T> Table<H, T> {
 
     #[inline(always)]
     pub fn insert(&self, value: T) -> Result<H> {
+        self.occupy(|slot| *slot = Some(value))
+    }
+
+    /// Makes the value where it is to stay, which spares it a copy.
+    #[inline(always)]
+    pub fn insert_with(&self, set_up: impl FnOnce(&mut T)) -> Result<H>
+    where
+        T: Default,
+    {
+        self.occupy(|slot| set_up(slot.get_or_insert_default()))
+    }
+
+    #[inline(always)]
+    fn occupy(&self, fill: impl FnOnce(&mut Option<T>)) -> Result<H> {
         let slots = &mut *self.slots.lock();
         let at = slots.free.pop().unwrap_or(slots.all.len());
         if at == slots.all.len() {
@@ -60,7 +74,7 @@ impl<H: Handle, T> Table<H, T> {
             );
             slots.all.push(Slot { number, value: None });
         }
-        slots.all[at].value = Some(value);
+        fill(&mut slots.all[at].value);
         Ok(H::numbered(slots.all[at].number))
     }
 
@@ -80,12 +94,23 @@ impl<H: Handle, T> Table<H, T> {
 
     #[inline(always)]
     pub fn remove(&self, handle: H) -> Result<T> {
+        self.vacate(handle, |value| value.take().expect("it was found"))
+    }
+
+    /// Removes a value that holds nothing of byway's.
+    #[inline(always)]
+    pub fn discard(&self, handle: H) -> Result {
+        self.vacate(handle, |value| *value = None)
+    }
+
+    #[inline(always)]
+    fn vacate<R>(&self, handle: H, empty: impl FnOnce(&mut Option<T>) -> R) -> Result<R> {
         let slots = &mut *self.slots.lock();
         let Some((at, slot)) = slots.find(handle.number()).filter(|it| it.1.value.is_some()) else {
             return Err(self.refusal(handle));
         };
         slot.number = (slot.number + SLOTS) % (1 << NUMBER_BITS);
-        let value = slot.value.take().expect("it was found");
+        let value = empty(&mut slot.value);
         slots.free.push(at);
         Ok(value)
     }

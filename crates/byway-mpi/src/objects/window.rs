@@ -57,8 +57,9 @@ impl Win {
     }
 
     #[inline(always)]
-    pub fn get(self) -> Result<Arc<Object>> {
-        WINDOWS.get(self)
+    pub fn get<'a>(self) -> Result<&'a Object> {
+        // SAFETY: the standard forbids freeing a window while another call uses it, and no call keeps this.
+        WINDOWS.with(self, |object| Arc::as_ptr(object)).map(|object| unsafe { &*object })
     }
 
     pub fn free(self) -> Result {

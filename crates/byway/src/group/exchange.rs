@@ -307,7 +307,7 @@ impl Group {
     }
 
     #[inline(always)]
-    unsafe fn fast_receive(
+    pub(super) unsafe fn fast_receive(
         &self,
         buffer: &Loan,
         source: Option<usize>,

@@ -19,7 +19,7 @@ use byway_gpu::{Options, Streams};
 pub use batch::Batch;
 pub use forming::Reservation;
 pub use on_stream::{OnStream, StreamBatch};
-pub use request::front::{Claim, Pending};
+pub use request::front::{Begun, Claim, Pending, begin_receive, resume, try_end};
 pub use request::{Claimed, Request};
 
 /// Ranks that send to each other and run collectives together. A [`World`](crate::World) is the

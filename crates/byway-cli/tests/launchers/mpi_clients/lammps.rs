@@ -11,11 +11,6 @@ use super::{DEADLINE, on_a_host, run, shell};
 
 const LAMMPS: &str = "$clients/lammps/bin/lmp -log none -in $testbed/in.melt";
 
-/// LAMMPS loads MPICH's Fortran bindings, by way of PnetCDF, and never calls them. They do not load on byway,
-/// which lacks MPI 4's functions, so an empty library takes their name.
-const NO_FORTRAN: &str = "cc -shared -Wl,-soname,libmpifort.so.12 -xc /dev/null -o empty-$$.so
-    export LD_PRELOAD=$PWD/empty-$$.so";
-
 /// Each atom's number, position and velocity at the end of the last run.
 fn take_atoms(host: &Rank) -> Vec<f64> {
     let file = host.dir().join("atoms");
@@ -38,9 +33,9 @@ fn on_mpich(host: &Rank) -> Vec<f64> {
 fn gives_mpichs_result_on_one_host() {
     on_a_host(|host| {
         let expected = on_mpich(host);
-        run(host, &format!("{NO_FORTRAN}; mpiexec -n 2 {LAMMPS}"));
+        run(host, &format!("mpiexec -n 2 {LAMMPS}"));
         assert!(take_atoms(host) == expected);
-        run(host, &format!("{NO_FORTRAN}; mpiexec -n 4 {LAMMPS}"));
+        run(host, &format!("mpiexec -n 4 {LAMMPS}"));
         for (found, expected) in take_atoms(host).into_iter().zip(expected) {
             assert!((found - expected).abs() < 1e-9, "{found} is not {expected}");
         }
@@ -53,7 +48,7 @@ fn gives_mpichs_result_on_two_hosts_despite_a_cut() {
         return;
     }
     Job::new(2).on(Hosts::new(2, 2)).alone().deadline(DEADLINE).run(|host| {
-        let script = format!("{NO_FORTRAN}; byway run --replace mpi {LAMMPS}");
+        let script = format!("byway run --replace mpi {LAMMPS}");
         if host.index() == 1 {
             return drop(run(host, &script));
         }

@@ -6,9 +6,10 @@ use std::time::Duration;
 use slotmap::{Key, KeyData};
 
 use super::{Claimed, Progress, Request, Stage};
-use crate::buffer::{BufferMut, Owned};
+use crate::buffer::sealed::Writable;
+use crate::buffer::{BufferMut, Owned, RawBuffer};
 use byway_base::error::{Error, Result};
-use byway_engine::{FastRequest, GiveUp, OpId};
+use byway_engine::{FastRequest, GiveUp, OpId, Status};
 
 use crate::group::Group;
 
@@ -80,6 +81,45 @@ impl<'w> Claimed<'w> {
         });
         Request::new(group, Progress::posted(posted), parts)
     }
+}
+
+/// A receive under way, as two words. It must [end](try_end) or be [resumed](resume).
+pub struct Begun(Stage, u64);
+
+/// Starts a receive of host memory by the fast path. `None` if that does not take it.
+///
+/// # Safety
+/// The buffer stays lent until the receive has ended.
+#[inline(always)]
+pub unsafe fn begin_receive(
+    group: &Group,
+    mut into: RawBuffer,
+    source: usize,
+    tag: Option<u64>,
+) -> Option<Begun> {
+    // SAFETY: the caller's promise.
+    let receive = unsafe { group.fast_receive(&into.lend_mut(), Some(source), tag) }?;
+    Some(match group.shared().start_receive(receive) {
+        Ok(noted) => Begun(Stage::Noted, noted.0 as u64),
+        Err(id) => Begun(Stage::Posted, id.data().as_ffi()),
+    })
+}
+
+/// Ends it, if its message comes at once. It is then not to be used again.
+#[inline(always)]
+pub fn try_end(group: &Group, begun: &mut Begun) -> Option<Status> {
+    if begun.0 != Stage::Noted || !group.shared().is_own() {
+        return None;
+    }
+    let ended = group.shared().complete(FastRequest(begun.1 as usize));
+    *begun = ended
+        .map_or_else(|id| Begun(Stage::Posted, id.data().as_ffi()), |_| Begun(Stage::Ended, 0));
+    ended.ok().map(|status| group.renumber(status))
+}
+
+/// The request for one that has begun in this group.
+pub fn resume(group: &Group, Begun(stage, handle): Begun) -> Request<'_, ()> {
+    Request::new(group, Progress::new(stage, handle, None), ())
 }
 
 /// A [`claim`](Group::claim) under way. It has a receive's place in the order of matching.
