@@ -142,6 +142,11 @@ SCENE(shared_loads) {
     CHECK(len == 5 * sizeof(int) && unit == sizeof(int) && w.own == first + 5 * rank);
     EXPECT(first, 5 * size, value(i / 5, i % 5));
     MPI_Win_free(&w.win);
+
+    MPI_Win_allocate_shared(rank * sizeof(int), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &w.own, &w.win);
+    MPI_Win_shared_query(w.win, 0, &len, &unit, &first);
+    CHECK(len == 0 && first == NULL);
+    MPI_Win_free(&w.win);
 }
 
 // More operations in one epoch than may be under way at once.

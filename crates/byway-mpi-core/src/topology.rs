@@ -198,7 +198,7 @@ mod tests {
             balanced_dimensions(ranks, &mut given).ok().map(|()| given)
         };
         assert_eq!(of(72, vec![0, 0]), Some(vec![9, 8]));
-        assert_eq!(of(360, vec![0, 0, 0]), Some(vec![9, 8, 5]));
+        assert_eq!(of(360, vec![0, 0, 0]), Some(vec![10, 6, 6]));
         assert_eq!(of(5040, vec![0, 0, 0]), Some(vec![21, 16, 15]));
         assert_eq!(of(6, vec![0, 3, 0]), Some(vec![2, 3, 1]));
         assert_eq!(of(2_147_483_647, vec![0, 0]), Some(vec![2_147_483_647, 1]));

@@ -56,6 +56,7 @@ pub(super) const SIGNS: &[Sign] = &[
 
     // In MPI's place.
     proves(WrongLibraryLoaded, "the program was built for Open MPI, whose ABI"),
+    proves(TransportNotBuilt, "stops: MPI_ERR_UNSUPPORTED_OPERATION"),
     suggests(TransportNotBuilt, "byway's MPI has no").survivable(),
     proves(ApplicationError, "stops: MPI_ERR_ + ARG|BUFFER|COMM|COUNT|DIMS|DISP|GROUP|KEYVAL|OP|RANK|REQUEST|RMA_RANGE|RMA_SYNC|ROOT|TAG|TOPOLOGY|TYPE|WIN + in MPI_"),
     suggests(ApplicationError, "called MPI_Abort with error code|called Abort with error code"),

@@ -162,7 +162,7 @@ impl Packer {
     /// `memories` are those of all the window's ranks.
     pub fn start(bytes: Mapping, memories: Vec<Memory>) -> Result<Self> {
         let mailbox = Mailbox(bytes.clone());
-        let thread = thread::spawn("byway-window", move || {
+        let thread = thread::spawn("byway-pack", move || {
             let mut _last = None;
             loop {
                 match mailbox.state().load(Acquire) {

@@ -101,10 +101,10 @@ fn win_shared_query<C: Count>(
         }
         _ => group.check_rank(proper_rank(rank)?).map(|()| rank as usize)?,
     };
-    let part = window.part(rank);
-    let fitting =
-        Displacement::<C>::try_from(part.2 as i64).ok().expect("it was given as an `int`");
-    base.set(part.0).and(size.set(part.1 as Aint)).and(unit.set(fitting))
+    let (address, len, step) = window.part(rank);
+    let fitting = Displacement::<C>::try_from(step as i64).ok().expect("it was given as an `int`");
+    // As in MPICH, an empty part has no address.
+    base.set(if len > 0 { address } else { 0 }).and(size.set(len as Aint)).and(unit.set(fitting))
 }
 
 #[export]

@@ -9,6 +9,7 @@ const SERVANTS: &[&str] = &[
     "byway-copy",
     "byway-free",
     "byway-interrupt",
+    "byway-pack",
     "byway-pair",
     "byway-pmix",
     "byway-progress",
