@@ -5,6 +5,7 @@ use std::thread::{self, ThreadId};
 
 use super::prelude::*;
 use crate::entry;
+use crate::objects::info::Hints;
 use crate::objects::{codes, comm};
 
 /// The thread that has initialized MPI, and the level that it has asked for. Every level is safe whatever that is.
@@ -85,14 +86,23 @@ fn get_version(version: Out<c_int>, subversion: Out<c_int>) -> Result {
     version.set(3).and(subversion.set(1))
 }
 
-/// This is not the standard's ABI, which the next two would describe.
+/// This is not the standard's ABI.
 #[export]
 fn abi_get_version(major: Out<c_int>, minor: Out<c_int>) -> Result {
     major.set(-1).and(minor.set(-1))
 }
 
-#[export(Abi_get_fortran_info)]
+#[export]
 fn abi_get_info(info: Out<Info>) -> Result {
+    let (hints, size) = (Hints::default(), size_of::<Aint>().to_string());
+    for key in ["mpi_aint_size", "mpi_count_size", "mpi_offset_size"] {
+        hints.set(key.as_bytes(), size.as_bytes())?;
+    }
+    info.set(hints.to_info()?)
+}
+
+#[export]
+fn abi_get_fortran_info(info: Out<Info>) -> Result {
     info.set(MPI_INFO_NULL)
 }
 
