@@ -47,7 +47,14 @@ class ProcessGroupGloo(metaclass=_Recognising):
     _Options: Any
 
     def __new__(
-        cls, store: Any, rank: int, size: int, options: Any = _TIMEOUT, *, timeout: Any = None
+        cls,
+        store: Any,
+        rank: int,
+        size: int,
+        options: Any = _TIMEOUT,
+        *,
+        timeout: Any = None,
+        enable_reconfigure: bool = False,
     ) -> Any:
         from byway.torch import _groups
 
@@ -59,6 +66,7 @@ class ProcessGroupGloo(metaclass=_Recognising):
             size,
             timeout if isinstance(timeout, timedelta) else timedelta(seconds=timeout),
             "=" + ",".join(interfaces) if interfaces and all(interfaces) else None,
+            enable_reconfigure or getattr(options, "enable_reconfigure", False),
         )
 
     @staticmethod

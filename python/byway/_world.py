@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from typing import Any, Callable
 
 from . import _children, _errors, _exit, _log, _native
@@ -30,6 +31,21 @@ class World(Group):
     def counters(self) -> list[Counters]:
         """The bytes and failovers of each peer and path that has had any."""
         return [Counters(*fields) for fields in self._raw_group.counters()]
+
+    def handle(self) -> str:
+        """What other processes need to `form` a group with this one. It never changes."""
+        return self._raw_group.handle()
+
+    def form(self, handles: Sequence[str], timeout: float | None = None) -> Group:
+        """Forms a group of the processes whose handles these are, in this order.
+
+        Each of them calls it with the same list, and no other need. From then on, errors and routes
+        number the ranks by their places in it. After a failure it can be called again.
+        """
+        if isinstance(handles, (str, set, frozenset)):
+            raise TypeError(f"expected a list of handles, not a {type(handles).__name__}")
+        listed = list(handles)
+        return Group(BackgroundCall(lambda: self._raw_group.form(listed, timeout)).result())
 
     def close(self) -> None:
         """Leaves the job, once the other ranks have what was sent to them. Exiting does so too."""

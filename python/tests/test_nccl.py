@@ -96,6 +96,10 @@ def test_starts_splits_and_shrinks(client: Path, each: int) -> None:
     assert not play(client, "starts splits", 4, "gpus=2", each).err
 
 
+def test_ranks_join_late(client: Path) -> None:
+    assert not play(client, "growths", 4, "gpus=4").err
+
+
 def test_an_id_that_was_made_before_a_fork() -> None:
     env = {"LD_PRELOAD": library(), **({} if REAL_GPU else stand_in("gpus=1"))}
     assert run([sys.executable, "-c", FORK], env).check().out == "22"

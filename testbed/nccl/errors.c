@@ -105,9 +105,16 @@ static void bad_groups(const Rank *it) {
     REFUSED(ncclGroupEnd(), ncclInvalidUsage, "ncclGroupStart");
 }
 
-static void unsupported(const Rank *it) {
-    ncclUniqueId id;
-    REFUSED(ncclCommGetUniqueId(it->comm, &id), ncclInvalidUsage, "ncclCommGetUniqueId: this call is not supported");
+static void bad_growths(const Rank *it) {
+    ncclUniqueId id, plain = id_of(0);
+    ncclComm_t grown;
+    NCCL(ncclCommGetUniqueId(it->comm, &id));
+    BAD(ncclCommGrow(it->comm, size, &id, -1, &grown, NULL), "cannot grow to");
+    BAD(ncclCommGrow(it->comm, size + 1, &id, 0, &grown, NULL), "gives the rank -1");
+    BAD(ncclCommGrow(it->comm, size + 1, NULL, -1, &grown, NULL), "no rank of the communicator has given");
+    BAD(ncclCommGrow(NULL, size + 1, NULL, size, &grown, NULL), "uniqueId is null");
+    BAD(ncclCommGrow(NULL, size + 1, &plain, size, &grown, NULL), "not from ncclCommGetUniqueId");
+    BAD(ncclCommGrow(NULL, size + 1, &id, 0, &grown, NULL), "the new rank is 0");
     CHECK(strstr(ncclGetErrorString(ncclInvalidUsage), "invalid usage") && *ncclGetErrorString(99));
 }
 
@@ -116,7 +123,7 @@ void bad_calls(void) {
     without_a_communicator(NULL, "the communicator is null");
     bad_starts();
     join();
-    bad_operations(it), bad_groups(it), unsupported(it);
+    bad_operations(it), bad_groups(it), bad_growths(it);
     // None of that has harmed it.
     put(it, 3);
     NCCL(add_up(it, it->comm));

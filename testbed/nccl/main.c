@@ -24,7 +24,7 @@ static const struct {
     SCENE(bad_calls),   SCENE(a_death),  SCENE(disagreement), SCENE(pairs_of_communicators),
     SCENE(a_stop),      SCENE(absences), SCENE(counters),     SCENE(symmetric_memory),
     SCENE(simulation),  SCENE(suspension), SCENE(parameters), SCENE(limits_on_blocks),
-    SCENE(a_long_group), SCENE(first_use), SCENE(first_uses_in_a_group),
+    SCENE(a_long_group), SCENE(first_use), SCENE(first_uses_in_a_group), SCENE(growths),
 };
 
 int main(int count, char **arguments) {

@@ -66,8 +66,10 @@ double greatest(double own) {
     return own;
 }
 
-ncclUniqueId id_of(int maker) {
-    EACH(it) if (it->rank == maker) NCCL(ncclGetUniqueId(&common->id));
+ncclUniqueId id_of(int maker) { return id_to_grow(NULL, maker); }
+
+ncclUniqueId id_to_grow(ncclComm_t comm, int maker) {
+    EACH(it) if (it->rank == maker) NCCL(comm ? ncclCommGetUniqueId(comm, &common->id) : ncclGetUniqueId(&common->id));
     barrier();
     ncclUniqueId id = common->id;
     barrier();

@@ -49,6 +49,8 @@ double greatest(double own);
 
 // Every process gets the id that this rank's has made.
 ncclUniqueId id_of(int maker);
+// The same for a growth of that rank's communicator.
+ncclUniqueId id_to_grow(ncclComm_t comm, int maker);
 // Gives each rank its `comm`.
 void join(void);
 void leave(void);

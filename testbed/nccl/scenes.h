@@ -9,6 +9,8 @@ void collectives(void), messages(void), graphs(void);
 void arithmetic(void);
 // starts.c
 void starts(void), without_blocking(void), splits(void), pairs_of_communicators(void), endings(void);
+// growth.c
+void growths(void);
 // features.c
 void symmetric_memory(void), simulation(void), suspension(void), parameters(void), limits_on_blocks(void);
 void first_use(void), first_uses_in_a_group(void);

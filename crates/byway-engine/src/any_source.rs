@@ -76,13 +76,13 @@ impl AnySource {
         }
         for rank in rank_map.others().map(|member| member.rank) {
             let t = messenger.tables();
-            let (own, peer) = (t.rank(), &mut t.peers[rank]);
+            let (own, shown, peer) = (t.shown_own(), t.shown(rank), &mut t.peers[rank]);
             if !peer.is_dialled() && self.watched.insert(rank) {
                 peer.pair().watch();
             } else if let Some(death) = peer.gone().filter(|_| !peer.is_orderly()).cloned()
                 && self.told.insert((group, rank))
             {
-                t.log().warn_of(&format!("death-{rank}"), ONCE, format_args!(
+                t.log().warn_of(&format!("death-{shown}"), ONCE, format_args!(
                     "{death}. Rank {own} waits for a message from any rank, which may have been due from it."
                 ));
                 if self.on_death == OnDeath::Fail {

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use crate::group::GroupId;
 use crate::messenger::Messenger;
 use crate::op::{Op, OpId, Ops, Owner, State};
+use crate::tables::Tables;
 
 /// How long a peer has to read the last frames, which may have to be sent again. After that it is
 /// taken to be stopped, and it is enough that its host has them.
@@ -25,7 +26,7 @@ enum Debt {
     HearGoodbye,
 }
 
-/// The peers that hold up this rank's end.
+/// The peers that hold up this rank's end, as they are shown.
 pub(crate) struct Awaited(BTreeMap<usize, Debt>);
 
 impl Awaited {
@@ -34,9 +35,10 @@ impl Awaited {
     }
 
     /// The ranks that have yet to receive a group's sends.
-    pub(crate) fn in_group(ops: &Ops, group: GroupId) -> Self {
-        let sends = ops.values().filter(|op| op.transfer.group == group && op.is_unfinished_send());
-        Self(sends.filter_map(|op| Some((op.transfer.peer()?, Debt::Receive))).collect())
+    pub(crate) fn in_group(t: &Tables, group: GroupId) -> Self {
+        let sends =
+            t.ops.values().filter(|op| op.transfer.group == group && op.is_unfinished_send());
+        Self(sends.filter_map(|op| Some((t.shown(op.transfer.peer()?), Debt::Receive))).collect())
     }
 
     /// Whether a message depends on any of them.
@@ -142,7 +144,9 @@ impl Closing {
         for &rank in &*unconnected {
             awaited.entry(rank).or_insert(Debt::HearGoodbye);
         }
-        Awaited(awaited)
+        Awaited(
+            awaited.into_iter().map(|(rank, debt)| (peers.worker().shown(rank), debt)).collect(),
+        )
     }
 
     /// The endpoint's thread has told a rank, or has given that up.

@@ -259,7 +259,8 @@ impl Engine {
 
     /// Forgets a group and its unreceived messages, once its leaked operations have ended.
     pub fn destroy_group(&mut self, id: GroupId) {
-        let (is_running, own) = (self.collectives.is_running(id), self.messenger.tables().rank());
+        let (is_running, own) =
+            (self.collectives.is_running(id), self.messenger.tables().shown_own());
         self.messenger.tables().groups.destroy(id, is_running);
         let error =
             Error::new(ErrorKind::Aborted, format!("rank {own} dropped the group")).about(own);

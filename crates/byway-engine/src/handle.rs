@@ -13,7 +13,8 @@ use crate::driver::SharedEngine;
 use crate::group::{GroupId, RankMap, Space};
 use crate::op::{Parts, Transfer};
 
-/// It names members by their places in the group. Errors name them by their ranks in the world.
+/// It names members by their places in the group. Errors name them by their ranks in the world, or in its latest
+/// membership.
 #[derive(Clone)]
 pub struct GroupHandle {
     engine: Arc<SharedEngine>,
@@ -33,6 +34,11 @@ impl GroupHandle {
         let rank_map = Arc::new(rank_map);
         engine.peek().open_group(id, rank_map.clone());
         Self { engine, id, rank_map, timeout }
+    }
+
+    /// For ranks that are about to form a group. It has only the [forming space](Space::Forming) of each one's world.
+    pub fn of_candidates(engine: Arc<SharedEngine>, rank_map: RankMap, timeout: Duration) -> Self {
+        Self { engine, id: GroupId::WORLD, rank_map: Arc::new(rank_map), timeout }
     }
 
     #[inline(always)]
@@ -61,10 +67,15 @@ impl GroupHandle {
         self.rank_map.members().len()
     }
 
-    /// A member's rank in the world.
+    /// A member's index in the engine.
     #[inline(always)]
-    pub fn rank_of(&self, member: usize) -> usize {
+    pub fn index_of(&self, member: usize) -> usize {
         self.rank_map.members()[member].rank
+    }
+
+    /// The number by which errors name a member.
+    pub fn rank_of(&self, member: usize) -> usize {
+        self.engine.worker().shown(self.index_of(member))
     }
 
     /// How long an operation may take.
@@ -97,7 +108,7 @@ impl GroupHandle {
 
     /// Fails if nothing more can be exchanged with a member.
     pub fn check_present(&self, member: usize) -> Result<()> {
-        self.engine.peek().check_present(self.rank_of(member))
+        self.engine.peek().check_present(self.index_of(member))
     }
 
     /// What this rank's `side` of a message with a member is addressed by.

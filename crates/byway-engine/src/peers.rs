@@ -329,20 +329,29 @@ impl Peers {
     /// Returns the error that the peer's operations are to get, unless it was gone already.
     pub(crate) fn set_gone(&mut self, rank: usize, error: Error) -> Option<Error> {
         let peer = Some(&mut self.table[rank]).filter(|peer| peer.gone().is_none())?;
-        let error = peer.goodbye.map_or(error, |said| Error::peer_left(rank, said)).about(rank);
+        let shown = self.worker.shown(rank);
+        let error = peer.goodbye.map_or(error, |said| Error::peer_left(shown, said)).about(shown);
         self.lost += usize::from(rank != self.worker.rank() && peer.may_send());
         peer.pair.set_gone(error.clone());
         self.refresh(rank);
         Some(error)
     }
 
+    /// A peer is in a new membership. If it is gone, its error gets its new number.
+    pub(crate) fn note_member(&mut self, rank: usize) {
+        if self.table[rank].gone().is_some() {
+            let how = "its handle is stale, since its process has ended or has been given up";
+            self.table[rank].pair.set_gone(Error::peer_gone(self.worker.shown(rank), how));
+        }
+    }
+
     /// Why a peer is no longer sending or receiving.
     #[cold]
     pub(crate) fn absence(&self, rank: usize) -> Error {
         let peer = &self.table[rank];
-        peer.gone()
-            .cloned()
-            .unwrap_or_else(|| Error::peer_left(rank, peer.goodbye.unwrap_or(Goodbye::Closed)))
+        peer.gone().cloned().unwrap_or_else(|| {
+            Error::peer_left(self.worker.shown(rank), peer.goodbye.unwrap_or(Goodbye::Closed))
+        })
     }
 
     /// Fails if nothing more can be exchanged with a peer.

@@ -54,7 +54,7 @@ pub(crate) fn report(
 ) -> Report {
     let (pairs, threads) = (pairs(t, now), t.record.waits(&t.ops, now).to_vec());
     let reporter = Reporter { t, threads, salt, now };
-    let peers = || (0..t.peers.size()).filter(|&rank| rank != t.rank());
+    let peers = || other_members(t).into_iter();
     let lost = |rank| t.peers[rank].gone().filter(|_| !t.peers[rank].is_orderly());
     let mut report = Report {
         quiet: t.record.quiet(now),
@@ -107,13 +107,24 @@ pub(crate) fn report(
         }
         report.groups.push(group);
     }
+    if let Some(members) = t.peers.worker().numbering().members() {
+        report.renumber(|rank| Some(t.shown(rank)).filter(|&it| it < members.len()));
+    }
     report
+}
+
+/// Those of the latest membership.
+fn other_members(t: &Tables) -> Vec<usize> {
+    let (all, members) = (0..t.peers.size(), t.peers.worker().numbering().members());
+    let mut ranks = members.map_or_else(|| all.clone().collect(), |it| it.to_vec());
+    ranks.retain(|rank| *rank != t.rank() && all.contains(rank));
+    ranks
 }
 
 impl Reporter<'_> {
     fn key(&self, id: GroupId) -> Option<GroupKey> {
         let first = self.t.groups.rank_map(id)?.members()[0];
-        Some(digest([self.salt, first.rank as u64, first.id.0.into()]))
+        Some(digest([self.salt, self.t.shown(first.rank) as u64, first.id.0.into()]))
     }
 
     fn wait(&self, group: GroupId, awaited: Awaited, is_it: impl Fn(Subject) -> bool) -> Wait {
@@ -167,8 +178,7 @@ struct Seen {
 }
 
 fn pairs(t: &mut Tables, now: Instant) -> Vec<Seen> {
-    let own = t.rank();
-    let others = (0..t.peers.size()).filter(|&rank| rank != own);
+    let others = other_members(t).into_iter();
     let mut pairs: Vec<_> = others.filter_map(|rank| pair(&mut t.peers[rank], rank, now)).collect();
     pairs.sort_by_key(|Seen { state: it, is_in_transit, detour }| {
         let has_trouble = it.is_down || it.failovers + it.checksum_errors > 0 || detour.is_some();

@@ -32,8 +32,8 @@ impl Tables {
         let (rank, ops, waiters) = (worker.rank(), Ops::default(), Waiters::new());
         Self {
             ops,
+            groups: GroupTable::new(rank, worker.numbering().clone()),
             peers: Peers::new(worker),
-            groups: GroupTable::new(rank),
             waiters,
             record: Record::new(),
             rank,
@@ -44,6 +44,16 @@ impl Tables {
     #[inline(always)]
     pub(crate) fn rank(&self) -> usize {
         self.rank
+    }
+
+    /// The number by which users know a rank.
+    pub(crate) fn shown(&self, rank: usize) -> usize {
+        self.peers.worker().shown(rank)
+    }
+
+    /// This rank's.
+    pub(crate) fn shown_own(&self) -> usize {
+        self.shown(self.rank)
     }
 
     pub(crate) fn log(&self) -> &Log {
@@ -160,7 +170,7 @@ impl Tables {
             }
             _ => ("the receive from", "no matching message came"),
         };
-        let key = Key { source: peer.map(|rank| rank as u32), ..op.transfer.key };
+        let key = Key { source: peer.map(|rank| self.shown(rank) as u32), ..op.transfer.key };
         self.peers.worker().explained(Error::timeout(what, key, after, why), after)
     }
 }

@@ -20,7 +20,7 @@ use crate::*;
 const LARGE: usize = 1 << 20;
 
 fn worker(rank: usize) -> Arc<Worker> {
-    Worker::new(rank, Log::new(LevelFilter::Off, String::new())).unwrap()
+    Worker::new(rank, Default::default(), Log::new(LevelFilter::Off, String::new())).unwrap()
 }
 
 fn engine(rank: usize, size: usize) -> Engine {
@@ -198,42 +198,4 @@ fn an_end_waits_for_the_receive_of_its_last_send() {
     let receive = ranks.engines[1].post_receive(transfer(0, 0, buffer(0, LARGE)));
     assert_eq!(awaited(&mut ranks), "");
     assert_eq!(ranks.result(1, receive).unwrap().unwrap().len, LARGE);
-}
-
-/// Each end is index 0 in its own table, so they have nothing in common but their keys.
-#[test]
-fn endpoints_that_began_alone_can_add_each_other() {
-    let start = |_| {
-        let endpoint = Endpoint::open(0, "shm".parse().unwrap(), Default::default()).unwrap();
-        let (address, shared) =
-            (endpoint.address(), Arc::new(SharedEngine::new(worker(0), 1).unwrap()));
-        let table = endpoint.table(0, std::slice::from_ref(&address)).unwrap();
-        let thread =
-            endpoint.start(table.clone(), shared.worker().clone(), shared.clone()).unwrap();
-        (address, table, shared, thread)
-    };
-    let (ends, into) = ([0, 1].map(start), buffer(0, 100));
-    for (own, (_, table, shared, _)) in ends.iter().enumerate() {
-        assert_eq!(table.add(std::slice::from_ref(&ends[1 - own].0)), Ok(1));
-        shared.lock().grow(table.size());
-    }
-    let ops = [
-        ends[0].2.lock().post_send(transfer(1, 3, buffer(9, 100)), &[]),
-        ends[1].2.lock().post_receive(transfer(1, 3, into)),
-    ];
-    std::thread::scope(|scope| {
-        for ((_, _, shared, _), op) in ends.iter().zip(ops) {
-            scope.spawn(move || {
-                assert_eq!(
-                    shared.finish(shared.lock(), op, Duration::from_secs(60)).unwrap().peer,
-                    1
-                )
-            });
-        }
-    });
-    assert_eq!(into.bytes(), [9; 100]);
-    for (_, _, shared, thread) in ends {
-        shared.lock().close();
-        thread.join().unwrap();
-    }
 }

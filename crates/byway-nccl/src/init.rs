@@ -6,6 +6,7 @@ use byway::{Builder, Group, Reduction, front};
 
 use crate::comm::{Comm, Membership, Working};
 use crate::failure::{Failure, Result};
+use crate::growth::{self, Meeting};
 use crate::log::{self, Level};
 use crate::{settings, threads};
 
@@ -17,6 +18,9 @@ pub enum Origin {
     Split(Arc<Comm>, Option<u64>, i64),
     /// The ranks that stay.
     Shrink(Arc<Comm>, Vec<usize>),
+    Grow(Arc<Comm>, Option<Meeting>),
+    /// A rank that a growth adds, with its settings.
+    Added(Box<Builder>, Meeting),
 }
 
 impl Origin {
@@ -26,6 +30,14 @@ impl Origin {
                 // The world's own group could not be dropped before the communicators split from it.
                 let world = Arc::new(Builder::clone(builder).build()?);
                 return Ok(Some(Membership { group: world.duplicate()?, world }));
+            }
+            Origin::Added(builder, meeting) => {
+                let world = Arc::new(Builder::clone(builder).build_alone()?);
+                return Ok(Some(Membership { group: meeting.join(&world)?, world }));
+            }
+            Origin::Grow(parent, meeting) => {
+                let Membership { group, world } = parent.membership.get().expect("it was ready");
+                (parent, Some(growth::grow(world, group, meeting.as_ref())?))
             }
             Origin::Split(parent, color, key) => (parent, split(parent, *color, *key)?),
             Origin::Shrink(parent, ranks) => {
@@ -47,8 +59,10 @@ pub struct Init {
 impl Init {
     fn parent(&self) -> Option<&Arc<Comm>> {
         match &self.origin {
-            Origin::World(_) => None,
-            Origin::Split(parent, ..) | Origin::Shrink(parent, _) => Some(parent),
+            Origin::World(_) | Origin::Added(..) => None,
+            Origin::Split(parent, ..) | Origin::Shrink(parent, _) | Origin::Grow(parent, _) => {
+                Some(parent)
+            }
         }
     }
 

@@ -16,6 +16,7 @@ mod exports;
 mod failure;
 mod gpu;
 mod grouping;
+mod growth;
 #[cfg(test)]
 mod header_check;
 mod init;

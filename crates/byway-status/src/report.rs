@@ -166,38 +166,54 @@ impl Report {
         self.waits.iter().filter(|it| it.hold > Hold::Posted).max_by_key(|it| (it.hold, it.waited))
     }
 
+    /// Gives each rank the number that `new` has for it. What concerns one that has none is left out.
+    pub fn renumber(&mut self, new: impl Fn(usize) -> Option<usize>) {
+        let change = |rank: &mut usize| new(*rank).map(|it| *rank = it).is_some();
+        let known = |them: &Ranks| -> Ranks { them.iter().filter_map(&new).collect() };
+        self.last_call.take_if(|call| match call {
+            LastCall::Message { peer, .. } => !change(peer),
+            LastCall::Collective(_) => false,
+        });
+        if let Partners::Only(peer) = self.partners {
+            self.partners = new(peer).map_or(Partners::None, Partners::Only);
+        }
+        self.groups.retain_mut(|group| {
+            let is_whole = group.members.iter().all(|it| new(it).is_some());
+            group.members = known(&group.members);
+            is_whole
+        });
+        self.waits.retain_mut(|wait| match &mut wait.awaited {
+            Awaited::Stream { ranks, .. } => {
+                *ranks = known(ranks);
+                true
+            }
+            Awaited::Message { peer: Some(peer), .. } | Awaited::SetUp(peer) => change(peer),
+            Awaited::Message { peer: None, .. } | Awaited::Collective { .. } => true,
+        });
+        (self.in_transit, self.closed) = (known(&self.in_transit), known(&self.closed));
+        self.pairs.retain_mut(|pair| change(&mut pair.peer));
+        self.detours.retain_mut(|(peer, _)| change(peer));
+        self.lost.retain_mut(|(peer, _)| change(peer));
+    }
+
     /// Adds what the same process reports as a rank of a smaller world, whose ranks are `ranks` here.
-    pub fn absorb(&mut self, other: Self, ranks: &[usize]) {
-        let all = |them: &Ranks| -> Ranks { them.iter().map(|it| ranks[it]).collect() };
+    pub fn absorb(&mut self, mut other: Self, ranks: &[usize]) {
+        other.renumber(|rank| ranks.get(rank).copied());
         if other.last_call.is_some() && (other.quiet < self.quiet || self.last_call.is_none()) {
-            self.quiet = other.quiet;
-            self.last_call = other.last_call.map(|call| match call {
-                LastCall::Message { peer, sends } => LastCall::Message { peer: ranks[peer], sends },
-                collective => collective,
-            });
+            (self.quiet, self.last_call) = (other.quiet, other.last_call);
         }
         self.partners = match other.partners {
             Partners::None => self.partners,
-            Partners::Only(peer) => self.partners.and(ranks[peer]),
+            Partners::Only(peer) => self.partners.and(peer),
             Partners::Several => Partners::Several,
         };
         self.usual_wait = self.usual_wait.max(other.usual_wait);
-        for mut wait in other.waits {
-            match &mut wait.awaited {
-                Awaited::Stream { ranks: them, .. } => *them = all(them),
-                Awaited::Message { peer: Some(peer), .. } | Awaited::SetUp(peer) => {
-                    *peer = ranks[*peer]
-                }
-                _ => {}
-            }
-            self.waits.push(wait);
-        }
-        let groups = other.groups.into_iter();
-        self.groups.extend(groups.map(|it| GroupState { members: all(&it.members), ..it }));
+        self.waits.extend(other.waits);
+        self.groups.extend(other.groups);
         Second::add_up(&mut self.message_history, other.message_history);
-        self.in_transit = self.in_transit.iter().chain(all(&other.in_transit).iter()).collect();
-        self.detours.extend(other.detours.into_iter().map(|(peer, text)| (ranks[peer], text)));
-        for pair in other.pairs.into_iter().map(|it| PairState { peer: ranks[it.peer], ..it }) {
+        self.in_transit = self.in_transit.iter().chain(other.in_transit.iter()).collect();
+        self.detours.extend(other.detours);
+        for pair in other.pairs {
             match self.pairs.iter_mut().find(|it| it.peer == pair.peer) {
                 Some(known) => known.absorb(pair),
                 None => self.pairs.push(pair),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use byway_base::error::{Error, ErrorKind, Result};
 use byway_base::text::printable_fault;
@@ -12,8 +12,12 @@ use byway_proto::route::{Fault, Verdict};
 use byway_sys::os::Process;
 use serde::{Deserialize, Serialize};
 
+use crate::numbering::Numbering;
 use crate::paths::cma::allow_ptrace_by_launcher;
 use crate::paths::{Access, Nonce, Path, PathSet};
+
+/// The most processes that one world can meet in its life.
+const MOST_PEERS: usize = 1 << 20;
 
 /// A key of Curve25519.
 pub(crate) type Key = [u8; 32];
@@ -86,6 +90,7 @@ pub struct AddressTable {
     own: usize,
     addresses: boxcar::Vec<Address>,
     indices: Mutex<HashMap<Key, usize>>,
+    numbering: Numbering,
     private_key: Key,
     /// This host's addresses that the settings leave out.
     excluded_ips: Vec<IpAddr>,
@@ -103,38 +108,51 @@ impl AddressTable {
             own,
             addresses: boxcar::Vec::new(),
             indices: Mutex::default(),
+            numbering: Numbering::default(),
             private_key,
             excluded_ips,
         };
-        table.add(addresses).map(|_| table)
+        for address in read(addresses)? {
+            table.indices.locked().insert(address.key, table.addresses.push(address));
+        }
+        table.allow_ptrace();
+        Ok(table)
     }
 
-    /// Returns the first one's index. A peer is turned away until it has been added.
-    pub fn add(&self, addresses: &[Vec<u8>]) -> Result<usize> {
-        let mut indices = self.indices.locked();
-        let first = self.size();
-        let read = |(rank, bytes): (usize, &Vec<u8>)| {
-            let text = || format!("rank {rank} runs another version of byway");
-            let unreadable = |_| Error::new(ErrorKind::Rendezvous, text()).about(rank);
-            let it: Address = postcard::from_bytes(bytes).map_err(unreadable)?;
-            Ok(Address {
-                unix: it.unix.map_err(printable_fault),
-                tcp: it.tcp.map_err(printable_fault),
-                ..it
-            })
-        };
-        for address in (first..).zip(addresses).map(read).collect::<Result<Vec<_>>>()? {
-            indices.insert(address.key, self.addresses.push(address));
+    /// Makes these the [members](Self::members), and returns their indices. This endpoint must be one. A peer is
+    /// turned away until it has been among them.
+    pub fn set_members(&self, addresses: &[Vec<u8>]) -> Result<Arc<[usize]>> {
+        let (addresses, mut indices) = (read(addresses)?, self.indices.locked());
+        let invalid = |text: String| Err(Error::new(ErrorKind::Rendezvous, text));
+        let mut places = HashMap::new();
+        for (place, address) in addresses.iter().enumerate() {
+            if let Some(first) = places.insert(address.key, place) {
+                return invalid(format!("ranks {first} and {place} have the same handle"));
+            }
         }
-        let may_ptrace = |&peer: &usize| {
-            self.same_host(peer)
-                && self.get(peer).pid_namespace == self.own().pid_namespace
-                && self.excluded(peer, Path::Cma).is_none()
+        if !places.contains_key(&self.own().key) {
+            return invalid("this process's own handle is not among those given".into());
+        }
+        if self.size() + places.keys().filter(|key| !indices.contains_key(*key)).count()
+            > MOST_PEERS
+        {
+            let text = format!("a world can meet {MOST_PEERS} processes in its life");
+            return Err(Error::new(ErrorKind::Limit, text));
+        }
+        let index = |it: Address| *indices.entry(it.key).or_insert_with(|| self.addresses.push(it));
+        let members: Arc<[usize]> = addresses.into_iter().map(index).collect();
+        self.numbering.set(members.clone());
+        self.allow_ptrace();
+        Ok(members)
+    }
+
+    fn allow_ptrace(&self) {
+        let may_ptrace = |peer: usize| {
+            self.visible_process(peer).filter(|_| self.excluded(peer, Path::Cma).is_none())
         };
-        let neighbours =
-            (0..self.size()).filter(may_ptrace).map(|peer| Process(self.get(peer).pid as i32));
-        allow_ptrace_by_launcher(&neighbours.collect::<Vec<_>>());
-        Ok(first)
+        allow_ptrace_by_launcher(&Vec::from_iter(
+            self.members().iter().copied().filter_map(may_ptrace),
+        ));
     }
 
     /// This endpoint's own index.
@@ -142,21 +160,35 @@ impl AddressTable {
         self.own
     }
 
+    /// How many indices there are.
     pub fn size(&self) -> usize {
         self.addresses.count()
     }
 
-    /// A name that no other job has.
-    pub fn job_name(&self) -> String {
-        self.get(0).name()
+    pub fn numbering(&self) -> &Numbering {
+        &self.numbering
     }
 
-    /// For each peer, the first that is on its host and in its network namespace.
-    pub fn hosts(&self) -> Vec<usize> {
+    /// The [number](Numbering) by which users know a rank.
+    pub fn shown(&self, peer: usize) -> usize {
+        self.numbering.shown(peer)
+    }
+
+    /// The indices of the latest membership, by place. At first those are all.
+    pub fn members(&self) -> Arc<[usize]> {
+        self.numbering.members().unwrap_or_else(|| (0..self.size()).collect())
+    }
+
+    /// A name that no other job has.
+    pub fn job_name(&self) -> String {
+        self.get(self.numbering.members().map_or(0, |it| it[0])).name()
+    }
+
+    /// For each of some peers, the place of the first that is on its host and in its network namespace.
+    pub fn hosts(&self, peers: impl IntoIterator<Item = usize>) -> Vec<usize> {
         let mut hosts = HashMap::new();
-        (0..self.size())
-            .map(|peer| *hosts.entry(self.get(peer).network()).or_insert(peer))
-            .collect()
+        let first = |(place, peer)| *hosts.entry(self.get(peer).network()).or_insert(place);
+        peers.into_iter().enumerate().map(first).collect()
     }
 
     /// The same for the ranks of one process, whatever their tables, and for no others.
@@ -171,10 +203,10 @@ impl AddressTable {
         is_near.then(|| Process(self.get(peer).pid as i32))
     }
 
-    /// Whether every peer may share memory with those of its host.
-    pub fn may_share_memory(&self) -> bool {
+    /// Whether each of these may share memory with those of its host.
+    pub fn may_share_memory(&self, peers: &[usize]) -> bool {
         let shares = |path: Path| path.provider().access == Access::SharedMemory;
-        (0..self.size()).all(|peer| self.get(peer).paths.iter().any(shares))
+        peers.iter().all(|&peer| self.get(peer).paths.iter().any(shares))
     }
 
     pub(crate) fn get(&self, peer: usize) -> &Address {
@@ -220,10 +252,10 @@ impl AddressTable {
         let bypasses_encryption =
             |it: &Address| it.encrypt == Some(true) && path.provider().access == Access::Nic;
         self.pair(peer).into_iter().find_map(|rank| match self.get(rank) {
-            it if !it.paths.contains(path) => Some(excluded().on_rank(rank)),
+            it if !it.paths.contains(path) => Some(excluded().on_rank(self.shown(rank))),
             it => bypasses_encryption(it).then(|| {
                 Fault::new(Verdict::Excluded, "it cannot be encrypted, and BYWAY_ENCRYPT is 1")
-                    .on_rank(rank)
+                    .on_rank(self.shown(rank))
             }),
         })
     }
@@ -241,6 +273,20 @@ impl AddressTable {
         (!self.same_host(peer))
             .then(|| Fault::new(Verdict::Absent, "the ranks are on different hosts"))
     }
+}
+
+fn read(addresses: &[Vec<u8>]) -> Result<Vec<Address>> {
+    let read = |(rank, bytes): (usize, &Vec<u8>)| {
+        let text = || format!("rank {rank} runs another version of byway");
+        let unreadable = |_| Error::new(ErrorKind::Rendezvous, text()).about(rank);
+        let it: Address = postcard::from_bytes(bytes).map_err(unreadable)?;
+        Ok(Address {
+            unix: it.unix.map_err(printable_fault),
+            tcp: it.tcp.map_err(printable_fault),
+            ..it
+        })
+    };
+    addresses.iter().enumerate().map(read).collect()
 }
 
 pub(crate) fn excluded() -> Fault {

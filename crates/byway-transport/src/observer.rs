@@ -1,10 +1,10 @@
 //! What answers questions about a rank, and hears of its long waits.
 
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use byway_base::clock::Instant;
+use byway_sys::os::Descriptor;
 
 use crate::channel::{Channel, poll_briefly};
 
@@ -14,7 +14,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// None of its methods blocks or takes the engine's lock.
 pub trait Observer: Send + Sync {
     /// A socket of its own, which the endpoint's thread watches.
-    fn listener(&self) -> Option<BorrowedFd<'_>>;
+    fn listener(&self) -> Option<Arc<Descriptor>>;
 
     /// When that socket is to be watched again, if it sits out now.
     fn paused_until(&self) -> Option<Instant>;

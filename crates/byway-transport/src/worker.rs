@@ -13,6 +13,7 @@ use byway_proto::route::{Site, Sites};
 use byway_sys::cuda::Context;
 
 use crate::memory::CopyQueue;
+use crate::numbering::Numbering;
 use crate::observer::Observer;
 use crate::paths::PathSet;
 use crate::paths::tcp::LinkEvent;
@@ -41,6 +42,8 @@ pub(crate) enum Command {
         attempt: u32,
         dead: PathSet,
     },
+    /// Find out whether a new membership can dial this rank.
+    ProbeMembers,
     /// More RDMA devices may have been opened.
     WatchPorts,
     /// The observer wants a turn.
@@ -50,6 +53,7 @@ pub(crate) enum Command {
 
 pub struct Worker {
     rank: usize,
+    numbering: Numbering,
     log: Log,
     poller: Arc<Poller>,
     copies: CopyQueue,
@@ -61,17 +65,41 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// `rank` is this end's own index in its table of addresses.
-    pub fn new(rank: usize, log: Log) -> Result<Arc<Self>> {
+    /// `rank` is this end's own index in its table of addresses, and `numbering` is that table's.
+    pub fn new(rank: usize, numbering: Numbering, log: Log) -> Result<Arc<Self>> {
         let (poller, has_commands) = (Arc::new(Poller::new()?), Doorbell::new()?);
         let (copies, (commands, contexts, observer)) =
             (CopyQueue::new(poller.clone()), Default::default());
-        Ok(Arc::new(Self { rank, log, poller, copies, commands, has_commands, contexts, observer }))
+        Ok(Arc::new(Self {
+            rank,
+            numbering,
+            log,
+            poller,
+            copies,
+            commands,
+            has_commands,
+            contexts,
+            observer,
+        }))
     }
 
     #[inline(always)]
     pub fn rank(&self) -> usize {
         self.rank
+    }
+
+    pub fn numbering(&self) -> &Numbering {
+        &self.numbering
+    }
+
+    /// The [number](Numbering) by which users know a rank.
+    pub fn shown(&self, rank: usize) -> usize {
+        self.numbering.shown(rank)
+    }
+
+    /// A membership has been formed, so its members know each other.
+    pub fn probe_members(&self) {
+        self.command(Command::ProbeMembers);
     }
 
     pub fn log(&self) -> &Log {

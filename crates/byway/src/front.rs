@@ -19,6 +19,7 @@ use crate::group::Group;
 pub use crate::group::{
     Begun, Claim, Pending, Reservation, begin_receive, resume, run_for, start_for, try_end,
 };
+use crate::handle::Handle;
 pub use crate::replacement::{PROGRAM, REPORTS, begin_replacing};
 use crate::settings::{Membership, RankClaim, launched, timeout_variable};
 use crate::world::World;
@@ -161,6 +162,21 @@ pub unsafe fn record_if_taking_turns(group: &Group, stream: usize) -> Option<Eve
     let stream = unsafe { context.borrow_stream(stream) };
     let end = stream.capture().ok()?.is_none().then(|| context.event().ok())??;
     stream.record(&end).ok().map(|()| end)
+}
+
+/// Reads each rank's handle. An error says whose cannot be read.
+pub fn read_handles(texts: &[impl AsRef<str>]) -> Result<Vec<Handle>, Error> {
+    let read = |(rank, text): (usize, &_)| {
+        let whose =
+            |error: Error| error.reworded(format!("{error}, as given for rank {rank}")).about(rank);
+        AsRef::<str>::as_ref(text).parse().map_err(whose)
+    };
+    texts.iter().enumerate().map(read).collect()
+}
+
+/// For a group that has not been used yet.
+pub fn set_group_timeout(group: &mut Group, timeout: Duration) {
+    group.set_timeout(timeout);
 }
 
 /// The rank and the size that a launcher has given this process, if one has.

@@ -12,6 +12,7 @@ use byway_transport::helper::{Rank, Report, Request, Requests};
 use byway_transport::memory::gate::NoFrees;
 use byway_transport::{Endpoint, gpu};
 
+use crate::handle::HandleKey;
 use crate::settings::{MAX_TIMEOUT, Settings};
 use crate::world::World;
 
@@ -52,8 +53,13 @@ fn join(rank: &Rank, request: &Request) -> Option<World> {
     let mut addresses = [endpoint.address(), rank.swap_addresses(&endpoint.address())?];
     addresses.rotate_left(request.rank);
     // Its rank keeps the deadline, and knows whether the other rank runs.
-    let settings =
-        Settings { paths: request.paths, config, timeout: MAX_TIMEOUT, log: LevelFilter::Off };
+    let settings = Settings {
+        paths: request.paths,
+        config,
+        timeout: MAX_TIMEOUT,
+        log: LevelFilter::Off,
+        handle_key: HandleKey::of_secret(b""),
+    };
     World::start(request.rank, endpoint, &addresses, &settings).ok()
 }
 

@@ -32,6 +32,7 @@ pub mod front;
 #[doc(hidden)]
 pub mod fuzzing;
 mod group;
+mod handle;
 #[doc(hidden)]
 pub mod heap;
 mod helper;
@@ -50,6 +51,7 @@ pub use byway_proto::route::{Memory, Verdict};
 pub use byway_transport::paths::Path;
 pub use byway_transport::{Counters, Refusal, Route};
 pub use group::{Batch, Claimed, Group, OnStream, Request, StreamBatch};
+pub use handle::Handle;
 #[doc(hidden)]
 pub use helper::serve_gpu_proof;
 pub use settings::UniqueId;

@@ -47,6 +47,13 @@ def join(
         raise error.__cause__ or error from None
 
 
+def start_alone(timeout: float, interfaces: str | None) -> _world.World:
+    """A world of one, which meets others by their handles."""
+    settings: dict[str, Any] = {"rank": 0, "size": 1, "timeout": _native.group_timeout(timeout)}
+    settings["interfaces"] = _interfaces(interfaces)
+    return _world.start(settings, None, _errors.from_kind, _native.Role.PROCESS_GROUP)
+
+
 def _interfaces(asked: str | None = None) -> str | None:
     """What the program or the variables of PyTorch's transports ask for, unless byway's is set."""
     if os.environ.get("BYWAY_INTERFACES"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from datetime import timedelta
-from typing import Any
+from typing import Any, Callable
 
 import torch.distributed as dist
 from _byway_torch import patches
@@ -13,7 +13,7 @@ from _byway_torch.gloo import NewGroup, ProcessGroupGloo, new_group
 from .. import _errors, _exit, _launcher, _native, _world
 from .._threads import BackgroundCall
 from . import _recorder
-from ._bootstrap import join
+from ._bootstrap import join, start_alone
 from ._build import loaded
 
 
@@ -67,14 +67,18 @@ def replace_gloo() -> None:
 
 def create(options: Any) -> Any:
     place = options.store, options.group_rank, options.group_size
+    if getattr(options, "enable_reconfigure", False):
+        return reconfigurable("byway", *place[1:], options.timeout, None)[0]
     group = new_group.get() or NewGroup(options.global_ranks_in_group)
     return _backend("byway", *place, options.timeout, group, None)
 
 
 def create_gloo(
-    store: Any, rank: int, size: int, timeout: timedelta, interfaces: str | None
+    store: Any, rank: int, size: int, timeout: timedelta, interfaces: str | None, reconfigures: bool
 ) -> Any:
     _launcher.report_replacement("gloo")
+    if reconfigures:
+        return reconfigurable("gloo", rank, size, timeout, interfaces)[0]
     return _backend("gloo", store, rank, size, timeout, new_group.get(), interfaces)
 
 
@@ -89,7 +93,8 @@ def _backend(
 ) -> Any:
     """A subgroup shares the default group's world, if that is byway's. Any other has its own.
     `group` is None if the program is making the backend itself."""
-    shim, members = _shim(), group.members if group else ()
+    _shim()
+    members = group.members if group else ()
     parent = _backend_of(dist.group.WORLD) if members and dist.is_initialized() else None
     if parent is None and group and group.first_backend is not None:
         parent, members = group.first_backend, range(size)
@@ -101,19 +106,37 @@ def _backend(
     else:
         job_size = size if group and _native.place_in_job() == (rank, size) else None
     settings = {"interfaces": interfaces, "secret": _launcher.outer_secret(job_size)}
+    role = _native.Role.PROCESS_GROUP
+    start = functools.partial(join, store, rank, size, timeout.total_seconds(), role, **settings)
+    backend, _ = _in_a_new_world(start, name, rank, size, timeout)
+    if group:
+        group.first_backend = backend
+    return backend
+
+
+def reconfigurable(
+    name: str, rank: int, size: int, timeout: timedelta, interfaces: str | None
+) -> tuple[Any, str]:
+    """A backend that has met nobody yet, and its handle."""
+    start = functools.partial(start_alone, timeout.total_seconds(), interfaces)
+    backend, world = _in_a_new_world(start, name, rank, size, timeout)
+    backend._enable_reconfigure(world.handle())
+    return backend, world.handle()
+
+
+def _in_a_new_world(
+    start: Callable[[], _world.World], name: str, rank: int, size: int, timeout: timedelta
+) -> tuple[Any, _world.World]:
+    shim = _shim()
     try:
-        role = _native.Role.PROCESS_GROUP
-        joined = join(store, rank, size, timeout.total_seconds(), role, **settings)
+        world = start()
         try:
-            lent = _native.lend(joined._raw_group)
+            lent = _native.lend(world._raw_group)
         except BaseException:
-            joined.close()
+            world.close()
             raise
     except _errors.Error as error:
         raise dist.DistBackendError(f"byway: {error}") from None
     # Later than the package's own hook, so it runs before the worlds close.
     _exit.register(_close_all)
-    backend = shim.Backend(lent, rank, size, timeout, joined._raw_group.world_id, name)
-    if group:
-        group.first_backend = backend
-    return backend
+    return shim.Backend(lent, rank, size, timeout, world._raw_group.world_id, name), world

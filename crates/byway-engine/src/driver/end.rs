@@ -102,7 +102,7 @@ impl SharedEngine {
     /// until its own sends have ended.
     pub fn finish_sends(&self, group: GroupId, timeout: Duration, go_on: GoOn) {
         self.lock().stop_receiving(group);
-        self.await_peers(timeout, go_on, |engine| Awaited::in_group(&engine.tables().ops, group));
+        self.await_peers(timeout, go_on, |engine| Awaited::in_group(engine.tables(), group));
     }
 
     fn fail_all(&self, keeps_sends: bool) {
@@ -173,6 +173,9 @@ impl SharedEngine {
     }
 
     fn warn(&self, what: std::fmt::Arguments) {
-        self.worker.log().say(Level::Warn, format_args!("rank {} {what}", self.worker.rank()));
+        self.worker.log().say(
+            Level::Warn,
+            format_args!("rank {} {what}", self.worker.shown(self.worker.rank())),
+        );
     }
 }

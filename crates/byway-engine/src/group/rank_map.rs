@@ -7,7 +7,7 @@ use super::id::GroupId;
 
 #[derive(Clone, Copy)]
 pub struct Member {
-    /// In the world.
+    /// Its index in this rank's engine.
     pub rank: usize,
     /// Its number for the group.
     pub id: GroupId,

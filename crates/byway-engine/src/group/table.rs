@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use byway_base::error::{Error, ErrorKind, Result};
+use byway_transport::Numbering;
 use byway_transport::proof::decode;
 
 use super::id::{GroupId, Space};
@@ -43,6 +44,7 @@ struct Dropped {
 #[derive(Default)]
 pub(crate) struct GroupTable {
     rank: usize,
+    numbering: Numbering,
     /// By id. An id is never used again, so that a late message cannot reach another group.
     entries: Vec<Option<Box<Entry>>>,
     dropped: VecDeque<Dropped>,
@@ -53,8 +55,8 @@ pub(crate) struct GroupTable {
 }
 
 impl GroupTable {
-    pub(crate) fn new(rank: usize) -> Self {
-        Self { rank, ..Self::default() }
+    pub(crate) fn new(rank: usize, numbering: Numbering) -> Self {
+        Self { rank, numbering, ..Self::default() }
     }
 
     #[inline(always)]
@@ -168,7 +170,7 @@ impl GroupTable {
         let Some(entry) = self.entry(id).filter(is_open) else {
             return Some(Error::new(
                 ErrorKind::Aborted,
-                format!("rank {} has dropped the group", self.rank),
+                format!("rank {} has dropped the group", self.numbering.shown(self.rank)),
             ));
         };
         match space {

@@ -74,7 +74,8 @@ impl Messenger {
         if !self.tables.peers.note_goodbye(rank, goodbye) {
             return;
         }
-        let (peer, error) = (&mut self.tables.peers[rank], Error::peer_left(rank, goodbye));
+        let error = Error::peer_left(self.tables.shown(rank), goodbye);
+        let peer = &mut self.tables.peers[rank];
         let may_send = peer.may_send();
         if peer.may_receive() {
             return peer.pair().connection().into_iter().for_each(|it| it.expect_end());
@@ -134,7 +135,7 @@ impl Messenger {
 
     /// Ends every operation of a group, on every member.
     pub fn abort_group(&mut self, id: GroupId, cause: Option<Error>) {
-        let own = self.tables.rank();
+        let own = self.tables.shown_own();
         let aborted =
             || Error::new(ErrorKind::Aborted, format!("rank {own} aborted the group")).about(own);
         self.break_group(id, cause.unwrap_or_else(aborted), true, Tell::All);

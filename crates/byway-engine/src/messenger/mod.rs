@@ -61,6 +61,12 @@ impl Messenger {
         }
     }
 
+    /// Takes in the members of a new membership, which are in the table of addresses.
+    pub fn note_members(&mut self, members: &[usize]) {
+        self.grow(members.iter().max().map_or(0, |last| last + 1));
+        members.iter().for_each(|&rank| self.tables.peers.note_member(rank));
+    }
+
     #[inline(always)]
     pub(crate) fn tables(&mut self) -> &mut Tables {
         &mut self.tables

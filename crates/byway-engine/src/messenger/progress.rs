@@ -107,11 +107,12 @@ impl Messenger {
 
     #[cold]
     fn on_hangup(&mut self, rank: usize, hangup: Hangup) -> bool {
+        let shown = self.tables.shown(rank);
         let peer = &mut self.tables.peers[rank];
         if hangup == Hangup::Closed {
             peer.note_hangup();
         }
-        let error = peer.connection().hung_up(rank, hangup);
+        let error = peer.connection().hung_up(shown, hangup);
         self.lose(rank, error);
         true
     }

@@ -289,7 +289,8 @@ impl Sender {
             Kind::Reject => {
                 let error = Error::from(decode::<RemoteError>(body)?);
                 // The receiver blames this rank for a route that they lack, and this rank the receiver.
-                let blamed = error.rank().filter(|&blamed| blamed != t.rank()).unwrap_or(rank);
+                let blamed =
+                    error.rank().filter(|&blamed| blamed != t.shown_own()).unwrap_or(t.shown(rank));
                 self.end_offer(t, id, Err(error.about(blamed)));
             }
             _ => self.end_offer(t, id, Err(cancelled())),
@@ -352,5 +353,6 @@ fn pass(t: &mut Tables, Fence { peer, then: id, is_lost, .. }: Fence<OpId>) {
     else {
         unreachable!("a send has its result before its fence")
     };
-    t.finish(id, if is_lost { Err(buffer_lost(peer, result.err())) } else { result });
+    let result = if is_lost { Err(buffer_lost(t.shown(peer), result.err())) } else { result };
+    t.finish(id, result);
 }

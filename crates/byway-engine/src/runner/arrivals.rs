@@ -79,7 +79,8 @@ impl Arrivals {
         if let Some((rank, (_, theirs))) =
             due.find(|(_, (its, theirs))| *its == number && *theirs != ours)
         {
-            let (own, nth) = (messenger.tables().rank(), number + 1);
+            let t = messenger.tables();
+            let (own, rank, nth) = (t.shown_own(), t.shown(rank), number + 1);
             let text = format!(
                 "the ranks disagree on the group's collective number {nth}: rank {own} called {ours}, and rank {rank} called {theirs}"
             );
@@ -162,7 +163,7 @@ impl Arrivals {
         if let Some(Timeout { after, answers, .. }) = self.timeout.take() {
             let what = format!(
                 "the {call} timed out on rank {} after {after:?}",
-                messenger.tables().rank()
+                messenger.tables().shown_own()
             );
             self.fail_for_absentees(messenger, &answers, &what, after);
         }
@@ -188,17 +189,21 @@ impl Arrivals {
             members.map(|(member, _)| member.rank).collect::<Vec<_>>()
         };
         let (absent, silent) = (those(Some(false)), those(None));
+        let worker = messenger.tables().peers.worker().clone();
+        let shown = |&rank: &usize| worker.shown(rank);
         let clauses = [(&absent, "never arrived"), (&silent, "did not answer")].into_iter();
         let clauses: Vec<_> = clauses
             .filter(|(ranks, _)| !ranks.is_empty())
-            .map(|(ranks, what)| format!("{} {what}", list_ranks(ranks)))
+            .map(|(ranks, what)| {
+                format!("{} {what}", list_ranks(&Vec::from_iter(ranks.iter().map(shown))))
+            })
             .collect();
         let why = if clauses.is_empty() {
             "every rank had arrived".into()
         } else {
             clauses.join(", and ")
         };
-        let hint = match absent.iter().find_map(|it| self.elsewhere.get_key_value(it)) {
+        let hint = match absent.iter().find_map(|it| Some((shown(it), self.elsewhere.get(it)?))) {
             Some((rank, Elsewhere::OnStream)) => {
                 format!("; rank {rank} waits in a collective on a stream instead")
             }
@@ -209,12 +214,14 @@ impl Arrivals {
         };
         let missing = || absent.iter().chain(&silent).copied();
         let timeout = Error::new(ErrorKind::Timeout, format!("{what}: {why}{hint}"));
-        let timeout = messenger.tables().peers.worker().explained(timeout, after);
+        let timeout = worker.explained(timeout, after);
         // One that is known to be dead is the better explanation.
         let dead = missing().find_map(|rank| messenger.check_present(rank).err());
         messenger.fail_group(
             self.id,
-            dead.unwrap_or_else(|| missing().take(1).fold(timeout, Error::about)),
+            dead.unwrap_or_else(|| {
+                missing().take(1).map(|it| shown(&it)).fold(timeout, Error::about)
+            }),
         );
     }
 }

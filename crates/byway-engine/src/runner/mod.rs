@@ -189,7 +189,10 @@ impl Collectives {
         for (id, source, notice) in messenger.tables().groups.take_notices() {
             match decode(&notice) {
                 Ok(notice) => self.on_notice(messenger, id, source, notice),
-                Err(malformed) => messenger.lose(source, Error::malformed(source, malformed)),
+                Err(malformed) => {
+                    let error = Error::malformed(messenger.tables().shown(source), malformed);
+                    messenger.lose(source, error)
+                }
             }
         }
         while let Some(op) = messenger.tables().ops.next_ended() {
@@ -308,7 +311,7 @@ impl Collectives {
     /// A caller has stopped waiting for a collective, which cannot be taken back. After a timeout
     /// the members are first asked whether they have arrived.
     pub(crate) fn give_up(&mut self, messenger: &mut Messenger, op: OpId, why: GiveUp) {
-        let (id, own) = (messenger.tables().ops[op].transfer.group, messenger.tables().rank());
+        let (id, own) = (messenger.tables().ops[op].transfer.group, messenger.tables().shown_own());
         if let (GiveUp::TimedOut(after), Some(calls)) = (why, self.calls(id)) {
             calls.queue.iter_mut().filter(|it| it.op == op).for_each(|it| it.overdue = Some(after));
             return calls.check_overdue(messenger);

@@ -128,7 +128,7 @@ fn run_lane(
                 Ok(true) => continue,
                 Ok(false) => return Turn::Finished,
                 Err(lack) => {
-                    let (own, error) = (messenger.tables().rank(), Error::from(lack));
+                    let (own, error) = (messenger.tables().shown_own(), Error::from(lack));
                     let text = format!("rank {own} cannot run the collective: {error}");
                     messenger.fail_group(scope.id, error.reworded(text).about(own));
                     return Turn::Blocked;

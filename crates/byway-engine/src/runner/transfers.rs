@@ -164,12 +164,12 @@ pub(super) fn check(
     {
         return;
     }
-    let own = messenger.tables().rank();
+    let own = messenger.tables().shown_own();
     let disagreement = |peer, sent| {
         Error::new(ErrorKind::Mismatch, call.miscount([peer, own], [sent, expected])).about(peer)
     };
     let error = match result {
-        Ok(status) => disagreement(status.peer, status.len),
+        Ok(status) => disagreement(messenger.tables().shown(status.peer), status.len),
         Err(error) => error
             .rank()
             .zip(error.message_len())

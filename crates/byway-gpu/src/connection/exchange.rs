@@ -30,7 +30,12 @@ impl<'a> SetupExchange<'a> {
         self.own
     }
 
-    /// The world's number for a place.
+    /// The engine's index for a place.
+    pub(crate) fn index_at(&self, at: usize) -> usize {
+        self.group.index_of(self.members[at])
+    }
+
+    /// The number by which errors name a place.
     pub(crate) fn rank_at(&self, at: usize) -> usize {
         self.group.rank_of(self.members[at])
     }
@@ -99,6 +104,6 @@ impl<'a> SetupExchange<'a> {
         };
         shared
             .wait(shared.lock(), Some(rank), self.group.timeout(), check)
-            .unwrap_or_else(|| Err(self.late(rank)))
+            .unwrap_or_else(|| Err(self.late(shared.worker().shown(rank))))
     }
 }

@@ -150,7 +150,8 @@ impl<'a> Setup<'a> {
 
     /// What the route to each other rank allows, once it is proved.
     pub(super) fn access(&self) -> Result<Vec<StreamAccess>> {
-        let peers = || self.exchange.others().map(|at| (self.exchange.rank_at(at), self.sites(at)));
+        let peers =
+            || self.exchange.others().map(|at| (self.exchange.index_at(at), self.sites(at)));
         // All the proofs begin before any is waited for.
         for (rank, sites) in peers() {
             self.device.group().engine().lock().pair(rank).stream_access(sites)?;
@@ -266,7 +267,7 @@ impl<'a> Setup<'a> {
     fn for_nic(&self) -> Result<Option<GpuConnection>> {
         let (own, engine) = (self.exchange.own(), self.device.group().engine());
         let (rank, sites) =
-            (self.exchange.rank_at(1 - own), Sites { peer: Site::HOST, ..self.sites(1 - own) });
+            (self.exchange.index_at(1 - own), Sites { peer: Site::HOST, ..self.sites(1 - own) });
         let access = self.exchange.wait(rank, |engine| engine.pair(rank).stream_access(sites))?;
         let open = |path| {
             let connection = self.in_private_memory(Placement::Nic, Some(path)).ok()?;
@@ -285,7 +286,7 @@ impl<'a> Setup<'a> {
 
     /// Takes a path off the route to a rank, which warns of it.
     pub(super) fn retire(&self, at: usize, path: Option<Path>, fault: Fault) {
-        let (rank, mut engine) = (self.exchange.rank_at(at), self.device.group().engine().lock());
+        let (rank, mut engine) = (self.exchange.index_at(at), self.device.group().engine().lock());
         if let Some(path) =
             path.filter(|_| at != self.exchange.own() && engine.check_present(rank).is_ok())
         {

@@ -107,7 +107,7 @@ impl Proxy<'_> {
     fn record(&self, now: Instant, waits: &[Wait]) {
         let core = self.core;
         let waits = waits.iter().map(|&Wait { key, is_fresh, ref members, sends, .. }| {
-            let ranks = members.iter().map(|&member| core.group().rank_of(member)).collect();
+            let ranks = members.iter().map(|&member| core.group().index_of(member)).collect();
             StreamWait { key, is_fresh, ranks, sends }
         });
         let enqueued = core.sequences.pending(&core.device, COLLECTIVES);
@@ -177,7 +177,7 @@ impl Proxy<'_> {
             }
             Some(Action::FailMessage { member, sends }) => {
                 let (rank, what) =
-                    (members[member].rank, if sends { "send to" } else { "receive from" });
+                    (group.rank_of(member), if sends { "send to" } else { "receive from" });
                 let text = format!(
                     "a stream's {what} rank {rank} timed out on rank {own} after {timeout:?}"
                 );

@@ -24,7 +24,7 @@ impl Traffic {
         collective.into_iter().for_each(|call| engine.note_stream_collective(group.id(), call));
         for (member, path, sent, len) in self.0 {
             let (rank, side) =
-                (group.rank_of(member), if sent { Side::Sender } else { Side::Receiver });
+                (group.index_of(member), if sent { Side::Sender } else { Side::Receiver });
             engine.pair(rank).count(path, side, len);
             if collective.is_none() {
                 engine.note_stream_message(rank, side);

@@ -14,6 +14,7 @@ use crate::comm::Comm;
 use crate::config::Config;
 use crate::entry::export;
 use crate::failure::{Failure, Result};
+use crate::growth::Meeting;
 use crate::init::{Init, Origin};
 use crate::{gpu, grouping, log, settings};
 
@@ -46,18 +47,39 @@ fn fixed_place() -> Option<String> {
     crate::variables::variable("NCCL_COMM_ID").map(|address| format!("tcp://{address}"))
 }
 
-fn builder(id: &ncclUniqueId) -> Result<Builder> {
-    let foreign = |_| {
+fn read(id: &ncclUniqueId) -> Result<UniqueId> {
+    UniqueId::from_bytes(&id.internal).map_err(|_| {
         Failure::argument(
             "the unique id is not one of byway's: it was not passed on whole, or its process has NCCL itself, which cannot work with byway",
         )
-    };
+    })
+}
+
+fn builder(id: &ncclUniqueId) -> Result<Builder> {
     Ok(match fixed_place() {
         Some(place) => settings::builder()?.rendezvous(&place),
-        None => {
-            settings::builder()?.unique_id(&UniqueId::from_bytes(&id.internal).map_err(foreign)?)
-        }
+        None => settings::builder()?.unique_id(&read(id)?),
     })
+}
+
+/// For a growth to `count` ranks. `rank` is a new one's, or `None` for one of the communicator's.
+fn meeting(id: &ncclUniqueId, count: usize, rank: Option<usize>) -> Result<Meeting> {
+    let id = read(id)?;
+    let unfit = || Failure::argument("the unique id is not from ncclCommGetUniqueId");
+    let old = id.group_size().ok_or_else(unfit)?;
+    check_growth(old, count)?;
+    if let Some(rank) = rank.filter(|&it| it < old) {
+        return Err(Failure::argument(format!(
+            "the new rank is {rank}, but the communicator has ranks 0 to {}",
+            old - 1
+        )));
+    }
+    Ok(Meeting::new(settings::builder()?.unique_id(&id), [old, count], rank))
+}
+
+fn check_growth(old: usize, new: usize) -> Result {
+    let text = || format!("a communicator of {old} ranks cannot grow to {new}");
+    if new > old { Ok(()) } else { Err(Failure::argument(text())) }
 }
 
 fn joining(
@@ -166,6 +188,38 @@ export! {
         let comm = color.map(|_| unsafe { child(&parent, config) }).transpose()?;
         let origin = Origin::Split(parent, color, key.into());
         initialise(std::slice::from_mut(place), vec![Init { comm, origin }])
+    }
+
+    fn ncclCommGetUniqueId(comm: ncclComm_t, id: Out<ncclUniqueId>) {
+        let (size, id) = (Comm::find(comm)?.ready()?.size(), out(id, "uniqueId")?);
+        let internal = settings::builder()?.id_with_own_root()?.for_a_group_of(size).to_bytes();
+        id.write(ncclUniqueId { internal });
+        Ok(())
+    }
+
+    fn ncclCommGrow(
+        comm: ncclComm_t, count: c_int, id: ConstPtr<ncclUniqueId>, rank: c_int, new: Out<ncclComm_t>,
+        config: Ptr<ncclConfig_t>,
+    ) {
+        // SAFETY: the program's promise.
+        let (place, count, id) = (place(new, "newcomm")?, size(count)?, unsafe { id.as_ref() });
+        let init = if comm == 0 {
+            let (id, rank) = (id.ok_or_else(|| Failure::null("uniqueId"))?, rank_among(rank, count, "rank")?);
+            let origin = Origin::Added(settings::builder()?.into(), meeting(id, count, Some(rank))?);
+            // SAFETY: the program's promise.
+            let config = unsafe { Config::read(config, Config::default()) }?;
+            Init { comm: Some(Comm::new(gpu::current()?, config)?), origin }
+        } else {
+            let parent = Comm::find(comm)?;
+            check_growth(parent.ready()?.size(), count)?;
+            if rank != -1 {
+                return Err(Failure::argument(format!("a rank of the communicator gives the rank -1, not {rank}")));
+            }
+            let meeting = id.map(|id| meeting(id, count, None)).transpose()?;
+            // SAFETY: the program's promise.
+            Init { comm: Some(unsafe { child(&parent, config) }?), origin: Origin::Grow(parent, meeting) }
+        };
+        initialise(std::slice::from_mut(place), vec![init])
     }
 
     fn ncclCommShrink(

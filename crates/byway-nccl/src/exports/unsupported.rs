@@ -18,5 +18,4 @@ refuse! {
     Failure::argument("the handle is of no parameter that has this type") =>
         ncclParamGetI8 ncclParamGetI16 ncclParamGetI32 ncclParamGetI64
         ncclParamGetU8 ncclParamGetU16 ncclParamGetU32 ncclParamGetU64;
-    Failure::unsupported("ranks that join late") => ncclCommGetUniqueId ncclCommGrow;
 }

@@ -312,6 +312,26 @@ impl RawGroup {
         self.form(py, |group| group.subgroup(&ranks).map(Some))
     }
 
+    fn handle(&self) -> String {
+        self.session.world.handle().to_string()
+    }
+
+    #[pyo3(name = "form")]
+    fn form_from(
+        &self,
+        py: Python,
+        handles: Vec<String>,
+        timeout: Option<f64>,
+    ) -> PyResult<Option<Self>> {
+        let (world, timeout) = (&self.session.world, self.timeout_of(timeout)?);
+        self.form(py, |_| {
+            let mut group =
+                world.form_within(&byway::front::read_handles(&handles)?, 0, timeout)?;
+            byway::front::set_group_timeout(&mut group, self.session.timeout);
+            Ok(Some(group))
+        })
+    }
+
     fn abort(&self) {
         if !self.session.closed.load(Relaxed) {
             self.group().abort();

@@ -66,12 +66,24 @@ impl Member {
         new
     }
 
-    /// It is made of the world, which no process group's failure touches, so survivors can go on.
+    /// No process group's failure touches its making, so survivors can go on.
     pub fn subgroup(&self, ranks: &[usize], timeout: Duration) -> Result<Arc<Self>> {
-        let in_world = self.group.world_ranks();
-        let ranks: Vec<_> =
-            ranks.iter().map(|&it| *in_world.get(it).unwrap_or(&usize::MAX)).collect();
-        let group = self.tenancy.session.world.subgroup_within(&ranks, timeout)?;
+        Ok(Self::new(self.group.subgroup_within(ranks, timeout)?, self.tenancy.clone()))
+    }
+
+    /// A group of the same world, from handles. It may take as long as the first of the `timeouts`, and the
+    /// group's operations as long as the second.
+    pub fn form(
+        &self,
+        handles: &[impl AsRef<str>],
+        tag: u64,
+        timeouts: [Duration; 2],
+    ) -> Result<Arc<Self>> {
+        let world = &self.tenancy.session.world;
+        let mut group = world.form_within(&front::read_handles(handles)?, tag, timeouts[0])?;
+        front::set_group_timeout(&mut group, timeouts[1]);
+        // It has been got over.
+        *self.tenancy.death.lock().unwrap_or_else(PoisonError::into_inner) = None;
         Ok(Self::new(group, self.tenancy.clone()))
     }
 

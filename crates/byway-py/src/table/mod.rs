@@ -8,7 +8,7 @@ mod arguments;
 mod member;
 mod parts;
 
-use std::ffi::{CString, c_void};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -56,6 +56,7 @@ static TABLE: Table = Table {
         | size_of::<Wait>(),
     forget,
     subgroup,
+    form,
     release,
     abort,
     set_name,
@@ -159,6 +160,24 @@ unsafe extern "C" fn subgroup(
     attempt(member, || subgroup().map(|it| *made = boxed(it)))
 }
 
+/// Makes a group of the processes that have these handles, within `forming_ms`.
+unsafe extern "C" fn form(
+    member: &Group,
+    handles: *const *const c_char,
+    count: usize,
+    tag: u64,
+    forming_ms: u64,
+    ms: u64,
+    made: &mut *mut Arc<Member>,
+) -> *mut Failure {
+    // SAFETY: the shim gives so many strings, which end in zeroes.
+    let handles =
+        unsafe { list(handles, count).iter().map(|&it| CStr::from_ptr(it).to_string_lossy()) };
+    let form =
+        || member.form(&Vec::from_iter(handles), tag, [forming_ms, ms].map(Duration::from_millis));
+    attempt(member, || form().map(|it| *made = boxed(it)))
+}
+
 #[expect(clippy::redundant_allocation, reason = "the shim holds a pointer to its share")]
 extern "C" fn release(_: Box<Arc<Member>>) {}
 
@@ -167,9 +186,9 @@ extern "C" fn abort(member: &Group) {
 }
 
 /// For `byway status`.
-unsafe extern "C" fn set_name(member: &Group, name: *const std::ffi::c_char) {
+unsafe extern "C" fn set_name(member: &Group, name: *const c_char) {
     // SAFETY: the shim gives a string that ends in a zero.
-    member.group.set_name(&unsafe { std::ffi::CStr::from_ptr(name) }.to_string_lossy());
+    member.group.set_name(&unsafe { CStr::from_ptr(name) }.to_string_lossy());
 }
 
 /// Says whether this rank leaves the group because something went wrong.

@@ -17,12 +17,14 @@ pub(super) enum ConnectErrorKind {
     Interrupted,
     /// One of the two processes has no descriptor to spare.
     Starved,
+    /// The peer lives, and will dial once it has this rank's handle.
+    Early,
 }
 
 impl ConnectErrorKind {
-    /// Whether it says nothing of the peer or of the way there.
+    /// Whether it says nothing against the peer or the way there.
     pub(super) fn is_transient(self) -> bool {
-        matches!(self, Self::Interrupted | Self::Starved)
+        matches!(self, Self::Interrupted | Self::Starved | Self::Early)
     }
 }
 

@@ -54,9 +54,9 @@ pub(super) struct Connector {
 impl Connector {
     pub(super) fn new(listeners: Listeners, provers: Provers) -> Self {
         let now = Instant::now();
-        let (reachability, own) = Reachability::begin(&provers.setup().table, now);
+        let mut reachability = Reachability::default();
         let mut strangers = VecDeque::with_capacity(MAX_STRANGERS + 2 * BURST);
-        strangers.extend(own);
+        strangers.extend(reachability.begin(&provers.setup().table, now));
         let dials = Dials::new(&provers.setup().table, now);
         let shared = Shared { provers, reachability, polled: now, dials };
         Self {
@@ -84,6 +84,11 @@ impl Connector {
     /// Sets out to meet a peer, unless that has been done.
     pub(super) fn dial(&mut self, peer: usize) {
         self.wire_up(peer, Instant::now());
+    }
+
+    pub(super) fn probe_members(&mut self) {
+        let Shared { reachability, provers, .. } = &mut self.shared;
+        self.strangers.extend(reachability.begin(&provers.setup().table, Instant::now()));
     }
 
     /// Greets a peer for something else than a link.
@@ -162,7 +167,7 @@ impl Connector {
             && self.shared.reachability.take_silence(now)
         {
             let table = self.shared.table();
-            (0..table.size())
+            (table.members().iter().copied())
                 .filter(|&peer| !table.same_network(peer))
                 .for_each(|peer| self.shared.report(peer, PeerEvent::Wanted));
         }

@@ -36,13 +36,13 @@ impl Dials {
             Pacer::between_hosts(table.rank(), local),
             Pacer::between_hosts(table.rank(), local),
         ];
-        Self { began: now, pacers, hosts: table.hosts(), ways: HashMap::new() }
+        Self { began: now, pacers, hosts: table.hosts(0..table.size()), ways: HashMap::new() }
     }
 
     /// A number for a peer's host, which all its ranks have in common.
     pub(super) fn host(&mut self, table: &AddressTable, peer: usize) -> usize {
         if peer >= self.hosts.len() {
-            self.hosts = table.hosts();
+            self.hosts = table.hosts(0..table.size());
         }
         self.hosts[peer]
     }

@@ -19,6 +19,8 @@ const STRAGGLER: Duration = Duration::from_secs(3);
 /// How long descriptors may be short. Racing connections and strangers give theirs back sooner.
 const SHORTAGE: Duration = Duration::from_secs(1);
 const REDIAL: Duration = Duration::from_millis(20);
+/// For a peer that will dial when it is ready. These dials only show whether it lives.
+const EARLY_REDIAL: Duration = Duration::from_millis(200);
 
 pub(super) struct FirstContact {
     leads: bool,
@@ -37,7 +39,7 @@ impl FirstContact {
     pub(super) fn new(table: &AddressTable, peer: usize, now: Instant) -> Self {
         let closed = |listener: &dyn Fn(&Address) -> Option<Fault>| {
             let mut ranks = table.pair(peer).into_iter();
-            ranks.find_map(|rank| Some(listener(table.get(rank))?.on_rank(rank)))
+            ranks.find_map(|rank| Some(listener(table.get(rank))?.on_rank(table.shown(rank))))
         };
         let unix = table.apart(peer).or_else(|| closed(&|address| address.unix.clone().err()));
         let tcp = closed(&|address| address.tcp.as_ref().err().cloned()).or_else(|| {
@@ -76,7 +78,9 @@ impl FirstContact {
 
     pub(super) fn unix_failed(&mut self, error: ConnectError, now: Instant) {
         self.note(&error, now);
-        if error.kind.is_transient() && !self.has_run_short(now) {
+        if error.kind == ConnectErrorKind::Early {
+            self.unix_due = Some(now + EARLY_REDIAL);
+        } else if error.kind.is_transient() && !self.has_run_short(now) {
             self.unix_due = Some(now + REDIAL);
         } else {
             (self.barred[SocketKind::Unix as usize], self.unix_due) = (Some(error), None);

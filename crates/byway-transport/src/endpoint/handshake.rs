@@ -17,7 +17,7 @@ use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, sockopt};
 use snow::TransportState;
 
 use super::connect_error::{ConnectError, ConnectErrorKind};
-use super::keys::{Callee, Caller, HELLO_LEN, Purpose, REPLY_LEN, SEAL_LEN, Session, Terms};
+use super::keys::{self, Callee, Caller, HELLO_LEN, Purpose, REPLY_LEN, SEAL_LEN, Session, Terms};
 use super::listeners::{socket, unix_address};
 use super::proof::{self, Flaw, LinkProof};
 use crate::address::AddressTable;
@@ -63,6 +63,8 @@ pub(super) struct Handshake {
     pub peer: Option<usize>,
     /// The address that was dialled, if one was.
     pub target: Option<SocketAddr>,
+    /// Or what the Unix socket that was dialled is called.
+    unix_target: String,
     /// This rank's address on a TCP connection, and the peer's.
     pub ends: Option<[SocketAddr; 2]>,
     /// For an accepted connection it is `Link` until the hello says otherwise.
@@ -100,6 +102,8 @@ pub(super) enum Greeting {
     Unwelcome,
     /// This rank has no descriptor for it.
     Full,
+    /// It has this rank's handle, and this rank has yet to be given its.
+    Early,
 }
 
 /// How a step went, when it did not fail.
@@ -122,6 +126,7 @@ impl Handshake {
             kind,
             peer,
             target: None,
+            unix_target: String::new(),
             ends: None,
             purpose,
             unwanted: false,
@@ -146,11 +151,14 @@ impl Handshake {
         peer: usize,
         purpose: Purpose,
     ) -> Result<Self, ConnectError> {
-        let target = format!("rank {peer}'s Unix socket");
+        let target = format!("rank {}'s Unix socket", table.shown(peer));
         let socket =
             socket(AddressFamily::UNIX).map_err(|error| ConnectError::of(&target, error))?;
         let Err(errno) = net::connect(&socket, &unix_address(table.get(peer))) else {
-            return Ok(Self::new(socket, SocketKind::Unix, Some(peer), purpose));
+            return Ok(Self {
+                unix_target: target,
+                ..Self::new(socket, SocketKind::Unix, Some(peer), purpose)
+            });
         };
         let ConnectError { fault, kind } =
             ConnectError::of(&target, Error { call: "connect", errno });
@@ -275,8 +283,11 @@ impl Handshake {
             }
             Stage::AwaitingHello => {
                 let known = Callee::reply(table, heard, |peer| self.wants_encryption(table, peer));
-                let greeting =
-                    known.as_ref().map_or(Greeting::Unwelcome, |(callee, _)| greet(callee.peer));
+                let greeting = match &known {
+                    Some((callee, _)) => greet(callee.peer),
+                    None if keys::is_early(table, heard) => Greeting::Early,
+                    None => Greeting::Unwelcome,
+                };
                 let Some((callee, reply)) = known.filter(|_| greeting == Greeting::Welcome) else {
                     self.send(&[greeting as u8; REPLY_LEN])?;
                     return Err(self.impostor());
@@ -296,7 +307,11 @@ impl Handshake {
             }
             Stage::AwaitingReply(_) if heard == [Greeting::Full as u8; REPLY_LEN] => {
                 let ConnectError { kind, fault } = self.error("accept", Errno::MFILE);
-                return Err(ConnectError::new(kind, fault.on_rank(peer)));
+                return Err(ConnectError::new(kind, fault.on_rank(table.shown(peer))));
+            }
+            Stage::AwaitingReply(_) if heard == [Greeting::Early as u8; REPLY_LEN] => {
+                let fault = Fault::new(Verdict::Failed, "it has not been given this rank's handle");
+                return Err(ConnectError::new(ConnectErrorKind::Early, fault));
             }
             Stage::AwaitingReply(caller) if self.purpose == Purpose::Query => {
                 self.cipher = Some(caller.into_cipher(heard).ok_or_else(|| self.impostor())?);
@@ -430,11 +445,7 @@ impl Handshake {
     }
 
     fn place(&self) -> String {
-        match (self.ends, self.peer) {
-            (Some([_, peer]), _) => peer.to_string(),
-            (None, Some(peer)) => format!("rank {peer}'s Unix socket"),
-            (None, None) => String::new(),
-        }
+        self.ends.map_or_else(|| self.unix_target.clone(), |[_, peer]| peer.to_string())
     }
 
     fn error(&self, call: &'static str, errno: Errno) -> ConnectError {

@@ -35,11 +35,11 @@ fn prologue(dialler: &Key) -> Vec<u8> {
     [&MAGIC[..], dialler].concat()
 }
 
-fn begin(table: &AddressTable, peer: usize, dials: bool) -> Option<HandshakeState> {
-    let prologue = prologue(&table.get(if dials { table.rank() } else { peer }).key);
+fn begin(table: &AddressTable, peer: &Key, dials: bool) -> Option<HandshakeState> {
+    let prologue = prologue(if dials { &table.own().key } else { peer });
     let builder =
         builder().prologue(&prologue).ok()?.local_private_key(table.private_key()).ok()?;
-    let builder = builder.remote_public_key(&table.get(peer).key).ok()?;
+    let builder = builder.remote_public_key(peer).ok()?;
     if dials { builder.build_initiator() } else { builder.build_responder() }.ok()
 }
 
@@ -114,7 +114,7 @@ impl Caller {
         purpose: Purpose,
         terms: Terms,
     ) -> Option<(Self, [u8; HELLO_LEN])> {
-        let (mut state, mut hello) = (begin(table, peer, true)?, [0; HELLO_LEN]);
+        let (mut state, mut hello) = (begin(table, &table.get(peer).key, true)?, [0; HELLO_LEN]);
         hello[..PROLOGUE_LEN].copy_from_slice(&prologue(&table.own().key));
         let [a, b, c, d] = terms.proof.to_le_bytes();
         let request: [u8; REQUEST_LEN] = [purpose.encode(), terms.encrypts.into(), a, b, c, d];
@@ -139,6 +139,19 @@ impl Caller {
     }
 }
 
+fn dialler_of(hello: &[u8]) -> Option<&Key> {
+    hello.strip_prefix(MAGIC)?.first_chunk()
+}
+
+/// Whether a hello was made for this rank by a process that has its address, and that it does not know.
+pub(super) fn is_early(table: &AddressTable, hello: &[u8]) -> bool {
+    let unknown = dialler_of(hello).filter(|key| table.index_of(key).is_none());
+    let state = unknown.and_then(|key| begin(table, key, false));
+    state.is_some_and(|mut it| {
+        it.read_message(&hello[PROLOGUE_LEN..], &mut [0; REQUEST_LEN]).is_ok()
+    })
+}
+
 /// The side that was dialled, once it has heard a hello that a rank of this job made for it.
 pub(super) struct Callee {
     pub peer: usize,
@@ -153,10 +166,9 @@ impl Callee {
         hello: &[u8],
         encrypts: impl FnOnce(usize) -> bool,
     ) -> Option<(Self, [u8; REPLY_LEN])> {
-        let peer = table
-            .index_of(hello.strip_prefix(MAGIC)?.first_chunk()?)
-            .filter(|&it| it != table.rank())?;
-        let (mut state, mut request) = (begin(table, peer, false)?, [0; REQUEST_LEN]);
+        let peer = table.index_of(dialler_of(hello)?).filter(|&it| it != table.rank())?;
+        let (mut state, mut request) =
+            (begin(table, &table.get(peer).key, false)?, [0; REQUEST_LEN]);
         state.read_message(&hello[PROLOGUE_LEN..], &mut request).ok()?;
         let ([purpose, wish, proof @ ..], mut reply) = (request, [0; REPLY_LEN]);
         let terms =
@@ -239,6 +251,15 @@ mod tests {
         let [impostor, dialled] =
             [(2, 0), (1, 1)].map(|(it, own)| endpoints[it].table(own, &addresses).unwrap());
         assert!(answer(&dialled, &greet(&impostor).1).is_none());
+    }
+
+    #[test]
+    fn a_dialler_is_early_only_for_the_very_rank_that_it_has_dialled() {
+        let (endpoints, addresses) = endpoints();
+        let alone = |rank: usize| endpoints[rank].table(0, &addresses[rank..=rank]).unwrap();
+        let hello = greet(&endpoints[0].table(0, &addresses).unwrap()).1;
+        assert_eq!([1, 2].map(|rank| is_early(&alone(rank), &hello)), [true, false]);
+        assert!(answer(&alone(1), &hello).is_none());
     }
 
     #[test]

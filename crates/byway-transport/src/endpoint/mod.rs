@@ -19,6 +19,7 @@ mod shared;
 mod unmet;
 mod wire_up;
 
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
@@ -90,6 +91,7 @@ fn run(listeners: Listeners, provers: Provers) {
                 Command::Prove { peer, sites, attempt, dead } => {
                     connector.provers().prove(peer, sites, attempt, dead)
                 }
+                Command::ProbeMembers => connector.probe_members(),
                 Command::WatchPorts => ports.watch(&setup.nics),
                 Command::Observe => {
                     setup.worker.observer().into_iter().for_each(|observer| observer.take_turn())
@@ -107,7 +109,7 @@ fn run(listeners: Listeners, provers: Provers) {
         // Before the listener, or its pause could end between the two and go unnoticed.
         let due = observer.as_ref().and_then(|it| it.paused_until());
         let listener = observer.as_ref().and_then(|it| it.listener());
-        connector.turn(&Vec::from_iter(wakers.chain(listener)), due);
+        connector.turn(&Vec::from_iter(wakers.chain(listener.as_ref().map(AsFd::as_fd))), due);
         observer.into_iter().for_each(|observer| observer.take_turn());
     }
 }

@@ -137,7 +137,7 @@ impl<'a> Call<'a> {
                 Silence::Unanswered
             }
             Some(error) if error.kind == ConnectErrorKind::Starved => Silence::Unasked,
-            Some(error) if error.kind == ConnectErrorKind::Interrupted => Silence::Unanswered,
+            Some(error) if error.kind.is_transient() => Silence::Unanswered,
             Some(error)
                 if error.kind == ConnectErrorKind::Refused && table.same_network(self.peer) =>
             {

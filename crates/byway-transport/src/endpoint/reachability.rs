@@ -1,7 +1,7 @@
 //! How a rank finds out that nobody can dial it.
 //!
 //! Pairs connect on first use, and a rank behind a one-way firewall would never learn that it is
-//! wanted. So at the start each rank is probed by one on another host. A rank that hears no
+//! wanted. So at the start, and in each new membership, each rank is probed by one on another host. A rank that hears no
 //! probe dials every rank of the other hosts itself.
 
 use std::collections::HashSet;
@@ -18,10 +18,13 @@ const WAIT: Duration = Duration::from_secs(2);
 /// and how much longer for each rank of the world, since a large one's do not all start at once.
 const WAIT_PER_RANK: Duration = Duration::from_millis(4);
 
+#[derive(Default)]
 pub(super) struct Reachability {
     began: Instant,
     wait: Duration,
-    /// No rank on another host has got through to this one, and it has not acted on that.
+    /// A rank on another host has got through to this one.
+    is_heard: bool,
+    /// None has, and it has not acted on that.
     unheard: bool,
     /// The hosts that have answered a dial.
     open: HashSet<(String, u64)>,
@@ -32,10 +35,12 @@ fn network(table: &AddressTable, rank: usize) -> (String, u64) {
 }
 
 impl Reachability {
-    /// Also returns this rank's probes, sent to the run of ranks just before it, if they are on another host.
-    pub(super) fn begin(table: &AddressTable, now: Instant) -> (Self, Vec<Handshake>) {
-        let size = table.size();
-        let before = |steps| (table.rank() + size - steps) % size;
+    /// Returns this rank's probes, sent to the run of members just before it, if they are on another host.
+    pub(super) fn begin(&mut self, table: &AddressTable, now: Instant) -> Vec<Handshake> {
+        let members = table.members();
+        let (own, size) =
+            (members.iter().take_while(|&&it| it != table.rank()).count(), members.len());
+        let before = |steps| members[(own + size - steps) % size];
         let run = (1..size).map(before).take_while(|&rank| {
             !table.same_network(rank) && network(table, rank) == network(table, before(1))
         });
@@ -46,22 +51,16 @@ impl Reachability {
                     .ok()
             })
         };
-        let probes = run.filter(|_| table.own().tcp.is_ok()).flat_map(probe).collect();
-        let unheard = table.own().tcp.is_ok() && (0..size).any(|rank| !table.same_network(rank));
-        (
-            Self {
-                began: now,
-                wait: WAIT + WAIT_PER_RANK * size as u32,
-                unheard,
-                open: HashSet::new(),
-            },
-            probes,
-        )
+        let has_others = members.iter().any(|&rank| !table.same_network(rank));
+        self.unheard = table.own().tcp.is_ok() && has_others && !self.is_heard;
+        (self.began, self.wait) = (now, WAIT + WAIT_PER_RANK * size as u32);
+        run.filter(|_| table.own().tcp.is_ok()).flat_map(probe).collect()
     }
 
     /// `peer` has dialled this rank.
     pub(super) fn heard(&mut self, table: &AddressTable, peer: usize) {
-        self.unheard &= table.same_network(peer);
+        self.is_heard |= !table.same_network(peer);
+        self.unheard &= !self.is_heard;
     }
 
     /// `peer` has answered a dial.

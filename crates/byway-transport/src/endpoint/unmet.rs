@@ -147,7 +147,7 @@ impl Unmet {
     fn conclude(&mut self, shared: &Shared, call: Call, ending: Ending, now: Instant) {
         let (table, Call { peer, purpose, since, .. }) = (shared.table(), call);
         let is_worth_a_try = |kind: ConnectErrorKind| match kind {
-            ConnectErrorKind::Refused => false,
+            ConnectErrorKind::Refused | ConnectErrorKind::Early => false,
             // A host that has been reached before is in an outage, and any other behind a firewall.
             ConnectErrorKind::Unreachable => {
                 !table.same_network(peer)

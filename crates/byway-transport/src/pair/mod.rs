@@ -50,8 +50,9 @@ impl Pair {
         }
     }
 
+    /// As they are shown.
     fn ranks(&self) -> [usize; 2] {
-        [self.worker.rank(), self.peer]
+        [self.worker.rank(), self.peer].map(|rank| self.worker.shown(rank))
     }
 
     fn is_loopback(&self) -> bool {
@@ -155,6 +156,7 @@ impl Pair {
     }
 
     pub fn counters(&self) -> impl Iterator<Item = Counters> {
-        PathSet::all().iter().filter_map(|path| self.tally[path as usize].show(self.peer, path))
+        let peer = self.worker.shown(self.peer);
+        PathSet::all().iter().filter_map(move |path| self.tally[path as usize].show(peer, path))
     }
 }

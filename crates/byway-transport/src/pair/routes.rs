@@ -61,7 +61,7 @@ impl Pair {
     /// `None` until its route has been proved.
     pub fn choose(&mut self, region: Region, from: Site, avoid: PathSet) -> Result<Option<Path>> {
         if let Some(connection) = self.connection.as_ref().filter(|_| self.is_loopback()) {
-            let text = || format!("rank {} cannot copy to itself", self.peer);
+            let text = || format!("rank {} cannot copy to itself", self.ranks()[0]);
             let path = Some(connection.path()).filter(|&path| !avoid.contains(path));
             return path.map(Some).ok_or_else(|| Error::new(ErrorKind::Gpu, text()));
         }

@@ -26,7 +26,7 @@ pub(super) fn prove_nearby(
             .because(Cause::NamespaceIsolation)
     };
     let process = unix_peer(&unix).and_then(|process| process.ok_or_else(outside));
-    let process = process.map_err(|fault| fault.on_rank(setup.table.rank()));
+    let process = process.map_err(|fault| fault.on_rank(setup.table.shown(setup.table.rank())));
     let (ranking, shm, tcp) = wires::prove(setup, peer, &unix, tcp)?;
     drop(unix);
     let (shm, segments) = shm.unzip();
@@ -104,7 +104,7 @@ fn connect(
     let config = PairConfig { leads, same_process, process, copies, nonce: theirs.nonce, segments };
     let paths =
         PathSet::all().iter().filter(|&path| table.excluded(peer, path).is_none()).collect();
-    let connection = Connection::new(wire, config, paths, table.rank());
+    let connection = Connection::new(wire, config, paths, table.shown(table.rank()));
     let (is_strict, warns) = (own.strict || theirs.strict, leads || !table.same_host(peer));
     handler.with_pair(peer, |pair| pair.connect(connection, is_strict, warns))
 }

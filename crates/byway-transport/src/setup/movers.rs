@@ -59,7 +59,11 @@ impl<'a> RouteProof<'a> {
     pub(super) fn converse<T>(&self, talk: impl FnOnce(Proof) -> T) -> T {
         let Setup { table, handler, .. } = self.setup;
         let exchange = |said: &[u8]| handler.exchange(self.peer, self.tag, said);
-        talk(Proof::new(&exchange, [table.rank(), self.peer], table.leads(self.peer)))
+        talk(Proof::new(
+            &exchange,
+            [table.rank(), self.peer].map(|it| table.shown(it)),
+            table.leads(self.peer),
+        ))
     }
 
     fn with_pair<T>(&self, call: impl FnOnce(&mut Pair) -> T) -> T {
@@ -137,7 +141,8 @@ impl<'a> RouteProof<'a> {
         if let Some((_, fault)) = ranking.refused().iter().find(|(path, _)| *path == wire) {
             let text = format!(
                 "`{wire}` to rank {} passed its proof and then failed: {}",
-                self.peer, fault.evidence
+                self.setup.table.shown(self.peer),
+                fault.evidence
             );
             return Err(Error::new(ErrorKind::NoPath, text));
         }

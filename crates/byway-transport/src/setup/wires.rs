@@ -29,9 +29,11 @@ pub(super) fn prove(
 ) -> Result<(Ranking, Option<Shm>, Option<TcpLink>)> {
     let (table, closing) = (&setup.table, Some(&setup.closing));
     let control = SetupSocket::new(unix, closing);
-    let exchange =
-        |said: &[u8]| control.tell(said).and_then(|()| control.hear()).map_err(|_| broke_off(peer));
-    let proof = Proof::new(&exchange, [table.rank(), peer], table.leads(peer));
+    let ranks = [table.rank(), peer].map(|rank| table.shown(rank));
+    let exchange = |said: &[u8]| {
+        control.tell(said).and_then(|()| control.hear()).map_err(|_| broke_off(ranks[1]))
+    };
+    let proof = Proof::new(&exchange, ranks, table.leads(peer));
     let mut shm = match table.excluded(peer, Path::Shm) {
         Some(fault) => Err(fault),
         None => share_memory(proof, unix, control)?,

@@ -90,8 +90,10 @@ pub(super) fn converse(mut input: Input) {
 impl Conversation {
     /// With `staged`, offered parts try that path first. With `near`, it has shared memory.
     fn new(staged: bool, near: bool) -> Self {
-        let ([own, theirs], worker) =
-            (testing::wire(), Worker::new(0, Log::new(LevelFilter::Off, String::new())).unwrap());
+        let ([own, theirs], worker) = (
+            testing::wire(),
+            Worker::new(0, Default::default(), Log::new(LevelFilter::Off, String::new())).unwrap(),
+        );
         let shared = SharedEngine::new(worker.clone(), 2).unwrap();
         let members = [0, PEER].map(|rank| Member { rank, id: GroupId::WORLD, host: 0 });
         shared.lock().open_group(GroupId::WORLD, RankMap::new(members.into(), 0, true).into());

@@ -233,7 +233,13 @@ impl Group {
     }
 
     fn late_probe(&self, key: Key, timeout: Duration) -> Error {
-        let error = Error::timeout("the probe of", key, timeout, "no matching message came");
+        let source = key.source.map(|it| self.shared().worker().shown(it as usize) as u32);
+        let error = Error::timeout(
+            "the probe of",
+            Key { source, ..key },
+            timeout,
+            "no matching message came",
+        );
         self.shared().worker().explained(error, timeout)
     }
 

@@ -3,21 +3,10 @@
 use std::time::Duration;
 
 use super::Group;
-use byway_base::clock::Instant;
-use byway_base::error::{Error, ErrorKind, RemoteError, Result};
+use super::agreement::Agreement;
+use byway_base::error::{Error, ErrorKind, Result};
 use byway_engine::collective::digest;
-use byway_engine::{GroupHandle, GroupId, Space};
-use byway_proto::frame::Side;
-use byway_transport::proof::{decode, encode};
-
-/// Room for an error, or for the ids of the largest group.
-const ANSWER_LEN: usize = 32 << 10;
-
-/// In place of an id: the member has stopped waiting, or was never heard.
-const ABSENT: u32 = u32::MAX;
-
-/// Each member's id, and why there is no group if there is none.
-type Answer = (Vec<u32>, Option<RemoteError>);
+use byway_engine::{GroupHandle, GroupId};
 
 /// Message spaces for a group that may come to nothing.
 pub struct Reservation {
@@ -30,8 +19,12 @@ impl Reservation {
     /// For a group of some of `parent`'s members.
     pub fn new(parent: &Group) -> Result<Self> {
         parent.check_rank(0)?;
-        let id = parent.shared().peek().reserve_group()?;
-        Ok(Self { parent: Some(parent.handle.clone()), id })
+        Self::within(&parent.handle)
+    }
+
+    fn within(parent: &GroupHandle) -> Result<Self> {
+        let id = parent.engine().peek().reserve_group()?;
+        Ok(Self { parent: Some(parent.clone()), id })
     }
 
     /// This rank's id for the new group, which the other members need.
@@ -84,22 +77,33 @@ impl Group {
     /// works whatever has become of the other ranks or of this group's collectives, so it is how the
     /// survivors of a death go on.
     pub fn subgroup(&self, ranks: &[usize]) -> Result<Group> {
-        self.subgroup_within(ranks, self.timeout())
+        self.subgroup_tagged(ranks, 0)
     }
 
-    /// A [`subgroup`](Self::subgroup) with a timeout of its own, which its forming has too.
+    /// A [`subgroup`](Self::subgroup) with a timeout of its own, which its forming has too. It works even if
+    /// some of its ranks have dropped this group.
     #[doc(hidden)]
     pub fn subgroup_within(&self, ranks: &[usize], timeout: Duration) -> Result<Group> {
-        self.form(ranks, 0, timeout)
+        self.check_list(ranks)?;
+        let rank_map = self.handle.rank_map().subset(ranks.iter().map(|&it| (it, GroupId::WORLD)));
+        let candidates =
+            GroupHandle::of_candidates(self.handle.engine().clone(), rank_map, timeout);
+        let tag = digest(ranks.iter().map(|&it| self.handle.rank_of(it) as u64));
+        form_anew(&candidates, "subgroup", tag)
     }
 
     /// A [`subgroup`](Self::subgroup) that another thread's, of the same ranks, is told from by `tag`.
     #[doc(hidden)]
     pub fn subgroup_tagged(&self, ranks: &[usize], tag: u64) -> Result<Group> {
-        self.form(ranks, tag, self.timeout())
+        self.check_list(ranks)?;
+        let (reservation, tag) =
+            (Reservation::new(self)?, digest(ranks.iter().map(|&rank| rank as u64).chain([tag])));
+        let agreement = Agreement { parent: &self.handle, ranks, noun: "subgroup", tag };
+        let ids = agreement.reach(reservation.id)?;
+        Ok(reservation.open(ranks.iter().copied().zip(ids)))
     }
 
-    fn form(&self, ranks: &[usize], tag: u64, timeout: Duration) -> Result<Group> {
+    fn check_list(&self, ranks: &[usize]) -> Result<()> {
         let mut listed = vec![false; self.size()];
         for &rank in ranks {
             self.check_rank(rank)?;
@@ -114,101 +118,18 @@ impl Group {
             let text = format!("rank {} is not in the subgroup that it asks for", self.rank());
             return Err(Error::new(ErrorKind::NoSuchRank, text));
         }
-        let (reservation, tag) =
-            (Reservation::new(self)?, digest(ranks.iter().map(|&rank| rank as u64).chain([tag])));
-        let ids = match ranks[0] == self.rank() {
-            true => self.lead(ranks, tag, reservation.id, timeout),
-            false => self.follow(ranks, tag, reservation.id, timeout),
-        };
-        let mut group = reservation.open(ranks.iter().copied().zip(ids?));
-        group.set_timeout(timeout);
-        Ok(group)
+        Ok(())
     }
+}
 
-    /// The first rank hears every member's id, and tells each all of them or why it cannot. Failed
-    /// attempts may have left messages behind, so a member's latest counts, and the answer repeats it.
-    fn lead(&self, ranks: &[usize], tag: u64, own: GroupId, timeout: Duration) -> Result<Vec<u32>> {
-        let (began, mut failure) = (Instant::now(), None);
-        let mut hear = |&rank: &usize| {
-            let mut id = ABSENT.to_le_bytes();
-            while id == ABSENT.to_le_bytes() || self.has_more(rank, tag) {
-                let left = timeout.saturating_sub(began.elapsed());
-                if let Err(error) =
-                    self.transfer_for_forming(rank, tag, &mut id, Side::Receiver, left)
-                {
-                    failure.get_or_insert(error);
-                    return ABSENT;
-                }
-            }
-            u32::from_le_bytes(id)
-        };
-        let ids: Vec<_> = [own.0].into_iter().chain(ranks[1..].iter().map(&mut hear)).collect();
-        let mut answer = encode(&(&ids, failure.as_ref().map(RemoteError::from)));
-        for (&rank, _) in ranks.iter().zip(&ids).skip(1).filter(|(_, id)| **id != ABSENT) {
-            // A member that cannot be told is found missing by the group's first call.
-            let _ = self.transfer_for_forming(rank, tag, &mut answer, Side::Sender, timeout);
-        }
-        failure.map_or(Ok(ids), Err)
+/// Makes a group of all of `candidates`. `noun` says what they must all ask for.
+pub(crate) fn form_anew(candidates: &GroupHandle, noun: &'static str, tag: u64) -> Result<Group> {
+    let (ranks, reservation) =
+        (Vec::from_iter(0..candidates.size()), Reservation::within(candidates)?);
+    if candidates.own() == 0 {
+        // The pairs are then set up side by side, and not as the ranks are heard.
+        ranks[1..].iter().for_each(|&it| candidates.engine().lock().dial(candidates.index_of(it)));
     }
-
-    fn follow(
-        &self,
-        ranks: &[usize],
-        tag: u64,
-        own: GroupId,
-        timeout: Duration,
-    ) -> Result<Vec<u32>> {
-        let (leader, mut answer) = (ranks[0], vec![0; ANSWER_LEN]);
-        let place = ranks.iter().take_while(|&&rank| rank != self.rank()).count();
-        self.transfer_for_forming(leader, tag, &mut own.0.to_le_bytes(), Side::Sender, timeout)?;
-        loop {
-            // A little longer than the leader waits, since it knows who is missing.
-            let longer = timeout.saturating_add(Duration::from_secs(1));
-            let len = self
-                .transfer_for_forming(leader, tag, &mut answer, Side::Receiver, longer)
-                .inspect_err(|_| {
-                let _ = self.transfer_for_forming(
-                    leader,
-                    tag,
-                    &mut ABSENT.to_le_bytes(),
-                    Side::Sender,
-                    Duration::ZERO,
-                );
-            })?;
-            let malformed = |what| Error::malformed(self.handle.rank_of(leader), what);
-            let (ids, failure): Answer = decode(&answer[..len]).map_err(malformed)?;
-            if ids.len() == ranks.len() && ids[place] == own.0 {
-                return failure.map_or(Ok(ids), |error| Err(error.into()));
-            }
-        }
-    }
-
-    fn has_more(&self, rank: usize, tag: u64) -> bool {
-        let (mut engine, key) =
-            (self.shared().lock(), self.handle.key(Space::Forming, Side::Receiver, rank, tag));
-        self.shared().step(&mut engine);
-        matches!(engine.probe(self.id(), &key, false), Ok(Some(_)))
-    }
-
-    /// Returns the message's length.
-    fn transfer_for_forming(
-        &self,
-        rank: usize,
-        tag: u64,
-        bytes: &mut [u8],
-        side: Side,
-        timeout: Duration,
-    ) -> Result<usize> {
-        let late = || {
-            format!(
-                "rank {} did not ask for the same subgroup within {:?}",
-                self.handle.rank_of(rank),
-                self.timeout()
-            )
-        };
-        let ended = self.handle.transfer((Space::Forming, tag), side, rank, bytes, timeout);
-        ended.map_err(|error| {
-            if error.kind() == ErrorKind::Timeout { error.reworded(late()) } else { error }
-        })
-    }
+    let ids = Agreement { parent: candidates, ranks: &ranks, noun, tag }.reach(reservation.id)?;
+    Ok(reservation.open(ranks.into_iter().zip(ids)))
 }

@@ -1,5 +1,6 @@
 //! Some of a world's ranks, with their own numbering and message space.
 
+mod agreement;
 mod batch;
 mod collective;
 mod exchange;
@@ -19,6 +20,7 @@ use byway_gpu::{Options, Streams};
 pub use batch::Batch;
 pub use collective::{run_for, start_for};
 pub use forming::Reservation;
+pub(crate) use forming::form_anew;
 pub use on_stream::{OnStream, StreamBatch};
 pub use request::front::{Begun, Claim, Pending, begin_receive, resume, try_end};
 pub use request::{Claimed, Request};
@@ -56,9 +58,12 @@ impl Group {
         self.handle.size()
     }
 
-    /// Each rank's number in the world.
+    /// Each rank's number in the world, or in the list that the world has last [formed](crate::World::form) a
+    /// group from.
     pub fn world_ranks(&self) -> Vec<usize> {
-        self.handle.rank_map().members().iter().map(|member| member.rank).collect()
+        // A fork may have left the numbering locked.
+        let of = if self.shared().is_own() { GroupHandle::rank_of } else { GroupHandle::index_of };
+        (0..self.size()).map(|member| of(&self.handle, member)).collect()
     }
 
     /// Gives the name by which `byway status` calls the group. It is enough that one member does. Only the

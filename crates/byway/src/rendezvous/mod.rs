@@ -40,7 +40,7 @@ use crate::{Error, ErrorKind, Result};
 use byway_base::clock::Instant;
 
 /// The version of all that ranks say to each other. Ranks whose versions differ refuse to start.
-const WIRE_VERSION: u32 = 4;
+pub(crate) const WIRE_VERSION: u32 = 5;
 
 /// The longest address, in bytes.
 const MAX_ADDRESS: usize = 4096;

@@ -82,7 +82,14 @@ fn invite(settings: &Settings) -> io::Result<Invitation> {
     let mut addresses = own_addresses(|name| settings.config.interfaces.allows(name))?;
     addresses.sort_by_key(IpAddr::is_ipv6);
     let secret = message::fresh_nonce()?;
-    Ok(Invitation { secret, process: this_process()?, network: this_network(), port, addresses })
+    Ok(Invitation {
+        secret,
+        process: this_process()?,
+        network: this_network(),
+        port,
+        group_size: 0,
+        addresses,
+    })
 }
 
 fn own_addresses(allows: impl Fn(&str) -> bool) -> io::Result<Vec<IpAddr>> {

@@ -37,10 +37,8 @@ impl Membership {
     fn without_place_in(options: &Options, env: &Environment) -> Result<Self> {
         env.check_names()?;
         let (rank, size) = rank_and_size(options, env)?;
-        let secret = options.secret.as_deref().map(str::as_bytes);
-        let secret = secret.or(env.raw("BYWAY_SECRET").map(|s| s.as_encoded_bytes()));
         let encrypt = switch(options.encrypt, "BYWAY_ENCRYPT", env)?;
-        Ok(Self { rank, size, place: None, secret: secret.unwrap_or_default().to_vec(), encrypt })
+        Ok(Self { rank, size, place: None, secret: super::secret(options, env).to_vec(), encrypt })
     }
 
     pub(super) fn resolve_in(options: &Options, env: &Environment) -> Result<Self> {

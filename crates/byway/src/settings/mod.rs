@@ -21,6 +21,7 @@ use byway_transport::config::{Config, Interfaces, NicChoice, P2pLevel};
 use byway_transport::paths::{PathListError, PathSet};
 
 use crate::Result;
+use crate::handle::HandleKey;
 use environment::{Environment, invalid, option_name};
 
 pub(crate) use membership::{MAX_SIZE, Membership};
@@ -82,6 +83,7 @@ pub(crate) struct Settings {
     pub config: Config,
     pub timeout: Duration,
     pub log: LevelFilter,
+    pub handle_key: HandleKey,
 }
 
 impl Settings {
@@ -114,7 +116,22 @@ impl Settings {
             },
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
             log: log.unwrap_or(LevelFilter::Warn),
+            handle_key: HandleKey::of_secret(secret_between_jobs(options, env)),
         })
+    }
+}
+
+/// Empty when there is none.
+fn secret<'a>(options: &'a Options, env: &'a Environment) -> &'a [u8] {
+    let given = options.secret.as_deref().map(str::as_bytes);
+    given.or(env.raw("BYWAY_SECRET").map(|it| it.as_encoded_bytes())).unwrap_or_default()
+}
+
+/// `byway run` gives its ranks a secret that no other job has, and keeps the user's own beside it.
+fn secret_between_jobs<'a>(options: &'a Options, env: &'a Environment) -> &'a [u8] {
+    match env.raw("_BYWAY_JOB_SIZE").filter(|_| options.secret.is_none()) {
+        Some(_) => env.raw("_BYWAY_OUTER_SECRET").unwrap_or_default().as_encoded_bytes(),
+        None => secret(options, env),
     }
 }
 

@@ -193,7 +193,14 @@ fn each_launcher_has_its_meeting_place() {
 fn a_unique_id_fits_its_bytes_and_refuses_others() {
     let addresses = vec!["2001:db8::1".parse().unwrap(); 50];
     let (secret, process, network) = ([77; 16], [1; 8], [2; 8]);
-    let id = UniqueId::fitted(Invitation { secret, process, network, port: 65535, addresses });
+    let id = UniqueId::fitted(Invitation {
+        secret,
+        process,
+        network,
+        port: 65535,
+        group_size: 0,
+        addresses,
+    });
     assert_eq!(id.0.addresses.len(), 4);
     assert!(!format!("{id:?}").contains("77"));
     let bytes = id.to_bytes();

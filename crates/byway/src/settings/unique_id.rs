@@ -35,6 +35,8 @@ pub(crate) struct Invitation {
     /// The same wherever the creator can be reached by loopback.
     pub network: [u8; 8],
     pub port: u16,
+    /// The size of the group that the ranks are to be added to, or 0.
+    pub group_size: u32,
     pub addresses: Vec<IpAddr>,
 }
 
@@ -48,6 +50,17 @@ impl UniqueId {
             invitation.addresses.pop();
         }
         Self(invitation)
+    }
+
+    /// The same id, for ranks that are to be added to a group of this size.
+    #[doc(hidden)]
+    pub fn for_a_group_of(self, size: usize) -> Self {
+        Self::fitted(Invitation { group_size: size as u32, ..self.0 })
+    }
+
+    #[doc(hidden)]
+    pub fn group_size(&self) -> Option<usize> {
+        Some(self.0.group_size as usize).filter(|&it| it > 0)
     }
 
     /// The id as bytes, for [`from_bytes`](Self::from_bytes) in another process.

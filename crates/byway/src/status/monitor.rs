@@ -1,7 +1,6 @@
 //! A rank's part in `byway status`. It has no thread of its own while nobody asks: the endpoint's thread and the
 //! engine tell it what happens, and the endpoint's thread starts a short-lived one for each question or survey.
 
-use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -34,7 +33,8 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 pub(crate) struct Monitor {
     rank: Arc<Rank>,
     /// A rank works without one, and can still be asked by others.
-    listener: Option<Descriptor>,
+    listener: Mutex<Option<Arc<Descriptor>>>,
+    name: Mutex<Name>,
     paused_until: Mutex<Instant>,
     schedule: Mutex<Schedule>,
     /// A survey is due, and its thread has yet to be started.
@@ -45,17 +45,22 @@ pub(crate) struct Monitor {
     is_closed: AtomicBool,
 }
 
+fn name_in(table: &AddressTable) -> Name {
+    Name { job: table.job_name(), size: table.members().len(), rank: table.shown(table.rank()) }
+}
+
 impl Monitor {
     /// It must come before the endpoint's start.
     pub(crate) fn start(shared: &Arc<SharedEngine>, table: &Arc<AddressTable>) -> Arc<Self> {
-        let name = Name { job: table.job_name(), size: table.size(), rank: table.rank() };
+        let name = name_in(table);
         let (paused_until, wants_survey, is_surveying, notes, threads, is_closed) =
             Default::default();
         let monitor = Arc::new(Self {
             rank: Rank::new(shared.clone(), table.clone()),
-            listener: name.listen().ok(),
+            listener: Mutex::new(name.listen().ok().map(Arc::new)),
             paused_until,
             schedule: Mutex::new(Schedule::new(name.rank, name.size)),
+            name: Mutex::new(name),
             wants_survey,
             is_surveying,
             notes,
@@ -64,6 +69,17 @@ impl Monitor {
         });
         shared.worker().set_observer(Arc::downgrade(&monitor) as _);
         monitor
+    }
+
+    /// The world has a new membership.
+    pub(crate) fn renumber(&self) {
+        self.rank.renumber();
+        let name = name_in(&self.rank.table);
+        if std::mem::replace(&mut *self.name.locked(), name.clone()) != name {
+            *self.schedule.locked() = Schedule::new(name.rank, name.size);
+            *self.listener.locked() = name.listen().ok().map(Arc::new);
+            self.rank.shared.worker().wake_observer();
+        }
     }
 
     /// It must come after the endpoint's end.
@@ -116,7 +132,7 @@ impl Monitor {
 
     fn with_survey<T>(&self, work: impl FnOnce(Survey) -> T) -> T {
         let (answer, go_on) = (&|question: &[u8]| self.answer(question), &|| self.is_open());
-        work(Survey { table: &self.rank.table, answer, go_on })
+        work(Survey { table: &self.rank.table, members: &self.rank.table.members(), answer, go_on })
     }
 
     fn serve(&self, socket: &Descriptor) {
@@ -136,8 +152,8 @@ impl Monitor {
 }
 
 impl Observer for Monitor {
-    fn listener(&self) -> Option<BorrowedFd<'_>> {
-        self.listener.as_ref().filter(|_| self.paused_until().is_none()).map(AsFd::as_fd)
+    fn listener(&self) -> Option<Arc<Descriptor>> {
+        self.listener.locked().clone().filter(|_| self.paused_until().is_none())
     }
 
     fn paused_until(&self) -> Option<Instant> {
@@ -149,7 +165,8 @@ impl Observer for Monitor {
             self.is_surveying.store(false, Relaxed);
         }
         let is_wanted = |it: &&Descriptor| socket::is_ready(it, PollFlags::IN, Duration::ZERO);
-        match self.listener.as_ref().filter(is_wanted).map(socket::accept) {
+        let listener = self.listener.locked().clone();
+        match listener.as_deref().filter(is_wanted).map(socket::accept) {
             Some(Ok(socket)) if socket::own_users(&socket).is_some() => {
                 self.spawn(move |monitor| monitor.serve(&socket));
             }

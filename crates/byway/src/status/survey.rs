@@ -48,6 +48,8 @@ pub(super) fn own_stack() -> Stack {
 
 pub(super) struct Survey<'a> {
     pub table: &'a AddressTable,
+    /// Their indices in it, by rank.
+    pub members: &'a [usize],
     /// Answers a question to this rank itself.
     pub answer: &'a dyn Fn(&[u8]) -> Option<Vec<u8>>,
     pub go_on: &'a dyn Fn() -> bool,
@@ -60,27 +62,34 @@ impl Survey<'_> {
         patience: Duration,
     ) -> BTreeMap<usize, Result<Vec<u8>, Silence>> {
         let questions = questions.map(|(rank, question)| (rank, encode(&question)));
-        let (own, others): (Vec<_>, Vec<_>) = questions.partition(|it| it.0 == self.table.rank());
+        let asker = self.own();
+        let (own, others): (Vec<_>, Vec<_>) = questions.partition(|it| it.0 == asker);
         let own = own.iter().map(|it| (it.0, (self.answer)(&it.1).ok_or(Silence::Unanswered)));
         let mut answers: BTreeMap<_, _> = own.collect();
-        answers.extend(
-            others.iter().map(|it| it.0).zip(ask(self.table, &others, patience, self.go_on)),
-        );
+        let (ranks, others): (Vec<_>, Vec<_>) = others
+            .into_iter()
+            .map(|(rank, question)| (rank, (self.members[rank], question)))
+            .unzip();
+        answers.extend(ranks.into_iter().zip(ask(self.table, &others, patience, self.go_on)));
         answers
     }
 
+    fn own(&self) -> usize {
+        self.members.iter().take_while(|&&it| it != self.table.rank()).count()
+    }
+
     fn is_stopped(&self, rank: usize) -> bool {
-        let process = self.table.visible_process(rank).filter(|_| rank != self.table.rank());
+        let process = self.table.visible_process(self.members[rank]).filter(|_| rank != self.own());
         process.is_some_and(Process::is_halted)
     }
 
     fn patience(&self) -> Duration {
-        REPORTS + PER_RANK * self.table.size() as u32
+        REPORTS + PER_RANK * self.members.len() as u32
     }
 
     /// `None` if this rank has closed meanwhile.
     pub(super) fn run(&self, patience: Patience) -> Option<(Job, Vec<Finding>)> {
-        let (ranks, is_unasked) = (0..self.table.size(), patience == Patience::None);
+        let (ranks, is_unasked) = (0..self.members.len(), patience == Patience::None);
         let questions = ranks.clone().map(|rank| (rank, Question::Report { is_unasked }));
         let began = Instant::now();
         let mut replies = self.ask(questions, self.patience());
@@ -93,7 +102,7 @@ impl Survey<'_> {
             Err(Silence::Ended) => Answer::Ended,
             Err(Silence::Unreachable(why)) => Answer::Unreachable(why),
         };
-        let mut job = Job::new(self.table.rank(), ranks.map(answer).collect()).gathered_in(span);
+        let mut job = Job::new(self.own(), ranks.map(answer).collect()).gathered_in(span);
         let first = findings(&job, patience);
         let stuck = first.iter().filter(|it| matches!(it.kind, Kind::Absent | Kind::Cycle));
         // A stack takes the GIL, which a healthy job is not to lose.

@@ -2,9 +2,10 @@
 //! a rank may wait in one for a rank that waits in another. So a world reports for those that it contains.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use byway_base::thread::Locked;
 use byway_base::wait::lock_unless_forked;
 use byway_engine::SharedEngine;
 use byway_engine::collective::digest;
@@ -21,7 +22,8 @@ static OPEN: Mutex<Vec<Weak<Rank>>> = Mutex::new(Vec::new());
 pub(super) struct Rank {
     pub shared: Arc<SharedEngine>,
     pub table: Arc<AddressTable>,
-    by_process: OnceLock<HashMap<u64, usize>>,
+    /// The rank of each process, once that has been asked for.
+    by_process: Mutex<Option<Arc<HashMap<u64, usize>>>>,
 }
 
 /// The open worlds. A process that has several ranks of one is no single rank of a job, and gets none.
@@ -34,7 +36,7 @@ fn open() -> Vec<Arc<Rank>> {
 
 impl Rank {
     pub(super) fn new(shared: Arc<SharedEngine>, table: Arc<AddressTable>) -> Arc<Self> {
-        let rank = Arc::new(Self { shared, table, by_process: OnceLock::new() });
+        let rank = Arc::new(Self { shared, table, by_process: Mutex::default() });
         if let Some(mut open) = lock_unless_forked(&OPEN, Duration::from_millis(100)) {
             open.retain(|it| it.strong_count() > 0);
             open.push(Arc::downgrade(&rank));
@@ -42,28 +44,36 @@ impl Rank {
         rank
     }
 
-    fn by_process(&self) -> &HashMap<u64, usize> {
-        let ranks = 0..self.table.size();
-        self.by_process
-            .get_or_init(|| ranks.map(|rank| (self.table.process_of(rank), rank)).collect())
+    fn processes(&self) -> Vec<u64> {
+        self.table.members().iter().map(|&it| self.table.process_of(it)).collect()
+    }
+
+    fn by_process(&self) -> Arc<HashMap<u64, usize>> {
+        let new = || Arc::new(self.processes().into_iter().zip(0..).collect());
+        self.by_process.locked().get_or_insert_with(new).clone()
+    }
+
+    /// The world has a new membership.
+    pub(super) fn renumber(&self) {
+        *self.by_process.locked() = None;
     }
 
     /// Whether some ranks share a process.
     fn has_threads(&self) -> bool {
-        self.by_process().len() < self.table.size()
+        self.by_process().len() < self.table.members().len()
     }
 
     /// Each rank of another world as a rank of this one, if this one has them all.
     fn ranks_of(&self, other: &Self) -> Option<Vec<usize>> {
         let ranks = self.by_process();
-        (0..other.table.size()).map(|it| ranks.get(&other.table.process_of(it)).copied()).collect()
+        other.processes().iter().map(|it| ranks.get(it).copied()).collect()
     }
 
     /// The world that speaks for this one, if another does: the largest that contains it, and of equals
     /// the one that was started first.
     pub(super) fn cover(&self) -> Option<Arc<Self>> {
         let covers = open().into_iter().filter(|it| it.ranks_of(self).is_some());
-        let cover = covers.min_by_key(|it| std::cmp::Reverse(it.table.size()));
+        let cover = covers.min_by_key(|it| std::cmp::Reverse(it.table.members().len()));
         cover.filter(|it| !std::ptr::eq(&**it, self))
     }
 

@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use super::World;
 use super::lifetime::Threads;
+use super::membership::{Memberships, rank_map};
 use crate::group::Group;
+use crate::handle::Handle;
 use crate::rendezvous;
 use byway_base::error::{Error, ErrorKind, Result};
 use byway_base::log::{Level, Log};
-use byway_engine::{GroupHandle, GroupId, Member, RankMap, SharedEngine};
+use byway_engine::{GroupHandle, GroupId, SharedEngine};
 use byway_transport::config::P2pLevel;
 use byway_transport::{Endpoint, Worker};
 use std::sync::Arc;
@@ -101,6 +103,20 @@ impl Builder {
         World::join(member.rank, settings, |address| rendezvous::gather(&member, address, timeout))
     }
 
+    /// Meets the other ranks as [`build`](Self::build) does, but only to trade handles.
+    #[doc(hidden)]
+    pub fn gather_handles(&self, own: &Handle) -> Result<Vec<Handle>> {
+        let (member, timeout) =
+            (Membership::resolve(&self.0)?, Settings::resolve(&self.0)?.timeout);
+        let all = rendezvous::gather(&member, own.to_string().as_bytes(), timeout)?;
+        all.iter().map(|text| String::from_utf8_lossy(text).parse()).collect()
+    }
+
+    /// Starts a world of one, whatever the launcher says, which meets others by [`World::form`].
+    pub fn build_alone(self) -> Result<World> {
+        self.rank(0).size(1).build()
+    }
+
     /// Joins the job through the caller's own all-gather, in place of a rendezvous.
     ///
     /// `all_gather(own, all)` must fill `all` with every rank's `own`, in the order of the ranks.
@@ -175,15 +191,10 @@ impl World {
     ) -> Result<Self> {
         let table = endpoint.table(rank, addresses)?;
         let shared = Arc::new(SharedEngine::new(
-            Worker::new(rank, Log::new(settings.log, table.job_name()))?,
+            Worker::new(rank, table.numbering().clone(), Log::new(settings.log, table.job_name()))?,
             table.size(),
         )?);
-        let members = table.hosts().into_iter().enumerate().map(|(rank, host)| Member {
-            rank,
-            id: GroupId::WORLD,
-            host,
-        });
-        let rank_map = RankMap::new(members.collect(), rank, table.may_share_memory());
+        let rank_map = rank_map(&table, &table.members());
         let group = Group::new(GroupHandle::open(
             shared.clone(),
             GroupId::WORLD,
@@ -191,8 +202,14 @@ impl World {
             settings.timeout,
         ));
         group.set_name("world");
+        let memberships = Memberships::new(endpoint.address(), &settings.handle_key, table.clone());
         let threads = Threads::start(&shared, endpoint, table, settings)?;
-        Ok(Self { group, strict: settings.config.strict, threads: Some(threads).into() })
+        Ok(Self {
+            group,
+            strict: settings.config.strict,
+            memberships,
+            threads: Some(threads).into(),
+        })
     }
 
     /// In strict mode, proves every host route and fails on the first that is degraded.

@@ -62,6 +62,11 @@ impl Threads {
         Ok(threads)
     }
 
+    /// The world has a new membership.
+    pub(super) fn renumber(&self) {
+        self.monitor.iter().for_each(|monitor| monitor.renumber());
+    }
+
     /// Closes the world. Unless this rank has `failed`, its sends go on for as long as `go_on` agrees.
     pub(super) fn close(&mut self, failed: bool, go_on: &mut dyn FnMut() -> bool) {
         let running = std::mem::take(&mut self.running);

@@ -2,6 +2,7 @@
 
 mod builder;
 mod lifetime;
+mod membership;
 
 use std::ops::Deref;
 use std::sync::Mutex;
@@ -19,6 +20,7 @@ use byway_engine::{Engine, USER};
 use byway_transport::{Counters, Pair, Route};
 
 use lifetime::Threads;
+use membership::Memberships;
 
 /// One rank of a job. It is the [`Group`] of all ranks, and has that type's methods.
 ///
@@ -29,6 +31,7 @@ use lifetime::Threads;
 pub struct World {
     group: Group,
     strict: bool,
+    memberships: Memberships,
     /// `None` once it is closed.
     threads: Mutex<Option<Threads>>,
 }
@@ -71,7 +74,7 @@ impl World {
         let is_proving =
             |pair: &mut Pair| pair.is_connected() && !pair.is_open() && pair.gone().is_none();
         let proved = |engine: &mut Engine| {
-            (!(0..self.size()).any(|peer| is_proving(engine.pair(peer)))).then_some(())
+            (!(0..engine.size()).any(|peer| is_proving(engine.pair(peer)))).then_some(())
         };
         shared.wait(shared.lock(), None, Duration::from_secs(1), proved);
         self.of_each_pair(Pair::routes)
@@ -88,7 +91,7 @@ impl World {
 
     fn of_each_pair<T>(&self, read: impl Fn(&mut Pair) -> Vec<T>) -> Vec<T> {
         let mut engine = self.shared().peek();
-        (0..self.size())
+        (0..engine.size())
             .filter(|&peer| peer != self.rank())
             .flat_map(|peer| read(engine.pair(peer)))
             .collect()
@@ -165,7 +168,11 @@ impl World {
             pair.route(sites).map(Ok).or_else(|| pair.check_provable(sites).err().map(Err))
         };
         self.shared().wait(engine, Some(peer), self.timeout(), known).unwrap_or_else(|| {
-            let key = Key { context: USER, source: Some(peer as u32), tag: None };
+            let key = Key {
+                context: USER,
+                source: Some(self.group.handle().rank_of(peer) as u32),
+                tag: None,
+            };
             Err(Error::timeout(
                 "the proof of a route to",
                 key,

@@ -17,6 +17,7 @@ mod forks;
 mod lifetime;
 mod load;
 mod low_memory;
+mod membership;
 mod namespaces;
 mod open_files;
 mod reporting;

@@ -17,6 +17,7 @@ mod failover;
 mod firewalls;
 mod healthy;
 mod long_links;
+mod membership;
 mod moves;
 mod mtu;
 mod starts;

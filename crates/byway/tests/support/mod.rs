@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+pub mod membership;
 pub mod promise;
 pub mod tensor;
 pub mod traffic;

@@ -133,7 +133,7 @@ impl Receiver {
             return t.finish(id, Err(claim_lapsed(t, source.unwrap_or_default())));
         };
         if let Some((handle, message)) = self.held.message_for(&key) {
-            if let Err(error) = check_fit(op, &self.messages[message]) {
+            if let Err(error) = check_fit(t, op, &self.messages[message]) {
                 if self.fail_misfit(t, id, &error) {
                     self.held.remove(handle);
                     self.discard(t, message, error);
@@ -226,7 +226,7 @@ impl Receiver {
         let Message { key, age, .. } = self.messages[id];
         while let Some((handle, op)) = self.posted.receive_for(&key) {
             self.posted.remove(handle);
-            match check_fit(&t.ops[op], &self.messages[id]) {
+            match check_fit(t, &t.ops[op], &self.messages[id]) {
                 Ok(()) => return self.pair_up(t, op, id),
                 Err(error) if self.fail_misfit(t, op, &error) => return self.discard(t, id, error),
                 Err(_) => {}
@@ -307,11 +307,12 @@ impl Receiver {
                 return true;
             }
             (Some(Err(error)), _) => {
+                let source = t.shown(source);
                 let text = format!("the message from rank {source} stays queued, since {error}");
                 Error::new(ErrorKind::Gpu, text).about(source)
             }
             (None, State::Fencing(Some(Err(why)))) if delivery.abandon_if_stuck(message) => {
-                buffer_lost(source, Some(why.clone()))
+                buffer_lost(t.shown(source), Some(why.clone()))
             }
             (None, _) => {
                 self.deliveries.push((op, id, delivery));
@@ -385,7 +386,7 @@ impl Receiver {
         transfer: Transfer,
     ) -> OpId {
         let op = t.new_op(transfer, None, State::Fencing(None));
-        match self.messages.get(id).map(|message| check_fit(&t.ops[op], message)) {
+        match self.messages.get(id).map(|message| check_fit(t, &t.ops[op], message)) {
             None => self.seek(t, op),
             Some(Ok(())) => self.pair_up(t, op, id),
             Some(Err(error)) if self.fail_misfit(t, op, &error) => self.discard(t, id, error),
@@ -402,7 +403,7 @@ impl Receiver {
     }
 }
 
-fn check_fit(op: &Op, message: &Message) -> Result<()> {
+fn check_fit(t: &Tables, op: &Op, message: &Message) -> Result<()> {
     let buffers = &op.transfer.parts;
     let sizes = message.parts.iter().map(|part| part.piece.size());
     let misfit = sizes.zip(buffers).enumerate().find(|(_, (size, buffer))| *size > buffer.len());
@@ -419,7 +420,7 @@ fn check_fit(op: &Op, message: &Message) -> Result<()> {
             format!("has {size} bytes in part {part}, but that buffer holds only {}", buffer.len())
         }
     };
-    let (source, tag) = (message.source(), message.key.tag.unwrap_or_default());
+    let (source, tag) = (t.shown(message.source()), message.key.tag.unwrap_or_default());
     let text = format!("the message from rank {source} with tag {tag} {problem}");
     Err(Error::new(ErrorKind::BufferTooSmall, text)
         .about(source)
@@ -428,7 +429,8 @@ fn check_fit(op: &Op, message: &Message) -> Result<()> {
 
 #[cold]
 fn claim_lapsed(t: &Tables, source: usize) -> Error {
+    let shown = t.shown(source);
     let withdrawn =
-        || Error::new(ErrorKind::Cancelled, format!("rank {source} took the claimed message back"));
-    t.peers.check_present(source).err().unwrap_or_else(|| withdrawn().about(source))
+        || Error::new(ErrorKind::Cancelled, format!("rank {shown} took the claimed message back"));
+    t.peers.check_present(source).err().unwrap_or_else(|| withdrawn().about(shown))
 }

@@ -240,8 +240,9 @@ impl Receiver {
             Scope::Buffer => t.log().say(
                 Level::Debug,
                 format_args!(
-                    "a buffer from rank {rank} to rank {} takes another path than `{path}`: {}",
-                    t.rank(),
+                    "a buffer from rank {} to rank {} takes another path than `{path}`: {}",
+                    t.shown(rank),
+                    t.shown_own(),
                     fault.evidence
                 ),
             ),
@@ -285,7 +286,7 @@ impl Receiver {
         match then {
             Then::Restart(id, round) => match self.messages.get_mut(id) {
                 Some(&mut Message { place: Place::Matched(op), .. }) if is_lost => {
-                    self.fail(t, op, buffer_lost(peer, None))
+                    self.fail(t, op, buffer_lost(t.shown(peer), None))
                 }
                 Some(Message { body: Body::Offered(offer), .. })
                     if !is_lost && offer.round == round =>
@@ -297,7 +298,7 @@ impl Receiver {
             },
             Then::End(op) => match std::mem::replace(&mut t.ops[op].state, State::Fencing(None)) {
                 State::Fencing(result) if is_lost => {
-                    t.finish(op, Err(buffer_lost(peer, result.and_then(Result::err))))
+                    t.finish(op, Err(buffer_lost(t.shown(peer), result.and_then(Result::err))))
                 }
                 State::Fencing(Some(result)) => t.finish(op, result),
                 _ => self.seek(t, op),
@@ -350,7 +351,7 @@ impl Receiver {
         t.peers[rank]
             .connection()
             .send_value(Header::new(Kind::Reject).with_id(offer.id), &RemoteError::from(&error));
-        self.drop_offer(t, id, Some(error.about(rank)));
+        self.drop_offer(t, id, Some(error.about(t.shown(rank))));
     }
 
     /// All parts have landed. Bytes fetched from a sender that may have given up meanwhile count

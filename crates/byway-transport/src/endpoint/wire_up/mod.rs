@@ -13,7 +13,7 @@ use byway_proto::route::Verdict;
 use rustix::io::Errno;
 
 use super::candidate::Candidate;
-use super::connect_error::ConnectError;
+use super::connect_error::{ConnectError, ConnectErrorKind};
 use super::first_contact::FirstContact;
 use super::handshake::{Choice, Handshake, PATIENCE, SocketKind, Step};
 use super::quarantine::Quarantine;
@@ -114,6 +114,9 @@ impl WireUp {
             self.outage.as_mut().filter(|_| step.is_ok() && handshake.is_authentic())
         {
             outage.doubt_refusals();
+        }
+        if step.as_ref().is_err_and(|error| error.kind == ConnectErrorKind::Early) {
+            self.outage.iter_mut().for_each(Outage::sign_of_life);
         }
         match (step, &mut self.contact) {
             (Ok(Step::Pending | Step::Greeted(_)), _) => self.handshakes.push(handshake),
@@ -295,7 +298,7 @@ impl WireUp {
                 Cut::Broken(errno) => Errno::from_raw_os_error(errno).to_string(),
                 Cut::Silent => "its packets went unanswered".into(),
                 Cut::Corrupted => "it changed the bytes that it carried".into(),
-                Cut::Reported => format!("rank {} found it dead", self.peer),
+                Cut::Reported => format!("rank {} found it dead", shared.table().shown(self.peer)),
             };
             shared.with_pair(self.peer, |pair| pair.count_lost_link(addresses, &why));
         }

@@ -56,9 +56,9 @@ impl WireUp {
     }
 
     pub(super) fn give_up(&mut self, shared: &Shared, ending: Ending) {
-        let (peer, tried) = (self.peer, sum_up(self.errors()).evidence);
+        let (peer, tried) = (shared.table().shown(self.peer), sum_up(self.errors()).evidence);
         let error = match ending {
-            Ending::Dead if self.contact.is_some() && !shared.table().same_network(peer) => {
+            Ending::Dead if self.contact.is_some() && !shared.table().same_network(self.peer) => {
                 Error::peer_gone(
                     peer,
                     format_args!(
@@ -77,7 +77,7 @@ impl WireUp {
                 ),
             ),
         };
-        shared.report(peer, PeerEvent::Unreachable { error, is_dead: ending == Ending::Dead });
+        shared.report(self.peer, PeerEvent::Unreachable { error, is_dead: ending == Ending::Dead });
         self.retire();
     }
 }

@@ -129,7 +129,8 @@ impl Helpers {
     /// Keeps a helper for a while, unless no other rank of this host is left to need it.
     pub(super) fn keep(&self, _helper: Arc<Helper>, table: &AddressTable) {
         let is_neighbour = |&peer: &usize| peer != table.rank() && table.same_host(peer);
-        let neighbours: BTreeSet<_> = (0..table.size()).filter(is_neighbour).collect();
+        let neighbours: BTreeSet<_> =
+            table.members().iter().copied().filter(is_neighbour).collect();
         let is_needed = |it: &mut Demand| !it.is_closed && !neighbours.is_subset(&it.proved);
         drop(self.demand_changed.wait_timeout_while(self.demand.locked(), IDLE, is_needed));
     }

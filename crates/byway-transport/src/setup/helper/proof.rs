@@ -154,7 +154,8 @@ impl Attempt<'_> {
     }
 
     fn hear_report(&self, socket: SetupSocket) -> Report {
-        let ranks = self.setup.table.pair(self.proof.ranks()[1]);
+        let mut ranks = self.proof.ranks();
+        ranks.rotate_left(usize::from(!self.proof.leads()));
         match socket.hear().ok().and_then(|it| decode::<Report>(&it).ok()) {
             Some(report) => report.map(|outcome| outcome.map_err(|it| in_a_helper(it, ranks))),
             None => {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gloo_layout.h"
+#include "membership.h"
 #include "sparse.h"
 
 namespace byway {
@@ -51,7 +52,7 @@ public:
           team_(Team::make(std::move(group), Team::chooseTimeout(timeout))) {}
 
     ~Backend() override {
-        if (!team_->isOwn()) new std::shared_ptr(team_);
+        if (!team_->isOwn()) new std::pair(team_, membership_);
         try {
             shutdown();
         } catch (const pybind11::error_already_set&) {
@@ -70,26 +71,60 @@ public:
         table::Group* made = nullptr;
         timeout = Team::chooseTimeout(timeout);
         Detached detached;
-        raise(errorOf(engine->subgroup(team_->group().get(), listed.data(), listed.size(), timeout.count(), &made),
+        raise(errorOf(engine->subgroup(team()->group().get(), listed.data(), listed.size(), timeout.count(), &made),
                       "new_group"));
         return c10::make_intrusive<Backend>(byway::own(made), own - ranks.begin(), ranks.size(), timeout, world, name);
     }
 
+    // For a backend of one rank. From now on its groups come from handles, and it has none yet.
+    void enableReconfigure(std::string handle) {
+        membership_ = std::make_shared<Membership>(team()->group(), std::move(handle));
+        team()->retire();
+    }
+
+    // A new backend in the same world, whichever PyTorch this is.
+    c10::intrusive_ptr<Backend> formed(const std::vector<std::string>& handles, Milliseconds timeout) {
+        timeout = Team::chooseTimeout(timeout);
+        auto group = membership()->form(handles, 0, timeout, timeout);
+        return c10::make_intrusive<Backend>(group, membership()->rankIn(handles), handles.size(), timeout, world, name_);
+    }
+
+#ifdef C10D_BACKEND_HAS_RECONFIGURE
+    bool supportsReconfigure() const override { return membership_ != nullptr; }
+    c10d::ReconfigureHandle get_reconfigure_handle() const override { return membership()->handle; }
+
+    // It has ended when it returns.
+    WorkPtr reconfigure(const c10d::ReconfigureOptions& options) override {
+        auto handles = std::visit([](auto& all) { return std::vector(all.begin(), all.end()); }, options.handles);
+        if (options.handles.index() == 0) std::sort(handles.begin(), handles.end());
+        membership()->claim(options.uuid);
+        team()->retire();
+        auto forming = options.timeout ? Team::chooseTimeout(*options.timeout) : timeout();
+        auto group = membership()->form(handles, options.uuid, forming, timeout());
+        rank_ = membership()->rankIn(handles);
+        size_ = handles.size();
+        auto next = Team::make(std::move(group), timeout());
+        std::lock_guard lock(mutex_);
+        team_.swap(next);
+        return c10::make_intrusive<JointWork>(std::vector<WorkPtr>(), Tensors(), 0);
+    }
+#endif
+
     const std::string getBackendName() const override { return name_; }
     void setSequenceNumberForGroup() override {}
-    uint64_t getSequenceNumberForGroup() override { return team_->count; }
-    void startCoalescing() override { team_->startCoalescing(); }
-    WorkPtr endCoalescing() override { return team_->endCoalescing(); }
+    uint64_t getSequenceNumberForGroup() override { return team()->count; }
+    void startCoalescing() override { team()->startCoalescing(); }
+    WorkPtr endCoalescing() override { return team()->endCoalescing(); }
 
     // If so, batch_isend_irecv returns one request in place of one for each message.
     bool supportsCoalescing() const { return !isGloo(); }
     bool supportsSplitting() const { return true; }
     bool isInitialized() { return true; }
-    void setTimeout(Milliseconds timeout) { team_->timeout = Team::chooseTimeout(timeout); }
-    Milliseconds timeout() const { return team_->timeout; }
-    auto trace() { return team_->trace(); }
-    void abort() { team_->abort(); }
-    void shutdown() { team_->close(!isUnwinding()); }
+    void setTimeout(Milliseconds timeout) { team()->timeout = Team::chooseTimeout(timeout); }
+    Milliseconds timeout() const { return team()->timeout; }
+    auto trace() { return team()->trace(); }
+    void abort() { team()->abort(); }
+    void shutdown() { team()->close(!isUnwinding()); }
 
     c10::intrusive_ptr<c10d::Backend::Options> getBackendOptions() {
         return c10::make_intrusive<Options>(name_, timeout());
@@ -107,7 +142,8 @@ public:
 
 #if BYWAY_TORCH_SINCE(2, 7)
     c10d::ErrorType getError() override {
-        auto* failure = engine->check(team_->group().get());
+        if (membership_ && !team()->hasGroup()) return isGloo() ? c10d::ErrorType::SUCCESS : c10d::ErrorType::COMM_ERROR;
+        auto* failure = engine->check(team()->group().get());
         if (!failure) return c10d::ErrorType::SUCCESS;
         auto type = failure->is_timeout ? c10d::ErrorType::TIMEOUT : c10d::ErrorType::COMM_ERROR;
         engine->forget(failure);
@@ -118,7 +154,7 @@ public:
     WorkPtr barrier(const c10d::BarrierOptions& options) override {
         auto device = getBoundDeviceId();
         if (!options.device_ids.empty() && at::hasCUDA()) device = at::Device(at::kCUDA, options.device_ids[0]);
-        tellName(*this, *team_, 0);
+        tellName(*this, *team(), 0);
         return barrier(device, isAsync(options, 0), options.timeout);
     }
 
@@ -145,8 +181,8 @@ public:
     }
 
     WorkPtr allreduce_sparse(Tensors& tensors, const c10d::AllreduceOptions& options) override {
-        allReduceSparse(*team_, newPlanner(Op::ALLGATHER, "all_gather"), tensors, options.reduceOp, options.timeout);
-        return c10::make_intrusive<JointWork>(std::vector<WorkPtr>(), tensors, team_->count);
+        allReduceSparse(*team(), newPlanner(Op::ALLGATHER, "all_gather"), tensors, options.reduceOp, options.timeout);
+        return c10::make_intrusive<JointWork>(std::vector<WorkPtr>(), tensors, team()->count);
     }
 
     WorkPtr allreduce_coalesced(Tensors& tensors, const c10d::AllreduceCoalescedOptions& options) override {
@@ -239,28 +275,43 @@ private:
     };
 
     const std::string name_;
+    // Null unless it can be reconfigured.
+    std::shared_ptr<Membership> membership_;
+    mutable std::mutex mutex_;
     std::shared_ptr<Team> team_;
+
+    // Another thread may abort while one reconfigures.
+    std::shared_ptr<Team> team() const {
+        if (!membership_) return team_;
+        std::lock_guard lock(mutex_);
+        return team_;
+    }
+
+    Membership* membership() const {
+        TORCH_CHECK(membership_, "byway: the process group was not made with enable_reconfigure=True");
+        return membership_.get();
+    }
 
     bool isGloo() const { return name_ == "gloo"; }
 
     // A barrier first waits for this rank's collectives. NCCL's waits for the current stream too. Gloo's
     // does not, so that stream may be waiting for a rank that goes on only after the barrier.
     WorkPtr barrier(std::optional<at::Device> device, bool async, Milliseconds limit) {
-        if (auto used = team_->gpu()) {
-            Team::awaitStreams(team_->group(), false);
+        if (auto used = team()->gpu()) {
+            Team::awaitStreams(team()->group(), false);
             device = used;
         }
         if (device && !isGloo()) synchronizeCurrentStream(*device);
         auto plan = newPlanner(Op::BARRIER, "barrier").plan;
         plan.add(table::Kind::Barrier);
-        return team_->run(std::move(plan), async, limit);
+        return team()->run(std::move(plan), async, limit);
     }
 
     Planner newPlanner(Op type, const char* name) const {
         Planner planner{{type, name}, size_t(rank_), size_t(size_)};
         if (isGloo()) {
             planner.plan.takesShorter = planner.plan.outlastsWaits = planner.plan.takesAnyGpu = true;
-            planner.plan.groupsGpu = team_->gpu();
+            planner.plan.groupsGpu = team()->gpu();
         }
         return planner;
     }
@@ -276,11 +327,11 @@ private:
         try {
             auto planner = newPlanner(type, name);
             describe(planner);
-            tellName(*this, *team_, 0);
-            return team_->run(std::move(planner.plan), isAsync(options, 0), options.timeout);
+            tellName(*this, *team(), 0);
+            return team()->run(std::move(planner.plan), isAsync(options, 0), options.timeout);
         } catch (const std::exception&) {
             // PyTorch does not end the coalescing after an error, and later messages would never leave.
-            if (team_->isOwn()) team_->takeCoalesced();
+            if (team()->isOwn()) team()->takeCoalesced();
             throw;
         }
     }

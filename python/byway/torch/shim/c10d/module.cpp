@@ -27,6 +27,8 @@ PYBIND11_MODULE(_byway_c10d, module) {
         .def_property_readonly("_timeout", &Backend::timeout)
         .def("_trace", &Backend::trace)
         .def("_subgroup", &Backend::subgroup)
+        .def("_enable_reconfigure", &Backend::enableReconfigure)
+        .def("_formed", &Backend::formed)
         .def("_set_default_timeout", &Backend::setTimeout)
         .def("_get_sequence_number_for_group", &Backend::getSequenceNumberForGroup)
         .def("abort", &Backend::abort)

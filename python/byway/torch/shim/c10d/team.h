@@ -28,8 +28,28 @@ public:
     Group group() {
         checkLineage(lineage_);
         std::lock_guard lock(mutex_);
-        if (!group_) raise(backendError("the process group has been destroyed"));
+        if (!group_) raise(backendError(absence_));
         return group_;
+    }
+
+    bool hasGroup() { return take(false) != nullptr; }
+
+    // Its group is being replaced. The other ranks may still be ending their last call, so they are told only
+    // if this one has work under way.
+    void retire() {
+        auto group = take(true);
+        std::unique_lock lock(mutex_);
+        absence_ = "the process group has no ranks until reconfigure has succeeded";
+        lock.unlock();
+        if (!group) return;
+        Detached detached;
+        auto tasks = underWay();
+        bool isIdle = std::all_of(tasks.begin(), tasks.end(), [](auto& task) { return task->test(); });
+        if (!isIdle || engine->is_enqueued(group.get(), true)) engine->abort(group.get());
+        for (auto& task : tasks) {
+            if (!task->test()) task->giveUp("its process group was reconfigured");
+        }
+        finisher_->dismiss();
     }
 
     bool isOwn() const { return lineage_ == lineage; }
@@ -159,6 +179,7 @@ private:
     const int lineage_ = lineage;
     std::mutex mutex_;
     Group group_;
+    const char* absence_ = "the process group has been destroyed";
     std::vector<std::weak_ptr<Task>> tasks_;
     std::shared_ptr<Finisher> finisher_ = std::make_shared<Finisher>();
     Streams streams_;
