@@ -98,3 +98,10 @@ def test_rpc_carries_gpu_tensors_in_their_streams_order(front: str) -> None:
 @pytest.mark.usefixtures("agent")
 def test_the_rpc_example(tmp_path: Path) -> None:
     assert "on cuda:0" in example_twice(tmp_path)
+
+
+def test_a_rank_is_replaced_while_streams_wait_for_it(tmp_path: Path) -> None:
+    program = Path(__file__).with_name("ranks") / "replaced_on_gpu.py"
+    script = 'for it in 0 1 2 3; do "$0" "$1" $it & done; wait'
+    outcome = run(["sh", "-c", script, sys.executable, str(program)], cwd=tmp_path)
+    assert outcome.out.count("done") == 3, outcome.err

@@ -46,6 +46,9 @@ if os.environ.get("TESTBED_FULL"):
         tests = [f"{ROOT}/python/tests/test_torch{it}.py" for it in ("", "_rpc")]
         tests += ["-k", "every_call or training or twice_with_one_file"]
         assert "3 passed" in run([python, "-m", "pytest", "-q", *tests], CLEAN, venv).check().out
+        if "==" not in torch:
+            tests = [f"{ROOT}/python/tests/test_membership.py", "-k", "replaces_a_dead_rank"]
+            assert "2 passed" in run([python, "-m", "pytest", "-q", *tests], CLEAN, venv).check().out
         # These builds import NCCL's functions, which the one in the other tests does not.
         preloaded = [python, "-m", "byway", "run", "--replace", "nccl", python, "-c", IMPORT]
         assert "uses byway" in run(preloaded, CLEAN, venv).check().out

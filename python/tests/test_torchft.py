@@ -46,3 +46,12 @@ def test_a_replica_dies_and_rejoins_and_the_result_is_healthy_gloos(tmp_path: Pa
     expected = weights(tmp_path / "gloo", [], {})
     same = weights(tmp_path / "byway", ["--replace", "all"], NO_GLOO) == expected
     assert same and not crash.exists()
+
+
+def test_its_own_tests_of_a_process_group() -> None:
+    program = Path(__file__).with_name("clients") / "torchfts_own.py"
+    command = shlex.join([str(client("training/bin/python")), str(program)])
+    env = {"PYTHONPATH": os.pathsep.join([os.environ["PYTHONPATH"], str(client("torchft"))])}
+    script = f"hostname localhost; ip link set lo up; {command}"
+    outcome = run([*ALONE, "--mount-proc", "sh", "-ec", script], env).check()
+    assert int(outcome.out.split()[-1]) >= 20

@@ -10,7 +10,7 @@ use byway_proto::frame::{Goodbye, HEADER_LEN, Header, Kind};
 use byway_proto::matching::Key;
 use byway_transport::memory::Region;
 use byway_transport::paths::Activity;
-use byway_transport::{Endpoint, Worker, testing};
+use byway_transport::{Worker, testing};
 use zerocopy::FromBytes;
 
 use crate::collective::{Buffers, Call, Collective, Element, Reduction};

@@ -1,8 +1,9 @@
 //! `ncclCommGrow`. One rank of the communicator, the *root*, meets the new ranks at the unique id. It passes the
 //! handles on to both sides, and then all form one group.
 
-use byway::{Builder, Group, Handle, World};
+use byway::{Builder, Collective, Group, Handle, World};
 
+use crate::abi::ncclRemoteError;
 use crate::failure::{Failure, Result};
 
 /// The room for a handle in an all-gather.
@@ -42,7 +43,7 @@ pub fn grow(world: &World, parent: &Group, meeting: Option<&Meeting>) -> Result<
         format!("{}{:HANDLE_LEN$}", u8::from(meeting.is_some()), world.handle().to_string());
     own.truncate(1 + HANDLE_LEN);
     let mut all = vec![0; own.len() * group.size()];
-    group.all_gather(own.as_bytes(), &mut all)?;
+    group.run(Collective::AllGather { counts: None }, own.as_bytes(), &mut all)?;
     let root = all.chunks(own.len()).position(|it| it[0] == b'1');
     let root = root
         .ok_or_else(|| Failure::argument("no rank of the communicator has given the unique id"))?;
@@ -61,9 +62,10 @@ fn broadcast(group: &Group, root: usize, handles: Result<Vec<Handle>>) -> Result
     group.broadcast(&mut len, root)?;
     handles?;
     if len == [0] {
-        return Err(Failure::remote(format!(
-            "rank {root} has not met the new ranks, and its own error says why"
-        )));
+        return Err(Failure::new(
+            ncclRemoteError,
+            format!("rank {root} has not met the new ranks, and its own error says why"),
+        ));
     }
     text.resize(len[0], 0);
     group.broadcast(&mut text, root)?;

@@ -5,13 +5,7 @@ PyTorch's packages lack that file. TESTBED_PYTORCH_SOURCE names a folder that ha
 
 from __future__ import annotations
 
-import os
-import sys
-import unittest
-from pathlib import Path
-
 import runner
-from torch.testing._internal.common_distributed import MultiProcessTestCase
 
 # A pattern for names, and why byway cannot pass those tests.
 EXCLUDED = {
@@ -23,18 +17,4 @@ EXCLUDED = {
 }
 
 if __name__ == "__main__":
-    options = runner.arguments()
-    runner.hide_gpu()
-    sys.path.append(str(Path(os.environ["TESTBED_PYTORCH_SOURCE"], "test/distributed")))
-    if options.backend == "byway":
-        import byway.torch
-
-        byway.torch.replace_gloo()
-        byway.torch._groups._shim()
-    import test_c10d_gloo as suite
-    import torch._dynamo  # noqa: F401
-
-    MultiProcessTestCase._spawn_processes = lambda self: self._start_processes(runner.FORK.Process)
-    cases = unittest.defaultTestLoader.loadTestsFromModule(suite)
-    tests = {test.id().partition(".")[2]: test for case in cases for test in case}
-    runner.run(options, tests, "", EXCLUDED)
+    runner.run_in_gloos_place("test_c10d_gloo", EXCLUDED)

@@ -8,11 +8,14 @@ from __future__ import annotations
 import argparse
 import json
 import multiprocessing
+import os
 import re
 import sys
 import unittest
 from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
+from pathlib import Path
 
 import torch
 
@@ -77,3 +80,22 @@ def run(
         for name, result in zip(_tests, pool.map(_outcome, _tests)):
             results[result].append(name)
     print(json.dumps(results))
+
+
+def run_in_gloos_place(module: str, excluded: Mapping[str, str]) -> None:
+    """For a file of PyTorch's source."""
+    from torch.testing._internal.common_distributed import MultiProcessTestCase
+
+    options = arguments()
+    hide_gpu()
+    sys.path.append(str(Path(os.environ["TESTBED_PYTORCH_SOURCE"], "test/distributed")))
+    if options.backend == "byway":
+        import byway.torch
+
+        byway.torch.replace_gloo()
+        byway.torch._groups._shim()
+    cases = unittest.defaultTestLoader.loadTestsFromModule(import_module(module))
+    import_module("torch._dynamo")
+    MultiProcessTestCase._spawn_processes = lambda self: self._start_processes(FORK.Process)
+    tests = {test.id().partition(".")[2]: test for case in cases for test in case}
+    run(options, tests, "", excluded)

@@ -11,6 +11,7 @@ mod pytorch;
 mod slurm;
 mod soak;
 mod status;
+mod torchft;
 mod torchrun;
 
 use launcher::Launcher;

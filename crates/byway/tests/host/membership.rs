@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use byway::{ErrorKind, Handle, Reduction, World};
-use byway_harness::{End, Job, scaled, usage, wait_until};
+use byway_harness::{End, Job, full, usage, wait_until};
 
 use crate::support::membership::*;
 use crate::support::tensor::Place::Host;
@@ -172,7 +172,7 @@ fn a_list_that_cannot_be_right_is_refused_at_once() {
 /// Process 2 is a new world each time.
 #[test]
 fn many_changes_leave_memory_descriptors_and_threads_flat() {
-    let (warm_up, changes) = (20, scaled(60, 1000));
+    let (warm_up, changes) = (20, if full() { 1000 } else { 60 });
     Job::new(3).deadline(Duration::from_secs(600)).run(|rank| {
         let (own, handles) = start_alone(rank);
         let measure = || (usage::descriptors().len(), usage::threads(), usage::resident_bytes());

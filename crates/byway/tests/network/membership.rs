@@ -52,3 +52,47 @@ fn a_rank_behind_a_firewall_can_join() {
         });
     }
 }
+
+/// In each round one process is killed at a random time, while all form a group and use it.
+#[test]
+fn deaths_at_random_times_fail_a_change_or_its_group_and_never_the_next() {
+    const SIZE: usize = 6;
+    let job =
+        (2..SIZE).fold(job(SIZE, Hosts::new(3, 1)), |job, it| job.expect_end(it, End::Killed));
+    job.run(|rank| {
+        let own = start_alone(rank);
+        if rank.index() < 3 {
+            Network::of(rank).lose_packets(rank.index(), 0, 2);
+        }
+        rank.publish("seed", fastrand::u64(..));
+        let mut random = fastrand::Rng::with_seed(dbg!(rank.fetch(0, "seed")));
+        for victim in (2..SIZE).rev() {
+            let mut list = Vec::from_iter(0..=victim);
+            random.shuffle(&mut list);
+            let delay = Duration::from_micros(1 << random.u32(6..18));
+            thread::scope(|scope| {
+                if rank.index() == victim {
+                    scope.spawn(|| (thread::sleep(delay), rank.kill(victim)));
+                }
+                let work = || -> byway::Result<()> {
+                    let group = own.0.form(&pick(&own.1, &list))?;
+                    loop {
+                        let mut sum = [victim];
+                        group.all_reduce(&mut sum, Reduction::Sum)?;
+                        assert_eq!(sum, [victim * list.len()]);
+                    }
+                };
+                assert_blames(
+                    work(),
+                    ErrorKind::PeerGone,
+                    list.iter().position(|&it| it == victim).unwrap(),
+                );
+            });
+            list.retain(|&it| it != victim);
+            form(rank, &own, &list).barrier().unwrap();
+            rank.publish(&format!("without-{victim}"), "");
+            list.iter()
+                .for_each(|&it| drop(rank.fetch::<String>(it, &format!("without-{victim}"))));
+        }
+    });
+}

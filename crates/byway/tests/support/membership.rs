@@ -1,6 +1,6 @@
 //! Processes that start alone, and form groups from handles.
 
-use byway::{Group, Handle, Reduction, World};
+use byway::{Collective, Group, Handle, Reduction, World};
 use byway_harness::Rank;
 
 /// Also gives the handles of all the job's processes.
@@ -19,10 +19,10 @@ pub fn pick(handles: &[Handle], processes: &[usize]) -> Vec<Handle> {
 pub fn form(rank: &Rank, (world, handles): &(World, Vec<Handle>), processes: &[usize]) -> Group {
     let group = world.form(&pick(handles, processes)).unwrap();
     let mut all = vec![usize::MAX; processes.len()];
-    group.all_gather(&[rank.index()], &mut all).unwrap();
+    group.run(Collective::AllGather { counts: None }, &[rank.index()], &mut all).unwrap();
     assert_eq!((&all[..], all[group.rank()]), (processes, rank.index()));
     let mut sums = vec![rank.index() as u32; 100_003];
     group.all_reduce(&mut sums, Reduction::Sum).unwrap();
-    assert!(sums.iter().all(|&it| it as usize == processes.iter().sum()));
+    assert!(sums.iter().all(|&it| it as usize == processes.iter().sum::<usize>()));
     group
 }

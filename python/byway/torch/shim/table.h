@@ -125,6 +125,13 @@ struct Table {
     size_t layout;
     void (*forget)(Box<Failure> failure);
     Failure *(*subgroup)(const Group *group, const size_t *ranks, size_t count, uint64_t ms, Group **made);
+    Failure *(*form)(const Group *group,
+                     const char *const *handles,
+                     size_t count,
+                     uint64_t tag,
+                     uint64_t forming_ms,
+                     uint64_t ms,
+                     Group **made);
     void (*release)(Box<Group> group);
     void (*abort)(const Group *group);
     void (*set_name)(const Group *group, const char *name);

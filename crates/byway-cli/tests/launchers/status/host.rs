@@ -389,3 +389,23 @@ fn a_thousand_ranks_are_surveyed() {
     });
     report(outcome.stderr(0).trim());
 }
+
+#[test]
+fn ranks_that_met_by_handles_are_one_job_and_go_by_their_places() {
+    three_ranks(1).run(|rank| {
+        if rank.index() == USER {
+            (0..USER).for_each(|it| _ = rank.fetch::<String>(it, "begun"));
+            assert_finds("absent [0]", &["has not called the barrier"]);
+            return rank.publish("seen", "");
+        }
+        let world = World::builder().build_alone().unwrap();
+        rank.publish("handle", world.handle());
+        let group = world.form(&[2, 0, 1].map(|it| rank.fetch(it, "handle"))).unwrap();
+        group.barrier().unwrap();
+        rank.publish("begun", "");
+        if rank.index() == 2 {
+            finish(rank);
+        }
+        group.barrier().unwrap();
+    });
+}
