@@ -38,7 +38,7 @@ if own < 3:
         os.kill(os.getpid(), 9)
     with pytest.raises(dist.DistBackendError, match="rank 0"):
         dist.all_reduce(torch.ones(1))
-    with pytest.raises(dist.DistBackendError, match="rank 2.*stale"):
+    with pytest.raises(dist.DistBackendError, match="rank 2 is gone"):
         form(2, [0, 1, 2])
     with pytest.raises(dist.DistBackendError, match="damaged.*rank 1"):
         dist._reconfigure(3, [dist._get_reconfigure_handle(), store.get("3").decode()[:80]])
@@ -96,4 +96,4 @@ def test_pytorch_replaces_a_dead_rank(backend: str, tmp_path: Path) -> None:
 def test_pytorchs_own_tests_of_reconfiguring() -> None:
     if not os.environ.get("TESTBED_PYTORCH_SOURCE"):
         pytest.skip("PyTorch's packages lack that file; set TESTBED_PYTORCH_SOURCE")
-    assert len(pytorchs_own("fault_tolerance")["passed"]) >= 12
+    assert len(pytorchs_own("fault_tolerance")["passed"]) >= 13

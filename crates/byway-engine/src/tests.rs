@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use byway_base::clock::Instant;
-use byway_base::error::{ErrorKind, Result};
+use byway_base::error::{Error, ErrorKind, Result};
 use byway_base::log::{LevelFilter, Log};
 use byway_proto::frame::{Goodbye, HEADER_LEN, Header, Kind};
 use byway_proto::matching::Key;
@@ -140,6 +140,22 @@ fn a_death_fails_one_wait_for_any_source() {
         ranks.pass(Duration::from_secs(10));
         assert_eq!(ranks.result(0, receive).and_then(|it| it.unwrap_err().rank()), blamed);
     }
+}
+
+#[test]
+fn a_failure_spares_the_call_before_it_on_a_rank_that_is_behind() {
+    let (mut ranks, sums) = (Ranks::new(3), [1, 2, 4].map(|it| buffer(it, 8)));
+    let firsts = [0, 1, 2].map(|rank| ranks.all_reduce(rank, Reduction::Sum, sums[rank]));
+    (0..100).for_each(|_| _ = ranks.engines[0].poll(None, Instant::default));
+    ranks.engines[0].take_result(firsts[0]).unwrap();
+    let second = ranks.all_reduce(0, Reduction::Sum, buffer(0, 8));
+    ranks.engines[0].lose(2, Error::peer_gone(2, "it died"));
+    (0..100).for_each(|_| _ = ranks.engines[0].poll(None, Instant::default));
+    let error = ranks.engines[0].take_result(second).unwrap_err();
+    ranks.engines[0].abort_group(GroupId::WORLD, Some(error));
+    assert!(ranks.result(1, firsts[1]).unwrap().is_ok() && sums[1].bytes() == [7; 8]);
+    let second = ranks.all_reduce(1, Reduction::Sum, buffer(0, 8));
+    assert_eq!(ranks.result(1, second).unwrap().unwrap_err().rank(), Some(2));
 }
 
 #[test]

@@ -23,6 +23,8 @@ pub(crate) enum Notice {
     Failed {
         error: RemoteError,
         aborts: bool,
+        /// At least so many calls ended well on the sender, and may yet on the receiver.
+        ended: u64,
     },
     /// Does a stream of the receiver's wait in one of the group's collectives?
     AskIfParked {

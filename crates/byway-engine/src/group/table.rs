@@ -22,6 +22,8 @@ struct Entry {
     rank_map: Option<Arc<RankMap>>,
     /// Why it can run no more collectives.
     failure: Option<Error>,
+    /// At least so many collectives had ended well by then.
+    ended: u64,
     /// Why it cannot send or receive either.
     abort: Option<Error>,
     is_destroyed: bool,
@@ -121,6 +123,17 @@ impl GroupTable {
         Some(is_news)
     }
 
+    /// Goes before a failure, if it is known that so many collectives have ended well.
+    pub(crate) fn note_ended(&mut self, id: GroupId, calls: u64) {
+        if let Some(entry) = self.entry_mut(id).filter(|it| it.failure.is_none()) {
+            entry.ended = calls;
+        }
+    }
+
+    pub(crate) fn ended(&self, id: GroupId) -> u64 {
+        self.entry(id).map_or(0, |entry| entry.ended)
+    }
+
     pub(crate) fn stop_receiving(&mut self, id: GroupId) {
         self.entry_mut(id).into_iter().for_each(|entry| entry.is_leaving = true);
     }
@@ -217,7 +230,7 @@ impl GroupTable {
     /// An abort whose notice waits for the next poll. It says more than its sender's leaving does.
     pub(crate) fn unread_abort(&self, id: GroupId) -> Option<Error> {
         self.notices.iter().find_map(|(group, _, notice)| match decode(notice) {
-            Ok(Notice::Failed { error, aborts: true }) if *group == id => Some(error.into()),
+            Ok(Notice::Failed { error, aborts: true, .. }) if *group == id => Some(error.into()),
             _ => None,
         })
     }

@@ -177,7 +177,8 @@ impl Messenger {
         else {
             return;
         };
-        let notice = Notice::Failed { error: error.into(), aborts };
+        let notice =
+            Notice::Failed { error: error.into(), aborts, ended: self.tables.groups.ended(id) };
         for member in rank_map.others() {
             let peer = &self.tables.peers[member.rank];
             if (peer.is_dialled() || tell == Tell::All) && peer.gone().is_none() {

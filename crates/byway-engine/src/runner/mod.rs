@@ -2,6 +2,7 @@
 //! `steps` carries them out, and `arrivals` explains a call that is late.
 
 mod arrivals;
+mod deferred;
 mod lane;
 mod plans;
 mod steps;
@@ -20,10 +21,11 @@ pub use arrivals::Arrivals;
 use crate::collective::{Call, Signature};
 use crate::group::{Elsewhere, GroupId, Notice, Space};
 use crate::message::Status;
-use crate::messenger::{Messenger, Tell};
+use crate::messenger::Messenger;
 use crate::op::{GiveUp, OpId, Owner, Parts, State, Transfer};
 use crate::record::GroupRecord;
 use arrivals::Numbered;
+use deferred::Deferred;
 use steps::Runner;
 
 /// A collective that has been called and has not ended.
@@ -46,6 +48,7 @@ struct Calls {
     runner: Runner,
     arrivals: Arrivals,
     record: GroupRecord,
+    deferred: Option<Deferred>,
 }
 
 /// What a report needs of them.
@@ -78,6 +81,17 @@ impl Calls {
             self.record.note_end();
             t.record.note_progress();
             t.finish(op, result);
+            self.check_deferred(messenger, id);
+        }
+    }
+
+    /// Fails the group, if another member's failure is of the call that is to end next.
+    #[inline]
+    fn check_deferred(&mut self, messenger: &mut Messenger, id: GroupId) {
+        let next = self.queue.front().map_or(self.count, |it| it.number);
+        if let Some(it) = self.deferred.take_if(|it| it.is_due_at(next)) {
+            messenger.tables().groups.note_ended(id, next);
+            it.apply(messenger, id);
         }
     }
 
@@ -97,6 +111,8 @@ pub(crate) struct Collectives {
     groups: Vec<Option<Box<Calls>>>,
     /// Those that have a call queued.
     busy: Vec<GroupId>,
+    /// Those that may have a deferred failure.
+    failing: Vec<GroupId>,
 }
 
 impl Collectives {
@@ -113,6 +129,7 @@ impl Collectives {
             runner: Runner::default(),
             arrivals: Arrivals::new(id),
             record: GroupRecord::default(),
+            deferred: None,
         };
         self.groups.push(Some(Box::new(calls)));
     }
@@ -162,6 +179,7 @@ impl Collectives {
         let has_run = queued.is_blocking && messenger.tables().groups.failure(id).is_none();
         let calls = self.calls(id).expect("its caller has the group");
         calls.queue.push_back(Queued { op, ..queued });
+        calls.check_deferred(messenger, id);
         if calls.queue.len() == 1 {
             self.busy.push(id);
             if !has_run {
@@ -208,6 +226,9 @@ impl Collectives {
                 let expected =
                     expected.or(result.as_ref().ok().map(|it| it.len)).unwrap_or_default();
                 calls.runner.count_ended(lane);
+                if result.is_err() {
+                    messenger.tables().groups.note_ended(id, calls.queue[0].number);
+                }
                 transfers::check(messenger, id, &calls.queue[0].call.signature, result, expected);
                 messenger.tables().groups.wake(id);
             }
@@ -223,8 +244,13 @@ impl Collectives {
         let (running, is_parked) =
             calls.as_ref().map_or((None, false), |it| (it.running(), it.arrivals.is_parked()));
         let (reply_to, reply) = match (notice, calls) {
-            (Notice::Failed { error, aborts }, _) => {
-                return messenger.break_group(id, error.into(), aborts, Tell::Dialled);
+            (Notice::Failed { error, aborts, ended }, Some(calls)) => {
+                calls
+                    .deferred
+                    .get_or_insert_with(|| Deferred::new(error.into()))
+                    .add(ended, aborts);
+                calls.check_deferred(messenger, id);
+                return self.failing.push(id);
             }
             (Notice::Waiting { reply_to, number, signature, wants_answer }, calls) => {
                 let arrived = calls.as_ref().is_none_or(|calls| calls.count > number);
@@ -236,9 +262,10 @@ impl Collectives {
                 }
                 let elsewhere = (is_parked && !arrived).then_some(Elsewhere::OnStream);
                 match messenger.tables().groups.failure_of_call(id, number) {
-                    Some(error) => {
-                        (reply_to, Notice::Failed { error: (&error).into(), aborts: false })
-                    }
+                    Some(error) => (
+                        reply_to,
+                        Notice::Failed { error: (&error).into(), aborts: false, ended: 0 },
+                    ),
                     None if wants_answer => {
                         (reply_to, Notice::Answer { number, arrived, elsewhere })
                     }
@@ -297,6 +324,17 @@ impl Collectives {
 
     /// A tick of the keepalive has passed.
     pub(crate) fn tick(&mut self, messenger: &mut Messenger) {
+        self.failing.sort_by_key(|id| id.0);
+        self.failing.dedup();
+        self.failing.retain(|&id| {
+            let Some(calls) = &mut self.groups[id.0 as usize] else { return false };
+            calls
+                .deferred
+                .take_if(Deferred::tick)
+                .into_iter()
+                .for_each(|it| it.apply(messenger, id));
+            calls.deferred.is_some()
+        });
         for id in &self.busy {
             if let Some(calls) = &mut self.groups[id.0 as usize] {
                 calls.check_overdue(messenger);

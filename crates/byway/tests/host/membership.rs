@@ -68,6 +68,7 @@ fn a_dead_rank_is_named_by_its_place_and_replaced() {
                     rank.kill(0);
                 }
                 assert_blames(group.all_reduce(&mut [1], Reduction::Sum), ErrorKind::PeerGone, 2);
+                assert_blames(group.recv(&mut [0_u8], 2, 0), ErrorKind::PeerGone, 2);
                 let stale = own.0.form(&pick(&own.1, &[1, 0, 2]));
                 assert_mentions(&stale, "rank 1 is gone: its handle is stale");
             }
