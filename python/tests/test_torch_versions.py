@@ -48,7 +48,9 @@ if os.environ.get("TESTBED_FULL"):
         assert "3 passed" in run([python, "-m", "pytest", "-q", *tests], CLEAN, venv).check().out
         if "==" not in torch:
             tests = [f"{ROOT}/python/tests/test_membership.py", "-k", "replaces_a_dead_rank"]
-            assert "2 passed" in run([python, "-m", "pytest", "-q", *tests], CLEAN, venv).check().out
+            assert (
+                "2 passed" in run([python, "-m", "pytest", "-q", *tests], CLEAN, venv).check().out
+            )
         # These builds import NCCL's functions, which the one in the other tests does not.
         preloaded = [python, "-m", "byway", "run", "--replace", "nccl", python, "-c", IMPORT]
         assert "uses byway" in run(preloaded, CLEAN, venv).check().out

@@ -36,7 +36,10 @@ class ProcessGroupByway(ProcessGroupWrapper):  # type: ignore[misc]
             if "its handle is stale" in str(error):
                 self._own = None
             raise
-        group, kind = dist.ProcessGroup(store, rank, world_size), dist.ProcessGroup.BackendType.CUSTOM
+        group, kind = (
+            dist.ProcessGroup(store, rank, world_size),
+            dist.ProcessGroup.BackendType.CUSTOM,
+        )
         group._set_default_backend(kind)
         for device in ("cpu", "cuda"):
             group._register_backend(torch.device(device), kind, backend)

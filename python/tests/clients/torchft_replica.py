@@ -41,5 +41,7 @@ while not stops:
     if manager.current_step() > before:
         Path(f"step-{replica}").write_text(f"{manager.current_step()} {manager.num_participants()}")
         stops = votes > 0
-torch.nn.utils.parameters_to_vector(model.parameters()).detach().numpy().tofile(f"weights-{replica}")
+torch.nn.utils.parameters_to_vector(model.parameters()).detach().numpy().tofile(
+    f"weights-{replica}"
+)
 manager.shutdown()
