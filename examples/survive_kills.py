@@ -59,7 +59,7 @@ TRUTH, random = np.arange(8.0), np.random.default_rng()
 with byway.init(rank=0, size=1) as world, (options.folder / str(os.getpid())).open("w") as own:
     fcntl.flock(own, fcntl.LOCK_EX)
     print(world.handle(), end="", file=own, flush=True)
-    os.rename(own.name, options.folder / f"{time.time_ns()}-{os.getpid()}.handle")
+    Path(own.name).rename(options.folder / f"{time.time_ns()}-{os.getpid()}.handle")
     state = np.zeros(1 + len(TRUTH))
     while state[0] < options.steps:
         try:

@@ -1,4 +1,4 @@
-"""Four processes. The third dies while the others' streams wait for it, and the fourth replaces it."""
+"""Four processes. The third dies while the others' streams wait for it, and a fourth joins."""
 
 import os
 import sys
