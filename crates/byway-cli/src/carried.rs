@@ -11,7 +11,9 @@ use crate::launch::random_name;
 
 /// A shared library of one of byway's fronts.
 pub struct Library {
-    /// The feature that has the program carry it, which is also the end of its crate's name.
+    /// The end of its crate's name.
+    front: &'static str,
+    /// The feature that has the program carry it.
     feature: &'static str,
     /// Its name once it is unpacked.
     file: &'static str,
@@ -19,34 +21,36 @@ pub struct Library {
 }
 
 macro_rules! library {
-    ($name:ident, $feature:literal, $file:literal) => {
+    ($name:ident, $front:literal, $feature:literal, $file:literal) => {
         pub const $name: Library = Library {
+            front: $front,
             feature: $feature,
             file: $file,
             #[cfg(feature = $feature)]
-            bytes: Some(include_bytes!(env!(concat!("CARRIED_", $feature)))),
+            bytes: Some(include_bytes!(env!(concat!("CARRIED_", $front)))),
             #[cfg(not(feature = $feature))]
             bytes: None,
         };
     };
 }
-library!(MPI, "mpi", "libmpi.so.12");
-library!(NCCL, "nccl", "libnccl.so.2");
-library!(NVSHMEM, "nvshmem", "libbyway_nvshmem.so");
+library!(MPI, "mpi", "mpi", "libmpi.so.12");
+library!(NCCL, "nccl", "nccl", "libnccl.so.2");
+library!(NCCL_NET, "nccl-net", "nccl", "libnccl-net-byway.so");
+library!(NVSHMEM, "nvshmem", "nvshmem", "libbyway_nvshmem.so");
 
 impl Library {
     /// `package` is the folder of the Python package, if this program is part of it.
     pub fn locate(&self, package: Option<&Path>) -> Result<PathBuf> {
-        let Self { feature, file, bytes } = *self;
+        let Self { front, feature, file, bytes } = *self;
         if let Some(bytes) = bytes {
-            return Ok(unpack(feature, &[(file, bytes)])?.join(file));
+            return Ok(unpack(front, &[(file, bytes)])?.join(file));
         }
         let path = self.built(package)?;
         if !path.is_file() {
-            let name = feature.to_ascii_uppercase();
+            let name = front.to_ascii_uppercase();
             return Err(format!(
                 "this program does not carry the {name} library, and there is no {path:?}; build that with \
-                 `cargo build -p byway-{feature}`, or install the program with `--features {feature}`"
+                 `cargo build -p byway-{front}`, or install the program with `--features {feature}`"
             )
             .into());
         }
@@ -58,7 +62,7 @@ impl Library {
     }
 
     fn built(&self, package: Option<&Path>) -> io::Result<PathBuf> {
-        let name = format!("libbyway_{}.so", self.feature);
+        let name = format!("libbyway_{}.so", self.front.replace('-', "_"));
         Ok(match package {
             Some(package) => package.join(name),
             None => env::current_exe()?.with_file_name(name),

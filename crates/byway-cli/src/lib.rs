@@ -9,6 +9,7 @@ mod flags;
 mod job;
 mod launch;
 mod placement;
+mod plugin;
 mod replace;
 mod run;
 mod status;

@@ -10,17 +10,21 @@ use rustix::fs::{Access, access};
 
 use crate::Result;
 use crate::launch::{self, Explainer, Program};
+use crate::plugin::{self, Plugin};
 use crate::replace::{Choice, Replacement, Reports};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// How many ranks to start; also -np. The default is 2. With --replace and no -n, runs PROGRAM
-    /// once, for use with another launcher
+    /// How many ranks to start; also -np. The default is 2. With --replace or --plugin and no -n,
+    /// runs PROGRAM once, for use with another launcher
     #[arg(short = 'n', long, alias = "np", value_parser = launch::parse_ranks)]
     ranks: Option<usize>,
     /// Use byway in place of these libraries
     #[arg(long, value_name = "LIBRARY", value_delimiter = ',')]
     replace: Vec<Choice>,
+    /// Keep this library, and plug byway into it
+    #[arg(long, value_name = "LIBRARY")]
+    plugin: Option<Plugin>,
     /// Put the rank before each line that a rank prints
     #[arg(long)]
     label: bool,
@@ -37,7 +41,7 @@ pub fn accept_np(arguments: &mut [OsString]) {
             *argument = "-n".into();
         }
         match argument.to_str() {
-            Some("-n" | "--np" | "--ranks" | "--replace") => _ = arguments.next(),
+            Some("-n" | "--np" | "--ranks" | "--replace" | "--plugin") => _ = arguments.next(),
             Some(option) if option.starts_with('-') && option != "--" => {}
             _ => return,
         }
@@ -45,7 +49,8 @@ pub fn accept_np(arguments: &mut [OsString]) {
 }
 
 pub fn main(options: &Options, package: Option<&Path>) -> Result<ExitCode> {
-    let runs_once = options.ranks.is_none() && !options.replace.is_empty();
+    let runs_once =
+        options.ranks.is_none() && (!options.replace.is_empty() || options.plugin.is_some());
     if runs_once && options.label {
         return Err(
             "--label needs -n here, since without it the program runs once, as no rank".into()
@@ -55,9 +60,10 @@ pub fn main(options: &Options, package: Option<&Path>) -> Result<ExitCode> {
         (file, _) if needs_python(Path::new(file)) => (python(), &options.command[..]),
         (file, arguments) => (file.as_os_str(), arguments),
     };
+    let mut variables = plugin::variables(options.plugin, &options.replace, package)?;
     let replacement = Replacement::prepare(&options.replace, package)?;
     let reports = Reports::listen(&replacement)?;
-    let mut variables = replacement.variables().to_vec();
+    variables.extend_from_slice(replacement.variables());
     variables.extend(reports.as_ref().map(Reports::variable));
 
     let program = Program { file, arguments, variables: &variables, is_labelled: options.label };

@@ -1,13 +1,16 @@
 //! What this rank says of itself to `byway status`.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use byway_base::clock::Instant;
 use byway_proto::frame::Side;
 use byway_proto::matching::Key;
-use byway_status::{Awaited, GroupKey, GroupState, Hold, LastCall, PairState, Report, Wait};
+use byway_status::{
+    Awaited, GroupKey, GroupState, Hold, LastCall, PairState, Plugin, Report, Wait,
+};
 use rustix::process::getpid;
 
 use crate::collective::digest;
@@ -52,7 +55,10 @@ pub(crate) fn report(
     salt: u64,
     now: Instant,
 ) -> Report {
-    let (pairs, threads) = (pairs(t, now), t.record.waits(&t.ops, now).to_vec());
+    if t.peers.worker().numbering().admits_strangers() {
+        return Report { plugin: Some(plugin(t, collectives, now)), ..Report::default() };
+    }
+    let (pairs, threads) = (pairs(t, other_members(t), now), t.record.waits(&t.ops, now).to_vec());
     let reporter = Reporter { t, threads, salt, now };
     let peers = || other_members(t).into_iter();
     let lost = |rank| t.peers[rank].gone().filter(|_| !t.peers[rank].is_orderly());
@@ -111,6 +117,21 @@ pub(crate) fn report(
         report.renumber(|rank| Some(t.shown(rank)).filter(|&it| it < members.len()));
     }
     report
+}
+
+/// Each of its connections is a group of two.
+fn plugin(t: &mut Tables, collectives: &Collectives, now: Instant) -> Plugin {
+    let mut connections = BTreeMap::<usize, usize>::new();
+    let rank_maps = collectives.groups().filter_map(|it| t.groups.rank_map(it.id));
+    rank_maps
+        .flat_map(|it| it.others())
+        .for_each(|it| *connections.entry(it.rank).or_default() += 1);
+    let pairs = pairs(t, connections.keys().copied().collect(), now).into_iter();
+    let shown = |Seen { state, .. }| {
+        let count = connections[&state.peer];
+        (PairState { peer: t.shown(state.peer), ..state }, count)
+    };
+    Plugin { rank: t.shown_own(), pairs: pairs.map(shown).collect() }
 }
 
 /// Those of the latest membership.
@@ -177,8 +198,8 @@ struct Seen {
     detour: Option<String>,
 }
 
-fn pairs(t: &mut Tables, now: Instant) -> Vec<Seen> {
-    let others = other_members(t).into_iter();
+fn pairs(t: &mut Tables, peers: Vec<usize>, now: Instant) -> Vec<Seen> {
+    let others = peers.into_iter();
     let mut pairs: Vec<_> = others.filter_map(|rank| pair(&mut t.peers[rank], rank, now)).collect();
     pairs.sort_by_key(|Seen { state: it, is_in_transit, detour }| {
         let has_trouble = it.is_down || it.failovers + it.checksum_errors > 0 || detour.is_some();

@@ -2,10 +2,11 @@
 
 use std::ffi::{CStr, c_int};
 
+use byway_sys::nccl_conf;
+
 use crate::abi::{ConstPtr, NCCL_CONFIG_UNDEF_INT, NamedConfig, OldConfig, ncclConfig_t};
 use crate::arguments::versioned;
 use crate::failure::{Failure, Result};
-use crate::settings;
 use crate::variables::number;
 
 const INITIALIZER: &str = "NCCL_CONFIG_INITIALIZER";
@@ -66,7 +67,7 @@ impl Config {
         let channels = ["NCCL_MAX_NCHANNELS", "NCCL_MAX_NRINGS"].into_iter().filter_map(number);
         let least = channels.filter(|&it| it != -2).take(1).chain(ctas).min();
         Self {
-            blocks: settings::switch("NCCL_COMM_BLOCKING").unwrap_or(self.blocks),
+            blocks: nccl_conf::switch("NCCL_COMM_BLOCKING").unwrap_or(self.blocks),
             max_ctas: least.map(|it| it.clamp(1, MOST_CTAS) as usize),
             ..self
         }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::abi::NCCL_VERSION_CODE;
 use crate::threads::lock;
-use crate::variables::variable;
+use byway_sys::nccl_conf::variable;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Level {

@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod agreement;
 pub mod collective;
 pub mod credit;
 pub mod frame;

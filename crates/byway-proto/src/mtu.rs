@@ -21,6 +21,11 @@ pub struct Probe {
     pub is_full: bool,
 }
 
+impl Probe {
+    /// With packets that every network carries.
+    pub const SMALLEST: Self = Self { limit: Some(LIMITS[2]), is_full: false };
+}
+
 /// What a rank knows of the way to one address. Times are counted from any fixed moment.
 #[derive(Debug, Default)]
 pub struct PathMtu {

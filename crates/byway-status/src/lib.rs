@@ -28,7 +28,7 @@ pub use history::{History, LongestWaits, Second};
 pub use job::{Answer, Job};
 pub use ranks::Ranks;
 pub use report::{
-    Awaited, GroupKey, GroupState, Hold, LastCall, PairState, Partners, Report, Wait,
+    Awaited, GroupKey, GroupState, Hold, LastCall, PairState, Partners, Plugin, Report, Wait,
 };
 pub use schedule::{LONG_WAIT, Schedule};
 pub use stack::Stack;

@@ -35,6 +35,16 @@ pub struct Report {
     pub closed: Ranks,
     /// Those that it has lost otherwise, each with its error.
     pub lost: Vec<(usize, String)>,
+    pub plugin: Option<Plugin>,
+}
+
+/// What NCCL's plugin reports in place of the rest. It is a job of one rank, whose peers belong to no job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plugin {
+    /// The number by which its peers know it.
+    pub rank: usize,
+    /// Each with the number of connections that it carries.
+    pub pairs: Vec<(PairState, usize)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

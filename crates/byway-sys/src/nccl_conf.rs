@@ -1,9 +1,10 @@
-//! The files in which users and sites keep NCCL's variables.
+//! NCCL's variables, and the files in which users and sites keep them.
 
 use std::env;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -15,6 +16,19 @@ pub struct Line {
     pub value: String,
     /// Where it stands.
     pub file: PathBuf,
+}
+
+/// From the environment, or else from the files. An empty one counts as unset.
+pub fn variable(name: &str) -> Option<String> {
+    static FILED: LazyLock<Vec<Line>> = LazyLock::new(lines);
+    let filed = || FILED.iter().find(|it| it.name == name).map(|it| it.value.clone());
+    let value = env::var_os(name).map(|it| it.to_string_lossy().into()).or_else(filed)?;
+    Some(value.trim().to_owned()).filter(|it| !it.is_empty())
+}
+
+/// NCCL too ignores what is no number.
+pub fn switch(name: &str) -> Option<bool> {
+    variable(name)?.parse::<i64>().ok().map(|number| number != 0)
 }
 
 /// The user's lines and then the site's. The environment wins over them, and the first over the rest.

@@ -115,7 +115,7 @@ impl AddressTable {
         for address in read(addresses)? {
             table.indices.locked().insert(address.key, table.addresses.push(address));
         }
-        table.allow_ptrace();
+        table.allow_ptrace(0..table.size());
         Ok(table)
     }
 
@@ -133,26 +133,64 @@ impl AddressTable {
         if !places.contains_key(&self.own().key) {
             return invalid("this process's own handle is not among those given".into());
         }
-        if self.size() + places.keys().filter(|key| !indices.contains_key(*key)).count()
-            > MOST_PEERS
-        {
-            let text = format!("a world can meet {MOST_PEERS} processes in its life");
-            return Err(Error::new(ErrorKind::Limit, text));
-        }
+        self.check_room(places.keys().filter(|key| !indices.contains_key(*key)).count())?;
         let index = |it: Address| *indices.entry(it.key).or_insert_with(|| self.addresses.push(it));
         let members: Arc<[usize]> = addresses.into_iter().map(index).collect();
         self.numbering.set(members.clone());
-        self.allow_ptrace();
+        self.allow_ptrace(members.iter().copied());
         Ok(members)
     }
 
-    fn allow_ptrace(&self) {
+    /// Lets whoever has this endpoint's key put questions to it, and has peers be [added](Self::add) one by one. They
+    /// become no members, and each is shown by the rank in its own address. It fails if nobody could connect.
+    pub fn admit_strangers(&self) -> Result<()> {
+        if let Err(fault) = &self.own().tcp
+            && (fault.verdict != Verdict::Excluded || self.own().unix.is_err())
+        {
+            let text = format!("it cannot listen: {}", fault.evidence);
+            return Err(Error::new(ErrorKind::NoPath, text));
+        }
+        self.numbering.set_alone(self.own, self.own().rank);
+        Ok(())
+    }
+
+    /// For a table that admits strangers. Returns the peer's index, which it may have had already.
+    pub fn add(&self, address: Vec<u8>) -> Result<usize> {
+        let (address, mut indices) = (read(&[address])?.remove(0), self.indices.locked());
+        if let Some(&index) = indices.get(&address.key) {
+            return Ok(index);
+        }
+        self.check_room(1)?;
+        let (key, rank, index) = (address.key, address.rank, self.addresses.push(address));
+        self.numbering.name(index, rank);
+        indices.insert(key, index);
+        self.allow_ptrace(0..self.size());
+        Ok(index)
+    }
+
+    fn check_room(&self, more: usize) -> Result<()> {
+        let text = || format!("a world can meet {MOST_PEERS} processes in its life");
+        let has_room = self.size() + more <= MOST_PEERS;
+        has_room.then_some(()).ok_or_else(|| Error::new(ErrorKind::Limit, text()))
+    }
+
+    /// A table in which this endpoint has the address `own` and the index 0, and knows only `other`.
+    pub(crate) fn of_two(&self, own: Address, other: Address) -> Self {
+        Self {
+            own: 0,
+            indices: Mutex::new([(own.key, 0), (other.key, 1)].into()),
+            addresses: [own, other].into_iter().collect(),
+            numbering: Numbering::default(),
+            private_key: self.private_key,
+            excluded_ips: self.excluded_ips.clone(),
+        }
+    }
+
+    fn allow_ptrace(&self, peers: impl Iterator<Item = usize>) {
         let may_ptrace = |peer: usize| {
             self.visible_process(peer).filter(|_| self.excluded(peer, Path::Cma).is_none())
         };
-        allow_ptrace_by_launcher(&Vec::from_iter(
-            self.members().iter().copied().filter_map(may_ptrace),
-        ));
+        allow_ptrace_by_launcher(&Vec::from_iter(peers.filter_map(may_ptrace)));
     }
 
     /// This endpoint's own index.

@@ -33,7 +33,7 @@ mod worker;
 pub use address::AddressTable;
 pub use connection::{Connection, Hangup};
 pub use counters::Counters;
-pub use endpoint::{Endpoint, Silence, ask};
+pub use endpoint::{Contact, Endpoint, Silence, ask};
 pub use fault::os_fault;
 pub use handler::{Handler, PeerEvent};
 pub use numbering::Numbering;

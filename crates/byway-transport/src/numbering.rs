@@ -3,7 +3,8 @@
 //! The transport and the engine know a rank by its index in the table of addresses, which never changes and is
 //! never used again. In a world that was started whole, that is also the number which is shown. Once a
 //! membership has been formed from handles, each process has indices of its own, and what is shown is the place
-//! in that membership, on which all agree.
+//! in that membership, on which all agree. An endpoint that admits strangers is its only member, and each process
+//! is shown by the number that it has given itself.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -18,6 +19,7 @@ struct Membership {
     /// By place.
     indices: Arc<[usize]>,
     places: HashMap<usize, usize>,
+    admits_strangers: bool,
 }
 
 impl Numbering {
@@ -32,9 +34,26 @@ impl Numbering {
         self.0.get().map(|it| it.locked().indices.clone())
     }
 
+    pub fn admits_strangers(&self) -> bool {
+        self.0.get().is_some_and(|it| it.locked().admits_strangers)
+    }
+
+    pub(crate) fn set_alone(&self, own: usize, number: usize) {
+        let (indices, places) = ([own].into(), [(own, number)].into());
+        self.replace(Membership { indices, places, admits_strangers: true });
+    }
+
+    pub(crate) fn name(&self, index: usize, number: usize) {
+        self.0.get().into_iter().for_each(|it| _ = it.locked().places.insert(index, number));
+    }
+
     pub(crate) fn set(&self, indices: Arc<[usize]>) {
         let places = indices.iter().enumerate().map(|(place, &index)| (index, place)).collect();
-        if let Err(new) = self.0.set(Mutex::new(Membership { indices, places })) {
+        self.replace(Membership { indices, places, admits_strangers: false });
+    }
+
+    fn replace(&self, membership: Membership) {
+        if let Err(new) = self.0.set(Mutex::new(membership)) {
             std::mem::swap(&mut *self.0.get().expect("it is set").locked(), &mut *new.locked());
         }
     }

@@ -1,13 +1,16 @@
 //! What byway's fronts for other languages need beyond the public interface. None of it is a promise.
 
+use std::fmt::Arguments;
 use std::time::Duration;
 
 use byway_base::clock::Instant;
 use byway_base::error::Error;
+use byway_base::log::Level;
 pub use byway_base::log::to_stderr;
 pub use byway_engine::collective::{Multiplier, Purpose};
 pub use byway_engine::{OnDeath, Unfinished};
 use byway_sys::cuda::{Context, Event, GpuMemory};
+use byway_sys::nccl_conf;
 use byway_transport::config::Interfaces;
 pub use byway_transport::config::P2pLevel;
 pub use byway_transport::helper::{ignore_remembered_verdicts, program, set_program};
@@ -21,9 +24,9 @@ pub use crate::group::{
 };
 use crate::handle::Handle;
 pub use crate::replacement::{PROGRAM, REPORTS, begin_replacing};
-use crate::settings::{Membership, RankClaim, launched, timeout_variable};
-use crate::world::World;
+use crate::settings::{Membership, RankClaim, launched, nccl, timeout_variable};
 pub use crate::world::linger;
+use crate::world::{Builder, World};
 
 /// Waits until one of `operations` has ended, and asks `go_on` now and then: on the process's
 /// first thread ten times a second, and on others twice.
@@ -227,4 +230,17 @@ pub fn free(memory: GpuMemory) {
 /// Why this would not do as `BYWAY_INTERFACES`, if it would not.
 pub fn check_interfaces(list: &str) -> Option<String> {
     Interfaces::parse(list).err()
+}
+
+/// Applies those of NCCL's variables that choose paths and interfaces. `is_on` reads a switch.
+pub fn follow_nccl(
+    mut builder: Builder,
+    is_on: impl Fn(&str) -> bool,
+    say: impl Fn(Level, Arguments),
+) -> Result<Builder, String> {
+    if let Some(paths) = nccl::paths(nccl_conf::variable("BYWAY_PATHS"), is_on)? {
+        say(Level::Info, format_args!("with NCCL's switches, BYWAY_PATHS counts as {paths}"));
+        builder = builder.paths(&paths);
+    }
+    Ok(nccl::interfaces(say).iter().fold(builder, |it, list| it.interfaces(list)))
 }

@@ -27,6 +27,8 @@
 
 mod buffer;
 #[doc(hidden)]
+pub mod connections;
+#[doc(hidden)]
 pub mod front;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]

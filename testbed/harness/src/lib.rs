@@ -20,6 +20,7 @@ pub mod hosts;
 mod isolation;
 mod job;
 pub mod mpi;
+pub mod nccl_net;
 pub mod nvshmem;
 mod outcome;
 pub mod pattern;

@@ -48,11 +48,17 @@ pub fn prepare(job: Job, script: Option<&str>) -> Job {
         .env("STANDIN_CUDA", script.unwrap_or_default())
 }
 
-fn start(scenes: &[&str]) -> Child {
-    let mut command = Command::new(env::var_os(CLIENT).expect("the job has been prepared"));
+/// Starts a program that dies with this thread.
+pub(crate) fn start_dependent(command: &mut Command) -> Child {
     // SAFETY: it makes one system call.
     unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
-    command.args(scenes).spawn().expect("starting the client")
+    command.spawn().expect("starting a test's program")
+}
+
+fn start(scenes: &[&str]) -> Child {
+    start_dependent(
+        Command::new(env::var_os(CLIENT).expect("the job has been prepared")).args(scenes),
+    )
 }
 
 /// Runs the client as this rank, and gives its exit status, or `None` if a signal ended it.

@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use byway_status::Ranks;
 use byway_status::words::{count, time};
-use byway_status::{PairState, Ranks};
 
 use super::view::{End, FindingView, GroupView, JobView, RankView};
 
@@ -53,6 +53,13 @@ fn part<const N: usize>(heading: [&str; N], mut rows: Vec<[String; N]>, all: boo
 }
 
 fn job_lines(job: &JobView, all: bool) -> Vec<String> {
+    let pairs =
+        part(["PAIR", "PATH", "MOVED", "RATE", "FAILOVERS", ""], pair_rows(&job.pairs), all);
+    if let (Some(rank), [RankView { host: Some(host), pid: Some(pid), .. }]) =
+        (job.plugin_rank, &job.ranks[..])
+    {
+        return [vec![format!("NCCL's plugin in rank {rank}: {host}, pid {pid}")], pairs].concat();
+    }
     let hosts: BTreeSet<_> = job.ranks.iter().filter_map(|it| it.host.as_ref()).collect();
     let answered = job.ranks.iter().filter(|it| it.host.is_some()).count() as u64;
     let (size, hosts) = (count(job.size as u64, "rank"), count(hosts.len() as u64, "host"));
@@ -64,13 +71,12 @@ fn job_lines(job: &JobView, all: bool) -> Vec<String> {
         true => vec![String::new(), "No findings.".into()],
         false => cut(job.findings.iter().map(|it| finding_lines(it, all)), FINDINGS, all),
     };
-    let pairs = ["PAIR", "PATH", "MOVED", "RATE", "FAILOVERS", ""];
     [
         vec![title],
         findings,
         part(["RANKS", "WHERE", "STATE"], rank_rows(&job.ranks, all), all),
         part(["GROUP", "RANKS", "COLLECTIVES CALLED"], group_rows(&job.groups), all),
-        part(pairs, pair_rows(&job.pairs), all),
+        pairs,
     ]
     .concat()
 }
@@ -140,19 +146,20 @@ fn group_rows(groups: &[GroupView]) -> Vec<[String; 3]> {
 
 /// Those with trouble come first, and then the busiest.
 fn pair_rows(ends: &[End]) -> Vec<[String; 6]> {
-    let mut pairs = BTreeMap::<_, &PairState>::new();
-    let weight =
-        |it: &PairState| (it.is_down, it.failovers + it.checksum_errors, it.bytes_per_second);
-    for End { rank, pair: end } in ends {
-        let known = pairs.entry([end.peer.min(*rank), end.peer.max(*rank)]).or_insert(end);
+    let mut pairs = BTreeMap::<_, &End>::new();
+    let weight = |End { pair: it, .. }: &End| {
+        (it.is_down, it.failovers + it.checksum_errors, it.bytes_per_second)
+    };
+    for end @ End { rank, pair, .. } in ends {
+        let known = pairs.entry([pair.peer.min(*rank), pair.peer.max(*rank)]).or_insert(end);
         *known = std::cmp::max_by_key(*known, end, |it| weight(it));
     }
     let mut pairs = Vec::from_iter(pairs);
-    pairs.sort_by_key(|(_, pair)| Reverse(weight(pair)));
-    let row = |([low, high], pair): ([usize; 2], &PairState)| {
+    pairs.sort_by_key(|(_, end)| Reverse(weight(end)));
+    let row = |([low, high], End { pair, connections, .. }): ([usize; 2], &End)| {
         let remark = match pair.checksum_errors {
             _ if pair.is_down => "no link now".into(),
-            0 => String::new(),
+            0 => connections.map(|it| count(it as u64, "connection")).unwrap_or_default(),
             errors => count(errors, "checksum error"),
         };
         let (moved, rate) =

@@ -12,6 +12,9 @@ pub struct JobView {
     pub ranks: Vec<RankView>,
     pub groups: Vec<GroupView>,
     pub pairs: Vec<End>,
+    /// If it is NCCL's plugin in one process, the number that its pairs give that process.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plugin_rank: Option<usize>,
 }
 
 #[derive(Serialize)]
@@ -52,6 +55,9 @@ pub struct End {
     pub rank: usize,
     #[serde(flatten)]
     pub pair: PairState,
+    /// How many of NCCL's connections it carries.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connections: Option<usize>,
 }
 
 impl JobView {
@@ -67,6 +73,7 @@ impl JobView {
             ranks: (0..job.size()).map(|rank| RankView::new(job, rank)).collect(),
             groups,
             pairs: job.reports().flat_map(|(rank, report)| pairs(rank, report)).collect(),
+            plugin_rank: job.reports().find_map(|(_, report)| Some(report.plugin.as_ref()?.rank)),
         }
     }
 }
@@ -116,7 +123,11 @@ impl GroupView {
 }
 
 fn pairs(rank: usize, report: &Report) -> Vec<End> {
-    let mut pairs = Vec::from_iter(report.pairs.iter().map(|it| End { rank, pair: it.clone() }));
+    let end = |rank, pair: &PairState, connections| End { rank, pair: pair.clone(), connections };
+    let mut pairs: Vec<_> = match &report.plugin {
+        Some(plugin) => plugin.pairs.iter().map(|it| end(plugin.rank, &it.0, Some(it.1))).collect(),
+        None => report.pairs.iter().map(|it| end(rank, it, None)).collect(),
+    };
     pairs.sort_by_key(|it| it.pair.peer);
     pairs
 }

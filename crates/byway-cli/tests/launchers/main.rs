@@ -7,6 +7,7 @@ mod launcher;
 mod mpi;
 mod mpi_clients;
 mod nccl;
+mod nccl_plugin;
 mod pytorch;
 mod slurm;
 mod soak;

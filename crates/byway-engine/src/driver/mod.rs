@@ -212,9 +212,19 @@ impl SharedEngine {
 
     /// One step for a caller that does not wait.
     pub fn step(&self, engine: &mut Engine) -> Activity {
+        self.poll_once(engine, None)
+    }
+
+    /// The same for one that cares about one peer. The others are polled now and then.
+    pub fn step_for(&self, engine: &mut Engine, peer: usize) -> Activity {
+        self.poll_once(engine, Some(peer))
+    }
+
+    #[inline(always)]
+    fn poll_once(&self, engine: &mut Engine, focus: Option<usize>) -> Activity {
         self.note_activity();
         engine.tick(Instant::now());
-        let activity = engine.poll(None, Instant::now);
+        let activity = engine.poll(focus, Instant::now);
         self.delegate_copies();
         activity
     }

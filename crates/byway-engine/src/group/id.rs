@@ -23,7 +23,7 @@ pub enum Space {
 impl GroupId {
     pub const WORLD: Self = Self(0);
     /// The contexts from here on are not a group's.
-    pub(crate) const END: u32 = u32::MAX / 4;
+    pub const END: u32 = u32::MAX / 4;
 
     #[inline]
     pub fn context(self, space: Space) -> u32 {

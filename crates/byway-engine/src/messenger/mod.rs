@@ -215,6 +215,17 @@ impl Messenger {
         self.tables.ops[id].has_ended()
     }
 
+    /// Whether a peer is gone that has not ended in good order.
+    pub fn has_lost_a_peer(&self) -> bool {
+        let peers = &self.tables.peers;
+        (0..peers.size()).any(|rank| peers[rank].gone().is_some() && !peers[rank].is_orderly())
+    }
+
+    /// Lets an operation that has no buffer go on with nobody to take its result.
+    pub fn detach(&mut self, id: OpId) {
+        self.tables.ops.hand_to(id, Owner::Nobody);
+    }
+
     /// Whether an operation has ended or been forgotten.
     #[inline]
     pub fn is_over(&self, id: OpId) -> bool {

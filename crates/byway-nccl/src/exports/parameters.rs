@@ -10,7 +10,7 @@ use crate::arguments::out;
 use crate::entry::export;
 use crate::failure::{Failure, Result};
 use crate::log::{self, Level};
-use crate::variables::variable;
+use byway_sys::nccl_conf::variable;
 
 /// A handle is one more than a place in this list.
 const PARAMETERS: [Parameter; 2] = [Parameter::Debug, Parameter::DebugFile];

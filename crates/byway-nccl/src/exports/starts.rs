@@ -44,7 +44,7 @@ fn size(count: c_int) -> Result<usize> {
 
 /// Where the ranks meet if `NCCL_COMM_ID` says so. Each may then have made an id of its own.
 fn fixed_place() -> Option<String> {
-    crate::variables::variable("NCCL_COMM_ID").map(|address| format!("tcp://{address}"))
+    byway_sys::nccl_conf::variable("NCCL_COMM_ID").map(|address| format!("tcp://{address}"))
 }
 
 fn read(id: &ncclUniqueId) -> Result<UniqueId> {

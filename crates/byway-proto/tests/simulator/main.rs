@@ -4,6 +4,7 @@
 
 mod checksums;
 mod crowd;
+mod membership;
 mod network;
 mod rank;
 

@@ -282,6 +282,11 @@ impl Handshake {
                 self.stage = Stage::AwaitingReply(caller);
             }
             Stage::AwaitingHello => {
+                if let Some((cipher, reply)) = keys::admit(table, heard) {
+                    self.prepare().and_then(|()| self.send(&reply))?;
+                    (self.purpose, self.cipher) = (Purpose::Query, Some(cipher));
+                    return Ok(Step::Greeted(table.rank()));
+                }
                 let known = Callee::reply(table, heard, |peer| self.wants_encryption(table, peer));
                 let greeting = match &known {
                     Some((callee, _)) => greet(callee.peer),

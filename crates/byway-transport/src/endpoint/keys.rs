@@ -143,13 +143,32 @@ fn dialler_of(hello: &[u8]) -> Option<&Key> {
     hello.strip_prefix(MAGIC)?.first_chunk()
 }
 
-/// Whether a hello was made for this rank by a process that has its address, and that it does not know.
+/// The handshake and the request of a process that has this rank's key, and that this rank does not know.
+fn hear_stranger(
+    table: &AddressTable,
+    hello: &[u8],
+) -> Option<(HandshakeState, [u8; REQUEST_LEN])> {
+    let unknown = dialler_of(hello).filter(|key| table.index_of(key).is_none())?;
+    let (mut state, mut request) = (begin(table, unknown, false)?, [0; REQUEST_LEN]);
+    state.read_message(&hello[PROLOGUE_LEN..], &mut request).ok()?;
+    Some((state, request))
+}
+
+/// Whether a hello is from such a process.
 pub(super) fn is_early(table: &AddressTable, hello: &[u8]) -> bool {
-    let unknown = dialler_of(hello).filter(|key| table.index_of(key).is_none());
-    let state = unknown.and_then(|key| begin(table, key, false));
-    state.is_some_and(|mut it| {
-        it.read_message(&hello[PROLOGUE_LEN..], &mut [0; REQUEST_LEN]).is_ok()
-    })
+    hear_stranger(table, hello).is_some()
+}
+
+/// The cipher and the reply for such a process's query, if this rank admits strangers.
+pub(super) fn admit(
+    table: &AddressTable,
+    hello: &[u8],
+) -> Option<(Box<TransportState>, [u8; REPLY_LEN])> {
+    let heard = table.numbering().admits_strangers().then(|| hear_stranger(table, hello))?;
+    let (mut state, _) = heard.filter(|(_, request)| request[0] == Purpose::Query.encode())?;
+    let mut reply = [0; REPLY_LEN];
+    state.write_message(&[0], &mut reply).ok()?;
+    Some((Box::new(state.into_transport_mode().ok()?), reply))
 }
 
 /// The side that was dialled, once it has heard a hello that a rank of this job made for it.

@@ -18,6 +18,7 @@ use super::shared::Shared;
 use crate::address::AddressTable;
 use crate::handler::PeerEvent;
 use byway_base::clock::Instant;
+use byway_proto::mtu::Probe;
 
 /// The most ranks that are being dialled.
 const MAX_RUNNING: usize = 64;
@@ -196,7 +197,9 @@ pub(super) fn dial(
     if is_local(table, peer) {
         return vec![Handshake::dial_unix(table, peer, purpose)];
     }
+    // Nothing proves these connections, so they must work where large packets vanish.
+    let probe = if table.same_network(peer) { Probe::default() } else { Probe::SMALLEST };
     likely(table, peer, now)
-        .map(|it| Handshake::dial_tcp(table, peer, it.address, purpose, Default::default()))
+        .map(|it| Handshake::dial_tcp(table, peer, it.address, purpose, probe))
         .collect()
 }

@@ -1,21 +1,16 @@
-//! How some ranks tell each other their ids for a new group, without a collective.
+//! Carries the messages of an [agreement](byway_proto::agreement) on a new group's ids.
 
 use std::time::Duration;
 
 use byway_base::clock::Instant;
 use byway_base::error::{Error, ErrorKind, RemoteError, Result};
 use byway_engine::{GroupHandle, GroupId, Space};
+use byway_proto::agreement::{ABSENT, Answer, Leader};
 use byway_proto::frame::Side;
 use byway_transport::proof::{decode, encode};
 
 /// Room for an error, or for the ids of the largest group.
 const ANSWER_LEN: usize = 32 << 10;
-
-/// In place of an id: the member has stopped waiting, or was never heard.
-const ABSENT: u32 = u32::MAX;
-
-/// Each member's id, and why there is no group if there is none.
-type Answer = (Vec<u32>, Option<RemoteError>);
 
 pub(super) struct Agreement<'a> {
     pub parent: &'a GroupHandle,
@@ -32,29 +27,26 @@ impl Agreement<'_> {
         if self.ranks[0] == self.parent.own() { self.lead(own) } else { self.follow(own) }
     }
 
-    /// The first rank hears every member's id, and tells each all of them or why it cannot. Failed
-    /// attempts may have left messages behind, so a member's latest counts, and the answer repeats it.
     fn lead(&self, own: GroupId) -> Result<Vec<u32>> {
-        let (began, mut failure) = (Instant::now(), None);
-        let mut hear = |&rank: &usize| {
-            let mut id = ABSENT.to_le_bytes();
-            while id == ABSENT.to_le_bytes() || self.has_more(rank) {
-                let left = self.parent.timeout().saturating_sub(began.elapsed());
-                if let Err(error) = self.transfer(rank, &mut id, Side::Receiver, left) {
-                    failure.get_or_insert(error);
-                    return ABSENT;
+        let (began, mut leader) = (Instant::now(), Leader::new(self.ranks.len(), own.0));
+        let mut first_error = None;
+        while let Some(rank) = leader.awaited().map(|place| self.ranks[place]) {
+            let (mut id, left) = ([0; 4], self.parent.timeout().saturating_sub(began.elapsed()));
+            match self.transfer(rank, &mut id, Side::Receiver, left) {
+                Ok(_) => leader.on_id(u32::from_le_bytes(id), self.has_more(rank)),
+                Err(error) => {
+                    leader.on_silence(RemoteError::from(&*first_error.get_or_insert(error)))
                 }
             }
-            u32::from_le_bytes(id)
-        };
-        let ids: Vec<_> =
-            [own.0].into_iter().chain(self.ranks[1..].iter().map(&mut hear)).collect();
-        let mut answer = encode(&(&ids, failure.as_ref().map(RemoteError::from)));
-        for (&rank, _) in self.ranks.iter().zip(&ids).skip(1).filter(|(_, id)| **id != ABSENT) {
-            // A member that cannot be told is found missing by the group's first call.
-            let _ = self.transfer(rank, &mut answer, Side::Sender, self.parent.timeout());
         }
-        failure.map_or(Ok(ids), Err)
+        let answer = leader.into_answer();
+        let mut bytes = encode(&answer);
+        for place in answer.addressees() {
+            // A member that cannot be told is found missing by the group's first call.
+            let _ =
+                self.transfer(self.ranks[place], &mut bytes, Side::Sender, self.parent.timeout());
+        }
+        answer.into_result().map_err(|error| first_error.unwrap_or_else(|| error.into()))
     }
 
     fn follow(&self, own: GroupId) -> Result<Vec<u32>> {
@@ -69,9 +61,9 @@ impl Agreement<'_> {
             let len = (self.transfer(leader, &mut answer, Side::Receiver, longer))
                 .inspect_err(|_| _ = say(ABSENT, Duration::ZERO))?;
             let malformed = |what| Error::malformed(self.parent.rank_of(leader), what);
-            let (ids, failure): Answer = decode(&answer[..len]).map_err(malformed)?;
-            if ids.len() == self.ranks.len() && ids[place] == own.0 {
-                return failure.map_or(Ok(ids), |error| Err(error.into()));
+            let answer: Answer<RemoteError> = decode(&answer[..len]).map_err(malformed)?;
+            if answer.is_for(place, self.ranks.len(), own.0) {
+                return answer.into_result().map_err(Error::from);
             }
         }
     }

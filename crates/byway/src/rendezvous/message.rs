@@ -22,9 +22,9 @@ pub(super) const MAX_CLAIM: usize = MAX_ADDRESS + 64;
 /// The longest body of any frame.
 pub(super) const MAX_BODY: usize = MAX_SIZE * MAX_CLAIM;
 
-pub(super) type Nonce = [u8; 16];
+pub(crate) type Nonce = [u8; 16];
 
-pub(super) fn fresh_nonce() -> io::Result<Nonce> {
+pub(crate) fn fresh_nonce() -> io::Result<Nonce> {
     let mut nonce = Nonce::default();
     // The kernel never cuts a read of up to 256 bytes short.
     rustix::io::retry_on_intr(|| getrandom(&mut nonce, GetRandomFlags::empty()))?;

@@ -4,7 +4,7 @@ mod environment;
 
 mod launcher;
 mod membership;
-
+pub(crate) mod nccl;
 mod place;
 mod rank_claim;
 #[cfg(test)]

@@ -16,7 +16,7 @@ use byway_status::{Finding, Job};
 use serde::{Deserialize, Serialize};
 
 pub use client::jobs;
-pub(crate) use monitor::Monitor;
+pub(crate) use monitor::{Answerer, Monitor};
 
 /// What is known of one job.
 #[derive(Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -30,6 +30,9 @@ const NOTABLE: Duration = Duration::from_secs(1);
 /// How long the listener sits out when a connection cannot be accepted.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
+/// Gives the answer to a peer's question, or `None` to hang up.
+pub(crate) type Answerer = Box<dyn Fn(&[u8]) -> Option<Vec<u8>> + Send + Sync>;
+
 pub(crate) struct Monitor {
     rank: Arc<Rank>,
     /// A rank works without one, and can still be asked by others.
@@ -43,10 +46,14 @@ pub(crate) struct Monitor {
     notes: Mutex<Notes>,
     threads: Mutex<Vec<JoinHandle<()>>>,
     is_closed: AtomicBool,
+    /// For a rank whose peers are no members of its job, and make no surveys of it.
+    answerer: OnceLock<Answerer>,
 }
 
 fn name_in(table: &AddressTable) -> Name {
-    Name { job: table.job_name(), size: table.members().len(), rank: table.shown(table.rank()) }
+    let members = table.members();
+    let rank = members.iter().take_while(|&&it| it != table.rank()).count();
+    Name { job: table.job_name(), size: members.len(), rank }
 }
 
 impl Monitor {
@@ -66,6 +73,7 @@ impl Monitor {
             notes,
             threads,
             is_closed,
+            answerer: OnceLock::new(),
         });
         shared.worker().set_observer(Arc::downgrade(&monitor) as _);
         monitor
@@ -80,6 +88,10 @@ impl Monitor {
             *self.listener.locked() = name.listen().ok().map(Arc::new);
             self.rank.shared.worker().wake_observer();
         }
+    }
+
+    pub(crate) fn answer_with(&self, answerer: Answerer) {
+        self.answerer.get_or_init(|| answerer);
     }
 
     /// It must come after the endpoint's end.
@@ -177,7 +189,10 @@ impl Observer for Monitor {
 
     fn on_query(self: Arc<Self>, query: Query) {
         self.spawn(|monitor| {
-            query.answer(&|| monitor.is_open(), |question| monitor.answer(question))
+            query.answer(&|| monitor.is_open(), |question| match monitor.answerer.get() {
+                Some(answerer) => answerer(question),
+                None => monitor.answer(question),
+            })
         });
     }
 

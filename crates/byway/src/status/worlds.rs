@@ -37,11 +37,18 @@ fn open() -> Vec<Arc<Rank>> {
 impl Rank {
     pub(super) fn new(shared: Arc<SharedEngine>, table: Arc<AddressTable>) -> Arc<Self> {
         let rank = Arc::new(Self { shared, table, by_process: Mutex::default() });
-        if let Some(mut open) = lock_unless_forked(&OPEN, Duration::from_millis(100)) {
+        if rank.is_in_a_job()
+            && let Some(mut open) = lock_unless_forked(&OPEN, Duration::from_millis(100))
+        {
             open.retain(|it| it.strong_count() > 0);
             open.push(Arc::downgrade(&rank));
         }
         rank
+    }
+
+    /// NCCL's plugin is in none, and speaks for itself alone.
+    fn is_in_a_job(&self) -> bool {
+        !self.table.numbering().admits_strangers()
     }
 
     fn processes(&self) -> Vec<u64> {
@@ -72,7 +79,8 @@ impl Rank {
     /// The world that speaks for this one, if another does: the largest that contains it, and of equals
     /// the one that was started first.
     pub(super) fn cover(&self) -> Option<Arc<Self>> {
-        let covers = open().into_iter().filter(|it| it.ranks_of(self).is_some());
+        let covers =
+            open().into_iter().filter(|it| self.is_in_a_job() && it.ranks_of(self).is_some());
         let cover = covers.min_by_key(|it| std::cmp::Reverse(it.table.members().len()));
         cover.filter(|it| !std::ptr::eq(&**it, self))
     }
@@ -96,7 +104,7 @@ impl Rank {
     /// With those of the worlds that it contains.
     fn whole_report(&self) -> Option<Report> {
         let mut report = self.own_report()?;
-        for other in open().iter().filter(|it| !std::ptr::eq(&***it, self)) {
+        for other in open().iter().filter(|it| self.is_in_a_job() && !std::ptr::eq(&***it, self)) {
             if let Some(ranks) = self.ranks_of(other)
                 && let Some(its) = other.own_report()
             {

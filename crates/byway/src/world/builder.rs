@@ -13,7 +13,7 @@ use byway_base::error::{Error, ErrorKind, Result};
 use byway_base::log::{Level, Log};
 use byway_engine::{GroupHandle, GroupId, SharedEngine};
 use byway_transport::config::P2pLevel;
-use byway_transport::{Endpoint, Worker};
+use byway_transport::{AddressTable, Endpoint, Worker};
 use std::sync::Arc;
 
 use crate::settings::{MAX_SIZE, Membership, Options, RankClaim, Settings, UniqueId};
@@ -73,6 +73,10 @@ impl Builder {
     pub fn p2p_level(mut self, level: P2pLevel) -> Self {
         self.0.p2p_level = Some(level);
         self
+    }
+
+    pub(crate) fn settings(&self) -> Result<Settings> {
+        Settings::resolve(&self.0)
     }
 
     /// Makes an id, with these interfaces and ports, whose creator need not be a rank. It serves one start.
@@ -190,6 +194,15 @@ impl World {
         settings: &Settings,
     ) -> Result<Self> {
         let table = endpoint.table(rank, addresses)?;
+        Self::with_table(endpoint, table, settings)
+    }
+
+    pub(crate) fn with_table(
+        endpoint: Endpoint,
+        table: Arc<AddressTable>,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let rank = table.rank();
         let shared = Arc::new(SharedEngine::new(
             Worker::new(rank, table.numbering().clone(), Log::new(settings.log, table.job_name()))?,
             table.size(),

@@ -11,7 +11,7 @@ use byway_transport::memory::deferred;
 use byway_transport::{AddressTable, Endpoint};
 
 use crate::settings::{RankClaim, Settings};
-use crate::status::Monitor;
+use crate::status::{Answerer, Monitor};
 
 /// How long an end waits for deferred frees, and for a network that makes no progress.
 const BRIEF: Duration = Duration::from_secs(5);
@@ -65,6 +65,10 @@ impl Threads {
     /// The world has a new membership.
     pub(super) fn renumber(&self) {
         self.monitor.iter().for_each(|monitor| monitor.renumber());
+    }
+
+    pub(super) fn answer_with(&self, answerer: Answerer) {
+        self.monitor.as_ref().expect("it is no helper's").answer_with(answerer);
     }
 
     /// Closes the world. Unless this rank has `failed`, its sends go on for as long as `go_on` agrees.

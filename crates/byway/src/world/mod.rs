@@ -5,7 +5,7 @@ mod lifetime;
 mod membership;
 
 use std::ops::Deref;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use byway_proto::matching::Key;
@@ -15,8 +15,10 @@ pub use builder::Builder;
 pub use lifetime::linger;
 
 use crate::group::Group;
+use crate::status::Answerer;
 use byway_base::error::{Error, ErrorKind, Result};
-use byway_engine::{Engine, USER};
+use byway_base::thread::Locked;
+use byway_engine::{Engine, SharedEngine, USER};
 use byway_transport::{Counters, Pair, Route};
 
 use lifetime::Threads;
@@ -117,6 +119,15 @@ impl World {
         self.prove_host(peer)?;
         let sites = Sites { own: Site::gpu(own_gpu), peer: Site::gpu(peer_gpu) };
         self.await_route(peer, sites, |engine| engine.pair(peer).request_proof(sites))
+    }
+
+    /// Has peers' questions be answered by this, and no longer as part of a survey.
+    pub(crate) fn answer_with(&self, answerer: Answerer) {
+        self.threads.locked().as_ref().expect("it is open").answer_with(answerer);
+    }
+
+    pub(crate) fn engine(&self) -> &Arc<SharedEngine> {
+        self.group.handle().engine()
     }
 
     pub(crate) fn group_mut(&mut self) -> &mut Group {

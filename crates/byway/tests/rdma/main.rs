@@ -13,6 +13,7 @@ mod failover;
 mod gpus;
 mod guest;
 mod healthy;
+mod nccl_plugin;
 mod nvshmem;
 mod refusals;
 mod verbs;

@@ -1,0 +1,200 @@
+//! The plugin's functions. Each pointer must be what NCCL's interface says, and a connection or a listener is used by
+//! one thread at a time.
+
+use std::ffi::c_int;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::null_mut;
+use std::sync::{Arc, LazyLock};
+
+use byway::connections::{Listener, Network};
+use byway::{Error, ErrorKind, RawBuffer, Result};
+use byway_sys::nccl_conf;
+use log::Level;
+
+use crate::abi::*;
+use crate::bounce::Bounce;
+use crate::comm::Comm;
+use crate::device::LONGEST;
+use crate::{log as nccl_log, network};
+
+type Listening = (Listener, Arc<Network>);
+
+/// No panic gets past it, and a failure leaves its sentence in NCCL's log.
+fn enter(body: impl FnOnce() -> Result<()>) -> ncclResult_t {
+    let error = match catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(())) => return ncclSuccess,
+        Ok(Err(error)) => error,
+        Err(_) => return ncclInternalError,
+    };
+    nccl_log::fail(&error);
+    match error.kind() {
+        ErrorKind::PeerGone | ErrorKind::Aborted => ncclRemoteError,
+        ErrorKind::Limit | ErrorKind::InvalidBuffer => ncclInternalError,
+        ErrorKind::BufferTooSmall | ErrorKind::Rendezvous | ErrorKind::Forked => ncclInvalidUsage,
+        _ => ncclSystemError,
+    }
+}
+
+fn into_opaque<T>(value: Option<T>) -> Opaque {
+    value.map_or(null_mut(), |it| Box::into_raw(Box::new(it)).cast())
+}
+
+pub fn init(logger: Option<Logger>) -> ncclResult_t {
+    nccl_log::begin(logger);
+    match catch_unwind(network::for_new_connections) {
+        Ok(Ok(_)) => ncclSuccess,
+        Ok(Err(error)) => {
+            let line =
+                format_args!("the plugin cannot start, so NCCL uses its own network: {error}");
+            nccl_log::say(Level::Warn, line);
+            ncclSystemError
+        }
+        Err(_) => ncclInternalError,
+    }
+}
+
+/// The pairs are kept for the next communicator.
+pub extern "C" fn finalize(_context: Opaque) -> ncclResult_t {
+    ncclSuccess
+}
+
+pub unsafe fn listen(handle: Opaque, out: *mut Opaque) -> ncclResult_t {
+    enter(|| {
+        let network = network::for_new_connections()?;
+        let (listener, ticket) = network.listen()?;
+        // SAFETY: both are the caller's to be written.
+        unsafe {
+            handle.cast::<[u8; NCCL_NET_HANDLE_MAXSIZE]>().write(ticket);
+            out.write(into_opaque::<Listening>(Some((listener, network))));
+        }
+        Ok(())
+    })
+}
+
+pub unsafe fn connect(handle: Opaque, out: *mut Opaque) -> ncclResult_t {
+    // SAFETY: one is a whole handle, and the other is the caller's to be written.
+    let (ticket, out) = unsafe { (&*handle.cast(), &mut *out) };
+    *out = null_mut();
+    enter(|| {
+        let network = network::current()?;
+        *out = into_opaque(network.connect(ticket)?.map(|it| Comm::new(it, network)));
+        Ok(())
+    })
+}
+
+pub unsafe extern "C" fn accept(listener: Opaque, out: *mut Opaque, _: Opaque) -> ncclResult_t {
+    // SAFETY: `listen` made the one, and the other is the caller's to be written.
+    let ((listener, network), out) = unsafe { (&mut *listener.cast::<Listening>(), &mut *out) };
+    *out = null_mut();
+    enter(|| {
+        *out = into_opaque(listener.accept()?.map(|it| Comm::new(it, network.clone())));
+        Ok(())
+    })
+}
+
+/// Host memory needs no preparing.
+pub unsafe extern "C" fn register(
+    _comm: Opaque,
+    _data: Opaque,
+    _len: usize,
+    kind: c_int,
+    out: *mut Opaque,
+) -> ncclResult_t {
+    // SAFETY: it is the caller's to be written.
+    unsafe { out.write(null_mut()) };
+    let refusal = || Error::new(ErrorKind::InvalidBuffer, "the plugin takes only host memory");
+    enter(|| (kind == NCCL_PTR_HOST).then_some(()).ok_or_else(refusal))
+}
+
+pub extern "C" fn deregister(_comm: Opaque, _registration: Opaque) -> ncclResult_t {
+    ncclSuccess
+}
+
+/// Whether a kernel may be reading a receive's buffer, by what the request was set to before the call.
+pub fn is_watched(request: Opaque) -> bool {
+    static NEVER_SAYS: LazyLock<bool> =
+        LazyLock::new(|| nccl_conf::switch("NCCL_NET_OPTIONAL_RECV_COMPLETION") == Some(false));
+    request as usize == NCCL_NET_OPTIONAL_RECV_COMPLETION || *NEVER_SAYS
+}
+
+pub unsafe fn send(comm: Opaque, data: Opaque, len: usize, out: *mut Opaque) -> ncclResult_t {
+    // SAFETY: the caller's promises hold there too.
+    unsafe { receive(comm, 1, data, len, false, out) }
+}
+
+/// It posts a send instead if the connection is a sender's. A request is the connection's address plus its slot.
+pub unsafe fn receive(
+    comm: Opaque,
+    buffers: c_int,
+    data: Opaque,
+    len: usize,
+    is_watched: bool,
+    out: *mut Opaque,
+) -> ncclResult_t {
+    // SAFETY: `connect` or `accept` made the one, and the other is the caller's to be written.
+    let (connection, out) = unsafe { (&mut *comm.cast::<Comm>(), &mut *out) };
+    *out = null_mut();
+    enter(|| {
+        if buffers != 1 || len > LONGEST {
+            let text = format!("a message has one buffer, of at most {LONGEST} bytes");
+            return Err(Error::new(ErrorKind::Limit, text));
+        }
+        let data = if len == 0 { std::ptr::dangling_mut() } else { data.cast() };
+        // SAFETY: NCCL lends the buffer until the request has ended or the connection is closed. The same goes for a
+        // bounce buffer, which the connection keeps for as long.
+        let (buffer, bounce) = unsafe {
+            let mut bounce = is_watched.then(|| Bounce::new(data, len, connection.take_spare()));
+            (RawBuffer::host(bounce.as_mut().map_or(data, Bounce::start), len), bounce)
+        };
+        *out = connection.post(buffer, bounce)?.map_or(null_mut(), |it| comm.wrapping_byte_add(it));
+        Ok(())
+    })
+}
+
+/// Host memory needs none.
+pub unsafe extern "C" fn flush(
+    _comm: Opaque,
+    _count: c_int,
+    _data: Opaque,
+    _lens: Opaque,
+    _registrations: Opaque,
+    out: *mut Opaque,
+) -> ncclResult_t {
+    // SAFETY: it is the caller's to be written.
+    unsafe { out.write(null_mut()) };
+    ncclSuccess
+}
+
+pub unsafe extern "C" fn test(request: Opaque, done: *mut c_int, len: *mut c_int) -> ncclResult_t {
+    let slot = request as usize % align_of::<Comm>();
+    // SAFETY: the request was made of a connection that is still open, and the others are the caller's to be written.
+    let (comm, done, len) =
+        unsafe { (&mut *request.wrapping_byte_sub(slot).cast::<Comm>(), &mut *done, len.as_mut()) };
+    *done = 0;
+    enter(|| {
+        if let Some(moved) = comm.test(slot)? {
+            *done = 1;
+            len.into_iter().for_each(|len| *len = moved as c_int);
+        }
+        Ok(())
+    })
+}
+
+unsafe fn free<T>(boxed: Opaque) -> ncclResult_t {
+    // SAFETY: it came from `into_opaque`, and is not used again.
+    let value = (!boxed.is_null()).then(|| unsafe { Box::from_raw(boxed.cast::<T>()) });
+    enter(|| {
+        drop(value);
+        Ok(())
+    })
+}
+
+pub unsafe extern "C" fn close(comm: Opaque) -> ncclResult_t {
+    // SAFETY: `connect` or `accept` made it.
+    unsafe { free::<Comm>(comm) }
+}
+
+pub unsafe extern "C" fn close_listener(listener: Opaque) -> ncclResult_t {
+    // SAFETY: `listen` made it.
+    unsafe { free::<Listening>(listener) }
+}

@@ -1,0 +1,50 @@
+//! The process's network, which all of NCCL's communicators share.
+
+use std::sync::{Arc, Mutex};
+
+use byway::connections::Network;
+use byway::{Builder, Error, ErrorKind, Result, front};
+use byway_base::thread::Locked;
+use byway_sys::nccl_conf;
+use log::Level;
+
+use crate::log::{is_verbose, say};
+
+static CURRENT: Mutex<Option<Arc<Network>>> = Mutex::new(None);
+
+pub fn current() -> Result<Arc<Network>> {
+    CURRENT.locked().clone().ok_or_else(Error::closed)
+}
+
+/// A peer that has been given up stays so for its network's life, although it may be there again for the next
+/// communicator. So after a loss a fresh network is opened, and the old one ends with its last connection.
+pub fn for_new_connections() -> Result<Arc<Network>> {
+    let mut current = CURRENT.locked();
+    let usable = current.clone().filter(|it| it.is_own());
+    if let Some(network) = usable.clone().filter(|it| !it.has_lost_a_peer()) {
+        return Ok(network);
+    }
+    let network = open().map(Arc::new).or_else(|error| usable.ok_or(error))?;
+    let old = current.replace(network.clone());
+    drop(current);
+    drop(old);
+    Ok(network)
+}
+
+fn open() -> Result<Network> {
+    let is_on = |name: &str| nccl_conf::switch(name) == Some(true);
+    let tell = |level, line: std::fmt::Arguments| {
+        if level <= Level::Warn || is_verbose() {
+            say(level, line);
+        }
+    };
+    let mut builder = front::follow_nccl(Builder::default(), is_on, tell)
+        .map_err(|why| Error::new(ErrorKind::Setting, why))?;
+    if is_verbose() && nccl_conf::variable("BYWAY_LOG").is_none() {
+        builder = builder.log("info");
+    }
+    let network = Network::open(&builder)?;
+    let (version, rank) = (env!("CARGO_PKG_VERSION"), network.rank());
+    tell(Level::Info, format_args!("version {version} calls this process rank {rank}"));
+    Ok(network)
+}

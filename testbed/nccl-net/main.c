@@ -1,0 +1,166 @@
+// Usage: driver LIBRARY VERSION FOLDER SCENE...
+// Drives a network plugin as NCCL does. With the version 0 it prints what the environment plugin says of variables.
+#include <dirent.h>
+#include <dlfcn.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "net.h"
+#include "scenes.h"
+
+enum { LARGE = 3 << 20 };
+static char bytes[2][LARGE];
+static void *sender, *receiver, *request;
+static int len;
+
+static void connect_the_pair(void) { OK(wire_up(1 - rank, 1, &sender, &receiver)); }
+
+static void close_the_pair(void) { OK(net->closeSend(sender) | net->closeRecv(receiver)); }
+
+static void exchange(void) {
+    void *sending;
+    memset(bytes[0], 1 + rank, LARGE), memset(bytes[1], 0, LARGE);
+    OK(net_receive(receiver, bytes[1], LARGE, false, &request));
+    OK(net_send(sender, bytes[0], LARGE - 1, &sending));
+    OK(net_wait(request, &len) | net_wait(sending, NULL));
+    CHECK(len == LARGE - 1 && bytes[1][0] == 2 - rank && !memcmp(bytes[1], bytes[1] + 1, len - 1) && !bytes[1][len]);
+}
+
+// Rank 0 aborts its communicator, and lives on.
+static void aborted(void) {
+    connect_the_pair();
+    if (rank == 0) {
+        OK(net_send(sender, "kept", 5, &request) || net_wait(request, NULL));
+        OK(net_send(sender, bytes[0], LARGE, &request) | net_send(sender, "late", 5, &request));
+        OK(net_receive(receiver, bytes[1], 8, false, &request));
+        close_the_pair();
+    }
+    barrier();
+    if (rank == 1) {
+        OK(net_receive(receiver, bytes[1], LARGE, false, &request) || net_wait(request, &len));
+        CHECK(len == 5 && !strcmp(bytes[1], "kept"));
+        OK(net_receive(receiver, bytes[1], LARGE, false, &request));
+        CHECK(net_wait(request, &len) == REMOTE_ERROR && net_wait(request, &len) == REMOTE_ERROR);
+        CHECK(!strcmp(bytes[1], "kept"));
+        OK(net_send(sender, bytes[0], LARGE, &request));
+        CHECK(net_wait(request, NULL) == REMOTE_ERROR);
+        close_the_pair();
+    }
+    connect_the_pair(), exchange(), close_the_pair();
+}
+
+static void killed(void) {
+    connect_the_pair(), exchange();
+    OK(net_receive(receiver, bytes[1], LARGE, false, &request));
+    barrier();
+    if (rank == 1) raise(SIGKILL);
+    CHECK(net_wait(request, &len) == REMOTE_ERROR);
+    close_the_pair();
+}
+
+// The test cuts every link until both ranks have given up, and then mends them.
+static void given_up(void) {
+    connect_the_pair(), exchange();
+    OK(net_receive(receiver, bytes[1], LARGE, false, &request));
+    publish("connected", rank, "", 0);
+    CHECK(net_wait(request, &len) == REMOTE_ERROR);
+    close_the_pair();
+    publish("failed", rank, "", 0);
+    fetch("mended", 0, bytes, 0);
+    connect_the_pair(), exchange(), close_the_pair();
+}
+
+static void refused(void) {
+    CHECK(wire_up(1 - rank, 1, &sender, &receiver) == INVALID_USAGE);
+    barrier();
+}
+
+static void misuse(void) {
+    char handle[HANDLE_LEN] = "NCCL's own";
+    void *listener, *comm, *requests[33];
+    CHECK(net_connect(0, handle, &comm) == INVALID_USAGE && !comm);
+    OK(net_listen(0, handle, &listener));
+    for (int at = 0; at < HANDLE_LEN; at++) {
+        handle[at] ^= 4;
+        CHECK(net_connect(0, handle, &comm) == INVALID_USAGE);
+        handle[at] ^= 4;
+    }
+    OK(net->closeListen(listener));
+
+    connect_the_pair();
+    CHECK(net->regMr(sender, bytes, 8, 2, &comm) == INTERNAL_ERROR);
+    CHECK(net_send(sender, bytes, (1 << 30) + 1, &request) == INTERNAL_ERROR);
+    for (int at = 0; at <= 32; at++) OK(net_receive(receiver, bytes[1] + at, 1, at % 2, &requests[at]));
+    CHECK(requests[31] && !requests[32]);
+    for (char at = 0; at < 32; at++) OK(net_send(sender, &at, 1, &request) || net_wait(request, NULL));
+    for (int at = 31; at >= 0; at--) CHECK(!net_wait(requests[at], &len) && len == 1 && bytes[1][at] == at);
+    OK(net_send(sender, "too long", 9, &request) || net_wait(request, NULL));
+    OK(net_receive(receiver, bytes[1], 8, false, &request));
+    CHECK(net_wait(request, &len) == INVALID_USAGE);
+    barrier();
+    close_the_pair();
+}
+
+static int count_entries(const char *path) {
+    int count = 0;
+    DIR *folder = opendir(path);
+    while (readdir(folder)) count++;
+    closedir(folder);
+    return count;
+}
+
+static long resident_kib(void) {
+    long pages;
+    FILE *file = fopen("/proc/self/statm", "r");
+    CHECK(fscanf(file, "%*d %ld", &pages) == 1 && !fclose(file));
+    return pages * (getpagesize() >> 10);
+}
+
+// Communicators come and go, and each leaves messages unreceived.
+static void churn(void) {
+    enum { COUNT = 50, TURNS = 40 };
+    long kib = 0, descriptors = 0;
+    for (int turn = 0; turn < TURNS; turn++) {
+        void *senders[COUNT], *receivers[COUNT];
+        OK(wire_up(1 - rank, COUNT, senders, receivers));
+        for (int at = 0; at < COUNT; at++) OK(net_send(senders[at], bytes, 16000, &request));
+        for (int at = 0; at < COUNT; at++) OK(net->closeSend(senders[at]) | net->closeRecv(receivers[at]));
+        if (turn == TURNS / 2) kib = resident_kib(), descriptors = count_entries("/proc/self/fd");
+    }
+    CHECK(resident_kib() < kib + 6000 && count_entries("/proc/self/fd") <= descriptors + 4);
+    // An unreceived message that was kept would have used up the credit, and this one would wait for a receive.
+    connect_the_pair(), exchange();
+    OK(net_send(sender, bytes, 16000, &request) || net_wait(request, NULL));
+    barrier();
+    close_the_pair();
+}
+
+static int print_variables(const char *library, char **names) {
+    const struct {
+        const char *name;
+        int (*init)(uint8_t, uint8_t, uint8_t, const char *), (*finalize)(void);
+        const char *(*get)(const char *);
+    } *plugin = dlsym(dlopen(library, RTLD_NOW), "ncclEnvPlugin_v1");
+    CHECK(plugin && !plugin->init(2, 28, 9, ""));
+    for (; *names; names++) puts(plugin->get(*names) ?: "unset");
+    return plugin->finalize();
+}
+
+int main(int count, char **arguments) {
+    CHECK(count >= 5);
+    if (!atoi(arguments[2])) return print_variables(arguments[1], arguments + 4);
+    // NCCL would go on with its own network.
+    if (net_open(arguments[1], atoi(arguments[2]), arguments[3])) return 77;
+#define SCENE(name) {#name, name}
+    const struct {
+        const char *name;
+        void (*play)(void);
+    } scenes[] = {SCENE(traffic), SCENE(aborted), SCENE(killed), SCENE(given_up),
+                  SCENE(refused), SCENE(misuse),  SCENE(churn)};
+    for (char **name = arguments + 4; *name; name++) {
+        size_t at = 0;
+        while (strcmp(scenes[at].name, *name)) CHECK(++at < sizeof scenes / sizeof *scenes);
+        scenes[at].play();
+    }
+}
