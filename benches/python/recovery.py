@@ -23,14 +23,16 @@ import byway.torch._groups
 import torch
 import torch.distributed as dist
 
+# Gloo's handles differ only by the ranks that their processes start with.
+MOST = 1000
 FORK = multiprocessing.get_context("fork")
 
 
-def serve(backend: str, path: str, pipe: Connection) -> None:
+def serve(backend: str, path: str, number: int, pipe: Connection) -> None:
     """Gives its handle whenever it has no group to work in, as a coordinator would ask."""
     store, limit = dist.FileStore(path, -1), timedelta(seconds=30)
     dist.init_process_group(
-        backend, store=store, rank=0, world_size=1, enable_reconfigure=True, timeout=limit
+        backend, store=store, rank=number, world_size=MOST, enable_reconfigure=True, timeout=limit
     )
     pipe.send((0, dist._get_reconfigure_handle()))
     while True:
@@ -52,13 +54,15 @@ class Job:
         self._backend, self._path, self._uuid = backend, path, 0
         self._ranks: list[tuple[Any, Connection]] = []
         self._handles: list[str] = []
+        self._numbers = iter(range(MOST))
         for _ in range(ranks):
             self._start()
         self._form()
 
     def _start(self) -> None:
         own, other = FORK.Pipe()
-        process = FORK.Process(target=serve, args=(self._backend, self._path, other), daemon=True)
+        arguments = (self._backend, self._path, next(self._numbers), other)
+        process = FORK.Process(target=serve, args=arguments, daemon=True)
         process.start()
         other.close()
         self._ranks.append((process, own))

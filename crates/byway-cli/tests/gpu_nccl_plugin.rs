@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use byway_harness::hosts::{Family, Hosts, Network};
-use byway_harness::{Job, Outcome, Rank, program, skip, standin, wait_until};
+use byway_harness::{Job, Rank, program, skip, standin, wait_until};
 
 const DDP: &str = include_str!("../../../testbed/stock/ddp.py");
 const MIB: u64 = 1 << 20;
@@ -44,7 +44,7 @@ impl Drop for Process {
 }
 
 impl Process {
-    /// Its output goes to a file, and NCCL's log to standard error.
+    /// Its output goes to a file, with NCCL's log in it.
     fn start(rank: &Rank, net: Net, name: &str, command: &[&str]) -> Self {
         let mut variables = Command::new(program().unwrap());
         variables.args(["env", "--json", "--replace", "mpi"]);
@@ -55,7 +55,7 @@ impl Process {
         let variables = json["env"].as_object().unwrap().iter();
         let mut process = Command::new(command[0]);
         process.args(&command[1..]).envs(variables.map(|it| (it.0, it.1.as_str().unwrap())));
-        process.env("NCCL_HOSTID", rank.index().to_string()).env("NCCL_DEBUG_FILE", "/dev/stderr");
+        process.env("NCCL_HOSTID", rank.index().to_string());
         let output = File::create(rank.dir().join(format!("{name}-{}", rank.index()))).unwrap();
         Self(process.stdout(output).spawn().unwrap())
     }
@@ -107,9 +107,10 @@ fn train(rank: &Rank, net: Net, name: &str) -> Process {
 }
 
 #[track_caller]
-fn assert_logged(outcome: &Outcome, all: &[&str]) {
-    for words in all {
-        assert!(outcome.stderr(0).contains(words), "{words:?} is not in:\n{}", outcome.stderr(0));
+fn assert_logged(rank: &Rank, name: &str, all: &[&str]) {
+    let log = output(rank, name, 0);
+    for words in all.iter().filter(|_| rank.index() == 0) {
+        assert!(log.contains(words), "{words:?} is not in:\n{log}");
     }
 }
 
@@ -118,18 +119,21 @@ fn ddp_ends_with_the_weights_of_an_undisturbed_run() {
     if !has_a_card() {
         return;
     }
-    let outcome = job().deadline(PATIENCE * 8).run(|rank| {
+    job().deadline(PATIENCE * 8).run(|rank| {
         let mut undisturbed = train(rank, Net::Sockets, "undisturbed");
         assert!(undisturbed.0.wait().unwrap().success());
         rank.barrier();
         let mut disturbed = train(rank, Net::Byway, "disturbed");
         let struck = disturbed.suffer(rank, &[&reset, &reset, &cut, &|_| {}]);
         assert!(disturbed.succeeds() && (struck == 4 || rank.index() > 0));
-        let weights = |name, of| output(rank, name, of).lines().last().unwrap().to_owned();
-        assert!(weights("undisturbed", 0).starts_with("weights"));
-        assert_eq!(weights("disturbed", rank.index()), weights("undisturbed", 0));
+        let weights = |name| {
+            let log = output(rank, name, rank.index());
+            log.split_once("weights ").unwrap().1[..64].to_owned()
+        };
+        assert_eq!(weights("disturbed"), weights("undisturbed"));
+        assert_logged(rank, "undisturbed", &["via NET/Socket"]);
+        assert_logged(rank, "disturbed", &["via NET/byway", "byway: rank 0 lost the link"]);
     });
-    assert_logged(&outcome, &["via NET/Socket", "via NET/byway", "byway: rank 0 lost the link"]);
 }
 
 fn fails_on_sockets(fault: fn(&Network)) {
@@ -159,14 +163,14 @@ fn the_bootstrap_needs_no_interface() {
         return;
     }
     let job = job().env("MASTER_ADDR", Family::V4.address(0, 1).to_string());
-    let outcome = job.run(|rank| {
+    job.run(|rank| {
         if rank.index() == 0 {
             Network::of(rank).drop_packets(1, 0);
         }
         rank.barrier();
         assert!(train(rank, Net::Byway, "byway").0.wait().unwrap().success());
+        assert_logged(rank, "byway", &["Bootstrap: Using eth1", "via NET/byway"]);
     });
-    assert_logged(&outcome, &["Bootstrap: Using eth1", "via NET/byway"]);
 }
 
 #[test]
@@ -174,7 +178,7 @@ fn nccl_tests_find_no_wrong_value() {
     let Some(folder) = env::var_os("TESTBED_NCCL_TESTS").filter(|_| has_a_card()) else {
         return skip("it needs TESTBED_NCCL_TESTS");
     };
-    let outcome = job().deadline(PATIENCE * 8).run(|rank| {
+    job().deadline(PATIENCE * 8).run(|rank| {
         for name in ["all_reduce", "alltoall", "all_gather", "reduce_scatter", "broadcast"] {
             let path = Path::new(&folder).join(format!("{name}_perf")).display().to_string();
             let options = "-b 8 -e 64M -f 4 -w 1 -n 12 -c 3".split(' ');
@@ -182,10 +186,8 @@ fn nccl_tests_find_no_wrong_value() {
             let mut process = Process::start(rank, Net::Byway, name, &command);
             let struck = process.suffer(rank, &[&reset, &cut, &|it| it.bring_up(1, 1)]);
             assert!(process.succeeds() && (struck == 3 || rank.index() > 0));
-            let table = output(rank, name, 0);
-            assert!(rank.index() > 0 || table.contains("Out of bounds values : 0 OK"), "{table}");
+            assert_logged(rank, name, &["via NET/byway", "lost the link", "values : 0 OK"]);
             rank.barrier();
         }
     });
-    assert_logged(&outcome, &["via NET/byway", "byway: rank 0 lost the link"]);
 }
