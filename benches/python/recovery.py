@@ -2,9 +2,10 @@
 
 python benches/python/recovery.py [--ranks 8] [--rounds 10]
 
-In each round a rank is killed, the others form a group without it, and a new one joins. A figure
-ends when the last of the others has finished an all-reduce in the new group. It needs a release
-build of byway, and a PyTorch that can reconfigure.
+In each round a rank is killed, the others form a group without it, and a new one joins. They are
+told the new list at once, as by a coordinator that saw the kill. A figure ends when the last of
+them has finished an all-reduce in the new group. It needs a release build of byway,
+and a PyTorch that can reconfigure.
 """
 
 from __future__ import annotations
@@ -25,12 +26,14 @@ import torch.distributed as dist
 
 # Gloo's handles differ only by the ranks that their processes start with.
 MOST = 1000
+# In seconds. Some of Gloo's ranks learn of a death only by it.
+TIMEOUT = 2
 FORK = multiprocessing.get_context("fork")
 
 
 def serve(backend: str, path: str, number: int, pipe: Connection) -> None:
-    """Gives its handle whenever it has no group to work in, as a coordinator would ask."""
-    store, limit = dist.FileStore(path, -1), timedelta(seconds=30)
+    """Forms each group that it is told to, or all-reduces until that fails."""
+    store, limit = dist.FileStore(path, -1), timedelta(seconds=TIMEOUT)
     dist.init_process_group(
         backend, store=store, rank=number, world_size=MOST, enable_reconfigure=True, timeout=limit
     )
@@ -40,13 +43,11 @@ def serve(backend: str, path: str, number: int, pipe: Connection) -> None:
             dist._reconfigure(*order, timeout=limit).wait()
             dist.all_reduce(total := torch.ones(1024))
             assert (total == len(order[1])).all()
+            pipe.send((time.monotonic(), dist._get_reconfigure_handle()))
         else:
             with suppress(RuntimeError):
                 while True:
                     dist.all_reduce(torch.zeros(1024))
-            # Or those that wait for this rank would not learn of the death.
-            dist.group.WORLD.abort()
-        pipe.send((time.monotonic(), dist._get_reconfigure_handle()))
 
 
 class Job:
@@ -82,13 +83,14 @@ class Job:
         self._tell((self._uuid, self._handles))
         return self._hear()
 
-    def lose(self) -> float:
-        """The oldest rank, in the midst of all-reduces."""
-        self._tell(None)
+    def lose(self, is_busy: bool) -> float:
+        """The oldest rank, in the midst of all-reduces or between them."""
+        if is_busy:
+            self._tell(None)
         time.sleep(0.2)
         began = time.monotonic()
         self._ranks.pop(0)[0].kill()
-        self._hear()
+        del self._handles[0]
         return self._form() - began
 
     def admit(self) -> float:
@@ -105,9 +107,13 @@ def main() -> None:
     byway.torch._groups._shim()
     with tempfile.TemporaryDirectory() as folder:
         jobs = [Job(name, f"{folder}/{name}", options.ranks) for name in ("gloo", "byway")]
-        rounds = [[(job.lose(), job.admit()) for job in jobs] for _ in range(options.rounds)]
+        rounds = [
+            [(job.lose(True), job.admit(), job.lose(False), job.admit()) for job in jobs]
+            for _ in range(options.rounds)
+        ]
     print("| ms: median (most) | Gloo | byway | Ratio |\n|---|---|---|---|")
-    for at, name in enumerate(["From a kill", "Admitting a rank"]):
+    names = ["From a kill during an all-reduce", "Admitting a rank", "From a kill between two"]
+    for at, name in enumerate(names):
         times = [[1e3 * it[job][at] for it in rounds] for job in (0, 1)]
         gloo, own = map(statistics.median, times)
         cells = f"{gloo:.1f} ({max(times[0]):.0f}) | {own:.1f} ({max(times[1]):.0f})"

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "net.h"
@@ -50,6 +51,25 @@ static void aborted(void) {
     connect_the_pair(), exchange(), close_the_pair();
 }
 
+// After an abort NCCL frees its buffers before it closes, and the peer goes on meanwhile.
+static void freed(void) {
+    connect_the_pair();
+    void *requests[2], *registrations[2];
+    char *memory = mmap(NULL, 2 * LARGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (rank == 1) barrier();
+    OK(net->regMr(sender, memory, LARGE, 1, &registrations[0]) | net_send(sender, memory, LARGE, &requests[0]));
+    OK(net->regMr(receiver, memory + LARGE, LARGE, 1, &registrations[1]));
+    OK(net_receive(receiver, memory + LARGE, LARGE, false, &requests[1]));
+    if (rank == 0) {
+        OK(net->deregMr(sender, registrations[0]) | net->deregMr(receiver, registrations[1]));
+        OK(mprotect(memory, 2 * LARGE, PROT_NONE));
+        barrier();
+        usleep(300000);
+    }
+    if (rank == 1) CHECK(net_wait(requests[0], NULL) == REMOTE_ERROR && net_wait(requests[1], NULL) == REMOTE_ERROR);
+    close_the_pair();
+}
+
 static void killed(void) {
     connect_the_pair(), exchange();
     OK(net_receive(receiver, bytes[1], LARGE, false, &request));
@@ -69,6 +89,16 @@ static void given_up(void) {
     publish("failed", rank, "", 0);
     fetch("mended", 0, bytes, 0);
     connect_the_pair(), exchange(), close_the_pair();
+}
+
+// Rank 0 aborts because rank 1 is stuck, and must be able to exit.
+static void stuck(void) {
+    connect_the_pair(), exchange();
+    barrier();
+    if (rank == 1) raise(SIGSTOP);
+    usleep(100000);
+    OK(net_send(sender, "unread", 7, &request) || net_wait(request, NULL));
+    close_the_pair();
 }
 
 static void refused(void) {
@@ -157,7 +187,7 @@ int main(int count, char **arguments) {
         const char *name;
         void (*play)(void);
     } scenes[] = {SCENE(traffic), SCENE(aborted), SCENE(killed), SCENE(given_up),
-                  SCENE(refused), SCENE(misuse),  SCENE(churn)};
+                  SCENE(refused), SCENE(misuse),  SCENE(churn),  SCENE(freed), SCENE(stuck)};
     for (char **name = arguments + 4; *name; name++) {
         size_t at = 0;
         while (strcmp(scenes[at].name, *name)) CHECK(++at < sizeof scenes / sizeof *scenes);

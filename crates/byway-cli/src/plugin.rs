@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use byway::front::to_stderr;
 use byway_sys::nccl_conf::variable;
 
 use crate::Result;
@@ -28,6 +27,9 @@ pub fn variables(
     if replaced.iter().any(|it| [Choice::All, Choice::Nccl].contains(it)) {
         return Err("--plugin nccl keeps NCCL, so --replace cannot name nccl or all".into());
     }
+    if let Some(name) = variable("NCCL_NET").filter(|it| !it.eq_ignore_ascii_case("byway")) {
+        return Err(format!("NCCL_NET={name:?} would keep NCCL from the plugin; unset it").into());
+    }
     let library = NCCL_NET.locate(package)?.into_os_string();
     if library.len() > LONGEST_PATH || library.as_encoded_bytes().contains(&b',') {
         let rule = format!("it has a comma, or more than {LONGEST_PATH} bytes");
@@ -37,12 +39,6 @@ pub fn variables(
     // NCCL takes only one, and a site's may hold all of its settings.
     if variable("NCCL_ENV_PLUGIN").is_none() {
         variables.push(("NCCL_ENV_PLUGIN", library));
-    }
-    if let Some(name) = variable("NCCL_NET").filter(|it| !it.eq_ignore_ascii_case("byway")) {
-        to_stderr(format_args!(
-            "NCCL_NET={name:?} would keep NCCL from the plugin, so it is set to byway"
-        ));
-        variables.push(("NCCL_NET", "byway".into()));
     }
     Ok(variables)
 }

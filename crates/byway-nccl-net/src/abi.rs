@@ -92,7 +92,7 @@ pub struct Net<Init, Properties, Listen, Connect, Send, Receive> {
     pub accept: unsafe extern "C" fn(Opaque, *mut Opaque, Opaque) -> ncclResult_t,
     pub regMr: unsafe extern "C" fn(Opaque, Opaque, usize, c_int, *mut Opaque) -> ncclResult_t,
     pub regMrDmaBuf: Absent,
-    pub deregMr: extern "C" fn(Opaque, Opaque) -> ncclResult_t,
+    pub deregMr: unsafe extern "C" fn(Opaque, Opaque) -> ncclResult_t,
     pub isend: Send,
     pub irecv: Receive,
     pub iflush:

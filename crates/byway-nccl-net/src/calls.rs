@@ -2,11 +2,12 @@
 //! one thread at a time.
 
 use std::ffi::c_int;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::sync::{Arc, LazyLock};
 
-use byway::connections::{Listener, Network};
+use byway::connections::Listener;
 use byway::{Error, ErrorKind, RawBuffer, Result};
 use byway_sys::nccl_conf;
 use log::Level;
@@ -15,7 +16,8 @@ use crate::abi::*;
 use crate::bounce::Bounce;
 use crate::comm::Comm;
 use crate::device::LONGEST;
-use crate::{log as nccl_log, network};
+use crate::log as nccl_log;
+use crate::network::{self, Network};
 
 type Listening = (Listener, Arc<Network>);
 
@@ -37,6 +39,12 @@ fn enter(body: impl FnOnce() -> Result<()>) -> ncclResult_t {
 
 fn into_opaque<T>(value: Option<T>) -> Opaque {
     value.map_or(null_mut(), |it| Box::into_raw(Box::new(it)).cast())
+}
+
+/// The reverse, for a pointer that is not used again.
+unsafe fn take<T>(boxed: Opaque) -> Option<Box<T>> {
+    // SAFETY: the caller's promise.
+    (!boxed.is_null()).then(|| unsafe { Box::from_raw(boxed.cast()) })
 }
 
 pub fn init(logger: Option<Logger>) -> ncclResult_t {
@@ -92,22 +100,29 @@ pub unsafe extern "C" fn accept(listener: Opaque, out: *mut Opaque, _: Opaque) -
     })
 }
 
-/// Host memory needs no preparing.
+/// Host memory needs no preparing, so a registration is only its range.
 pub unsafe extern "C" fn register(
     _comm: Opaque,
-    _data: Opaque,
-    _len: usize,
+    data: Opaque,
+    len: usize,
     kind: c_int,
     out: *mut Opaque,
 ) -> ncclResult_t {
-    // SAFETY: it is the caller's to be written.
-    unsafe { out.write(null_mut()) };
+    let range = (kind == NCCL_PTR_HOST).then(|| data as usize..data as usize + len);
     let refusal = || Error::new(ErrorKind::InvalidBuffer, "the plugin takes only host memory");
-    enter(|| (kind == NCCL_PTR_HOST).then_some(()).ok_or_else(refusal))
+    // SAFETY: it is the caller's to be written.
+    unsafe { out.write(into_opaque(range.clone())) };
+    enter(|| range.map(drop).ok_or_else(refusal))
 }
 
-pub extern "C" fn deregister(_comm: Opaque, _registration: Opaque) -> ncclResult_t {
-    ncclSuccess
+pub unsafe extern "C" fn deregister(comm: Opaque, registration: Opaque) -> ncclResult_t {
+    // SAFETY: `connect` or `accept` made the one, and `register` the other.
+    let (comm, range) =
+        unsafe { (comm.cast::<Comm>().as_mut(), take::<Range<usize>>(registration)) };
+    enter(|| {
+        comm.zip(range).into_iter().for_each(|(comm, range)| comm.release(&range));
+        Ok(())
+    })
 }
 
 /// Whether a kernel may be reading a receive's buffer, by what the request was set to before the call.
@@ -140,13 +155,15 @@ pub unsafe fn receive(
             return Err(Error::new(ErrorKind::Limit, text));
         }
         let data = if len == 0 { std::ptr::dangling_mut() } else { data.cast() };
-        // SAFETY: NCCL lends the buffer until the request has ended or the connection is closed. The same goes for a
+        // SAFETY: NCCL lends the buffer until the request has ended, or it deregisters or closes. The same goes for a
         // bounce buffer, which the connection keeps for as long.
         let (buffer, bounce) = unsafe {
             let mut bounce = is_watched.then(|| Bounce::new(data, len, connection.take_spare()));
             (RawBuffer::host(bounce.as_mut().map_or(data, Bounce::start), len), bounce)
         };
-        *out = connection.post(buffer, bounce)?.map_or(null_mut(), |it| comm.wrapping_byte_add(it));
+        *out = connection
+            .post(data as usize, buffer, bounce)?
+            .map_or(null_mut(), |it| comm.wrapping_byte_add(it));
         Ok(())
     })
 }
@@ -181,8 +198,8 @@ pub unsafe extern "C" fn test(request: Opaque, done: *mut c_int, len: *mut c_int
 }
 
 unsafe fn free<T>(boxed: Opaque) -> ncclResult_t {
-    // SAFETY: it came from `into_opaque`, and is not used again.
-    let value = (!boxed.is_null()).then(|| unsafe { Box::from_raw(boxed.cast::<T>()) });
+    // SAFETY: the caller's promise.
+    let value = unsafe { take::<T>(boxed) };
     enter(|| {
         drop(value);
         Ok(())

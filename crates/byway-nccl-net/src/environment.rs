@@ -1,4 +1,4 @@
-//! The environment plugin, through which NCCL reads its variables from 2.28 on. It changes only those that choose the
+//! The environment plugin, through which NCCL reads its variables from 2.28.7 on. It changes only those that choose the
 //! interface of NCCL's bootstrap.
 
 use std::ffi::{CStr, CString, c_char};

@@ -1,16 +1,36 @@
 //! The process's network, which all of NCCL's communicators share.
 
+use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 
-use byway::connections::Network;
+use byway::connections;
 use byway::{Builder, Error, ErrorKind, Result, front};
-use byway_base::thread::Locked;
+use byway_base::thread::{self, Locked};
 use byway_sys::nccl_conf;
 use log::Level;
 
 use crate::log::{is_verbose, say};
 
 static CURRENT: Mutex<Option<Arc<Network>>> = Mutex::new(None);
+
+/// It is closed by a thread of its own, since that waits for the peers.
+pub struct Network(Option<connections::Network>);
+
+impl Deref for Network {
+    type Target = connections::Network;
+
+    fn deref(&self) -> &Self::Target {
+        self.0.as_ref().expect("it has not been dropped")
+    }
+}
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        let network = self.0.take();
+        // Without a thread it is closed here.
+        let _ = thread::spawn("byway-close", move || drop(network));
+    }
+}
 
 pub fn current() -> Result<Arc<Network>> {
     CURRENT.locked().clone().ok_or_else(Error::closed)
@@ -25,10 +45,7 @@ pub fn for_new_connections() -> Result<Arc<Network>> {
         return Ok(network);
     }
     let network = open().map(Arc::new).or_else(|error| usable.ok_or(error))?;
-    let old = current.replace(network.clone());
-    drop(current);
-    drop(old);
-    Ok(network)
+    Ok(current.insert(network).clone())
 }
 
 fn open() -> Result<Network> {
@@ -43,8 +60,8 @@ fn open() -> Result<Network> {
     if is_verbose() && nccl_conf::variable("BYWAY_LOG").is_none() {
         builder = builder.log("info");
     }
-    let network = Network::open(&builder)?;
+    let network = connections::Network::open(&builder)?;
     let (version, rank) = (env!("CARGO_PKG_VERSION"), network.rank());
     tell(Level::Info, format_args!("version {version} calls this process rank {rank}"));
-    Ok(network)
+    Ok(Network(Some(network)))
 }

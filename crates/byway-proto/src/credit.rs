@@ -30,6 +30,11 @@ impl Sizing {
     /// For a short link, or none.
     pub const SHORT: Self = Self { eager: EAGER, window: WINDOW };
 
+    /// With at least the window of a long link, for a peer whose receives are posted ahead.
+    pub fn widened(self) -> Self {
+        Self { window: self.window.max(LONG_WINDOW), ..self }
+    }
+
     /// For links that carry `bandwidth_delay` bytes in a round trip. The window leaves room for the rate to
     /// grow, and for the time that the receiver takes.
     pub fn of((round_trip, bandwidth_delay): (Duration, usize)) -> Self {

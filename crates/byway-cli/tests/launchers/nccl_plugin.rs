@@ -113,7 +113,7 @@ fn encrypted_traffic_outlives_loss_and_an_outage() {
 #[test]
 fn closing_misuse_and_a_death_are_errors_that_say_why() {
     let outcome = on_hosts(1).run(|rank| {
-        let status = play(rank, &["aborted", "misuse", "churn", "killed"]);
+        let status = play(rank, &["aborted", "freed", "misuse", "churn", "killed"]);
         assert_eq!(status, (rank.index() == 0).then_some(0));
     });
     assert_said(&outcome, "byway: rank 0 has closed the connection");
@@ -138,6 +138,19 @@ fn the_next_communicator_connects_after_a_peer_was_given_up() {
             fs::write(rank.dir().join("mended-0"), "").unwrap();
         }
         assert!(driver.wait().unwrap().success());
+    });
+}
+
+#[test]
+fn a_stopped_peer_does_not_keep_a_rank_from_exiting() {
+    if !only_in_full() {
+        return;
+    }
+    on_hosts(1).run(|rank| {
+        let mut driver = nccl_net::start(rank, &["stuck"]);
+        assert!(rank.index() == 1 || driver.wait().unwrap().success());
+        rank.barrier();
+        driver.kill().and_then(|()| driver.wait()).unwrap();
     });
 }
 

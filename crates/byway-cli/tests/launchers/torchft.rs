@@ -85,7 +85,7 @@ fn replicas_end_with_equal_weights() {
             }
         }
         host.barrier();
-        eprintln!("STEPS {}", await_step(host));
+        eprintln!("\nSTEPS {}", await_step(host));
         host.barrier();
         fs::write(host.dir().join("stop"), "").unwrap();
         assert!(own.0.wait().unwrap().success());
@@ -93,7 +93,7 @@ fn replicas_end_with_equal_weights() {
         let weights = |of: usize| fs::read(host.dir().join(format!("weights-{of}"))).unwrap();
         assert!(weights(0).len() > 1 << 20 && weights(0) == weights(host.index()));
     });
-    let said = outcome.stderr(0);
-    let steps = said.lines().find_map(|line| line.strip_prefix("STEPS ")).unwrap();
+    let steps = outcome.stderr(0).lines().find_map(|line| line.strip_prefix("STEPS "));
+    let steps = steps.unwrap_or_else(|| panic!("{}", outcome.stderr(0)));
     report(&format!("{steps} steps through {kills} kills"));
 }

@@ -30,11 +30,24 @@ pub struct Config {
     pub strict: bool,
     /// This process is a [helper](crate::helper), which exists to risk a proof.
     pub is_helper: bool,
+    /// Its owner posts receives ahead and polls without a pause, as NCCL's proxy does.
+    pub is_polled: bool,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        let (interfaces, nics, ports, p2p_level, encrypt, strict, is_helper) = Default::default();
-        Self { interfaces, nics, ports, p2p_level, outage: OUTAGE, encrypt, strict, is_helper }
+        let (interfaces, nics, ports, p2p_level, encrypt, strict, is_helper, is_polled) =
+            Default::default();
+        Self {
+            interfaces,
+            nics,
+            ports,
+            p2p_level,
+            outage: OUTAGE,
+            encrypt,
+            strict,
+            is_helper,
+            is_polled,
+        }
     }
 }

@@ -70,7 +70,7 @@ pub(super) fn prove_apart(setup: &Setup, peer: usize, no_shm: Fault) -> Result<(
 fn tcp_wire(setup: &Setup, peer: usize, first: TcpLink) -> Result<Wire> {
     let worker = setup.worker.clone();
     let report = move |link, event| worker.command(Command::OnLinkEvent { peer, link, event });
-    let mut wire = Box::new(TcpWire::new(setup.worker.watch(peer), report));
+    let mut wire = Box::new(TcpWire::new(setup.worker.watch(peer), setup.is_polled, report));
     wire.attach(first)?;
     Ok(Wire::Tcp(wire))
 }

@@ -46,6 +46,7 @@ pub(crate) struct Setup {
     pub outage: Duration,
     p2p_level: Option<P2pLevel>,
     is_helper: bool,
+    is_polled: bool,
     helpers: helper::Helpers,
     /// Rung for good when the endpoint closes.
     closing: Doorbell,
@@ -81,6 +82,7 @@ impl Provers {
             outage: config.outage,
             p2p_level: config.p2p_level,
             is_helper: config.is_helper,
+            is_polled: config.is_polled,
             helpers: helper::Helpers::default(),
             closing: Doorbell::new()?,
         });

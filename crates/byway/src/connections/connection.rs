@@ -41,20 +41,17 @@ fn end(shared: &SharedEngine, op: OpId) -> bool {
     shared.finish(engine, op, Duration::MAX).is_ok()
 }
 
-/// Waits for one connection.
+/// Waits for one connection. It has nothing posted, since NCCL abandons the listeners of a start that is aborted.
 pub struct Listener {
     shared: Arc<SharedEngine>,
     id: GroupId,
-    /// The receive of the sender's first message, until that has been accepted.
-    request: Option<OpId>,
+    has_accepted: bool,
 }
 
 impl Listener {
     pub(super) fn new(shared: &Arc<SharedEngine>) -> Result<Self> {
-        let mut engine = shared.lock();
-        let id = engine.reserve_group()?;
-        let request = Some(engine.post_receive(empty_message(id, id, None, None)));
-        Ok(Self { shared: shared.clone(), id, request })
+        let id = shared.peek().reserve_group()?;
+        Ok(Self { shared: shared.clone(), id, has_accepted: false })
     }
 
     pub(super) fn id(&self) -> GroupId {
@@ -63,25 +60,25 @@ impl Listener {
 
     /// `None` while nobody has connected.
     pub fn accept(&mut self) -> Result<Option<Connection>> {
-        let used = || Error::new(ErrorKind::Limit, "a listener accepts only one connection");
-        let (request, mut engine) = (self.request.ok_or_else(used)?, self.shared.lock());
-        self.shared.step(&mut engine);
-        if !engine.has_ended(request) {
-            return Ok(None);
+        if self.has_accepted {
+            return Err(Error::new(ErrorKind::Limit, "a listener accepts only one connection"));
         }
-        self.request = None;
-        let first = engine.take_result(request).inspect_err(|_| engine.destroy_group(self.id))?;
-        let ids = [self.id, GroupId(first.tag as u32 % GroupId::END)];
-        Ok(Some(Connection::open(&self.shared, &mut engine, Side::Receiver, first.peer, ids)))
+        let (id, mut engine) = (self.id, self.shared.lock());
+        self.shared.step(&mut engine);
+        let any = Key { context: id.context(Space::Forming), source: None, tag: None };
+        let Some((_, first)) = engine.probe(id, &any, false)? else { return Ok(None) };
+        let op = engine.post_receive(empty_message(id, id, Some(first.source), None));
+        engine.detach(op);
+        self.has_accepted = true;
+        let ids = [id, GroupId(first.tag as u32 % GroupId::END)];
+        Ok(Some(Connection::open(&self.shared, &mut engine, Side::Receiver, first.source, ids)))
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        let Some(request) = self.request.filter(|_| self.shared.is_own()) else { return };
         // A sender that has connected already is told of the end.
-        if let Ok(None) = self.accept() {
-            end(&self.shared, request);
+        if self.shared.is_own() && !self.has_accepted && !matches!(self.accept(), Ok(Some(_))) {
             self.shared.lock().destroy_group(self.id);
         }
     }
@@ -205,6 +202,20 @@ impl Connection {
         })
     }
 
+    /// Gives up the messages that are under way, if there are any, and then can only be dropped. Their buffers are free
+    /// afterwards.
+    pub fn stop(&mut self) {
+        let pending = std::mem::take(&mut self.pending);
+        if pending.is_empty() || !self.shared.is_own() {
+            return;
+        }
+        let unfinished = pending.iter().filter(|it| !end(&self.shared, it.1)).map(|it| it.0);
+        let first = unfinished.chain(self.failure.as_ref().map(|it| it.0)).min();
+        let error =
+            Error::new(ErrorKind::Cancelled, "the connection's messages have been given up");
+        self.failure = Some((first.unwrap_or(self.posted), error));
+    }
+
     fn check(&self) -> Result<()> {
         match &self.failure {
             _ if !self.shared.is_own() => Err(Error::forked()),
@@ -219,8 +230,8 @@ impl Drop for Connection {
         if !self.shared.is_own() {
             return;
         }
-        let unfinished = self.pending.iter().filter(|it| !end(&self.shared, it.1)).map(|it| it.0);
-        let completed = unfinished.chain(self.failure.as_ref().map(|it| it.0)).min();
+        self.stop();
+        let completed = self.failure.as_ref().map(|it| it.0);
         if let Closure::Awaited(last) = self.closure {
             end(&self.shared, last);
         }

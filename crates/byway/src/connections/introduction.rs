@@ -39,8 +39,8 @@ pub(super) struct Introductions {
     handle: Handle,
     key: HandleKey,
     outage: Duration,
-    /// Those that are under way, and those that have failed without anyone's hearing of it.
-    attempts: Mutex<HashMap<Contact, Option<Error>>>,
+    /// Those that are under way, and those that have failed without anyone's hearing of it, with when.
+    attempts: Mutex<HashMap<Contact, Option<(Error, Instant)>>>,
 }
 
 impl Introductions {
@@ -69,7 +69,9 @@ impl Introductions {
     /// The index of the process that has invited. If that has none yet, an introduction is under way.
     pub(super) fn index_of(self: &Arc<Self>, invitation: &Invitation) -> Result<Option<usize>> {
         let (contact, mut attempts) = (&invitation.contact, self.attempts.locked());
-        let error = attempts.get_mut(contact).and_then(Option::take);
+        // Whoever waited for an older one has left.
+        attempts.retain(|_, it| it.as_ref().is_none_or(|(_, when)| when.elapsed() < WARN_AFTER));
+        let error = attempts.get_mut(contact).and_then(Option::take).map(|it| it.0);
         if error.is_some() {
             attempts.remove(contact);
         }
@@ -85,7 +87,9 @@ impl Introductions {
                 let (outcome, mut attempts) = (this.introduce(&invitation), this.attempts.locked());
                 match outcome {
                     Ok(()) => attempts.remove(&invitation.contact),
-                    Err(error) => attempts.insert(invitation.contact, Some(error)),
+                    Err(error) => {
+                        attempts.insert(invitation.contact, Some((error, Instant::now())))
+                    }
                 };
             })?;
             attempts.insert(contact.clone(), None);

@@ -9,6 +9,7 @@ mod introduction;
 mod ticket;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use byway_base::error::{Error, Result};
 use byway_engine::SharedEngine;
@@ -21,6 +22,10 @@ use introduction::Introductions;
 pub use ticket::TICKET_LEN;
 use ticket::Ticket;
 
+/// How long a process that ends waits for its peers to have what it has sent. One that has aborted because a peer is
+/// stuck must not wait for that peer.
+const LAST_WAIT: Duration = Duration::from_secs(10);
+
 /// A process's end of all its connections.
 pub struct Network {
     world: World,
@@ -31,7 +36,8 @@ pub struct Network {
 impl Network {
     /// Begins to listen. Messages call each process by its launcher's rank, or else by its process id.
     pub fn open(builder: &Builder) -> Result<Self> {
-        let settings = builder.settings()?;
+        let mut settings = builder.settings()?;
+        (settings.config.is_polled, settings.timeout) = (true, LAST_WAIT);
         let launched = Membership::without_place(&Default::default()).ok();
         let rank = launched.filter(|_| World::launched()).map(|it| it.rank);
         let rank = rank.unwrap_or(std::process::id() as usize);

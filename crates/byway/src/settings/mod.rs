@@ -113,6 +113,7 @@ impl Settings {
                 outage: outage.unwrap_or(OUTAGE),
                 encrypt: switch(options.encrypt, "BYWAY_ENCRYPT", env)?,
                 is_helper: false,
+                is_polled: false,
             },
             timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
             log: log.unwrap_or(LevelFilter::Warn),

@@ -28,6 +28,9 @@ pub(super) const TCP: Provider = Provider { is_last_resort: true, ..Provider::wi
 /// Sets the numbers of eager links apart from those of TCP connections.
 const EAGER_LINK: u32 = 1 << 31;
 
+/// What the kernel may hold unsent for an owner that polls. An answer to an offer waits behind no more than this.
+const POLLED_UNSENT: i32 = 256 << 10;
+
 /// What has happened to a link.
 #[derive(Clone, Copy)]
 pub(crate) enum LinkEvent {
@@ -45,6 +48,7 @@ impl AsRef<[u8]> for Region {
 pub(crate) struct TcpWire {
     stream: Multipath<Subflow, Region>,
     sizing: Sizing,
+    is_polled: bool,
     eager_link_links: u8,
     watch: Watch,
     report: Box<dyn Fn(u32, LinkEvent) + Send>,
@@ -52,10 +56,15 @@ pub(crate) struct TcpWire {
 
 impl TcpWire {
     /// A wire with no link yet. `report` is told of each link's events, with its number.
-    pub(crate) fn new(watch: Watch, report: impl Fn(u32, LinkEvent) + Send + 'static) -> Self {
+    pub(crate) fn new(
+        watch: Watch,
+        is_polled: bool,
+        report: impl Fn(u32, LinkEvent) + Send + 'static,
+    ) -> Self {
         Self {
             stream: Multipath::new(Limits::default()),
             sizing: Sizing::SHORT,
+            is_polled,
             eager_link_links: 0,
             watch,
             report: Box::new(report),
@@ -79,6 +88,9 @@ impl TcpWire {
             let is_short = self.stream.is_eager_link();
             self.sizing =
                 if is_short { Sizing::SHORT } else { Sizing::of(self.stream.bandwidth_delay()) };
+            if self.is_polled && !is_short {
+                self.sizing = self.sizing.widened();
+            }
             self.stream.set_copies(self.sizing.window.max(Limits::default().copies));
         }
     }
@@ -150,7 +162,9 @@ impl TcpWire {
 
     pub(crate) fn attach(&mut self, link: TcpLink) -> Result<(), os::Error> {
         let number = link.number;
-        self.stream.attach(number, Subflow::Socket(Socket::new(link, self.watch.clone())?));
+        let most_unsent = if self.is_polled { POLLED_UNSENT } else { 0 };
+        let socket = Socket::new(link, self.watch.clone(), most_unsent)?;
+        self.stream.attach(number, Subflow::Socket(socket));
         self.resize();
         self.stream.push();
         Ok(())

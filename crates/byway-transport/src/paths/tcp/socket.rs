@@ -35,6 +35,8 @@ pub(crate) struct Socket {
     cipher: Option<Box<(Encryptor, Decryptor)>>,
     watch: Watch,
     watching_room: bool,
+    /// How many unsent bytes leave no room, or 0 for as many as the kernel likes.
+    most_unsent: i32,
     /// Only an empty queue counts as room.
     draining: bool,
     /// How often it has been found to have unsent bytes since it was last given any.
@@ -47,7 +49,15 @@ pub(crate) struct Socket {
 }
 
 impl Socket {
-    pub(super) fn new(mut link: TcpLink, watch: Watch) -> Result<Self, os::Error> {
+    pub(super) fn new(
+        mut link: TcpLink,
+        watch: Watch,
+        most_unsent: i32,
+    ) -> Result<Self, os::Error> {
+        if most_unsent > 0 {
+            // It is only a matter of speed.
+            let _ = os::set_tcp_unsent_limit(&link.socket, most_unsent);
+        }
         watch.add(link.socket.as_fd())?;
         let (joined, meter, began) = (Vec::with_capacity(JOIN), Meter::default(), Instant::now());
         Ok(Self {
@@ -58,6 +68,7 @@ impl Socket {
             link,
             watch,
             watching_room: false,
+            most_unsent,
             draining: false,
             lagging: 0,
             joined,
@@ -97,7 +108,10 @@ impl Socket {
     #[inline]
     fn set_draining(&mut self, draining: bool) {
         if self.draining != draining {
-            let set = os::set_tcp_unsent_limit(&self.link.socket, draining.into());
+            let set = os::set_tcp_unsent_limit(
+                &self.link.socket,
+                if draining { 1 } else { self.most_unsent },
+            );
             self.draining = draining && set.is_ok();
         }
     }
