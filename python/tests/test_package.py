@@ -81,6 +81,9 @@ if os.environ.get("TESTBED_FULL"):
         cache = {**clean, "XDG_CACHE_HOME": str(folder)}
         nccl = run([str(tools / "byway"), "nccl-path"], cache, folder).check().out.strip()
         assert nccl.startswith(str(folder)) and ctypes.CDLL(nccl).ncclGroupEnd() == INVALID_USAGE
+        command = [str(tools / "byway"), "run", "--plugin", "nccl", "printenv", "NCCL_NET_PLUGIN"]
+        plugin = run(command, cache, folder).check().out.strip()
+        assert plugin.endswith("/libnccl-net-byway.so") and ctypes.CDLL(plugin).ncclNetPlugin_v12
         flags = run([str(tools / "byway"), "nvshmem-flags"], cache, folder).check().out.split()
         assert Path(flags[1].removeprefix("-L"), "libbyway_nvshmem.so").is_file()
         return str(tools / "python")

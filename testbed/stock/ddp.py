@@ -1,4 +1,4 @@
-"""Trains with DistributedDataParallel on NCCL, and prints a digest of the weights. It knows nothing of byway."""
+"""Trains with DDP on NCCL, and prints a digest of the weights. It knows nothing of byway."""
 
 import hashlib
 import sys

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
-use crate::rendezvous::WIRE_VERSION;
+use crate::WIRE_VERSION;
 use crate::{Error, ErrorKind, Result};
 
 const PREFIX: &str = "byway-handle-";

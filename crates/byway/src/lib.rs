@@ -58,3 +58,6 @@ pub use handle::Handle;
 pub use helper::serve_gpu_proof;
 pub use settings::UniqueId;
 pub use world::{Builder, World};
+
+/// The version of all that ranks say to each other. Ranks whose versions differ refuse to start.
+const WIRE_VERSION: u32 = 6;

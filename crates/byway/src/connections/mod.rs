@@ -1,7 +1,7 @@
 //! One-way connections between processes that know of no job, for `byway-nccl-net`. None of it is a promise.
 //!
-//! A receiver listens, and gives the sender a short [ticket](Ticket) by any means. The sender has the two processes
-//! [introduced](introduction) unless they have met. From then on they are a pair like any other, and each connection
+//! A receiver listens, and gives the sender a short ticket by any means. The sender has the two processes
+//! introduced unless they have met. From then on they are a pair like any other, and each connection
 //! is a group within it. No call waits for the other process.
 
 mod connection;

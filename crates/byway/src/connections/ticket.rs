@@ -5,7 +5,7 @@ use byway_engine::GroupId;
 use byway_transport::Contact;
 use serde::{Deserialize, Serialize};
 
-use crate::rendezvous::WIRE_VERSION;
+use crate::WIRE_VERSION;
 
 /// That of NCCL's handles. There is room for 10 IPv4 addresses, or 3 of IPv6.
 pub const TICKET_LEN: usize = 128;

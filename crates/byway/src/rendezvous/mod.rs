@@ -37,11 +37,8 @@ use rustix::io::Errno;
 pub(crate) use self::message::fresh_nonce;
 use self::message::{Claim, Nonce};
 use crate::settings::{MAX_SIZE, MAX_TIMEOUT, Membership, Place};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, WIRE_VERSION};
 use byway_base::clock::Instant;
-
-/// The version of all that ranks say to each other. Ranks whose versions differ refuse to start.
-pub(crate) const WIRE_VERSION: u32 = 6;
 
 /// The longest address, in bytes.
 const MAX_ADDRESS: usize = 4096;
