@@ -64,6 +64,7 @@ impl Messenger {
     /// Takes in the members of a new membership, which are in the table of addresses.
     pub fn note_members(&mut self, members: &[usize]) {
         self.grow(members.iter().max().map_or(0, |last| last + 1));
+        (0..self.size()).for_each(|rank| self.pair(rank).forget_routes());
         members.iter().for_each(|&rank| self.tables.peers.note_member(rank));
     }
 

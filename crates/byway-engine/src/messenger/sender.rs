@@ -343,7 +343,7 @@ impl Sender {
 
     /// The peer is gone, and its sends are being failed.
     pub(super) fn forget_queued(&mut self, dest: usize) {
-        self.outboxes[dest].queued.clear();
+        self.outboxes[dest].queued = VecDeque::new();
     }
 }
 

@@ -1,6 +1,6 @@
 //! The loop over all of an endpoint's descriptors: its listeners, and every handshake under way.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;
 
@@ -40,6 +40,8 @@ pub(super) struct Connector {
     /// Accepted connections that are nobody's yet, and this rank's probes. The oldest is first.
     strangers: VecDeque<Handshake>,
     wire_ups: BTreeMap<usize, WireUp>,
+    /// The peers that are gone. One of them has a wire-up only while that has something to do.
+    gone: BTreeSet<usize>,
     unmet: Unmet,
     /// The wire-ups that have something to do, and when.
     agenda: BTreeMap<usize, Instant>,
@@ -64,6 +66,7 @@ impl Connector {
             listeners,
             strangers,
             wire_ups: BTreeMap::new(),
+            gone: BTreeSet::new(),
             unmet: Unmet::default(),
             agenda: BTreeMap::new(),
             paused_until: now,
@@ -77,7 +80,13 @@ impl Connector {
     /// A peer's wire-up, which is begun if need be and is advanced in the next turn.
     fn wire_up(&mut self, peer: usize, now: Instant) -> (&mut WireUp, &mut Shared) {
         self.agenda.insert(peer, now);
-        let new = || WireUp::new(&self.shared, peer, now);
+        let new = || {
+            let mut new = WireUp::new(&self.shared, peer, now);
+            if self.gone.contains(&peer) {
+                new.retire();
+            }
+            new
+        };
         (self.wire_ups.entry(peer).or_insert_with(new), &mut self.shared)
     }
 
@@ -109,6 +118,7 @@ impl Connector {
 
     /// Stops dialling a peer that is gone.
     pub(super) fn forget(&mut self, peer: usize) {
+        self.gone.insert(peer);
         self.wire_up(peer, Instant::now()).0.retire();
     }
 
@@ -127,6 +137,9 @@ impl Connector {
         self.agenda.retain(|peer, due| {
             let wire_up = self.wire_ups.get_mut(peer).filter(|_| *due <= now);
             let next = wire_up.map_or(Some(*due), |wire_up| wire_up.advance(&mut self.shared, now));
+            if next.is_none() && self.gone.contains(peer) {
+                self.wire_ups.remove(peer);
+            }
             next.map(|next| *due = next).is_some()
         });
         while let Some(peer) = self.shared.dials.next(now) {

@@ -148,6 +148,13 @@ impl Pair {
         self.connection = None;
     }
 
+    /// Frees what is known of the routes, if it has been released.
+    pub fn forget_routes(&mut self) {
+        if self.gone.is_some() && self.connection.is_none() {
+            self.routes = Vec::new();
+        }
+    }
+
     /// Counts the bytes of a user's message.
     #[inline(always)]
     pub fn count(&mut self, path: Path, side: Side, len: usize) {

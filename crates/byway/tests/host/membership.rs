@@ -192,8 +192,9 @@ fn many_changes_leave_memory_descriptors_and_threads_flat() {
         }
         let before = before.unwrap();
         wait_until("the last pair to end", || measure().0 <= before.0 && measure().1 <= before.1);
+        // A world keeps the address of each process that it has met.
         let grown = measure().2.saturating_sub(before.2);
-        assert!(grown < 4 * MIB, "{grown} bytes more");
+        assert!(grown < 3 * MIB, "{grown} bytes more");
         rank.barrier();
     });
 }
