@@ -4,7 +4,7 @@
 //! [`until`] and [`pause`] are for a condition that nothing signals, such as a word that a GPU writes.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -24,6 +24,15 @@ const TIME_SLICE: Duration = Duration::from_micros(1500);
 const MOMENT: Duration = Duration::from_micros(10);
 const MEMORY: u8 = 16;
 const NO_YIELDS: Duration = Duration::from_millis(50);
+
+/// From this many ranks on a core, a yield that lets them all run can take as long as a time slice.
+const CROWD: usize = 8;
+static IS_CROWDED: AtomicBool = AtomicBool::new(false);
+
+/// Tells the process's waits how many ranks take turns on each of its cores.
+pub fn note_ranks_per_core(ranks: usize) {
+    IS_CROWDED.fetch_or(ranks >= CROWD, Relaxed);
+}
 
 /// How long a thread that polls yields before it begins to sleep, and its longest sleep as a rule.
 pub const NAP: Duration = Duration::from_millis(1);
@@ -94,7 +103,10 @@ impl Neighbours {
             }
             None => away > ALONE && away.as_nanos() as u64 / 2 > QUICKEST.load(Relaxed),
         };
-        self.after_yield(after, away, shared)
+        match IS_CROWDED.load(Relaxed) && shared {
+            true => Self::Yielding(MEMORY),
+            false => self.after_yield(after, away, shared),
+        }
     }
 
     /// For a thread that polls what nothing signals. Beside a thread that computes, or spins until a stream has

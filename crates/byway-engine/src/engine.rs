@@ -101,7 +101,9 @@ impl Engine {
     }
 
     fn poll_all(&mut self) -> Activity {
-        let (activity, t) = (self.messenger.poll_peers(), self.messenger.tables());
+        let activity = self.messenger.poll_peers();
+        self.collectives.watch_flags(&mut self.messenger);
+        let t = self.messenger.tables();
         if !t.groups.has_work() && !t.ops.has_unclaimed_results() {
             return activity;
         }
@@ -121,6 +123,7 @@ impl Engine {
         // Once this rank has closed, every peer seems dead.
         if now >= self.next_keepalive && !self.is_closed() {
             self.next_keepalive = now + KEEPALIVE_TICK;
+            self.collectives.awaited().for_each(|rank| self.keepalive.note_wait(Some(rank)));
             self.keepalive.tick(&mut self.messenger, &mut self.any_source);
             self.collectives.tick(&mut self.messenger);
             let t = self.messenger.tables();
@@ -169,6 +172,11 @@ impl Engine {
             Activity::Waiting => self.messenger.arm_wires(now)?.min(NAP),
             Activity::Idle | Activity::Expecting => self.messenger.arm_wires(now)?,
         };
+        // A flag that was raised before the wires were armed has woken nobody.
+        self.collectives.watch_flags(&mut self.messenger);
+        if self.messenger.tables().groups.has_work() {
+            return None;
+        }
         let is_waiting = self.keepalive.has_probes()
             || !self.messenger.tables().ops.is_empty()
             || self.fast_path.has_noted();

@@ -62,6 +62,8 @@ pub(crate) struct Address {
     pub pid: u32,
     /// The same for every rank of a process.
     pub process: u64,
+    /// How many CPUs it may run on, and a digest of which.
+    pub cpus: (u32, u32),
     pub unix: Result<(), Fault>,
     pub tcp: Result<Vec<TcpAddress>, Fault>,
     pub paths: PathSet,
@@ -227,6 +229,13 @@ impl AddressTable {
         let mut hosts = HashMap::new();
         let first = |(place, peer)| *hosts.entry(self.get(peer).network()).or_insert(place);
         peers.into_iter().enumerate().map(first).collect()
+    }
+
+    /// How many members there are for each CPU, among those that run on the very same CPUs as this endpoint.
+    pub fn ranks_per_cpu(&self) -> usize {
+        let cpus = self.own().cpus;
+        let is_beside = |peer: &&usize| self.same_host(**peer) && self.get(**peer).cpus == cpus;
+        self.members().iter().filter(is_beside).count() / cpus.0.max(1) as usize
     }
 
     /// The same for the ranks of one process, whatever their tables, and for no others.

@@ -39,8 +39,22 @@ pub fn resident_bytes() -> usize {
     (status("RssAnon:") + status("RssShmem:")) * 1024
 }
 
+/// The part of that which is shared.
+pub fn shared_bytes() -> usize {
+    status("RssShmem:") * 1024
+}
+
+/// How often the calling thread has slept.
+pub fn wake_ups() -> usize {
+    number_in("/proc/thread-self/status", "voluntary_ctxt_switches:")
+}
+
 fn status(field: &str) -> usize {
-    let status = fs::read_to_string("/proc/self/status").expect("reading the process's status");
+    number_in("/proc/self/status", field)
+}
+
+fn number_in(file: &str, field: &str) -> usize {
+    let status = fs::read_to_string(file).expect("reading the process's status");
     let value = status.lines().find_map(|line| line.strip_prefix(field));
     let number = value.and_then(|value| value.split_whitespace().next()?.parse().ok());
     number.expect(field)

@@ -5,12 +5,14 @@ use byway_proto::matching::Key;
 use byway_transport::paths::Prefetch;
 
 use super::Messenger;
-use crate::group::{GroupId, Space};
+use crate::group::{GroupId, RankMap, Space};
 use crate::message::Status;
 
 /// How often a rank that shares its core with others gives it up for one message, before it posts the
 /// receive and lets go of the engine.
 const YIELDS: u32 = 12;
+/// How often one with a core of its own looks instead, which takes up to ten microseconds.
+const SPINS: u32 = 200;
 
 impl Messenger {
     /// Whether a receive from this rank can be put off until its caller waits.
@@ -109,6 +111,56 @@ impl Messenger {
             header.check().ok().filter(|&kind| kind == Kind::Credit)?;
             peer.credits().refill(header.value()).ok()?;
             peer.connection().in_place()?.consume();
+        }
+    }
+
+    /// Waits a moment for something that a peer writes in shared memory, if the caller `may_wait` and nothing is held
+    /// up by that. Returns whether it has come.
+    #[inline]
+    pub(crate) fn spin_until(&mut self, may_wait: &mut bool, has_come: impl Fn() -> bool) -> bool {
+        let waiters = &mut self.tables.waiters;
+        if !std::mem::take(may_wait) || !self.tables.ops.is_empty() || waiters.has_driver() {
+            return false;
+        }
+        let neighbours = waiters.neighbours();
+        let mut look = |_| {
+            match neighbours.allow_spinning() {
+                true => std::hint::spin_loop(),
+                false => waiters.set_neighbours(waiters.neighbours().yield_now()),
+            }
+            has_come()
+        };
+        let looks = match () {
+            () if neighbours.allow_spinning() => SPINS,
+            () if neighbours.invite_yields() => YIELDS,
+            () => 0,
+        };
+        *may_wait = (0..looks).any(&mut look);
+        *may_wait
+    }
+
+    /// Whether a peer's wire is in shared memory.
+    pub(crate) fn is_in_memory(&mut self, rank: usize) -> bool {
+        self.pair(rank).connection().is_some_and(|it| it.in_place().is_some())
+    }
+
+    /// Wakes those of a group's members that sleep, if their wires are in shared memory.
+    #[inline(always)]
+    pub(crate) fn wake(&mut self, rank_map: &RankMap) {
+        for member in rank_map.others() {
+            if let Some(wire) = self.pair(member.rank).connection().and_then(|it| it.in_place()) {
+                wire.wake_peer();
+            }
+        }
+    }
+
+    /// Counts bytes that have gone to such a peer and have come from it, without a message.
+    #[inline(always)]
+    pub(crate) fn count_in_memory(&mut self, rank: usize, [sent, received]: [usize; 2]) {
+        let pair = self.pair(rank);
+        if let Some(path) = pair.connection().and_then(|it| it.carrier()) {
+            pair.count(path, Side::Sender, sent);
+            pair.count(path, Side::Receiver, received);
         }
     }
 

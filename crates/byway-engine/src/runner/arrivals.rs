@@ -104,8 +104,13 @@ impl Arrivals {
         }
     }
 
-    /// A tick of the keepalive has passed in which `running` ran.
-    pub(super) fn tick(&mut self, messenger: &mut Messenger, running: Numbered) {
+    /// A tick of the keepalive has passed in which `running` ran. It waits for its messages, and for these ranks.
+    pub(super) fn tick(
+        &mut self,
+        messenger: &mut Messenger,
+        running: Numbered,
+        awaited: impl Iterator<Item = usize>,
+    ) {
         if let Some(timeout) = &mut self.timeout {
             timeout.ticks += 1;
             if timeout.ticks >= ANSWER_TICKS {
@@ -118,6 +123,7 @@ impl Arrivals {
                 });
             let new: Vec<_> = ops
                 .filter_map(|op| op.transfer.peer())
+                .chain(awaited)
                 .filter(|&rank| self.asked.insert(rank))
                 .collect();
             self.tell(messenger, &new, running, false);

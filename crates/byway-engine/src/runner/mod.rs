@@ -5,6 +5,7 @@ mod arrivals;
 mod deferred;
 mod lane;
 mod plans;
+mod shared;
 mod steps;
 mod transfers;
 
@@ -200,6 +201,27 @@ impl Collectives {
         }
     }
 
+    /// Has those groups run that waited for flags in a shared buffer, if all are raised or one never will be.
+    #[inline]
+    pub(crate) fn watch_flags(&mut self, messenger: &mut Messenger) {
+        for &id in &self.busy {
+            let calls = self.groups[id.0 as usize].as_deref();
+            let Some(awaited) = calls.and_then(|it| it.runner.awaited()) else { continue };
+            let (t, mut awaited) = (messenger.tables(), awaited.peekable());
+            if awaited.peek().is_none()
+                || (t.peers.has_losses() && awaited.any(|rank| !t.peers[rank].may_send()))
+            {
+                t.groups.wake(id);
+            }
+        }
+    }
+
+    /// The ranks that they wait for.
+    pub(crate) fn awaited(&self) -> impl Iterator<Item = usize> {
+        let running = self.busy.iter().flat_map(|id| &self.groups[id.0 as usize]);
+        running.filter_map(|calls| calls.runner.awaited()).flatten()
+    }
+
     /// Acts on what has happened to the groups since the last poll.
     #[inline(never)]
     pub(crate) fn poll(&mut self, messenger: &mut Messenger) {
@@ -338,10 +360,10 @@ impl Collectives {
         for id in &self.busy {
             if let Some(calls) = &mut self.groups[id.0 as usize] {
                 calls.check_overdue(messenger);
-                calls
-                    .running()
-                    .into_iter()
-                    .for_each(|running| calls.arrivals.tick(messenger, running));
+                if let Some(running) = calls.running() {
+                    let awaited = calls.runner.awaited().into_iter().flatten();
+                    calls.arrivals.tick(messenger, running, awaited);
+                }
             }
         }
     }

@@ -11,6 +11,7 @@ use byway_proto::collective::{Agreement, MAX_LANES, Step};
 
 use super::lane::{AGREEMENT, Lane, MAX_OPERANDS, QUANTUM, Scope};
 use super::plans::{CachedPlan, LaneSteps, PlanCache};
+use super::shared::Shared;
 use crate::collective::{Call, sums};
 use crate::group::{GroupId, RankMap};
 use crate::messenger::Messenger;
@@ -30,6 +31,7 @@ pub(super) struct Runner {
     lanes: [Lane; MAX_LANES + 1],
     /// The tag of the running call's first pass, once it has begun.
     tag: Option<u64>,
+    shared: Shared,
 }
 
 #[inline(always)]
@@ -47,6 +49,13 @@ impl Runner {
         self.lanes.iter().any(|lane| lane.unfinished > 0)
     }
 
+    /// The ranks whose flags in the shared buffer the running call waits for. `None` if it waits for none.
+    #[inline]
+    pub(super) fn awaited(&self) -> Option<impl Iterator<Item = usize>> {
+        let members = self.rank_map.as_ref()?.members();
+        Some(self.shared.awaited(members.len())?.map(|place| members[place].rank))
+    }
+
     /// Runs the lanes until none can go on. Returns whether the call has ended well. It `may_wait` a moment
     /// for a message if its caller waits for it anyway.
     #[inline(never)]
@@ -61,11 +70,15 @@ impl Runner {
         if has_failed(messenger, id) {
             return false;
         }
-        let Self { rank_map, plans, lanes, tag } = self;
+        let Self { rank_map, plans, lanes, tag, shared } = self;
         let rank_map = &**rank_map.get_or_insert_with(|| {
             messenger.tables().groups.rank_map(id).expect("it is open").clone()
         });
+        if let Some(passes) = shared.passes_for(call) {
+            return passes.run(messenger, (id, rank_map), (call, number), may_wait);
+        }
         if tag.is_none() {
+            shared.count(call, rank_map);
             plans.choose(&call.task, rank_map);
             let plan = &mut plans.current().plan;
             plan.fill(messenger.tables().peers.widest_window());
@@ -87,6 +100,14 @@ impl Runner {
             may_wait,
             has_other_lanes: used > 1 || plan.agreement == Agreement::Beside,
         };
+        if shared.is_setting_up() {
+            if !shared.set_up(messenger, &mut lanes[AGREEMENT], &mut scope) {
+                return false;
+            } else if let Some(passes) = shared.passes_for(call) {
+                *tag = None;
+                return passes.run(messenger, (id, rank_map), (call, number), false);
+            }
+        }
         loop {
             let mut left = Turn::Finished;
             for turn in 0..used + usize::from(plan.agreement != Agreement::Implied) {

@@ -91,6 +91,11 @@ impl Placement {
         self.nodes.len() > 1 && self.size() > 2
     }
 
+    /// Whether all its ranks may share memory, and are few enough to be one node.
+    pub fn is_one_node(&self) -> bool {
+        self.near && self.nodes.len() == 1
+    }
+
     pub(super) fn node_count(&self) -> usize {
         self.nodes.len()
     }

@@ -154,6 +154,13 @@ impl Mapping {
         }
     }
 
+    /// Gives the pages of a shared range back to the kernel, in every process, if it will take them. They then read as
+    /// zeroes. The range must be whole pages.
+    pub fn discard(&self, offset: usize, len: usize) {
+        // SAFETY: the range is this mapping's, whose bytes another process could change at any time.
+        let _ = unsafe { mm::madvise(self.at(offset, len).cast(), len, Advice::LinuxRemove) };
+    }
+
     /// Copies bytes out.
     #[inline(always)]
     pub fn read(&self, offset: usize, into: &mut [u8]) {

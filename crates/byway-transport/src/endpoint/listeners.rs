@@ -9,6 +9,7 @@ use byway_sys::os::{Descriptor, Error};
 use if_addrs::IfAddr;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
+use rustix::thread::{CpuSet, sched_getaffinity};
 
 use super::keys;
 use crate::address::{self, Address, AddressTable, Key, TcpAddress};
@@ -55,6 +56,7 @@ impl Listeners {
             pid_namespace: namespace("pid"),
             pid: std::process::id(),
             process: process_id(),
+            cpus: own_cpus(),
             unix: Err(address::excluded()),
             tcp: Err(address::excluded()),
             paths,
@@ -90,6 +92,12 @@ impl Listeners {
     ) -> byway_base::error::Result<AddressTable> {
         AddressTable::new(own, self.private_key, self.excluded.clone(), addresses)
     }
+}
+
+fn own_cpus() -> (u32, u32) {
+    let Ok(set) = sched_getaffinity(None) else { return (u32::MAX, 0) };
+    let cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu));
+    (set.count(), cpus.fold(0, |digest: u32, cpu| digest.wrapping_mul(65_599) ^ cpu as u32))
 }
 
 pub(super) fn socket(family: AddressFamily) -> Result<Descriptor, Error> {

@@ -203,6 +203,7 @@ impl World {
         settings: &Settings,
     ) -> Result<Self> {
         let rank = table.rank();
+        byway_base::wait::note_ranks_per_core(table.ranks_per_cpu());
         let shared = Arc::new(SharedEngine::new(
             Worker::new(rank, table.numbering().clone(), Log::new(settings.log, table.job_name()))?,
             table.size(),

@@ -11,9 +11,9 @@ use byway_harness::{End, Job, wait_for};
 use crate::support::*;
 
 /// A call in which one rank is the odd one out, and words from each side of the error.
-type Disagreement = (fn(&Group, bool) -> byway::Result<()>, [&'static str; 2]);
+pub type Disagreement = (fn(&Group, bool) -> byway::Result<()>, [&'static str; 2]);
 
-const DISAGREEMENTS: [Disagreement; 9] = [
+pub const DISAGREEMENTS: [Disagreement; 9] = [
     (
         |group, odd| if odd { group.barrier() } else { group.all_reduce(&mut [0u8], Sum) },
         ["barrier", "all-reduce"],

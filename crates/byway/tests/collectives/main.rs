@@ -8,3 +8,4 @@ mod every_shape;
 mod faults;
 mod groups;
 mod shapes;
+mod shared_buffer;

@@ -78,3 +78,15 @@ fn scratch_memory_is_small_beside_the_tensor() {
         assert_eq!(tensor.iter().map(|&x| f64::from(x)).sum::<f64>(), (3 * tensor.len()) as f64);
     });
 }
+
+#[test]
+fn a_pair_that_has_moved_little_holds_little_memory() {
+    Job::new(9).run(|_| {
+        let world = join();
+        world
+            .run(byway::Collective::AllToAll { counts: None }, &[0u64; 9], &mut [0u64; 9])
+            .unwrap();
+        let for_each = usage::shared_bytes() / 8;
+        assert!(for_each < 200 << 10, "{for_each} bytes");
+    });
+}

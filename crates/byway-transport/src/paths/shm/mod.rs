@@ -119,6 +119,11 @@ impl ShmWire {
 }
 
 impl ShmWire {
+    /// Frees the pages that long records have touched. The peer must have read them all.
+    pub(crate) fn discard_bulk(segments: &Segments) {
+        segments.outbound.ring().discard(ring::BULK, ring::BULK_LEN);
+    }
+
     pub(crate) fn new(segments: &Segments, doorbell: Descriptor) -> Self {
         Self {
             reader: ring::Reader::new(segments.inbound.ring()),
@@ -163,7 +168,7 @@ impl ShmWire {
     }
 
     #[inline]
-    pub(crate) fn wake_peer(&mut self) {
+    pub fn wake_peer(&mut self) {
         if self.writer.must_wake_reader() {
             ring_the(&self.doorbell);
         }
