@@ -108,12 +108,19 @@ _ALL_REDUCE = {
     **dict.fromkeys((8, 512, 4 * K), 1.0),
     **dict.fromkeys((64 * K, M, 8 * M, 64 * M), 1.3),
 }
+_AMONG_MANY = {512: 1.3, 4 * K: 1.3, 64 * K: 1.8, M: 1.8, 8 * M: 1.8}
 
 
 def _all_reduce(ranks: int, cpus: int) -> Table:
     title = f"Host all-reduce, {ranks} ranks on {cpus} CPUs, µs"
     name, peers = f"all-reduce-{ranks}", MPI_SHARED_MEMORY
-    return Table(name, title, ("all-reduce",), _ALL_REDUCE, peers, ranks=ranks, cpus=cpus)
+    targets = _ALL_REDUCE if ranks < 8 else _ALL_REDUCE | _AMONG_MANY
+    return Table(name, title, ("all-reduce",), targets, peers, ranks=ranks, cpus=cpus)
+
+
+def _among_eight(op: str) -> Table:
+    title, targets = f"Host {op}, 8 ranks on 8 CPUs, µs", dict.fromkeys((64 * K, M, 4 * M), 1.1)
+    return Table(f"eight-{op}", title, (op,), targets, MPI_SHARED_MEMORY, ranks=8, cpus=8)
 
 
 def _other(op: str) -> Table:
@@ -133,6 +140,17 @@ _HOST_COLLECTIVES = (
     ),
     _all_reduce(4, 2),
     _all_reduce(8, 8),
+    _all_reduce(16, 16),
+    Table(
+        "crowd",
+        "Host all-reduce, 80 ranks on 2 CPUs, µs",
+        ("all-reduce",),
+        {8: 1.0},
+        MPI_SHARED_MEMORY[:1],
+        ranks=80,
+        cpus=2,
+    ),
+    *map(_among_eight, ("broadcast", "all-gather", "all-to-all")),
     Table(
         "all-reduce-tcp",
         "All-reduce over TCP on loopback, 2 ranks, µs",

@@ -154,11 +154,14 @@ impl Mapping {
         }
     }
 
-    /// Gives the pages of a shared range back to the kernel, in every process, if it will take them. They then read as
-    /// zeroes. The range must be whole pages.
-    pub fn discard(&self, offset: usize, len: usize) {
+    /// Gives the whole pages within a shared range back to the kernel, if it will take them. They then read as zeroes,
+    /// in every process.
+    pub fn discard(&self, range: std::ops::Range<usize>) {
+        let (page, start) = (rustix::param::page_size(), self.at(range.start, range.len()));
+        let skipped = start.align_offset(page).min(range.len());
+        let len = (range.len() - skipped) / page * page;
         // SAFETY: the range is this mapping's, whose bytes another process could change at any time.
-        let _ = unsafe { mm::madvise(self.at(offset, len).cast(), len, Advice::LinuxRemove) };
+        let _ = unsafe { mm::madvise(start.add(skipped).cast(), len, Advice::LinuxRemove) };
     }
 
     /// Copies bytes out.

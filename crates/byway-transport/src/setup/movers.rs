@@ -16,7 +16,7 @@ use crate::memory::Region;
 use crate::nics::Port;
 use crate::pair::Pair;
 use crate::paths::{
-    Access, EagerLink, Ends, Mover, Path, PathProof, PathSet, ProofHost, Transfers,
+    Access, EagerLink, Ends, InPlace, Mover, Path, PathProof, PathSet, ProofHost, Transfers,
 };
 use crate::poller::Watch;
 use crate::proof::{HOST_DEADLINE, Outcome, Proof, weigh};
@@ -75,6 +75,16 @@ impl<'a> RouteProof<'a> {
             pair.check_present()?;
             Ok(call(pair.connection().expect("it is connected before its movers are proved")))
         })
+    }
+
+    /// Among many ranks, most pairs never need the shared pages that their proofs have touched.
+    fn trim_wire(&self, proof: Proof) -> Result<()> {
+        if self.with_connection(|it| it.in_place().map(InPlace::publish))?.is_some() {
+            let _ = proof.agree(Ok(()))?;
+            // A peer that is gone is found missing by the first message.
+            let _ = self.with_connection(|it| it.in_place().map(InPlace::trim));
+        }
+        Ok(())
     }
 
     /// Both ranks open their GPUs, if the route has any, and learn each other's.
@@ -136,7 +146,8 @@ impl<'a> RouteProof<'a> {
                     }
                 }
                 Result::<()>::Ok(())
-            })
+            })?;
+            self.trim_wire(proof)
         })?;
         if let Some((_, fault)) = ranking.refused().iter().find(|(path, _)| *path == wire) {
             let text = format!(

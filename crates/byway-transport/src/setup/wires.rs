@@ -57,8 +57,6 @@ pub(super) fn prove(
         ranking.record_timing(paths, weigh([best, next], time)?);
     }
     let shm = shm.ok().filter(|_| ranking.proved().contains(&Path::Shm));
-    // Among many ranks, most pairs never need what the proof has touched.
-    shm.iter().for_each(|(_, segments)| ShmWire::discard_bulk(segments));
     Ok((ranking, shm, tcp.ok()))
 }
 

@@ -88,5 +88,6 @@ fn a_pair_that_has_moved_little_holds_little_memory() {
             .unwrap();
         let for_each = usage::shared_bytes() / 8;
         assert!(for_each < 200 << 10, "{for_each} bytes");
+        world.barrier().unwrap();
     });
 }

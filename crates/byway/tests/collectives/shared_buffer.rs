@@ -12,9 +12,13 @@ use crate::every_shape::check_all;
 use crate::faults::DISAGREEMENTS;
 use crate::support::*;
 
-/// Each pair maps two files, and so a further one is a group's.
-fn files() -> usize {
-    usage::mappings().iter().filter(|it| it.contains("memfd:byway")).count()
+fn files() -> Vec<String> {
+    usage::mappings().into_iter().filter(|it| it.contains("memfd:byway")).collect()
+}
+
+/// Once the pairs have met, a new file is a group's.
+fn has_new_file(before: &[String]) -> bool {
+    files().iter().any(|it| !before.contains(it))
 }
 
 /// Returns whether the group has got a buffer.
@@ -23,7 +27,7 @@ fn warm_up(group: &Group) -> bool {
     group.run(AllToAll { counts: None }, &vec![0u8; size], &mut out).unwrap();
     let before = files();
     (0..8).for_each(|_| group.barrier().unwrap());
-    files() > before
+    has_new_file(&before)
 }
 
 #[test]
@@ -60,7 +64,7 @@ fn sums_have_the_bits_of_those_by_messages() {
                 Vec::from_iter(singles.into_iter().map(f32::to_bits).chain(halves))
             };
             let (fresh, before) = (world.duplicate().unwrap(), files());
-            assert!(bits(&fresh) == bits(&world) && files() == before);
+            assert!(bits(&fresh) == bits(&world) && !has_new_file(&before));
         }
     });
 }
@@ -84,10 +88,10 @@ fn it_goes_with_its_group() {
     Job::new(3).run(|_| {
         let world = join();
         assert!(warm_up(&world));
-        let before = (files(), usage::descriptors().len());
+        let before = (files().len(), usage::descriptors().len());
         assert!((0..20).all(|_| warm_up(&world.duplicate().unwrap())));
         world.barrier().unwrap();
-        assert!(files() <= before.0 + 1 && usage::descriptors().len() <= before.1);
+        assert!(files().len() <= before.0 + 1 && usage::descriptors().len() <= before.1);
     });
 }
 

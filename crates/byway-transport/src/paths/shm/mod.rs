@@ -43,6 +43,7 @@ pub struct ShmWire {
     /// The reader's memory, and where in it the body of the frame last shown lies.
     inbound: Mapping,
     shown: Option<Range<usize>>,
+    outbound: Mapping,
 }
 
 /// A whole frame that is still on its wire.
@@ -119,9 +120,16 @@ impl ShmWire {
 }
 
 impl ShmWire {
-    /// Frees the pages that long records have touched. The peer must have read them all.
-    pub(crate) fn discard_bulk(segments: &Segments) {
-        segments.outbound.ring().discard(ring::BULK, ring::BULK_LEN);
+    /// Tells the peer of all the room that has been made for it.
+    pub(crate) fn publish(&mut self) {
+        if self.reader.publish_now() {
+            ring_the(&self.doorbell);
+        }
+    }
+
+    /// Frees the pages of the long records that the peer is known to have read.
+    pub(crate) fn trim(&mut self) {
+        self.writer.free_bulk().into_iter().for_each(|range| self.outbound.discard(range));
     }
 
     pub(crate) fn new(segments: &Segments, doorbell: Descriptor) -> Self {
@@ -132,6 +140,7 @@ impl ShmWire {
             hung_up: false,
             inbound: segments.inbound.ring(),
             shown: None,
+            outbound: segments.outbound.ring(),
         }
     }
 

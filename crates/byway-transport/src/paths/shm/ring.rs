@@ -232,6 +232,16 @@ impl Writer {
         }
     }
 
+    /// The stretches of the bulk ring that hold nothing unread.
+    pub(super) fn free_bulk(&mut self) -> [Range<usize>; 2] {
+        self.refresh();
+        let (first, free) = (self.at.stretch(), self.room().1);
+        [
+            first.start..first.start + free.min(first.len()),
+            BULK..BULK + free.saturating_sub(first.len()),
+        ]
+    }
+
     /// After a write: whether the reader sleeps, and it falls to this end to wake it.
     #[inline(always)]
     pub(super) fn must_wake_reader(&self) -> bool {
@@ -393,7 +403,13 @@ impl Reader {
     #[inline(always)]
     fn publish(&mut self) -> bool {
         let (cells, bulk) = self.at.since(self.published);
-        if cells < CELLS / 4 && bulk < BULK_LEN / 4 {
+        (cells >= CELLS / 4 || bulk >= BULK_LEN / 4) && self.publish_now()
+    }
+
+    /// The same for any amount of room, unless a record is open.
+    #[inline(always)]
+    pub(super) fn publish_now(&mut self) -> bool {
+        if !self.is_between_records() {
             return false;
         }
         self.published = self.at;
