@@ -41,7 +41,7 @@ fn every_length_is_right_and_stays_out_of_the_rings() {
         assert!(usage::shared_bytes() < before + MIB);
         let sent: u64 = world.counters().iter().map(|it| it.bytes_sent).sum();
         assert!((5_000_000..5_500_000).contains(&sent), "{sent}");
-        for count in [0, 1, 12, 13, 409, 410, 4097, 131_072, 131_073, 1_100_003] {
+        for count in [0, 1, 12, 13, 307, 308, 4097, 131_072, 131_073, 1_100_003] {
             check_all(&world, count, false);
         }
     });

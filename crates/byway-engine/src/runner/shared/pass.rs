@@ -11,13 +11,14 @@ use crate::collective::sums::{self, Sum};
 use crate::collective::{Call, Reduction};
 
 /// While all operands together are no longer, each member reduces them whole, which saves a round.
-const WHOLE: usize = 8 << 10;
+const WHOLE: usize = 6 << 10;
 /// The root of a broadcast writes one chunk while the others read the last.
 const LEAST_CHUNK: usize = 16 << 10;
 const CHUNKS: usize = 4;
 /// An output this long does not stay in the caches.
 const UNCACHED: usize = 4 << 20;
-const LINE: usize = 64;
+/// CPUs fetch cache lines in pairs.
+const LINE: usize = 128;
 
 /// Whether a call can go through the buffer. That is the same on all members that agree on the call.
 #[inline(always)]
