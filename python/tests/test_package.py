@@ -100,8 +100,8 @@ if os.environ.get("TESTBED_FULL"):
         assert {"byway/py.typed", "byway/_native.pyi"} <= set(zipfile.ZipFile(wheel).namelist())
         python = install(os.environ["TESTBED_OLD_PYTHON"], str(wheel), tmp_path)
         # maturin cannot see the libraries that the module carries.
-        nccl, nvshmem = map(str, sorted(tmp_path.glob("byway/*/lib*.so*")))
-        needs = run(["readelf", "--version-info", nccl, nvshmem]).check().out
+        nccl, plugin, nvshmem = map(str, sorted(tmp_path.glob("byway/*/lib*.so*")))
+        needs = run(["readelf", "--version-info", nccl, plugin, nvshmem]).check().out
         assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", needs))) <= 28
         clean, tests = {"PYTHONPATH": ""}, ROOT / "python/tests"
         run([python, "-m", "pip", "install", "--quiet", "numpy", "pytest", "mpi4py"], clean).check()
