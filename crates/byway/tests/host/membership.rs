@@ -46,8 +46,13 @@ fn a_launched_job_takes_a_process_in_and_keeps_its_world_and_its_connections() {
         form(rank, &own, &[2, 1, 0]);
         let after = rings();
         assert!(!before.is_empty() && before.iter().all(|it| after.contains(it)));
-        // The group's shared buffer may be there too.
-        assert_eq!(after.len() / before.len(), 2);
+        // The group's shared buffer, which may be there too, has another length than a pair's.
+        let len = |mapping: &str| {
+            let mut ends = mapping.split(['-', ' ']).map(|it| u64::from_str_radix(it, 16).unwrap());
+            ends.next().unwrap().abs_diff(ends.next().unwrap())
+        };
+        let of_pairs = after.iter().filter(|it| len(it) == len(&before[0]));
+        assert_eq!(of_pairs.count(), 2 * before.len());
         exchange(&own.0, 1 - rank.index(), Host, LARGE);
         let mut peers = Vec::from_iter(own.0.routes().iter().map(|it| it.ranks));
         peers.sort();
