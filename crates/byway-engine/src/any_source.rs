@@ -79,7 +79,7 @@ impl AnySource {
             let (own, shown, peer) = (t.shown_own(), t.shown(rank), &mut t.peers[rank]);
             if !peer.is_dialled() && self.watched.insert(rank) {
                 peer.pair().watch();
-            } else if let Some(death) = peer.gone().filter(|_| !peer.is_orderly()).cloned()
+            } else if let Some(death) = peer.loss().cloned()
                 && self.told.insert((group, rank))
             {
                 t.log().warn_of(&format!("death-{shown}"), ONCE, format_args!(

@@ -87,6 +87,9 @@ impl Closing {
     /// Tells each peer how far this rank has got, and returns those that it has to wait for.
     pub(crate) fn step(&mut self, messenger: &mut Messenger, now: Instant) -> Awaited {
         let (goodbye, t) = (self.goodbye.expect("the end has begun"), messenger.tables());
+        if goodbye >= Goodbye::Closed {
+            t.peers.expect_hangups();
+        }
         let (own, mut awaited, mut queued) = (t.rank(), BTreeMap::new(), BTreeSet::new());
         for op in t.ops.values() {
             let Some(rank) = op.transfer.peer().filter(|&rank| rank != own) else { continue };

@@ -28,6 +28,8 @@ pub(crate) struct Peer {
     is_fast: bool,
     /// It is gone by its own doing, and so is no longer at work on this rank's buffers.
     has_hung_up: bool,
+    /// It went while neither rank was ending in good order.
+    is_lost: bool,
     goodbye: Option<Goodbye>,
     keepalive: Keepalive,
     /// What its wire had carried at the keepalive's last tick.
@@ -36,6 +38,24 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
+    fn new(pair: Pair) -> Self {
+        Self {
+            pair,
+            reader: FrameReader::default(),
+            credits: Credits::default(),
+            is_listed: false,
+            is_networked: false,
+            is_open: false,
+            is_fast: false,
+            has_hung_up: false,
+            is_lost: false,
+            goodbye: None,
+            keepalive: Keepalive::default(),
+            progress: 0,
+            meter: Meter::default(),
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn pair(&mut self) -> &mut Pair {
         &mut self.pair
@@ -106,6 +126,11 @@ impl Peer {
     /// Whether it has said that it ends in good order.
     pub(crate) fn is_orderly(&self) -> bool {
         self.goodbye.is_some_and(|said| said != Goodbye::Failed)
+    }
+
+    /// Why it is gone, if that came unannounced.
+    pub(crate) fn loss(&self) -> Option<&Error> {
+        self.gone().filter(|_| self.is_lost)
     }
 
     /// Whether nothing but credit keeps a message of this length from going eagerly.
@@ -187,47 +212,28 @@ pub(crate) struct Peers {
     /// The largest window of credit that any had at the last tick of the wires.
     widest_window: usize,
     forbids_fast_paths: bool,
+    /// This rank is telling its peers that it has closed, which they answer by hanging up.
+    expects_hangups: bool,
     worker: Arc<Worker>,
 }
 
 impl Peers {
     pub(crate) fn new(worker: Arc<Worker>) -> Self {
-        let (table, connected, networked, lost, widest_window, forbids_fast_paths) =
-            Default::default();
-        Self { table, connected, networked, lost, widest_window, forbids_fast_paths, worker }
+        Self {
+            table: Vec::new(),
+            connected: Vec::new(),
+            networked: 0,
+            lost: 0,
+            widest_window: 0,
+            forbids_fast_paths: false,
+            expects_hangups: false,
+            worker,
+        }
     }
 
     pub(crate) fn grow(&mut self, size: usize) {
-        for rank in self.table.len()..size {
-            let (
-                reader,
-                credits,
-                is_listed,
-                is_networked,
-                is_open,
-                is_fast,
-                has_hung_up,
-                goodbye,
-                keepalive,
-                progress,
-                meter,
-            ) = Default::default();
-            let pair = Pair::new(&self.worker, rank);
-            self.table.push(Peer {
-                pair,
-                reader,
-                credits,
-                is_listed,
-                is_networked,
-                is_open,
-                is_fast,
-                has_hung_up,
-                goodbye,
-                keepalive,
-                progress,
-                meter,
-            });
-        }
+        let ranks = self.table.len()..size;
+        self.table.extend(ranks.map(|rank| Peer::new(Pair::new(&self.worker, rank))));
     }
 
     pub(crate) fn size(&self) -> usize {
@@ -321,6 +327,10 @@ impl Peers {
         true
     }
 
+    pub(crate) fn expect_hangups(&mut self) {
+        self.expects_hangups = true;
+    }
+
     /// For this rank's own end, which is a better account than any peer's goodbye.
     pub(crate) fn forget_goodbyes(&mut self) {
         self.table.iter_mut().for_each(|peer| peer.goodbye = None);
@@ -332,6 +342,7 @@ impl Peers {
         let shown = self.worker.shown(rank);
         let error = peer.goodbye.map_or(error, |said| Error::peer_left(shown, said)).about(shown);
         self.lost += usize::from(rank != self.worker.rank() && peer.may_send());
+        peer.is_lost = !peer.is_orderly() && !self.expects_hangups;
         peer.pair.set_gone(error.clone());
         self.refresh(rank);
         Some(error)

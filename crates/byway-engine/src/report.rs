@@ -61,7 +61,7 @@ pub(crate) fn report(
     let (pairs, threads) = (pairs(t, other_members(t), now), t.record.waits(&t.ops, now).to_vec());
     let reporter = Reporter { t, threads, salt, now };
     let peers = || other_members(t).into_iter();
-    let lost = |rank| t.peers[rank].gone().filter(|_| !t.peers[rank].is_orderly());
+    let lost = |rank: usize| t.peers[rank].loss();
     let mut report = Report {
         quiet: t.record.quiet(now),
         last_call: t.record.last().and_then(|last| match last {

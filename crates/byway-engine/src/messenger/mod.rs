@@ -219,7 +219,7 @@ impl Messenger {
     /// Whether a peer is gone that has not ended in good order.
     pub fn has_lost_a_peer(&self) -> bool {
         let peers = &self.tables.peers;
-        (0..peers.size()).any(|rank| peers[rank].gone().is_some() && !peers[rank].is_orderly())
+        (0..peers.size()).any(|rank| peers[rank].loss().is_some())
     }
 
     /// Lets an operation that has no buffer go on with nobody to take its result.

@@ -3,6 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
+use byway::ErrorKind;
 use byway_harness::{End, Job, wait_until};
 
 use crate::support::promise::{assert_within, mark, report, since};
@@ -42,4 +43,36 @@ fn each_death_is_named_once_and_the_receive_goes_on() {
     });
     report(&outcome, &[0]);
     assert_eq!(outcome.warnings().len(), 2, "{:#?}", outcome.warnings());
+}
+
+/// Rank 1 hangs up on hearing of rank 0's end, which then lasts until rank 2 has received.
+#[test]
+fn a_peer_that_hangs_up_on_an_ending_rank_has_not_died() {
+    let outcome = Job::new(3).run(|rank| {
+        let world = join();
+        world.barrier().unwrap();
+        match rank.index() {
+            0 => {
+                exchange(&world, 1, Host, 8);
+                exchange(&world, 2, Host, 8);
+                std::mem::forget(world.isend(vec![1u8; LARGE], 2, 0));
+                for _ in 0..1000 {
+                    assert!(world.try_probe(None, None).unwrap().is_none());
+                    thread::sleep(Duration::from_millis(1));
+                }
+            }
+            1 => {
+                exchange(&world, 0, Host, 8);
+                assert_blames(world.recv(&mut [0u8], 0, 0), ErrorKind::PeerGone, 0);
+                rank.publish("heard", "");
+            }
+            _ => {
+                exchange(&world, 0, Host, 8);
+                rank.fetch::<String>(1, "heard");
+                thread::sleep(Duration::from_secs(1));
+                world.recv(&mut vec![0u8; LARGE], 0, 0).unwrap();
+            }
+        }
+    });
+    assert_no_warning(&outcome);
 }
