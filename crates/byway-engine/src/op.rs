@@ -114,6 +114,8 @@ pub(crate) enum State {
     Offered {
         movers: PathSet,
         booked: Option<usize>,
+        /// How many parts the receiver has asked for in this round.
+        started: usize,
     },
     /// A receive that waits for a message.
     Posted(Handle),

@@ -150,13 +150,15 @@ impl Peer {
     /// Books an eager message as it arrives.
     #[inline(always)]
     pub(crate) fn admit(&mut self, context: u32, len: usize) -> Result<(), Malformed> {
-        if context == CONTROL { Ok(()) } else { self.credits.admit(len) }
+        if context == CONTROL { self.credits.admit_proof(len) } else { self.credits.admit(len) }
     }
 
     /// Books it as received.
     #[inline(always)]
     pub(crate) fn return_credit(&mut self, context: u32, len: usize) {
-        if let Some(connection) = self.pair.connection().filter(|_| context != CONTROL)
+        if context == CONTROL {
+            self.credits.release_proof(len);
+        } else if let Some(connection) = self.pair.connection()
             && let Some(amount) = self.credits.release(len)
         {
             connection.send(Header::new(Kind::Credit).with_value(amount), &[]);

@@ -75,6 +75,10 @@ impl Offers {
     }
 }
 
+/// What the unread messages of one peer's proofs may cost a rank. They take no credit, and a proof has two on
+/// their way at most.
+const PROOF_WINDOW: usize = 16 << 20;
+
 /// Both ends' books for one pair.
 #[derive(Debug)]
 pub struct Credits {
@@ -85,11 +89,13 @@ pub struct Credits {
     lent: usize,
     /// The part of `lent` that has been received since.
     freed: usize,
+    /// What the peer's unread messages of proofs cost.
+    of_proofs: usize,
 }
 
 impl Default for Credits {
     fn default() -> Self {
-        Self { spent: 0, window: WINDOW, lent: 0, freed: 0 }
+        Self { spent: 0, window: WINDOW, lent: 0, freed: 0, of_proofs: 0 }
     }
 }
 
@@ -128,6 +134,20 @@ impl Credits {
             return Err(Malformed("it sent more than its credit"));
         }
         Ok(())
+    }
+
+    /// The same for a message of a proof.
+    pub fn admit_proof(&mut self, len: usize) -> Result<(), Malformed> {
+        self.of_proofs += len + OVERHEAD;
+        if self.of_proofs > PROOF_WINDOW {
+            return Err(Malformed("it sent more messages than any proof has"));
+        }
+        Ok(())
+    }
+
+    /// Undoes [`admit_proof`](Self::admit_proof).
+    pub fn release_proof(&mut self, len: usize) {
+        self.of_proofs -= len + OVERHEAD;
     }
 
     /// Books an admitted message as received. Returns credit to send back, once it is worth a frame.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 /// How many runs a text shows.
 const SHOWN: usize = 8;
@@ -22,7 +22,20 @@ impl Run {
 
 /// It displays as `rank 2`, `ranks 0-3, 8` or `ranks 0, 8, ..., 1016`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ranks(Vec<Run>);
+pub struct Ranks(#[serde(deserialize_with = "rising")] Vec<Run>);
+
+/// Runs that overlapped would let a short message stand for billions of ranks.
+fn rising<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Run>, D::Error> {
+    let (runs, mut next) = (Vec::<Run>::deserialize(from)?, 0);
+    for run in &runs {
+        let last = run.at(run.count.saturating_sub(1));
+        if run.at(0) < next || run.step == 0 || run.count == 0 || last > u16::MAX.into() {
+            return Err(de::Error::custom("the ranks do not rise"));
+        }
+        next = last + 1;
+    }
+    Ok(runs)
+}
 
 impl FromIterator<usize> for Ranks {
     fn from_iter<I: IntoIterator<Item = usize>>(ranks: I) -> Self {

@@ -7,7 +7,7 @@ pub const USER: u32 = 0;
 pub const CONTROL: u32 = u32::MAX;
 
 /// A rank's own number for a group. Each member has its own, so no two groups can get the same.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GroupId(pub u32);
 
 /// The message spaces of a group.

@@ -10,6 +10,10 @@ use crate::message::Status;
 
 /// How many frames one peer may deliver before the others get a turn.
 const BURST: usize = 64;
+/// The most bytes of frames, and the most notices, that may wait for room on the wire of a peer that is still sending.
+/// Either is well above the answers to a whole window of offers, or to a question in each of a rank's groups.
+const MOST_BACKLOG: usize = 128 << 20;
+const MOST_NOTICES: usize = 1 << 17;
 
 impl Messenger {
     /// Returns whether any byte came.
@@ -48,6 +52,9 @@ impl Messenger {
     /// Handles a whole frame. Returns whether to read on.
     #[inline]
     fn end_frame(&mut self, rank: usize, header: &Header, sink: Sink) -> Result<bool, Hangup> {
+        if let Sink::Kept(..) = sink {
+            self.check_backlog(rank)?;
+        }
         let (t, len) = (&mut self.tables, header.body_len());
         Ok(match sink {
             Sink::User(id, _) => {
@@ -71,6 +78,16 @@ impl Messenger {
                     && (kind != Kind::Done || self.receiver.has_posted())
             }
         })
+    }
+
+    /// Many frames are answered, so a peer that only writes could fill this rank's memory.
+    #[inline]
+    fn check_backlog(&mut self, rank: usize) -> Result<(), Malformed> {
+        let backlog = self.tables.peers[rank].connection().backlog();
+        if backlog > MOST_BACKLOG || self.sender.queued_notices(rank) > MOST_NOTICES {
+            return Err(Malformed("it goes on asking, and does not read the answers"));
+        }
+        Ok(())
     }
 
     fn on_frame(

@@ -36,7 +36,10 @@ pub enum Sent {
 #[derive(Default)]
 struct Outbox {
     /// Those that are not on the wire yet, in order. Those given up since are skipped.
-    queued: VecDeque<OpId>,
+    /// Each says whether it is a notice.
+    queued: VecDeque<(OpId, bool)>,
+    /// How many of them are.
+    notices: usize,
     /// What this rank's standing offers cost the peer.
     offers: Offers,
     departures: Departures,
@@ -66,6 +69,11 @@ impl Sender {
     #[inline(always)]
     pub(super) fn has_departing(&self, dest: usize) -> bool {
         !self.outboxes[dest].departures.is_empty()
+    }
+
+    /// How many notices to a peer wait for room on its wire.
+    pub(super) fn queued_notices(&self, dest: usize) -> usize {
+        self.outboxes[dest].notices
     }
 
     /// The bytes of small sends that a peer has yet to read.
@@ -139,6 +147,7 @@ impl Sender {
         header: &[u8],
     ) -> OpId {
         let is_control = transfer.key.context == CONTROL;
+        let is_notice = transfer.space() == Some(Space::Notices);
         let allowed = t.check_destination(transfer.group, dest, &transfer.key);
         let id = t.new_op(transfer, None, State::Queued(header.to_vec()));
         if let Err(error) = allowed {
@@ -146,7 +155,8 @@ impl Sender {
         } else if is_control {
             self.emit(t, dest, id);
         } else {
-            self.outboxes[dest].queued.push_back(id);
+            self.outboxes[dest].queued.push_back((id, is_notice));
+            self.outboxes[dest].notices += usize::from(is_notice);
             self.send_queued(t, dest);
         }
         id
@@ -155,7 +165,8 @@ impl Sender {
     /// Puts queued sends on the wire while it has room. Returns whether any went.
     pub(super) fn send_queued(&mut self, t: &mut Tables, dest: usize) -> bool {
         let mut moved = false;
-        while let Some(&id) = self.outboxes[dest].queued.front().filter(|_| t.peers[dest].is_open())
+        while let Some(&(id, is_notice)) =
+            self.outboxes[dest].queued.front().filter(|_| t.peers[dest].is_open())
         {
             let queued = t.ops.get(id).filter(|op| matches!(op.state, State::Queued(_)));
             if let Some(len) = queued.map(|op| op.transfer.len()) {
@@ -167,6 +178,7 @@ impl Sender {
                 }
             }
             self.outboxes[dest].queued.pop_front();
+            self.outboxes[dest].notices -= usize::from(is_notice);
             moved = true;
         }
         moved
@@ -210,7 +222,7 @@ impl Sender {
             manifest::encode(&mut self.scratch, header, pieces);
             if !is_eager {
                 connection.send(frame(Kind::Offer).with_id(id.data().as_ffi()), &self.scratch);
-                op.state = State::Offered { movers: PathSet::default(), booked };
+                op.state = State::Offered { movers: PathSet::default(), booked, started: 0 };
                 return true;
             }
             parts.iter().for_each(|part| self.scratch.extend_from_slice(part.bytes()));
@@ -257,14 +269,17 @@ impl Sender {
             return Ok(());
         }
         let (op, peer) = (&mut t.ops[id], &mut t.peers[rank]);
-        let State::Offered { movers, .. } = &mut op.state else { return Ok(()) };
+        let State::Offered { movers, started, .. } = &mut op.state else { return Ok(()) };
         let (move_id, path) = (header.move_id(), Connection::path_of(header)?);
         match kind {
             Kind::Start => {
                 let part =
                     op.transfer.parts.get(move_id.part as usize).filter(|part| part.len() > 0);
                 let region = *part.ok_or(Malformed("it asked for a part that was not offered"))?;
-                *movers = movers.with(path);
+                (*movers, *started) = (movers.with(path), *started + 1);
+                if *started > op.transfer.parts.len() {
+                    return Err(Malformed("it asked for more parts than were offered"));
+                }
                 let sites = Sites { own: region.site(), peer: Site(header.value() as u16) };
                 let same_gpu = peer.pair().is_one_gpu(sites);
                 let job = Job {
@@ -277,7 +292,10 @@ impl Sender {
                 };
                 peer.connection().begin_send(path, job, body)?;
             }
-            Kind::Reset => peer.connection().stop(Side::Sender, header.id(), *movers),
+            Kind::Reset => {
+                *started = 0;
+                peer.connection().stop(Side::Sender, header.id(), *movers);
+            }
             Kind::Confirm => {
                 peer.connection().send(Header::moving(Kind::Confirmed, header.path(), move_id), &[])
             }
@@ -320,7 +338,9 @@ impl Sender {
 
     fn end_offer(&mut self, t: &mut Tables, id: OpId, result: Result<Status>) {
         let (op, message) = (&mut t.ops[id], id.data().as_ffi());
-        if let (&State::Offered { movers, booked }, Some(dest)) = (&op.state, op.transfer.peer()) {
+        if let (&State::Offered { movers, booked, .. }, Some(dest)) =
+            (&op.state, op.transfer.peer())
+        {
             op.state = State::Fencing(Some(result));
             booked.into_iter().for_each(|len| self.outboxes[dest].offers.close(len));
             t.peers[dest].connection().stop(Side::Sender, message, movers);
@@ -343,7 +363,7 @@ impl Sender {
 
     /// The peer is gone, and its sends are being failed.
     pub(super) fn forget_queued(&mut self, dest: usize) {
-        self.outboxes[dest].queued = VecDeque::new();
+        (self.outboxes[dest].queued, self.outboxes[dest].notices) = Default::default();
     }
 }
 

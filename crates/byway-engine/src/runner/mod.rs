@@ -9,7 +9,7 @@ mod shared;
 mod steps;
 mod transfers;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use byway_base::clock::Instant;
@@ -113,7 +113,7 @@ pub(crate) struct Collectives {
     /// Those that have a call queued.
     busy: Vec<GroupId>,
     /// Those that may have a deferred failure.
-    failing: Vec<GroupId>,
+    failing: BTreeSet<GroupId>,
 }
 
 impl Collectives {
@@ -272,7 +272,8 @@ impl Collectives {
                     .get_or_insert_with(|| Deferred::new(error.into()))
                     .add(ended, aborts);
                 calls.check_deferred(messenger, id);
-                return self.failing.push(id);
+                self.failing.insert(id);
+                return;
             }
             (Notice::Waiting { reply_to, number, signature, wants_answer }, calls) => {
                 let arrived = calls.as_ref().is_none_or(|calls| calls.count > number);
@@ -346,8 +347,6 @@ impl Collectives {
 
     /// A tick of the keepalive has passed.
     pub(crate) fn tick(&mut self, messenger: &mut Messenger) {
-        self.failing.sort_by_key(|id| id.0);
-        self.failing.dedup();
         self.failing.retain(|&id| {
             let Some(calls) = &mut self.groups[id.0 as usize] else { return false };
             calls

@@ -174,6 +174,12 @@ impl Connection {
         self.writer.is_clear()
     }
 
+    /// The bytes of the frames that have found the wire full.
+    #[inline]
+    pub fn backlog(&self) -> usize {
+        self.writer.backlog()
+    }
+
     /// Whether no mover has work, and everything has been written.
     #[inline(always)]
     pub fn is_idle(&self) -> bool {

@@ -9,6 +9,8 @@ mod connector;
 mod contact;
 mod dials;
 mod first_contact;
+#[cfg(feature = "testing")]
+pub(crate) mod fuzzing;
 mod handshake;
 mod keys;
 mod listeners;

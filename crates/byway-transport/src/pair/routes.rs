@@ -17,6 +17,10 @@ use crate::proof::{Outcome, decode};
 use crate::route::{Devices, Ranking, Reproof, Route, is_transient, may_come_up};
 use crate::worker::Command;
 
+/// The most routes of a pair, counting each again while its dead paths are being proved. Each proof has a thread. It is
+/// enough for 31 GPUs on each rank.
+const MOST_ROUTES: usize = 1100;
+
 pub(super) struct RouteEntry {
     sites: Sites,
     devices: Devices,
@@ -249,8 +253,14 @@ impl Pair {
                 let unproved =
                     self.routes.iter_mut().find(|it| it.sites == sites && it.ranking.is_none());
                 if let Some(route) = unproved.filter(|_| !path.carries_frames()) {
+                    route.retired.retain(|(known, _)| *known != path);
                     route.retired.push((path, fault));
                 }
+            }
+            _ if self.routes.iter().map(|it| 1 + it.reproof.running()).sum::<usize>()
+                >= MOST_ROUTES =>
+            {
+                return Err(Malformed("it asked for more proofs than a pair has routes"));
             }
             (_, 0) => self.request_proof(sites),
             (_, attempt) => self.request_reproof(sites, attempt),

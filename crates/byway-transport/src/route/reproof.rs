@@ -36,7 +36,8 @@ pub(crate) struct Reproof {
     mended: Option<Instant>,
     /// Counts the attempts. Both ranks may begin the same one.
     attempt: u32,
-    is_running: bool,
+    /// The peer may begin one while this rank is still ending the last.
+    running: usize,
 }
 
 impl Reproof {
@@ -60,21 +61,26 @@ impl Reproof {
     /// The attempt to begin, if it is time for one.
     #[inline]
     pub(crate) fn due_attempt(&self) -> Option<u32> {
-        let is_due = self.due.is_some_and(|due| !self.is_running && Instant::now() >= due);
+        let is_due = self.due.is_some_and(|due| self.running == 0 && Instant::now() >= due);
         is_due.then(|| self.attempt.saturating_add(1))
     }
 
     /// Gives the paths to try, unless that attempt has been begun.
     pub(crate) fn begin(&mut self, attempt: u32) -> Option<PathSet> {
         (self.attempt < attempt).then(|| {
-            (self.attempt, self.due, self.is_running) = (attempt, None, true);
+            (self.attempt, self.due, self.running) = (attempt, None, self.running + 1);
             self.dead
         })
     }
 
+    /// How many attempts have been begun and have not ended.
+    pub(crate) fn running(&self) -> usize {
+        self.running
+    }
+
     /// The attempt has ended. Each of its paths comes with whether to try it again.
     pub(crate) fn end(&mut self, paths: impl Iterator<Item = (Path, bool)>) {
-        self.is_running = false;
+        self.running = self.running.saturating_sub(1);
         for (path, again) in paths {
             // Something may have happened to it during the attempt.
             let again = again || self.due.is_some();

@@ -20,7 +20,7 @@ use crate::world::{Builder, World};
 pub use connection::{Connection, Listener};
 use introduction::Introductions;
 pub use ticket::TICKET_LEN;
-use ticket::Ticket;
+pub(crate) use ticket::Ticket;
 
 /// How long a process that ends waits for its peers to have what it has sent. One that has aborted because a peer is
 /// stuck must not wait for that peer.

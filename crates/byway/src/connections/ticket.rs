@@ -19,8 +19,8 @@ pub(super) struct Invitation {
     pub secret: [u8; 16],
 }
 
-#[derive(Serialize, Deserialize)]
-pub(super) struct Ticket {
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Ticket {
     listener: [u8; 4],
     invitation: Invitation,
 }
@@ -45,14 +45,14 @@ impl Ticket {
         postcard::to_extend(&(WIRE_VERSION, self), MAGIC.to_vec()).expect("nothing in it can fail")
     }
 
-    pub(super) fn to_bytes(&self) -> [u8; TICKET_LEN] {
+    pub(crate) fn to_bytes(&self) -> [u8; TICKET_LEN] {
         let mut bytes = self.encode();
         bytes.resize(TICKET_LEN - CHECKSUM_LEN, 0);
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         bytes.try_into().expect("it has that length")
     }
 
-    pub(super) fn from_bytes(bytes: &[u8; TICKET_LEN]) -> Result<Self> {
+    pub(crate) fn from_bytes(bytes: &[u8; TICKET_LEN]) -> Result<Self> {
         let invalid = |what| Error::new(ErrorKind::Rendezvous, format!("the peer's handle {what}"));
         let (body, checksum) = bytes.split_last_chunk::<CHECKSUM_LEN>().expect("it is longer");
         let Some(encoded) = body.strip_prefix(MAGIC) else {

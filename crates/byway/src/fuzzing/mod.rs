@@ -4,12 +4,14 @@
 //! needed to begin with. Unit tests run them on random scripts.
 
 mod frames;
-mod input;
+mod handles;
 mod pair;
 mod segments;
 
+pub use byway_transport::testing::handshake;
+pub(crate) use byway_transport::testing::{Input, assert_printable};
 pub use frames::frames;
-pub(crate) use input::Input;
+pub use handles::handles;
 pub use segments::segments;
 
 /// Gives `bytes` to one of the parsers that a start uses.
@@ -17,10 +19,9 @@ pub fn rendezvous(bytes: &[u8]) {
     crate::rendezvous::fuzzing::run(Input(bytes));
 }
 
-/// Text that came from outside must be fit to print.
-#[track_caller]
-pub(crate) fn assert_printable(text: &str) {
-    assert!(text.len() < 4096 && !text.contains(char::is_control), "{text:?}");
+/// Gives `bytes` to a rank that surveys its job, or to one that is asked.
+pub fn status(bytes: &[u8]) {
+    crate::status::fuzzing::run(Input(bytes));
 }
 
 #[cfg(test)]
@@ -46,5 +47,20 @@ mod tests {
     #[test]
     fn the_rendezvous_target_passes_random_scripts() {
         scripts().for_each(|script| super::rendezvous(&script));
+    }
+
+    #[test]
+    fn the_handshake_target_passes_random_scripts() {
+        scripts().for_each(|script| super::handshake(&script));
+    }
+
+    #[test]
+    fn the_handles_target_passes_random_scripts() {
+        scripts().for_each(|script| super::handles(&script));
+    }
+
+    #[test]
+    fn the_status_target_passes_random_scripts() {
+        scripts().for_each(|script| super::status(&script));
     }
 }

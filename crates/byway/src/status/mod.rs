@@ -3,6 +3,8 @@
 //! `byway-status` has the reasoning. Here are the sockets and the threads.
 
 mod client;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod monitor;
 mod notes;
 mod owner;

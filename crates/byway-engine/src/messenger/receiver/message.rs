@@ -86,8 +86,9 @@ pub(super) enum Body {
 pub(super) struct Offer {
     /// The sender's id for it.
     pub id: u64,
-    /// The length of its manifest, unless it is a proof's and so is not booked.
-    pub booked: Option<usize>,
+    pub is_proofs: bool,
+    /// The length of its manifest.
+    pub booked: usize,
     pub round: u32,
     /// The first part not yet started in this round.
     pub next: usize,

@@ -31,8 +31,8 @@ const MAX_MOVING: usize = 128;
 pub(super) struct Inbox {
     /// By the peer's ids.
     offers: FxHashMap<u64, MessageId>,
-    /// What they cost this rank.
-    booked: Offers,
+    /// What they cost this rank. Those of proofs are outside their sender's window, and so have their own.
+    booked: [Offers; 2],
     /// Matched messages that wait for fewer parts to be moving.
     ready: VecDeque<MessageId>,
     /// Matched messages that wait for a route's proof.
@@ -43,13 +43,13 @@ pub(super) struct Inbox {
 
 impl Inbox {
     pub(super) fn book(&mut self, header: &Header) -> Result<Offer, Malformed> {
-        let booked = (header.context() != CONTROL).then_some(header.body_len());
+        let (is_proofs, len) = (header.context() == CONTROL, header.body_len());
         if self.offers.contains_key(&header.id()) {
             return Err(Malformed("it made one offer twice"));
-        } else if booked.is_some_and(|len| !self.booked.open(len)) {
+        } else if !self.booked[usize::from(is_proofs)].open(len) {
             return Err(Malformed("it made more offers than its window holds"));
         }
-        Ok(Offer { id: header.id(), booked, ..Offer::default() })
+        Ok(Offer { id: header.id(), is_proofs, booked: len, ..Offer::default() })
     }
 
     pub(super) fn add(&mut self, offer: u64, message: MessageId) {
@@ -58,7 +58,7 @@ impl Inbox {
 
     fn remove(&mut self, offer: &Offer) {
         self.offers.remove(&offer.id);
-        offer.booked.into_iter().for_each(|len| self.booked.close(len));
+        self.booked[usize::from(offer.is_proofs)].close(offer.booked);
     }
 }
 

@@ -1,4 +1,6 @@
-//! A pair that needs no endpoint, for the tests and the fuzzing of the layers above.
+//! For fuzzing, and for the tests of the layers above: a pair that needs no endpoint.
+
+mod input;
 
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -8,11 +10,19 @@ use byway_proto::route::Sites;
 use byway_sys::os::Process;
 
 use crate::connection::{Connection, Wire};
+pub use crate::endpoint::fuzzing::handshake;
 use crate::paths::segment::{Segment, Segments};
 use crate::paths::shm::ShmWire;
 use crate::paths::{Nonce, PairConfig, Path, PathSet};
 use crate::route::Ranking;
 use crate::{Pair, Worker};
+pub use input::Input;
+
+/// Text that came from outside must be fit to print.
+#[track_caller]
+pub fn assert_printable(text: &str) {
+    assert!(text.len() < 4096 && !text.contains(char::is_control), "{text:?}");
+}
 
 /// One end of a wire in shared memory.
 pub struct End(Segments, UnixStream);

@@ -1,5 +1,7 @@
 //! The engine's parts in one thread, over wires in shared memory and on a clock that the test moves.
 
+mod floods;
+
 use std::sync::Arc;
 use std::time::Duration;
 
