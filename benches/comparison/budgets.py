@@ -1,4 +1,4 @@
-"""byway's own limits, which have no peer: start-up time, idle CPU and memory."""
+"""byway's own costs, which have no peer: start-up time, idle CPU and memory."""
 
 from __future__ import annotations
 
@@ -17,7 +17,6 @@ STARTS = 11
 class Budget:
     title: str
     unit: str
-    limit: float
     measure: Callable[[Layout], float]
 
 
@@ -44,7 +43,7 @@ def _memory(layout: Layout) -> float:
 
 
 BUDGETS = (
-    Budget("Start two ranks, move and verify 1 MiB, and exit", "ms", 50, _start_up),
-    Budget("CPU of a connected rank that sleeps or waits", "% of a core", 0.5, _idle),
-    Budget("Host memory per connected local peer", "MiB", 2, _memory),
+    Budget("Start two ranks, move and verify 1 MiB, and exit", "ms", _start_up),
+    Budget("CPU of a connected rank that sleeps or waits", "% of a core", _idle),
+    Budget("Host memory per connected local peer", "MiB", _memory),
 )

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from html import escape
 
 from .process import RunError
-from .report import MET
 
 WIDTH, LEFT, RIGHT, TOP, LINE = 960, 470, 930, 64, 22
 INK, GRID, BLUE, RED = "#222", "#ddd", "#1769aa", "#d1491b"
+SIZE = re.compile(r"\d+ (B|KiB|MiB)")
+RATIO = re.compile(r"\**(\d+\.\d+)")
 
 
 @dataclass(frozen=True)
@@ -19,15 +21,25 @@ class Row:
     table: str
     label: str
     ratio: float
-    met: bool
 
 
 def _cells(line: str) -> list[str]:
     return [cell.strip() for cell in line.strip().strip("|").split("|")]
 
 
+def _ratios(header: list[str], cells: list[str]) -> Iterator[tuple[str, str]]:
+    """A row's labels and cells of ratios. Its table has a row for each size, or a column."""
+    if "Size" in header and "Ratio" in header:
+        yield " ".join(cells[: header.index("Size") + 1]), cells[header.index("Ratio")]
+    labels = [f"{name} {cell}" for name, cell in zip(header, cells) if not SIZE.fullmatch(name)]
+    for name, cell in zip(header, cells):
+        # Such a cell has a ratio, and then a time in brackets.
+        if SIZE.fullmatch(name) and "(" in cell:
+            yield ", ".join([*labels, name]), cell
+
+
 def rows(page: str) -> Iterator[Row]:
-    """Those whose target is a ratio. A table has the name of the heading above it."""
+    """The ratios that belong to a size. A table has the name of the heading above it."""
     title, header = "", None
     for line in page.splitlines():
         if line.startswith("#"):
@@ -37,22 +49,18 @@ def rows(page: str) -> Iterator[Row]:
             continue
         cells = _cells(line)
         header = header or cells
-        row = dict(zip(header, cells))
-        try:
-            ratio, _ = float(row["Ratio"]), float(row["Target"])
-            label = " ".join(cells[: header.index("Size") + 1])
-        except (KeyError, ValueError):
-            continue
-        # A ratio is rounded down, and a logarithmic scale has no place for 0.
-        yield Row(title, label, max(ratio, 0.01), cells[-1] == MET)
+        for label, cell in _ratios(header, cells):
+            if ratio := RATIO.match(cell):
+                # A ratio is rounded down, and a logarithmic scale has no place for 0.
+                yield Row(title, label.replace("`", ""), max(float(ratio[1]), 0.01))
 
 
 def _text(x: float, y: float, words: str, anchor: str) -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{escape(words)}</text>'
 
 
-def _dot(x: float, y: float, words: str, *, met: bool) -> str:
-    paint = f'fill="{BLUE}" opacity="0.75"' if met else f'fill="none" stroke="{RED}"'
+def _dot(x: float, y: float, words: str, *, is_loss: bool) -> str:
+    paint = f'fill="none" stroke="{RED}"' if is_loss else f'fill="{BLUE}" opacity="0.75"'
     return f'<circle cx="{x:.0f}" cy="{y}" r="5" {paint}><title>{escape(words)}</title></circle>'
 
 
@@ -60,7 +68,7 @@ def draw(page: str) -> str:
     """An SVG image with a line for each table, and a dot for each row."""
     found = list(rows(page))
     if not found:
-        raise RunError("it has no table with the columns Size, Ratio and Target")
+        raise RunError("it has no table with sizes and ratios")
     tables = list(dict.fromkeys(row.table for row in found))
     powers = [math.log2(row.ratio) for row in found]
     low, high = min(-1, math.floor(min(powers))), max(1, math.ceil(max(powers)))
@@ -77,8 +85,10 @@ def draw(page: str) -> str:
         f' font-family="sans-serif" font-size="13" fill="{INK}" stroke-width="2">',
         '<rect width="100%" height="100%" fill="white"/>',
         _text(LEFT - 16, 24, "The fastest peer's time over byway's, for each size", "end"),
-        _dot(LEFT + 24, 20, "met", met=True) + _text(LEFT + 36, 24, "target met", "start"),
-        _dot(LEFT + 144, 20, "missed", met=False) + _text(LEFT + 156, 24, "missed", "start"),
+        _dot(LEFT + 24, 20, "slower", is_loss=True),
+        _text(LEFT + 36, 24, "byway is slower", "start"),
+        _dot(LEFT + 174, 20, "not slower", is_loss=False),
+        _text(LEFT + 186, 24, "as fast, or faster", "start"),
     ]
     for table in tables:
         parts.append(_text(LEFT - 16, y(table) + 4, table, "end"))
@@ -88,5 +98,6 @@ def draw(page: str) -> str:
         parts.append(f'<path d="M{x(tick):.0f} {TOP}V{bottom}" stroke="{ink}" stroke-width="1"/>')
         parts.append(_text(x(tick), TOP - 8, f"{tick:g}", "middle"))
     for row in found:
-        parts.append(_dot(x(row.ratio), y(row.table), f"{row.label}: {row.ratio}", met=row.met))
+        words = f"{row.label}: {row.ratio}"
+        parts.append(_dot(x(row.ratio), y(row.table), words, is_loss=row.ratio < 1))
     return "\n".join([*parts, "</svg>", ""])

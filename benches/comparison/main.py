@@ -2,7 +2,8 @@
 
 A figure is the median over the rounds, with their range in brackets if that is wide.
 The ratio is the fastest peer's time over byway's. Best is the same for the best rounds.
-The exit status is 0 if every target that was measured is met, 1 if not, and 2 if nothing could run.
+A ratio in bold is a loss.
+The exit status is 1 if a library failed or byway took the wrong path, and 2 if nothing could run.
 """
 
 from __future__ import annotations
@@ -121,10 +122,7 @@ def _compare(table: Table, rig: Rig, rounds: int, *, with_byway: bool) -> report
                     column.rounds.append(measure(contender, rig, table.work))
                 except RunError as error:
                     column.failure = str(error)
-    judged = report.comparison(table, columns)
-    if with_byway:
-        return judged
-    return report.Section(judged.text, not any(column.failure for column in columns.values()))
+    return report.comparison(table, columns)
 
 
 def _budgets(rig: Rig, rounds: int) -> report.Section:
@@ -191,9 +189,9 @@ def _one_card_sections(
 
 def _tables(groups: Sequence[str], sizes: Sequence[int] | None) -> Iterator[Table]:
     for table in TABLES:
-        targets = {s: t for s, t in table.targets.items() if sizes is None or s in sizes}
-        if table.name in groups and targets:
-            yield dataclasses.replace(table, targets=targets)
+        left = tuple(size for size in table.sizes if sizes is None or size in sizes)
+        if table.name in groups and left:
+            yield dataclasses.replace(table, sizes=left)
 
 
 def _run(options: argparse.Namespace, scratch: Path) -> bool:

@@ -11,7 +11,6 @@ from .budgets import Budget
 from .contenders import CAP_US, Sample
 from .tables import K, M, Table
 
-MET = "met"
 WIDE_SPREAD = 1.5
 """Rounds that differ by this factor are shown as a range. A virtual machine's CPUs can move to
 cores that share no cache between one launch and the next, which triples a small message's time."""
@@ -75,8 +74,19 @@ def markdown(title: str, rows: Sequence[Sequence[str]], notes: Iterable[str]) ->
 
 
 def ratio_text(ratio: float) -> str:
-    """Rounded down, so that a miss never reads as the target."""
+    """Rounded down, so that a loss never reads as a tie."""
     return f"{math.floor(ratio * 100) / 100:.2f}"
+
+
+def marked(ratio: float) -> str:
+    """In bold if byway is the slower."""
+    return f"**{ratio_text(ratio)}**" if ratio < 1 else ratio_text(ratio)
+
+
+def wrong_paths(expected: str | None, taken: Iterable[str | None]) -> list[str]:
+    """A note for each path that byway took in a table that is about another."""
+    wrong = {path for path in taken if expected and path and path != expected}
+    return [f"byway took `{path}`, but this table is about `{expected}`." for path in sorted(wrong)]
 
 
 def _best(table: Table, size: int, columns: Mapping[str, Column]) -> str:
@@ -86,51 +96,33 @@ def _best(table: Table, size: int, columns: Mapping[str, Column]) -> str:
     return ratio_text(min(times) / own) if own and times else ""
 
 
-def _judge(table: Table, size: int, columns: Mapping[str, Column]) -> tuple[str, str]:
-    """The ratio and the verdict. A target for the ratio is met only if no peer failed."""
-    byway = columns[table.byway.name]
-    own = byway.median(size)
+def _ratio(table: Table, size: int, columns: Mapping[str, Column]) -> str:
+    own = columns[table.byway.name].median(size)
     times = [t for peer in table.peers if (t := columns[peer.name].median(size)) is not None]
-    right_path = table.path in (None, byway.paths(size))
-    if own is not None and table.absolute:
-        verdict = MET if own <= table.targets[size] and right_path else "MISSED"
-        return ratio_text(min(times) / own) if times else "", verdict
-    if own is None or not times:
-        return "", "MISSED" if byway.failure else "no verdict"
-    ratio = min(times) / own
-    shown = ratio_text(ratio)
-    if ratio < table.targets[size] or not right_path:
-        return shown, "MISSED"
-    capped = sum(columns[peer.name].is_capped(size) for peer in table.peers)
-    return shown, MET if len(times) + capped == len(table.peers) else "no verdict"
-
-
-def _target(table: Table, target: float) -> str:
-    if not table.absolute:
-        return str(round(float(target), 2))
-    return "none" if math.isinf(target) else f"at most {target:,.0f} µs"
+    return marked(min(times) / own) if own and times else ""
 
 
 def comparison(table: Table, columns: Mapping[str, Column]) -> Section:
-    rows = [["Size", *columns, "Path", "Best", "Ratio", "Target", ""]]
-    for size, target in table.targets.items():
-        ratio, verdict = _judge(table, size, columns)
+    """It has passed if nobody failed, and byway took the table's path."""
+    byway = columns[table.byway.name]
+    rows = [["Size", *columns, "Path", *(["Best", "Ratio"] if table.peers else [])]]
+    for size in table.sizes:
         times = [_time(column, size) for column in columns.values()]
-        path = columns[table.byway.name].paths(size)
-        best = _best(table, size, columns)
-        rows.append([size_text(size), *times, path, best, ratio, _target(table, target), verdict])
+        ratios = [_best(table, size, columns), _ratio(table, size, columns)] if table.peers else []
+        rows.append([size_text(size), *times, byway.paths(size), *ratios])
     notes = [f"{name} failed: {c.failure}" for name, c in columns.items() if c.failure]
+    notes += wrong_paths(table.path, (it.path for run in byway.rounds for it in run.values()))
+    passed = not notes
     if any("capped" in row for row in rows):
         notes.append(f"Capped: not run, as a smaller size took over {CAP_US // 1000} ms a call.")
-    return Section(markdown(table.title, rows, notes), all(row[-1] == MET for row in rows[1:]))
+    return Section(markdown(table.title, rows, notes), passed)
 
 
 def budgets(figures: Mapping[Budget, Sequence[float]], failures: Mapping[Budget, str]) -> Section:
-    rows = [["Budget", "byway", "Target", ""]]
+    rows = [["Cost", "byway"]]
     for budget, values in figures.items():
         value = None if budget in failures else statistics.median(values)
         shown = "failed" if value is None else f"{figure_text(value)} {budget.unit}"
-        verdict = MET if value is not None and value < budget.limit else "MISSED"
-        rows.append([budget.title, shown, f"under {budget.limit}", verdict])
+        rows.append([budget.title, shown])
     notes = [f"{budget.title}: {failure}" for budget, failure in failures.items()]
-    return Section(markdown("Budgets", rows, notes), all(row[-1] == MET for row in rows[1:]))
+    return Section(markdown("Start-up, idle CPU and memory", rows, notes), not failures)

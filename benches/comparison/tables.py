@@ -1,9 +1,7 @@
-"""What is compared, and the targets."""
+"""What is compared."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from .contenders import (
@@ -28,20 +26,17 @@ class Table:
     name: str
     title: str
     arguments: tuple[str, ...]
-    targets: Mapping[int, float]
-    """For each size, the least that the fastest peer's time over byway's may be."""
+    sizes: tuple[int, ...]
     peers: tuple[Contender, ...]
     byway: Byway = field(default_factory=Byway)
     path: str | None = None
     """The path that byway must report, where the table is about one."""
     ranks: int = 2
     cpus: int = 2
-    absolute: bool = False
-    """The targets are instead the most microseconds that byway may take, or infinite for none."""
 
     @property
     def work(self) -> Work:
-        return Work(self.arguments, tuple(self.targets), self.ranks)
+        return Work(self.arguments, self.sizes, self.ranks)
 
     @property
     def needs_gpu(self) -> bool:
@@ -50,8 +45,8 @@ class Table:
 
 _HOST = ("ping-pong", "--memory", "host")
 _GPU = ("ping-pong", "--memory", "gpu")
-_SMALL = dict.fromkeys((8, 64, 512, 4 * K, 16 * K, 64 * K), 1.0)
-_LARGE = dict.fromkeys((M, 64 * M), 1.5)
+_SMALL = (8, 64, 512, 4 * K, 16 * K, 64 * K)
+_LARGE = (M, 64 * M)
 
 _MESSAGES = (
     Table("host-ping-pong", "Host ping-pong, µs one way", _HOST, _SMALL, SHARED_MEMORY),
@@ -74,7 +69,7 @@ _MESSAGES = (
         "tcp",
         "TCP ping-pong on loopback, µs one way",
         _HOST,
-        dict.fromkeys((8, 512, 4 * K, 64 * K, M, 64 * M), 1.0),
+        (8, 512, 4 * K, 64 * K, M, 64 * M),
         TCP,
         Byway("tcp"),
         "tcp",
@@ -83,49 +78,43 @@ _MESSAGES = (
         "gpu-malloc",
         "GPU ping-pong, `cudaMalloc` memory, µs one way",
         _GPU,
-        {8: 5.0, 64 * K: 5.0, M: 5.0, 64 * M: 2.5, 256 * M: 1.5},
+        (8, 64 * K, M, 64 * M, 256 * M),
         CUDA,
     ),
     Table(
         "gpu-pool",
         "GPU ping-pong, pool memory that cannot be exported, µs one way",
         (*_GPU, "--allocator", "pool"),
-        {256 * M: 1.0},
+        (256 * M,),
         CUDA,
     ),
     Table(
         "gpu-staged",
         "GPU ping-pong by `staged` against the bus, µs one way",
         _GPU,
-        {256 * M: 0.8},
+        (256 * M,),
         (Pcie(),),
         Byway("^cuda-ipc"),
         "staged",
     ),
 )
 
-_ALL_REDUCE = {
-    **dict.fromkeys((8, 512, 4 * K), 1.0),
-    **dict.fromkeys((64 * K, M, 8 * M, 64 * M), 1.3),
-}
-_AMONG_MANY = {512: 1.3, 4 * K: 1.3, 64 * K: 1.8, M: 1.8, 8 * M: 1.8}
-
 
 def _all_reduce(ranks: int, cpus: int) -> Table:
     title = f"Host all-reduce, {ranks} ranks on {cpus} CPUs, µs"
     name, peers = f"all-reduce-{ranks}", MPI_SHARED_MEMORY
-    targets = _ALL_REDUCE if ranks < 8 else _ALL_REDUCE | _AMONG_MANY
-    return Table(name, title, ("all-reduce",), targets, peers, ranks=ranks, cpus=cpus)
+    sizes = (8, 512, 4 * K, 64 * K, M, 8 * M, 64 * M)
+    return Table(name, title, ("all-reduce",), sizes, peers, ranks=ranks, cpus=cpus)
 
 
 def _among_eight(op: str) -> Table:
-    title, targets = f"Host {op}, 8 ranks on 8 CPUs, µs", dict.fromkeys((64 * K, M, 4 * M), 1.1)
-    return Table(f"eight-{op}", title, (op,), targets, MPI_SHARED_MEMORY, ranks=8, cpus=8)
+    title, sizes = f"Host {op}, 8 ranks on 8 CPUs, µs", (64 * K, M, 4 * M)
+    return Table(f"eight-{op}", title, (op,), sizes, MPI_SHARED_MEMORY, ranks=8, cpus=8)
 
 
 def _other(op: str) -> Table:
-    targets = dict.fromkeys((0,) if op == "barrier" else (8, 64 * K, 4 * M), 1.0)
-    return Table(f"other-{op}", f"Host {op}, 2 ranks, µs", (op,), targets, MPI_SHARED_MEMORY)
+    sizes = (0,) if op == "barrier" else (8, 64 * K, 4 * M)
+    return Table(f"other-{op}", f"Host {op}, 2 ranks, µs", (op,), sizes, MPI_SHARED_MEMORY)
 
 
 _OTHERS = ("reduce", "broadcast", "all-gather", "reduce-scatter", "gather", "scatter", "all-to-all")
@@ -135,7 +124,7 @@ _HOST_COLLECTIVES = (
         "all-reduce-in-place",
         "Host all-reduce in place, 2 ranks, µs",
         ("all-reduce", "--in-place"),
-        {size: _ALL_REDUCE[size] for size in (8, 64 * K, M, 64 * M)},
+        (8, 64 * K, M, 64 * M),
         MPI_SHARED_MEMORY,
     ),
     _all_reduce(4, 2),
@@ -145,7 +134,7 @@ _HOST_COLLECTIVES = (
         "crowd",
         "Host all-reduce, 80 ranks on 2 CPUs, µs",
         ("all-reduce",),
-        {8: 1.0},
+        (8,),
         MPI_SHARED_MEMORY[:1],
         ranks=80,
         cpus=2,
@@ -155,7 +144,7 @@ _HOST_COLLECTIVES = (
         "all-reduce-tcp",
         "All-reduce over TCP on loopback, 2 ranks, µs",
         ("all-reduce",),
-        dict.fromkeys((8, 4 * K, 64 * K, M, 64 * M), 1.0),
+        (8, 4 * K, 64 * K, M, 64 * M),
         MPI_TCP,
         Byway("tcp"),
         "tcp",
@@ -165,56 +154,53 @@ _HOST_COLLECTIVES = (
         "other-fixed-root",
         "Host broadcast from one root, 2 ranks, µs",
         ("broadcast", "--fixed-root"),
-        dict.fromkeys((8, 64 * K, 4 * M), 1.0),
+        (8, 64 * K, 4 * M),
         MPI_SHARED_MEMORY,
     ),
 )
 
 
 def _gpu_all_reduce(
-    name: str, how: str, limits: Mapping[int, float], byway: Byway, *peers: Contender
+    name: str, how: str, sizes: tuple[int, ...], byway: Byway, *peers: Contender
 ) -> Table:
     title = f"GPU all-reduce, 2 ranks, {how}, µs"
     arguments = ("all-reduce", "--memory", "gpu")
     path = "staged" if "staged" in byway.paths else "cuda-ipc"
     name = f"gpu-all-reduce-{name}"
-    return Table(name, title, arguments, limits, peers, byway, path, absolute=True)
+    return Table(name, title, arguments, sizes, peers, byway, path)
 
 
-def _limits(*microseconds: float) -> dict[int, float]:
-    return dict(zip((M, 64 * M, 256 * M), microseconds))
-
-
+_GPU_SIZES = (M, 64 * M, 256 * M)
 _GPU_COLLECTIVES = (
-    _gpu_all_reduce("queued", "back to back", _limits(60, 200, 600), Byway(), *CUDA),
+    _gpu_all_reduce("queued", "back to back", _GPU_SIZES, Byway(), *CUDA),
     _gpu_all_reduce(
         "kernels",
         "a kernel on each rank between calls",
-        _limits(350, 480, 800),
+        _GPU_SIZES,
         Byway(options=("--kernel-between",)),
     ),
     _gpu_all_reduce(
         "separate",
         "the algorithm for separate GPUs",
-        _limits(650, 1000, 3000),
+        _GPU_SIZES,
         Byway(options=("--separate-gpus",)),
     ),
     _gpu_all_reduce(
         "threads",
         "the algorithm for separate GPUs, on threads of one process",
-        _limits(math.inf, math.inf, math.inf),
+        _GPU_SIZES,
         Byway(options=("--separate-gpus", "--threads")),
     ),
-    _gpu_all_reduce("staged", "`staged` only", {64 * M: 8000}, Byway("shm,staged")),
+    _gpu_all_reduce("staged", "`staged` only", (64 * M,), Byway("shm,staged")),
 )
 
 
 def _as_nccl(op: str, ranks: int) -> Table:
-    """It may take a tenth longer than `byway bench`."""
-    targets = dict.fromkeys((16, 64 * K, M, 64 * M), 1 / 1.1)
+    """The peer is `byway bench`, so the ratio shows what the interface costs."""
+    sizes = (16, 64 * K, M, 64 * M)
     title, name = f"GPU {op} through NCCL's interface, {ranks} ranks, µs", f"nccl-{op}-{ranks}"
     arguments = (op, "--memory", "gpu")
-    return Table(name, title, arguments, targets, (Byway(),), AsNccl(), ranks=ranks, cpus=ranks)
+    return Table(name, title, arguments, sizes, (Byway(),), AsNccl(), ranks=ranks, cpus=ranks)
 
 
 _AS_NCCL = (

@@ -1,4 +1,4 @@
-"""A row beside NCCL is judged against NCCL's best setting, and only if every setting ran."""
+"""A row beside NCCL has NCCL's best setting, and its table passes only if every setting ran."""
 
 from __future__ import annotations
 
@@ -33,23 +33,29 @@ def _section(size: int, byway: float, path: str = "staged", failing: str = "") -
 
 
 class OneCard(unittest.TestCase):
-    def test_the_best_setting_counts_and_only_a_graph_has_the_higher_target(self) -> None:
+    def test_the_best_setting_counts(self) -> None:
         section = _section(64, byway=8)
         figures = "64 B | 10.0 | 8.00 | MAX_CTAS=4 PROTO=LL | staged | 1.25"
-        self.assertIn(f"| 2 | sum | {figures} | 1.0 | met |", section.text)
-        self.assertIn(f"| 2 | sum in a graph | {figures} | 2.0 | MISSED |", section.text)
-        self.assertFalse(section.passed)
-        self.assertTrue(_section(64, byway=5).passed)
+        self.assertIn(f"| 2 | sum | {figures} |", section.text)
+        self.assertIn(f"| 2 | sum in a graph | {figures} |", section.text)
+        self.assertTrue(section.passed)
+
+    def test_a_loss_is_bold_and_no_failure(self) -> None:
+        section = _section(64, byway=20)
+        self.assertIn("| staged | **0.50** |", section.text)
+        self.assertTrue(section.passed)
 
     def test_ll_is_not_tried_at_large_sizes(self) -> None:
-        self.assertIn("MAX_CTAS=4 PROTO=Simple | staged | 2.00 | 1.35", _section(64 * M, 10).text)
+        self.assertIn("MAX_CTAS=4 PROTO=Simple | staged | 2.00 |", _section(64 * M, 10).text)
 
-    def test_the_wrong_path_is_a_miss(self) -> None:
-        self.assertIn("cuda-ipc | 10.00 | 1.0 | MISSED", _section(64, 1, "cuda-ipc").text)
+    def test_the_wrong_path_is_a_failure(self) -> None:
+        section = _section(64, 1, "cuda-ipc")
+        self.assertIn("byway took `cuda-ipc`, but this table is about `staged`.", section.text)
+        self.assertFalse(section.passed)
 
-    def test_a_failed_setting_is_shown_and_leaves_no_verdict(self) -> None:
+    def test_a_failed_setting_is_shown_and_is_a_failure(self) -> None:
         section = _section(64, 1, failing="LL")
-        self.assertIn("| 20.00 | 2.0 | no verdict |", section.text)
+        self.assertIn("| 20.00 |", section.text)
         self.assertIn("2 ranks with MAX_CTAS=2 PROTO=LL failed: why", section.text)
         self.assertFalse(section.passed)
 

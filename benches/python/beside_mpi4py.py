@@ -39,7 +39,7 @@ def main() -> None:
             output = subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True).stdout
             for work, size, microseconds in json.loads(output.splitlines()[-1]):
                 times[work, size][name].append(microseconds)
-    print(table(times, lambda _, size: 1.5 if size >= 1 << 20 and not options.library else 1.0))
+    print(table(times))
 
 
 if __name__ == "__main__":

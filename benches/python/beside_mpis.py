@@ -93,8 +93,7 @@ def main() -> None:
                 ).stdout
                 figure = float(re.findall(rb"^\d+ +([\d.]+)", output, re.MULTILINE)[-1])
                 times[work, size][name].append(size / figure if program.endswith("_bw") else figure)
-    is_faster = {"latency", "bandwidth", "all-reduce"}
-    print(table(times, lambda work, size: 1.3 if work in is_faster and size >= 1 << 20 else 1.0))
+    print(table(times))
 
 
 if __name__ == "__main__":

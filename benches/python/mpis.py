@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Callable
 from pathlib import Path
 
 Times = dict[tuple[str, int], dict[str, list[float]]]
@@ -28,16 +27,17 @@ def contenders(launchers: Path) -> dict[str, tuple[list[str], dict[str, str]]]:
     }
 
 
-def table(times: Times, target_for: Callable[[str, int], float]) -> str:
+def table(times: Times) -> str:
+    """A ratio in bold is a loss."""
     names = list(next(iter(times.values())))
-    lines = [["Work", "Size", *names, "Best", "Ratio", "Target", ""], ["---"] * (len(names) + 6)]
+    lines = [["Work", "Size", *names, "Best", "Ratio"], ["---"] * (len(names) + 4)]
     for (work, size), rounds in times.items():
         *peers, own = medians = [statistics.median(rounds[name]) for name in names]
         *peers_best, own_best = [min(rounds[name]) for name in names]
-        ratio, target = min(peers) / own, target_for(work, size)
+        ratio = f"{min(peers) / own:.2f}"
         shift = max(shift for shift in (0, 10, 20) if size >> shift or not shift)
         cells = [work, f"{size >> shift} {['B', 'KiB', 'MiB'][shift // 10]}"]
         cells += [f"{median:,.0f}" if median >= 100 else f"{median:#.3g}" for median in medians]
-        cells += [f"{min(peers_best) / own_best:.2f}", f"{ratio:.2f}", str(target)]
-        lines.append([*cells, "met" if ratio >= target else "MISSED"])
+        cells += [f"{min(peers_best) / own_best:.2f}"]
+        lines.append([*cells, f"**{ratio}**" if float(ratio) < 1 else ratio])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

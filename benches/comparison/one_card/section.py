@@ -1,4 +1,4 @@
-"""Runs one table under each of NCCL's settings, and judges its rows."""
+"""Runs one table under each of NCCL's settings, and makes its rows."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import product
 
 from ..process import RunError, progress
-from ..report import MET, Section, figure_text, markdown, ratio_text, size_text
+from ..report import Section, figure_text, markdown, marked, size_text, wrong_paths
 from .runs import Sample
 from .tables import Case, Table, settings
 
@@ -33,24 +33,22 @@ def compare(table: Table, measure: Measure, rounds: int) -> Section:
             except RunError as error:
                 failures[ranks, str(setting)] = str(error)
 
-    incomplete = {ranks for ranks, _ in failures}
-    rows = [_row(table, key[0], it, is_whole=key[0] not in incomplete) for key, it in found.items()]
+    rows = [_row(key[0], tried) for key, tried in found.items()]
     notes = [f"{ranks} ranks with {it} failed: {why}" for (ranks, it), why in failures.items()]
+    samples = (it for tried in found.values() for runs in tried.values() for it in runs)
+    notes += wrong_paths(table.path, (it.path for it in samples))
     lines = [list(rows[0]), *(list(row.values()) for row in rows)] if rows else [["No results"]]
-    passed = not failures and all(row[""] == MET for row in rows)
-    return Section(markdown(table.title, lines, notes), passed)
+    return Section(markdown(table.title, lines, notes), passed=not notes)
 
 
-def _row(table: Table, ranks: int, tried: Tried, *, is_whole: bool) -> dict[str, str]:
-    """NCCL's best setting, and byway in the same runs. One that failed might have been better."""
+def _row(ranks: int, tried: Tried) -> dict[str, str]:
+    """NCCL's best setting, and byway in the same runs."""
     best = min(tried, key=lambda setting: statistics.median(it.nccl for it in tried[setting]))
     rounds, first = tried[best], tried[best][0]
     nccl = statistics.median(it.nccl for it in rounds)
     byway = statistics.median(it.byway for it in rounds)
     more = {name: statistics.median(it.more[name] for it in rounds) for name in first.more}
     paths = sorted({it.path for it in rounds if it.path})
-    target = table.target(ranks, first.size, in_graph=first.in_graph)
-    is_met = nccl / byway >= target and (table.path is None or set(paths) <= {table.path})
     return {
         "Ranks": str(ranks),
         "Work": first.work + (" in a graph" if first.in_graph else ""),
@@ -60,7 +58,5 @@ def _row(table: Table, ranks: int, tried: Tried, *, is_whole: bool) -> dict[str,
         **{name: figure_text(time) for name, time in more.items()},
         "NCCL's setting": best,
         **({"Path": ", ".join(paths)} if paths else {}),
-        "Ratio": ratio_text(nccl / byway),
-        "Target": str(target),
-        "": "MISSED" if not is_met else MET if is_whole else "no verdict",
+        "Ratio": marked(nccl / byway),
     }

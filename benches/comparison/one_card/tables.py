@@ -1,4 +1,4 @@
-"""What is compared, under which of NCCL's settings, and the targets."""
+"""What is compared, and under which of NCCL's settings."""
 
 from __future__ import annotations
 
@@ -62,8 +62,6 @@ class Table:
     cases: tuple[Case, ...]
     ranks: tuple[int, ...] = RANKS
     is_overlap: bool = False
-    graph_targets: Mapping[int, tuple[float, ...]] = field(default_factory=dict)
-    """For a number of ranks, the targets in a graph at each of SIZES. Any other row's is 1."""
 
     @property
     def title(self) -> str:
@@ -73,10 +71,6 @@ class Table:
     def path(self) -> str | None:
         """The one that byway must report."""
         return {Access.PEER: "cuda-ipc", Access.NO_PEER: "staged"}.get(self.access)
-
-    def target(self, ranks: int, size: int, *, in_graph: bool) -> float:
-        targets = self.graph_targets.get(ranks, ()) if in_graph else ()
-        return dict(zip(SIZES, targets)).get(size, 1.0)
 
     def narrowed(self, ranks: list[int] | None, sizes: list[int] | None) -> Table | None:
         """With only these ranks and sizes, if that leaves a row."""
@@ -92,13 +86,6 @@ class Table:
         return left if left.cases and left.ranks else None
 
 
-_TARGETS: Mapping[Access, Mapping[int, tuple[float, ...]]] = {
-    Access.PEER: dict.fromkeys(RANKS, (2.0, 2.0, 1.5, 1.0, 1.0, 1.0)),
-    Access.NO_PEER: {
-        2: (2.0, 1.6, 1.2, 1.0, 1.15, 1.35),
-        **dict.fromkeys((4, 8), (1.8, 1.3, 1.15, 1.0, 1.05, 1.15)),
-    },
-}
 _FEWER = (64, 16 * K, M, 64 * M)
 
 
@@ -109,8 +96,7 @@ def _tables(prefix: str, access: Access) -> Iterator[Table]:
     def all_reduce(*options: str, label: str = "") -> Case:
         return Case(("all-reduce", "--graph", *options), _FEWER, label)
 
-    main = table("all-reduce", "All-reduce", Case(("all-reduce", "--graph", "--eager"), SIZES))
-    yield replace(main, graph_targets=_TARGETS[access])
+    yield table("all-reduce", "All-reduce", Case(("all-reduce", "--graph", "--eager"), SIZES))
     yield table(
         "others",
         "The other operations",

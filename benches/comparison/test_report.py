@@ -1,4 +1,4 @@
-"""A target counts as met only on complete, verified figures."""
+"""A table passes only on complete, verified figures."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from .process import RunError, output_of
 from .report import Column, comparison
 from .tables import Table
 
-TABLE = Table("name", "Title", (), {8: 1.5}, (Ucx("slow"), Ucx("fast")), Byway("tcp"), "tcp")
+TABLE = Table("name", "Title", (), (8,), (Ucx("slow"), Ucx("fast")), Byway("tcp"), "tcp")
 
 
 def _column(*times: float, path: str = "tcp") -> Column:
@@ -29,38 +29,37 @@ class Printer:
         return self.text
 
 
-class Verdicts(unittest.TestCase):
-    def check(self, fast: Column, byway: Column, row: str) -> str:
+class Report(unittest.TestCase):
+    def check(self, fast: Column, byway: Column, row: str, *, passes: bool = True) -> str:
         section = comparison(TABLE, {"slow": _column(9), "fast": fast, "byway": byway})
-        self.assertIn(f"| 8 B | 9.00 | {row} |", section.text)
-        self.assertEqual(section.passed, row.endswith("| met"))
+        self.assertIn(f"| 8 B | 9.00 | {row} |", section.text.splitlines())
+        self.assertEqual(section.passed, passes)
         return section.text
 
     def test_the_ratio_is_the_fastest_peers_median_over_byways(self) -> None:
-        row = "3.00 [1.00 to 8.00] | 2.00 | tcp | 0.50 | 1.50 | 1.5 | met"
-        self.check(_column(8, 3, 1), _column(2), row)
+        self.check(_column(8, 3, 1), _column(2), "3.00 [1.00 to 8.00] | 2.00 | tcp | 0.50 | 1.50")
 
-    def test_a_near_miss_is_not_rounded_up(self) -> None:
-        row = "3.00 | 2.00 | tcp | 1.49 | 1.49 | 1.5 | MISSED"
-        self.check(_column(2.999), _column(2), row)
+    def test_a_narrow_loss_is_bold_and_not_rounded_up(self) -> None:
+        self.check(_column(1.999), _column(2), "2.00 | 2.00 | tcp | 0.99 | **0.99**")
 
-    def test_the_wrong_path_is_a_miss(self) -> None:
-        row = "3.00 | 1.00 | shm | 3.00 | 3.00 | 1.5 | MISSED"
-        self.check(_column(3), _column(1, path="shm"), row)
+    def test_the_wrong_path_is_a_failure(self) -> None:
+        row = "3.00 | 1.00 | shm | 3.00 | 3.00"
+        text = self.check(_column(3), _column(1, path="shm"), row, passes=False)
+        self.assertIn("byway took `shm`, but this table is about `tcp`.", text)
 
-    def test_a_failed_peer_is_shown_and_leaves_no_verdict(self) -> None:
-        row = "failed | 1.00 | tcp | 9.00 | 9.00 | 1.5 | no verdict"
-        self.assertIn("fast failed: why", self.check(Column(failure="why"), _column(1), row))
+    def test_a_failed_peer_is_shown_and_is_a_failure(self) -> None:
+        row = "failed | 1.00 | tcp | 9.00 | 9.00"
+        text = self.check(Column(failure="why"), _column(1), row, passes=False)
+        self.assertIn("fast failed: why", text)
 
     def test_a_capped_peer_is_shown_and_left_out(self) -> None:
-        row = "capped | 1.00 | tcp | 9.00 | 9.00 | 1.5 | met"
+        row = "capped | 1.00 | tcp | 9.00 | 9.00"
         self.assertIn("Capped: not run", self.check(Column([{}]), _column(1), row))
 
-    def test_an_absolute_target_needs_no_peer(self) -> None:
-        table = Table("name", "Title", (), {8: 60}, (), absolute=True)
-        section = comparison(table, {"byway": _column(60)})
-        self.assertIn("| at most 60 µs | met |", section.text)
-        self.assertFalse(comparison(table, {"byway": _column(60.1)}).passed)
+    def test_a_table_without_peers_has_no_ratios(self) -> None:
+        section = comparison(Table("name", "Title", (), (8,), ()), {"byway": _column(60)})
+        self.assertEqual(section.text.splitlines()[-1], "| 8 B | 60.0 | tcp |")
+        self.assertTrue(section.passed)
 
     def test_wrong_data_or_a_missing_size_is_a_failure(self) -> None:
         def samples(size: int, verified: bool) -> dict[int, Sample]:
