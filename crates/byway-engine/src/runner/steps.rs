@@ -53,7 +53,7 @@ impl Runner {
     #[inline]
     pub(super) fn awaited(&self) -> Option<impl Iterator<Item = usize>> {
         let members = self.rank_map.as_ref()?.members();
-        Some(self.shared.awaited(members.len())?.map(|place| members[place].rank))
+        Some(self.shared.awaited()?.map(|place| members[place].rank))
     }
 
     /// Runs the lanes until none can go on. Returns whether the call has ended well. It `may_wait` a moment

@@ -1,6 +1,6 @@
 //! Collectives of one node, once their group has a buffer that all its members map.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use byway::Collective::*;
 use byway::Reduction::{Average, Max, Sum};
@@ -41,7 +41,10 @@ fn every_length_is_right_and_stays_out_of_the_rings() {
         assert!(usage::shared_bytes() < before + MIB);
         let sent: u64 = world.counters().iter().map(|it| it.bytes_sent).sum();
         assert!((5_000_000..5_500_000).contains(&sent), "{sent}");
-        for count in [0, 1, 12, 13, 307, 308, 4097, 131_072, 131_073, 1_100_003] {
+        let (before, mut blocks) = (usage::shared_bytes(), [0u32; 5 * 2048]);
+        (0..200).for_each(|_| world.run_in_place(AllToAll { counts: None }, &mut blocks).unwrap());
+        assert!(usage::shared_bytes() < before + MIB);
+        for count in [0, 1, 12, 13, 307, 308, 4097, 30_001, 131_072, 131_073, 1_100_003] {
             check_all(&world, count, false);
         }
     });
@@ -65,6 +68,50 @@ fn sums_have_the_bits_of_those_by_messages() {
             };
             let (fresh, before) = (world.duplicate().unwrap(), files());
             assert!(bits(&fresh) == bits(&world) && !has_new_file(&before));
+        }
+    });
+}
+
+/// The lengths have a last slice that is short, a second pass in a chain, and one in pieces.
+#[test]
+fn a_long_sum_is_in_the_order_of_the_ranks_and_passes_from_each_to_the_next() {
+    const SIZE: usize = 5;
+    Job::new(SIZE).run(|rank| {
+        let (world, own) = (join(), rank.index());
+        assert!(warm_up(&world));
+        let operand =
+            |rank: usize, at: usize| 10f32.powi(((at + rank) % 7) as i32) / (at % 13 + 3) as f32;
+        for (count, reduction) in
+            [(262_144, Sum), (300_001, Average), (1_000_003, Sum), (700_000, Sum)]
+        {
+            let (mut floats, before) =
+                (Vec::from_iter((0..count).map(|at| operand(own, at))), world.counters());
+            world.all_reduce(&mut floats, reduction).unwrap();
+            let divisor = if reduction == Average { SIZE as f32 } else { 1.0 };
+            let sum = |at| (0..SIZE).map(|rank| operand(rank, at)).sum::<f32>() / divisor;
+            assert!((0..count).all(|at| floats[at].to_bits() == sum(at).to_bits()));
+            let sent = |all: &[byway::Counters]| all.iter().map(|it| it.bytes_sent).sum::<u64>();
+            let readers = if own + 1 == SIZE { SIZE - 1 } else { 1 };
+            assert_eq!(sent(&world.counters()) - sent(&before), (readers * 4 * count) as u64);
+        }
+    });
+}
+
+/// Without its wake-up a rank would sleep until its next tick, and each round would take a quarter of a second.
+#[test]
+fn a_rank_that_sleeps_is_woken_by_the_flag() {
+    Job::new(4).run(|rank| {
+        let world = join();
+        assert!(warm_up(&world));
+        for count in [1, 5000, 262_144] {
+            let (mut floats, began) = (vec![0f32; count], Instant::now());
+            for round in 0..100 {
+                if rank.index() == round % 4 {
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+                world.all_reduce(&mut floats, Sum).unwrap();
+            }
+            assert!(began.elapsed() < Duration::from_secs(15), "{count} floats");
         }
     });
 }
@@ -127,6 +174,28 @@ fn a_killed_rank_is_named() {
             }
             assert_blames(world.all_reduce(&mut tensor, Max), ErrorKind::PeerGone, 3);
             rank.publish("over", "");
+        });
+    }
+}
+
+/// Most of its time is spent in a chain, where only one rank waits for it.
+#[test]
+fn a_rank_that_is_killed_in_a_long_sum_is_named() {
+    for victim in [0, 2, 4] {
+        Job::new(5).expect_end(victim, End::Killed).run(|rank| {
+            let (world, mut floats) = (join(), vec![0f32; MIB / 2]);
+            assert!(warm_up(&world));
+            std::thread::scope(|scope| {
+                if rank.index() == 1 {
+                    scope.spawn(|| {
+                        std::thread::sleep(Duration::from_millis(50));
+                        rank.kill(victim);
+                    });
+                }
+                let error = std::iter::repeat_with(|| world.all_reduce(&mut floats, Sum))
+                    .find(Result::is_err);
+                assert_blames(error.unwrap(), ErrorKind::PeerGone, victim);
+            });
         });
     }
 }

@@ -1,10 +1,10 @@
 //! The layout of a group's shared buffer.
 //!
-//! Each member has two slots, which only it writes, and uses them in turn. A slot has two flags and a chunk of data.
+//! Each member has two slots, and uses them in turn. A slot has flags, which only its member writes, and a chunk of data.
 //! Flags never share a place with data, so old data cannot pass for one.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use byway_sys::os::{Descriptor, Error, Mapping};
 use byway_transport::memory::Region;
@@ -13,33 +13,61 @@ use byway_transport::memory::Region;
 pub(super) const CHUNK: usize = 512 << 10;
 /// Slots that begin at the same place in a page would evict each other.
 const PITCH: usize = CHUNK + 4096 + 256;
-const FLAGS: [usize; 2] = [128, 0];
+const WRITTEN: usize = 128;
+const REDUCED: usize = 0;
+const ADDED: usize = 8;
 /// The shortest data comes with the first flag's cache line. Any other begins a line of its own.
-const BESIDE_THE_FLAG: (usize, usize) = (FLAGS[0] + 16, 48);
+const BESIDE_THE_FLAG: (usize, usize) = (WRITTEN + 16, 48);
 const DATA: usize = 256;
 
-/// What a flag says of its slot.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Before the slots, how many members have stopped spinning for a flag.
+const HEADER: usize = 256;
+
+/// What a member says of its slot.
+#[derive(Clone, Copy)]
 pub(super) enum Flag {
-    /// Its member has begun the pass, and has written what it has to give.
-    Written,
-    /// It has reduced its piece.
-    Reduced,
+    /// It has begun the pass with this tag, and has written what it has to give.
+    Written(u64),
+    /// It has reduced its piece in that pass.
+    Reduced(u64),
+    /// It has added its operand to this many slices. That is of this pass only once `Written` is.
+    Added(usize),
 }
 
 pub(super) struct Buffer {
     memory: Mapping,
     /// Which of each member's slots the current pass uses.
     turn: usize,
+    /// This member is counted in the header.
+    is_waiting: bool,
 }
 
 impl Buffer {
+    fn over(memory: Mapping) -> Self {
+        Self { memory, turn: 0, is_waiting: false }
+    }
+
     pub(super) fn create(members: usize) -> Result<(Self, Descriptor), Error> {
-        Mapping::create(2 * members * PITCH).map(|(memory, file)| (Self { memory, turn: 0 }, file))
+        Mapping::create(HEADER + 2 * members * PITCH)
+            .map(|(memory, file)| (Self::over(memory), file))
     }
 
     pub(super) fn open(file: Descriptor, members: usize) -> Result<Self, Error> {
-        Mapping::open(file, 2 * members * PITCH).map(|memory| Self { memory, turn: 0 })
+        Mapping::open(file, HEADER + 2 * members * PITCH).map(Self::over)
+    }
+
+    /// Says whether this member may fall asleep before the flag that it waits for is raised.
+    #[inline(always)]
+    pub(super) fn set_waiting(&mut self, is_waiting: bool) {
+        if std::mem::replace(&mut self.is_waiting, is_waiting) != is_waiting {
+            self.memory.word(0).fetch_add(if is_waiting { 1 } else { u64::MAX }, SeqCst);
+        }
+    }
+
+    /// Whether another may.
+    #[inline(always)]
+    pub(super) fn has_waiters(&self) -> bool {
+        self.memory.word(0).load(Relaxed) > self.is_waiting.into()
     }
 
     /// A member begins a pass only when all have begun the one before, and so have finished with these slots.
@@ -50,29 +78,37 @@ impl Buffer {
 
     #[inline(always)]
     fn slot(&self, member: usize) -> usize {
-        (2 * member + self.turn) * PITCH
+        HEADER + (2 * member + self.turn) * PITCH
     }
 
     #[inline(always)]
-    fn flag(&self, member: usize, flag: Flag) -> &AtomicU64 {
-        self.memory.word(self.slot(member) + FLAGS[flag as usize])
+    fn word(&self, member: usize, flag: Flag) -> (&AtomicU64, u64) {
+        let (offset, value) = match flag {
+            Flag::Written(tag) => (WRITTEN, tag),
+            Flag::Reduced(tag) => (REDUCED, tag),
+            Flag::Added(slices) => (ADDED, slices as u64),
+        };
+        (self.memory.word(self.slot(member) + offset), value)
     }
 
     #[inline(always)]
-    pub(super) fn raise(&self, own: usize, flag: Flag, tag: u64) {
-        self.flag(own, flag).store(tag, Release);
+    pub(super) fn raise(&self, own: usize, flag: Flag) {
+        let (word, value) = self.word(own, flag);
+        word.store(value, Release);
     }
 
     #[inline(always)]
-    pub(super) fn is_raised(&self, member: usize, flag: Flag, tag: u64) -> bool {
-        self.flag(member, flag).load(Acquire) == tag
+    pub(super) fn is_raised(&self, member: usize, flag: Flag) -> bool {
+        let (word, value) = self.word(member, flag);
+        let found = word.load(Acquire);
+        found == value || matches!(flag, Flag::Added(_)) && found > value
     }
 
     /// A member's data in a pass of `len` bytes.
     ///
     /// # Safety
-    /// It must not outlive the pass. The member writes each byte of it only before the flag that shows that byte, and
-    /// others read it only after.
+    /// It must not outlive the pass. Each byte is written only before the flag that shows it, and others touch it only
+    /// after.
     #[inline(always)]
     pub(super) unsafe fn data(&self, member: usize, len: usize) -> Region {
         let at =

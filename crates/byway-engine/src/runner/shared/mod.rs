@@ -2,11 +2,14 @@
 //! would copy them into a ring for each peer.
 //!
 //! A flag holds the tag of its call and pass, so members that disagree never take each other's data. Every pass waits
-//! for a flag of every member. One that has seen them all wakes those that sleep, through its wires to them.
+//! for a flag of every member. One that has seen the flags that it waited for wakes those that sleep, through its wires
+//! to them.
 
+mod algorithm;
 mod buffer;
 mod pass;
 mod setup;
+mod wait;
 
 use byway_proto::collective::Operation;
 
@@ -14,9 +17,11 @@ use super::lane::{Lane, QUANTUM, Scope};
 use crate::collective::Call;
 use crate::group::{GroupId, RankMap};
 use crate::messenger::Messenger;
+use algorithm::{Algorithm, can_carry};
 use buffer::{Buffer, Flag};
-use pass::{Pass, can_carry};
+use pass::Pass;
 use setup::SetUp;
+use wait::Wait;
 
 /// Between two members, one ring is as good.
 const FEWEST: usize = 3;
@@ -85,19 +90,10 @@ impl Shared {
 
     /// The members whose flags the running call waits for, by their places.
     #[inline]
-    pub(super) fn awaited(&self, size: usize) -> Option<impl Iterator<Item = usize>> {
+    pub(super) fn awaited(&self) -> Option<impl Iterator<Item = usize>> {
         let Self::Ready(passes) = self else { return None };
-        let Wait { flag, tag, .. } = passes.wait?;
-        Some((0..size).filter(move |&member| !passes.buffer.is_raised(member, flag, tag)))
+        passes.wait.map(|wait| passes.missing(wait))
     }
-}
-
-#[derive(Clone, Copy)]
-struct Wait {
-    flag: Flag,
-    tag: u64,
-    /// How many members' flags have been seen, counting from this one's.
-    seen: usize,
 }
 
 pub(super) struct Passes {
@@ -109,6 +105,10 @@ pub(super) struct Passes {
 }
 
 impl Passes {
+    fn missing(&self, wait: Wait) -> impl Iterator<Item = usize> {
+        wait.members().filter(move |&member| !self.buffer.is_raised(member, wait.flag()))
+    }
+
     /// Like [`Runner::run`](super::steps::Runner::run).
     #[inline(always)]
     pub(super) fn run(
@@ -129,39 +129,34 @@ impl Passes {
             }
             let (buffer, start) = (&self.buffer, self.start);
             let pass = Pass::new(call, buffer, [own, size], start);
-            let wait = self.wait.get_or_insert_with(|| {
-                let tag = call.signature.tag(number).wrapping_add(start as u64);
-                pass.write();
-                buffer.raise(own, Flag::Written, tag);
-                Wait { flag: Flag::Written, tag, seen: 1 }
-            });
-            while wait.seen < size {
-                let member = own + wait.seen - if own + wait.seen < size { 0 } else { size };
-                let is_raised = |member| buffer.is_raised(member, wait.flag, wait.tag);
-                if !is_raised(member) && !messenger.spin_until(&mut may_wait, || is_raised(member))
-                {
-                    fail_if_gone(messenger, (id, number), rank_map, is_raised);
-                    return false;
+            let begin = || pass.begin(call.signature.tag(number).wrapping_add(start as u64));
+            let mut next = Some(self.wait.take().unwrap_or_else(begin));
+            while let Some(mut wait) = next {
+                while let Some(member) = wait.member() {
+                    let is_raised = || buffer.is_raised(member, wait.flag());
+                    if !is_raised() && !messenger.spin_until(&mut may_wait, is_raised) {
+                        self.wait = Some(wait);
+                        self.buffer.set_waiting(true);
+                        fail_if_gone(messenger, (id, number), rank_map, self.missing(wait));
+                        return false;
+                    }
+                    pass.on_flag(member, wait.flag());
+                    wait.advance();
                 }
-                if wait.flag == Flag::Reduced {
-                    pass.read_piece(member);
-                }
-                wait.seen += 1;
-                if wait.seen == size && wait.flag == Flag::Written && pass.has_pieces() {
+                // A chain's next member waits for the flag that this step raises, and others for all that were seen.
+                let is_chained = matches!(wait.flag(), Flag::Added(_));
+                if !is_chained && buffer.has_waiters() {
                     messenger.wake(rank_map);
-                    pass.read();
-                    buffer.raise(own, Flag::Reduced, wait.tag);
-                    pass.read_piece(own);
-                    (wait.flag, wait.seen) = (Flag::Reduced, 1);
                 }
-            }
-            messenger.wake(rank_map);
-            if wait.flag == Flag::Written {
-                pass.read();
+                next = pass.go_on(wait);
+                if is_chained && buffer.has_waiters() {
+                    messenger.wake(rank_map);
+                }
             }
             let next = pass.next();
             budget = budget.saturating_sub(pass.cost());
-            (self.start, self.wait) = (next.unwrap_or(0), None);
+            self.start = next.unwrap_or(0);
+            self.buffer.set_waiting(false);
             if next.is_none() {
                 count(messenger, call, rank_map);
                 return true;
@@ -170,38 +165,41 @@ impl Passes {
     }
 }
 
-/// Fails the group if a member whose flag is missing will never raise it.
+/// Fails the group if a member whose flag is `missing` will never raise it.
 #[cold]
 fn fail_if_gone(
     messenger: &mut Messenger,
     (id, number): (GroupId, u64),
     rank_map: &RankMap,
-    is_raised: impl Fn(usize) -> bool,
+    missing: impl Iterator<Item = usize>,
 ) {
     let t = messenger.tables();
-    let mut members = rank_map.members().iter().enumerate();
-    if let Some((_, gone)) =
-        members.find(|(at, it)| !t.peers[it.rank].may_send() && !is_raised(*at))
+    if let Some(gone) =
+        missing.map(|it| rank_map.members()[it].rank).find(|&it| !t.peers[it].may_send())
     {
-        let error = t.peers.absence(gone.rank);
+        let error = t.peers.absence(gone);
         t.groups.note_ended(id, number);
         messenger.fail_group(id, error);
     }
 }
 
-/// Books the bytes that each other member has had from this one, and has given it.
+/// Books the bytes that each other member has had from this one, and has given it. A call counts as if all its passes
+/// were like the first.
 #[inline(always)]
 fn count(messenger: &mut Messenger, call: &Call, rank_map: &RankMap) {
-    let (len, root, size) = (call.task.blocks.len(0), call.task.root, rank_map.members().len());
-    let given = |member: usize| match call.task.operation {
-        Operation::Broadcast if member != root => 0,
-        Operation::AllReduce if pass::is_in_pieces(len, size) => 2 * len / size,
-        _ => len,
+    let (len, own, size) = (call.task.blocks.len(0), rank_map.own(), rank_map.members().len());
+    let ((algorithm, _), in_pieces) = (Algorithm::choose(call, size, len), 2 * len / size);
+    let given = |from: usize, to: usize| match algorithm {
+        Algorithm::Direct
+            if call.task.operation == Operation::Broadcast && from != call.task.root =>
+        {
+            0
+        }
+        Algorithm::Pieces(_) => in_pieces,
+        Algorithm::Chain if from + 1 != to && from + 1 != size => 0,
+        Algorithm::Direct | Algorithm::Chain => len,
     };
-    let sent = given(rank_map.own());
-    for (at, member) in
-        rank_map.members().iter().enumerate().filter(|it| len > 0 && it.0 != rank_map.own())
-    {
-        messenger.count_in_memory(member.rank, [sent, given(at)]);
+    for (at, member) in rank_map.members().iter().enumerate().filter(|it| len > 0 && it.0 != own) {
+        messenger.count_in_memory(member.rank, [given(own, at), given(at, own)]);
     }
 }

@@ -1,39 +1,19 @@
 //! What a member writes and reads in one pass through the shared buffer.
 
-use byway_proto::collective::{Blocks, Operation, Task};
+use byway_proto::collective::Operation;
 use byway_sys::os::{self, fence_bypassing_stores, store_past_caches, with_default_floats};
 use byway_transport::memory::Region;
 use smallvec::SmallVec;
 
-use super::buffer::{Buffer, CHUNK};
+use super::algorithm::{Algorithm, SLICE};
+use super::buffer::{Buffer, CHUNK, Flag};
+use super::wait::Wait;
 use crate::collective::arithmetic::{self, Finish};
 use crate::collective::sums::{self, Sum};
 use crate::collective::{Call, Reduction};
 
-/// While all operands together are no longer, each member reduces them whole, which saves a round.
-const WHOLE: usize = 6 << 10;
-/// The root of a broadcast writes one chunk while the others read the last.
-const LEAST_CHUNK: usize = 16 << 10;
-const CHUNKS: usize = 4;
 /// An output this long does not stay in the caches.
 const UNCACHED: usize = 4 << 20;
-/// CPUs fetch cache lines in pairs.
-const LINE: usize = 128;
-
-/// Whether a call can go through the buffer. That is the same on all members that agree on the call.
-#[inline(always)]
-pub(super) fn can_carry(task: &Task) -> bool {
-    use Operation::*;
-    matches!(task.operation, Barrier | AllReduce | Broadcast | AllGather)
-        && matches!(task.blocks, Blocks::Even(_))
-        && !(task.scales || task.private_counts)
-}
-
-/// Whether an all-reduce of `len` bytes gives each member a piece to reduce.
-#[inline(always)]
-pub(super) fn is_in_pieces(len: usize, size: usize) -> bool {
-    len * size > WHOLE
-}
 
 /// The bytes of a block from `start` on that one pass covers.
 pub(super) struct Pass<'a> {
@@ -41,6 +21,7 @@ pub(super) struct Pass<'a> {
     buffer: &'a Buffer,
     own: usize,
     size: usize,
+    algorithm: Algorithm,
     start: usize,
     len: usize,
 }
@@ -72,13 +53,8 @@ impl<'a> Pass<'a> {
         [own, size]: [usize; 2],
         start: usize,
     ) -> Self {
-        let (block, unit) = (call.task.blocks.len(own), call.task.unit);
-        let chunk = match call.task.operation {
-            _ if block <= LEAST_CHUNK => LEAST_CHUNK,
-            Operation::AllReduce => CHUNK - CHUNK % unit,
-            _ => (block / CHUNKS).next_multiple_of(LINE).clamp(LEAST_CHUNK, CHUNK / 2),
-        };
-        Self { call, buffer, own, size, start, len: chunk.min(block - start) }
+        let (algorithm, len) = Algorithm::choose(call, size, call.task.blocks.len(own) - start);
+        Self { call, buffer, own, size, algorithm, start, len }
     }
 
     /// Where the next begins, unless this is the last.
@@ -90,24 +66,50 @@ impl<'a> Pass<'a> {
     /// About how many bytes it copies.
     #[inline(always)]
     pub(super) fn cost(&self) -> usize {
-        self.len * if self.call.task.operation == Operation::AllGather { self.size } else { 2 }
+        let reads_all =
+            matches!(self.call.task.operation, Operation::AllGather | Operation::AllToAll);
+        self.len * if reads_all { self.size } else { 2 }
     }
 
-    /// Whether each member reduces one piece, and then reads the others'.
+    /// The first `len` bytes of a member's slot.
     #[inline(always)]
-    pub(super) fn has_pieces(&self) -> bool {
-        self.call.task.operation == Operation::AllReduce && is_in_pieces(self.len, self.size)
+    fn slot(&self, member: usize, len: usize) -> Region {
+        // SAFETY: the methods below touch it only in the order of the flags.
+        unsafe { self.buffer.data(member, len) }
     }
 
     #[inline(always)]
     fn data(&self, member: usize) -> Region {
-        // SAFETY: the methods below touch it only in the order of the flags.
-        unsafe { self.buffer.data(member, self.len) }
+        self.slot(member, self.len)
+    }
+
+    /// In an all-to-all, what one member has for another.
+    #[inline(always)]
+    fn block(&self, from: usize, to: usize) -> Region {
+        self.slot(from, self.len * self.size).part(to * self.len, self.len)
+    }
+
+    /// In a chain the slots together hold the sums. Returns where a slice begins in the pass, and its sums.
+    fn slice(&self, index: usize) -> (usize, Region) {
+        let at = index * SLICE;
+        (at, self.slot(at / CHUNK, CHUNK).part(at % CHUNK, SLICE.min(self.len - at)))
+    }
+
+    /// The other members, from the next on.
+    #[inline(always)]
+    fn others(&self) -> impl Iterator<Item = usize> {
+        (self.own + 1..self.size).chain(0..self.own)
     }
 
     #[inline(always)]
     fn input(&self) -> Region {
         self.call.input.part(self.start, self.len)
+    }
+
+    /// This pass's part of one block of an all-to-all's input.
+    #[inline(always)]
+    fn input_for(&self, member: usize) -> Region {
+        self.call.input.part(self.call.task.blocks.start(member) + self.start, self.len)
     }
 
     /// This pass's part of one block of the output.
@@ -121,40 +123,102 @@ impl<'a> Pass<'a> {
         copy(from, to, self.call.output.len() >= UNCACHED);
     }
 
-    /// Where a member's piece begins, and the most that it has. Pieces share no cache line.
-    fn piece(&self, member: usize) -> (usize, usize) {
-        let unit = self.call.task.unit;
-        let grain = if LINE.is_multiple_of(unit) { LINE } else { LINE * unit };
-        let len = self.len.div_ceil(self.size).next_multiple_of(grain);
-        ((member * len).min(self.len), len)
-    }
-
-    /// Before this member's first flag.
+    /// Writes what this member has to give, and says so.
     #[inline(always)]
-    pub(super) fn write(&self) {
-        match self.call.task.operation {
-            Operation::Barrier => {}
-            Operation::Broadcast if self.call.task.root != self.own => {}
-            _ if self.has_pieces() => {
-                let (at, len) = self.piece(self.own);
-                for (at, len) in [(0, at), ((at + len).min(self.len), usize::MAX)] {
+    pub(super) fn begin(&self, tag: u64) -> Wait {
+        match (self.call.task.operation, self.algorithm) {
+            (_, Algorithm::Chain) => self.buffer.raise(self.own, Flag::Added(0)),
+            (_, Algorithm::Pieces(len)) => {
+                let own = self.own * len;
+                for (at, len) in [(0, own), (own + len, usize::MAX)] {
+                    let at = at.min(self.len);
                     copy(self.input().part(at, len), self.data(self.own).part(at, len), false);
                 }
             }
+            (Operation::Barrier, _) => {}
+            (Operation::Broadcast, _) if self.call.task.root != self.own => {}
+            (Operation::AllToAll, _) => self
+                .others()
+                .for_each(|to| copy(self.input_for(to), self.block(self.own, to), false)),
             _ => copy(self.input(), self.data(self.own), false),
+        }
+        self.buffer.raise(self.own, Flag::Written(tag));
+        Wait::for_all(Flag::Written(tag), self.own, self.size)
+    }
+
+    /// Reads what a member's flag shows, if that need not wait for the other flags.
+    #[inline(always)]
+    pub(super) fn on_flag(&self, member: usize, flag: Flag) {
+        match (flag, self.algorithm) {
+            (Flag::Reduced(_), Algorithm::Pieces(len)) => {
+                let at = member * len;
+                self.deliver(self.data(member).part(at, len), self.output(0).part(at, len));
+            }
+            (Flag::Written(_), _) if self.call.task.operation == Operation::AllToAll => {
+                let is_own = member == self.own;
+                let from =
+                    if is_own { self.input_for(member) } else { self.block(member, self.own) };
+                self.deliver(from, self.output(member));
+            }
+            _ => {}
         }
     }
 
-    /// After every member's first flag.
+    /// Does the work that `wait` was for. Returns the next, unless the pass has ended.
     #[inline(always)]
-    pub(super) fn read(&self) {
-        match self.call.task.operation {
-            Operation::AllReduce if self.has_pieces() => {
-                let (at, len) = self.piece(self.own);
-                let whole = |it| if it == self.own { self.input() } else { self.data(it) };
-                self.reduce(|it| whole(it).part(at, len), self.data(self.own).part(at, len));
+    pub(super) fn go_on(&self, wait: Wait) -> Option<Wait> {
+        match (self.algorithm, wait.flag()) {
+            (Algorithm::Direct, _) => {
+                self.read();
+                None
             }
-            Operation::AllReduce => self.reduce(|it| self.data(it), self.output(0)),
+            (Algorithm::Pieces(len), Flag::Written(tag)) => {
+                let (at, owners) = (self.own * len, self.len.div_ceil(len));
+                if self.own < owners {
+                    let whole = |it| if it == self.own { self.input() } else { self.data(it) };
+                    let pieces = (0..self.size).map(|it| whole(it).part(at, len));
+                    self.reduce(pieces, self.data(self.own).part(at, len), true);
+                    self.buffer.raise(self.own, Flag::Reduced(tag));
+                }
+                Some(Wait::for_all(Flag::Reduced(tag), self.own, owners))
+            }
+            (Algorithm::Pieces(_), _) => None,
+            (Algorithm::Chain, Flag::Written(_)) => self.chain_wait(0),
+            (Algorithm::Chain, _) => {
+                self.chain_step(wait.step());
+                self.chain_wait(wait.step() + 1)
+            }
+        }
+    }
+
+    /// A member first adds to each slice after the member before it, and then reads each after the last.
+    fn chain_wait(&self, step: usize) -> Option<Wait> {
+        let slices = self.len.div_ceil(SLICE);
+        let member = if step < slices { self.own.checked_sub(1) } else { Some(self.size - 1) };
+        let flag = Flag::Added(step % slices + 1);
+        (step < 2 * slices).then(|| Wait::for_step(step, flag, member))
+    }
+
+    fn chain_step(&self, step: usize) {
+        let slices = self.len.div_ceil(SLICE);
+        let (at, sums) = self.slice(step % slices);
+        if step >= slices {
+            return self.deliver(sums, self.output(0).part(at, sums.len()));
+        }
+        let operand = self.input().part(at, sums.len());
+        match self.own {
+            0 => copy(operand, sums, false),
+            own => self.reduce([sums, operand].into_iter(), sums, own + 1 == self.size),
+        }
+        self.buffer.raise(self.own, Flag::Added(step + 1));
+    }
+
+    #[inline(always)]
+    fn read(&self) {
+        match self.call.task.operation {
+            Operation::AllReduce => {
+                self.reduce((0..self.size).map(|it| self.data(it)), self.output(0), true)
+            }
             Operation::Broadcast if self.call.task.root != self.own => {
                 self.deliver(self.data(self.call.task.root), self.output(0));
             }
@@ -163,34 +227,26 @@ impl<'a> Pass<'a> {
             }
             Operation::AllGather => {
                 self.deliver(self.input(), self.output(self.own));
-                for member in (self.own + 1..self.size).chain(0..self.own) {
-                    self.deliver(self.data(member), self.output(member));
-                }
+                self.others().for_each(|it| self.deliver(self.data(it), self.output(it)));
             }
             _ => {}
         }
     }
 
-    /// After that member's second flag.
-    pub(super) fn read_piece(&self, member: usize) {
-        let (at, len) = self.piece(member);
-        self.deliver(self.data(member).part(at, len), self.output(0).part(at, len));
-    }
-
-    /// In the order of the members, as by messages.
+    /// In the order of the members, as by messages. Only the `last` reduction of an average divides.
     #[inline(always)]
-    fn reduce(&self, operand: impl Fn(usize) -> Region, into: Region) {
+    fn reduce(&self, operands: impl Iterator<Item = Region>, into: Region, last: bool) {
         let element = self.call.signature.element;
         let reduction = self.call.reduction.expect("an all-reduce has one");
-        let divisor = matches!(reduction, Reduction::Average).then_some(self.size);
+        let divisor = (last && matches!(reduction, Reduction::Average)).then_some(self.size);
         if let Some(add) = sums::adder(element, reduction) {
-            let starts = (0..self.size).map(|it| operand(it).address() as *const u8);
+            let starts = operands.map(|it| it.address() as *const u8);
             let operands = &SmallVec::<[_; 16]>::from_iter(starts);
             let sum = Sum { operands, into, divisor, next: None, bypasses: false };
             // SAFETY: the operands are as long as `into`, which is a whole number of elements.
             return with_default_floats(|| unsafe { add(&sum) });
         }
-        let operands = SmallVec::<[_; 16]>::from_iter((0..self.size).map(operand));
+        let operands = SmallVec::<[_; 16]>::from_iter(operands);
         let finish = divisor.map_or(Finish::Nothing, Finish::Divide);
         with_default_floats(|| arithmetic::reduce(element, reduction, &operands, finish, into));
     }

@@ -100,12 +100,12 @@ impl SetUp {
                 if own > 0 {
                     self.buffer = Some(Buffer::open(socket.receive().ok()?, size).ok()?);
                 }
-                self.buffer.as_ref()?.raise(own, Flag::Written, self.word_of(own));
+                self.buffer.as_ref()?.raise(own, Flag::Written(self.word_of(own)));
             }
             Round::Check => {
                 let buffer = self.buffer.as_ref()?;
                 (0..size)
-                    .all(|it| buffer.is_raised(it, Flag::Written, self.word_of(it)))
+                    .all(|it| buffer.is_raised(it, Flag::Written(self.word_of(it))))
                     .then_some(())?;
             }
         }
