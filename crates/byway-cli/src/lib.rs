@@ -40,7 +40,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a program on this machine, with byway in place of NCCL or Gloo if asked
+    /// Run a program on this machine, with byway in place of NCCL, Gloo or MPI if asked
     Run(run::Options),
     /// Print the settings that do what `run --replace` does, for a container or a batch script
     Env(env::Options),

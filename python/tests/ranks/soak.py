@@ -1,11 +1,13 @@
 """Random messages, collectives and calls, each checked, until a file called `enough` appears.
 
 The arguments are a seed and the folder of that file. After each round a rank adds a line to a file
-of its own there, with its resident bytes and its open descriptors.
+of its own there, with its resident bytes and its open descriptors. With a third argument it
+is a guest, which joins the ranks for that round.
 """
 
 import os
 import random
+import subprocess
 import sys
 from pathlib import Path
 
@@ -65,6 +67,49 @@ def collective(group, plan, number):
     assert np.array_equal(out, expected), (kind, count)
 
 
+def take_part(world, handles, number):
+    plan, group = random.Random(f"{SEED} {number} {len(handles)}"), world.form(handles)
+    messages(group, plan, number)
+    collective(group, plan, number)
+    return group
+
+
+def be_a_guest(number):
+    with byway.init(rank=0, size=1) as world:
+        print(world.handle(), flush=True)
+        take_part(world, input().split(), number)
+        sys.stdin.read()
+
+
+def change_members(world, plan, number):
+    """A guest joins and takes part. Once it has left or been killed, the ranks go on without it."""
+    host, is_killed, guest = plan.randrange(world.size), plan.random() < 0.5, None
+    own = [world.handle()]
+    if world.rank == host:
+        command = [sys.executable, *sys.argv, str(number)]
+        guest = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        own.append(guest.stdout.readline().strip())
+    lists = world.all_gather_objects(own)
+    handles = plan.sample([handle for each in lists for handle in each], world.size + 1)
+    if guest:
+        print(*handles, file=guest.stdin, flush=True)
+    group, place = take_part(world, handles, number), handles.index(lists[host][1])
+    world.barrier()
+    if guest:
+        if is_killed:
+            guest.kill()
+        guest.communicate()
+        assert is_killed or guest.returncode == 0
+    blamed = None
+    try:
+        group.barrier()
+    except byway.PeerGoneError as error:
+        blamed = error.rank
+    assert blamed == place
+    world.barrier()
+    take_part(world, handles[:place] + handles[place + 1 :], number)
+
+
 def negate(caller, serial, array):
     assert served.get(caller, 0) == serial, "a call was lost, or ran twice"
     served[caller] = serial + 1
@@ -88,6 +133,8 @@ def main():
         messages(group, plan, number)
         collective(group, plan, number)
         assert np.array_equal(future.wait(), -argument)
+        if number % 50 == 25:
+            change_members(world, plan, number)
 
         pages = int(Path("/proc/self/statm").read_text().split()[1])
         descriptors = len(list(Path("/proc/self/fd").iterdir()))
@@ -100,4 +147,7 @@ def main():
     world.close()
 
 
-main()
+if len(sys.argv) > 3:
+    be_a_guest(int(sys.argv[3]))
+else:
+    main()

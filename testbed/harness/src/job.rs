@@ -143,6 +143,9 @@ impl Job {
 
     #[track_caller]
     fn launch(self, number: usize) -> Outcome {
+        if self.hosts.is_some() || self.ranks.iter().any(|rank| !rank.isolation.is_empty()) {
+            crate::need_namespaces();
+        }
         let _turn = self.needs.wait_for_turn();
         let scratch = tempfile::Builder::new().prefix("byway-test-").tempdir();
         let scratch = scratch.expect("making a scratch folder");

@@ -86,6 +86,14 @@ pub fn only_in_full() -> bool {
     full()
 }
 
+/// Ends the process if `scripts/test` has found that this user can make no namespaces. It then runs each test alone.
+fn need_namespaces() {
+    if std::env::var_os("TESTBED_NO_NAMESPACES").is_some() {
+        skip("it needs namespaces");
+        std::process::exit(0);
+    }
+}
+
 /// Says, past the test runner's capture, that the calling test did not run.
 pub fn skip(reason: &str) {
     // The print macros are captured; the handle itself is not.

@@ -1,4 +1,4 @@
-//! Messages, collectives and RPC between test hosts, while links fail and ranks are paused.
+//! Messages, collectives and RPC and changes of membership between test hosts, while links fail and ranks are paused.
 
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
@@ -27,11 +27,12 @@ enum Fault {
     Slowness,
     Mtu,
     Forgetting,
+    Corruption,
 }
 
-const FAULTS: [Fault; 9] = {
+const FAULTS: [Fault; 10] = {
     use Fault::*;
-    [Silence, Down, Reset, Outage, Stop, Loss, Slowness, Mtu, Forgetting]
+    [Silence, Down, Reset, Outage, Stop, Loss, Slowness, Mtu, Forgetting, Corruption]
 };
 
 fn number(name: &str) -> Option<u64> {
@@ -80,6 +81,10 @@ fn strike(rank: &Rank, fault: Fault, random: &mut fastrand::Rng) {
         }
         Fault::Forgetting => {
             network.forget_connections(host, link);
+            outlive_drops();
+        }
+        Fault::Corruption => {
+            network.change_bytes(host, link, random.usize(..1000), random.usize(10..100));
             outlive_drops();
         }
         Fault::Slowness => {
