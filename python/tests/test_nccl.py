@@ -97,7 +97,7 @@ def test_starts_splits_and_shrinks(client: Path, each: int) -> None:
 
 
 def test_ranks_join_late(client: Path) -> None:
-    assert not play(client, "growths", 4, "gpus=4").err
+    assert not play(client, "growths growths_by_one growths_without_blocking", 4, "gpus=4").err
 
 
 def test_an_id_that_was_made_before_a_fork() -> None:

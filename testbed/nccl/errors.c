@@ -108,10 +108,10 @@ static void bad_groups(const Rank *it) {
 static void bad_growths(const Rank *it) {
     ncclUniqueId id, plain = id_of(0);
     ncclComm_t grown;
+    BAD(ncclCommGrow(it->comm, size + 1, NULL, -1, &grown, NULL), "has called ncclCommGetUniqueId");
     NCCL(ncclCommGetUniqueId(it->comm, &id));
     BAD(ncclCommGrow(it->comm, size, &id, -1, &grown, NULL), "cannot grow to");
     BAD(ncclCommGrow(it->comm, size + 1, &id, 0, &grown, NULL), "gives the rank -1");
-    BAD(ncclCommGrow(it->comm, size + 1, NULL, -1, &grown, NULL), "no rank of the communicator has given");
     BAD(ncclCommGrow(NULL, size + 1, NULL, size, &grown, NULL), "uniqueId is null");
     BAD(ncclCommGrow(NULL, size + 1, &plain, size, &grown, NULL), "not from ncclCommGetUniqueId");
     BAD(ncclCommGrow(NULL, size + 1, &id, 0, &grown, NULL), "the new rank is 0");

@@ -25,6 +25,7 @@ static const struct {
     SCENE(a_stop),      SCENE(absences), SCENE(counters),     SCENE(symmetric_memory),
     SCENE(simulation),  SCENE(suspension), SCENE(parameters), SCENE(limits_on_blocks),
     SCENE(a_long_group), SCENE(first_use), SCENE(first_uses_in_a_group), SCENE(growths),
+    SCENE(growths_by_one), SCENE(growths_without_blocking),
 };
 
 int main(int count, char **arguments) {

@@ -10,7 +10,7 @@ void arithmetic(void);
 // starts.c
 void starts(void), without_blocking(void), splits(void), pairs_of_communicators(void), endings(void);
 // growth.c
-void growths(void);
+void growths(void), growths_by_one(void), growths_without_blocking(void);
 // features.c
 void symmetric_memory(void), simulation(void), suspension(void), parameters(void), limits_on_blocks(void);
 void first_use(void), first_uses_in_a_group(void);

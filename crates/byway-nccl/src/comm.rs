@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, mpsc};
 use std::time::Duration;
 
 use byway::front::{self, Multiplier};
-use byway::{Element, Group, World};
+use byway::{Element, Group, UniqueId, World};
 use byway_sys::cuda::{Context, Event, Stream};
 use slab::Slab;
 
@@ -42,6 +42,10 @@ pub struct Comm {
     /// The pre-multiplied sums, numbered from `ncclNumOps`.
     pub sums: Mutex<Slab<(Element, Multiplier)>>,
     pub registrations: Mutex<BTreeSet<usize>>,
+    /// The id that this rank has made for the next growth.
+    pub growth_id: Mutex<Option<UniqueId>>,
+    /// How many have been begun.
+    pub growths: AtomicU64,
     /// The calls that may be waiting for other ranks, and those of them that have returned to the program.
     working: AtomicUsize,
     in_background: AtomicUsize,
@@ -87,6 +91,8 @@ impl Comm {
             launch_state: LaunchState::new(context)?,
             sums: Mutex::default(),
             registrations: Mutex::default(),
+            growth_id: Mutex::default(),
+            growths: AtomicU64::default(),
             working: AtomicUsize::default(),
             in_background: AtomicUsize::default(),
             failure: OnceLock::new(),

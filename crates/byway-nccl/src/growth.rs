@@ -1,7 +1,7 @@
 //! `ncclCommGrow`. One rank of the communicator, the *root*, meets the new ranks at the unique id. It passes the
 //! handles on to both sides, and then all form one group.
 
-use byway::{Builder, Collective, Group, Handle, World};
+use byway::{Builder, Collective, Group, Handle, UniqueId, World};
 
 use crate::abi::ncclRemoteError;
 use crate::failure::{Failure, Result};
@@ -35,22 +35,42 @@ impl Meeting {
     }
 }
 
-/// For a rank of `parent`, of which the first that has a `meeting` is the root.
-pub fn grow(world: &World, parent: &Group, meeting: Option<&Meeting>) -> Result<Group> {
+/// A rank's offer to be the root.
+#[derive(Clone)]
+pub struct Bid {
+    meeting: Meeting,
+    weight: u8,
+}
+
+impl Bid {
+    /// As in NCCL, the id that counts is the one that a rank has `made`, and no rank of the communicator need give it.
+    /// So one that is `given` may be from an earlier growth, and weighs less.
+    pub fn new(
+        made: Option<UniqueId>,
+        given: Option<UniqueId>,
+        meeting: impl FnOnce(&UniqueId) -> Result<Meeting>,
+    ) -> Result<Option<Self>> {
+        let weight = made.as_ref().map_or(1, |it| 2 + u8::from(given.as_ref() == Some(it)));
+        made.or(given).map(|id| Ok(Self { meeting: meeting(&id)?, weight })).transpose()
+    }
+}
+
+/// For a rank of `parent`. The weightiest bid makes the root. The growth's `number` tells it from one that was aborted.
+pub fn grow(world: &World, parent: &Group, number: u64, bid: Option<&Bid>) -> Result<Group> {
     // It can run collectives, whatever has become of the parent's.
-    let group = parent.subgroup(&Vec::from_iter(0..parent.size()))?;
+    let group = parent.subgroup_tagged(&Vec::from_iter(0..parent.size()), number)?;
     let mut own =
-        format!("{}{:HANDLE_LEN$}", u8::from(meeting.is_some()), world.handle().to_string());
+        format!("{}{:HANDLE_LEN$}", bid.map_or(0, |it| it.weight), world.handle().to_string());
     own.truncate(1 + HANDLE_LEN);
     let mut all = vec![0; own.len() * group.size()];
     group.run(Collective::AllGather { counts: None }, own.as_bytes(), &mut all)?;
-    let root = all.chunks(own.len()).position(|it| it[0] == b'1');
-    let root = root
-        .ok_or_else(|| Failure::argument("no rank of the communicator has given the unique id"))?;
+    let weights = all.chunks(own.len()).map(|it| it[0]).enumerate();
+    let unmade = || Failure::argument("no rank of the communicator has called ncclCommGetUniqueId");
+    let (root, _) = weights.filter(|it| it.1 != b'0').max_by_key(|it| it.1).ok_or_else(unmade)?;
     let old = all.chunks(own.len()).map(|it| String::from_utf8_lossy(&it[1..]).parse());
     let old = old.collect::<byway::Result<_>>()?;
-    let met =
-        meeting.filter(|_| group.rank() == root).map_or(Ok(Vec::new()), |it| it.hold(world, old));
+    let bid = bid.filter(|_| group.rank() == root);
+    let met = bid.map_or(Ok(Vec::new()), |it| it.meeting.hold(world, old));
     Ok(world.form(&broadcast(&group, root, met)?)?)
 }
 

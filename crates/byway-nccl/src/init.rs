@@ -6,7 +6,7 @@ use byway::{Builder, Group, Reduction, front};
 
 use crate::comm::{Comm, Membership, Working};
 use crate::failure::{Failure, Result};
-use crate::growth::{self, Meeting};
+use crate::growth::{self, Bid, Meeting};
 use crate::log::{self, Level};
 use crate::{settings, threads};
 
@@ -18,7 +18,8 @@ pub enum Origin {
     Split(Arc<Comm>, Option<u64>, i64),
     /// The ranks that stay.
     Shrink(Arc<Comm>, Vec<usize>),
-    Grow(Arc<Comm>, Option<Meeting>),
+    /// Which of the parent's growths it is, from 1.
+    Grow(Arc<Comm>, u64, Option<Bid>),
     /// A rank that a growth adds, with its settings.
     Added(Box<Builder>, Meeting),
 }
@@ -35,9 +36,9 @@ impl Origin {
                 let world = Arc::new(Builder::clone(builder).build_alone()?);
                 return Ok(Some(Membership { group: meeting.join(&world)?, world }));
             }
-            Origin::Grow(parent, meeting) => {
+            Origin::Grow(parent, number, bid) => {
                 let Membership { group, world } = parent.membership.get().expect("it was ready");
-                (parent, Some(growth::grow(world, group, meeting.as_ref())?))
+                (parent, Some(growth::grow(world, group, *number, bid.as_ref())?))
             }
             Origin::Split(parent, color, key) => (parent, split(parent, *color, *key)?),
             Origin::Shrink(parent, ranks) => {
@@ -60,15 +61,19 @@ impl Init {
     fn parent(&self) -> Option<&Arc<Comm>> {
         match &self.origin {
             Origin::World(_) | Origin::Added(..) => None,
-            Origin::Split(parent, ..) | Origin::Shrink(parent, _) | Origin::Grow(parent, _) => {
+            Origin::Split(parent, ..) | Origin::Shrink(parent, _) | Origin::Grow(parent, ..) => {
                 Some(parent)
             }
         }
     }
 
-    /// The program asks the parent how it goes, if there is one.
+    /// The parent, if the program asks that how it goes. A growth is only the new communicator's business.
+    fn asked_parent(&self) -> Option<&Arc<Comm>> {
+        self.parent().filter(|_| !matches!(self.origin, Origin::Grow(..)))
+    }
+
     fn blocks(&self) -> bool {
-        self.parent().or(self.comm.as_ref()).is_none_or(|comm| comm.config().blocks())
+        self.asked_parent().or(self.comm.as_ref()).is_none_or(|comm| comm.config().blocks())
     }
 
     fn run(&self) -> Result {
@@ -115,7 +120,7 @@ fn split(parent: &Comm, color: Option<u64>, key: i64) -> Result<Option<Group>> {
 /// Makes the communicators all at once, but those of one parent in turn.
 pub fn run(inits: Vec<Init>) -> Result {
     let in_background = !inits.iter().any(Init::blocks);
-    let comms = inits.iter().flat_map(|it| it.comm.iter().chain(it.parent()));
+    let comms = inits.iter().flat_map(|it| it.comm.iter().chain(it.asked_parent()));
     let working: Vec<_> = comms.map(|comm| Working::on(comm, in_background)).collect();
     let mut families: Vec<Vec<Init>> = Vec::new();
     for init in inits {
@@ -129,7 +134,7 @@ pub fn run(inits: Vec<Init>) -> Result {
         }
     }
     let initialise = move |init: &Init| {
-        let told = init.comm.iter().chain(init.parent().filter(|_| in_background));
+        let told = init.comm.iter().chain(init.asked_parent().filter(|_| in_background));
         crate::failure::shielded(|| init.run())
             .inspect_err(|why| told.for_each(|comm| comm.fail(why)))
     };

@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use byway::{Builder, UniqueId};
 use byway_sys::cuda::Context;
@@ -14,8 +15,9 @@ use crate::comm::Comm;
 use crate::config::Config;
 use crate::entry::export;
 use crate::failure::{Failure, Result};
-use crate::growth::Meeting;
+use crate::growth::{Bid, Meeting};
 use crate::init::{Init, Origin};
+use crate::threads::lock;
 use crate::{gpu, grouping, log, settings};
 
 /// A program has begun to use the library.
@@ -63,8 +65,7 @@ fn builder(id: &ncclUniqueId) -> Result<Builder> {
 }
 
 /// For a growth to `count` ranks. `rank` is a new one's, or `None` for one of the communicator's.
-fn meeting(id: &ncclUniqueId, count: usize, rank: Option<usize>) -> Result<Meeting> {
-    let id = read(id)?;
+fn meeting(id: &UniqueId, count: usize, rank: Option<usize>) -> Result<Meeting> {
     let unfit = || Failure::argument("the unique id is not from ncclCommGetUniqueId");
     let old = id.group_size().ok_or_else(unfit)?;
     check_growth(old, count)?;
@@ -74,7 +75,7 @@ fn meeting(id: &ncclUniqueId, count: usize, rank: Option<usize>) -> Result<Meeti
             old - 1
         )));
     }
-    Ok(Meeting::new(settings::builder()?.unique_id(&id), [old, count], rank))
+    Ok(Meeting::new(settings::builder()?.unique_id(id), [old, count], rank))
 }
 
 fn check_growth(old: usize, new: usize) -> Result {
@@ -191,9 +192,11 @@ export! {
     }
 
     fn ncclCommGetUniqueId(comm: ncclComm_t, id: Out<ncclUniqueId>) {
-        let (size, id) = (Comm::find(comm)?.ready()?.size(), out(id, "uniqueId")?);
-        let internal = settings::builder()?.id_with_own_root()?.for_a_group_of(size).to_bytes();
-        id.write(ncclUniqueId { internal });
+        let comm = Comm::find(comm)?;
+        let (size, id) = (comm.ready()?.size(), out(id, "uniqueId")?);
+        let made = settings::builder()?.id_with_own_root()?.for_a_group_of(size);
+        id.write(ncclUniqueId { internal: made.to_bytes() });
+        *lock(&comm.growth_id) = Some(made);
         Ok(())
     }
 
@@ -205,21 +208,28 @@ export! {
         let (place, count, id) = (place(new, "newcomm")?, size(count)?, unsafe { id.as_ref() });
         let init = if comm == 0 {
             let (id, rank) = (id.ok_or_else(|| Failure::null("uniqueId"))?, rank_among(rank, count, "rank")?);
-            let origin = Origin::Added(settings::builder()?.into(), meeting(id, count, Some(rank))?);
+            let origin = Origin::Added(settings::builder()?.into(), meeting(&read(id)?, count, Some(rank))?);
             // SAFETY: the program's promise.
             let config = unsafe { Config::read(config, Config::default()) }?;
             Init { comm: Some(Comm::new(gpu::current()?, config)?), origin }
         } else {
             let parent = Comm::find(comm)?;
-            check_growth(parent.ready()?.size(), count)?;
+            let old = parent.ready()?.size();
+            check_growth(old, count)?;
             if rank != -1 {
                 return Err(Failure::argument(format!("a rank of the communicator gives the rank -1, not {rank}")));
             }
-            let meeting = id.map(|id| meeting(id, count, None)).transpose()?;
             // SAFETY: the program's promise.
-            Init { comm: Some(unsafe { child(&parent, config) }?), origin: Origin::Grow(parent, meeting) }
+            let config = unsafe { Config::read(config, parent.config()) }?;
+            let given = id.and_then(|it| read(it).ok()).filter(|it| it.group_size() == Some(old));
+            let made = lock(&parent.growth_id).take();
+            let bid = Bid::new(made, given, |id| meeting(id, count, None))?;
+            let number = parent.growths.fetch_add(1, Relaxed) + 1;
+            Init { comm: Some(Comm::new(parent.context, config)?), origin: Origin::Grow(parent, number, bid) }
         };
+        // As in NCCL, only ncclCommGetAsyncError says that it goes on in the background.
         initialise(std::slice::from_mut(place), vec![init])
+            .or_else(|failure| if failure.code == ncclInProgress { Ok(()) } else { Err(failure) })
     }
 
     fn ncclCommShrink(
