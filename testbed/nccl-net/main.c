@@ -14,6 +14,7 @@ enum { LARGE = 3 << 20 };
 static char bytes[2][LARGE];
 static void *sender, *receiver, *request;
 static int len;
+static const char *library;
 
 static void connect_the_pair(void) { OK(wire_up(1 - rank, 1, &sender, &receiver)); }
 
@@ -26,6 +27,35 @@ static void exchange(void) {
     OK(net_send(sender, bytes[0], LARGE - 1, &sending));
     OK(net_wait(request, &len) | net_wait(sending, NULL));
     CHECK(len == LARGE - 1 && bytes[1][0] == 2 - rank && !memcmp(bytes[1], bytes[1] + 1, len - 1) && !bytes[1][len]);
+}
+
+static void exchanged(void) { connect_the_pair(), exchange(), close_the_pair(); }
+
+// Rank 0 has listened, and rank 1 connects without making any other call.
+static void connect_one_way(const char *name) {
+    char handle[HANDLE_LEN];
+    fetch(name, 0, handle, sizeof handle);
+    for (sender = NULL; !sender; usleep(100)) OK(net_connect(0, handle, &sender));
+}
+
+static void *listen_as(const char *name) {
+    char handle[HANDLE_LEN];
+    void *listener;
+    OK(net_listen(0, handle, &listener));
+    publish(name, 0, handle, sizeof handle);
+    return listener;
+}
+
+static void greet_one_way(const char *name, void *listener) {
+    if (rank == 1) {
+        connect_one_way(name);
+        OK(net_send(sender, "hello", 6, &request) || net_wait(request, NULL) || net->closeSend(sender));
+        return;
+    }
+    for (receiver = NULL; !receiver; usleep(100)) OK(net->accept(listener, &receiver, NULL));
+    OK(net_receive(receiver, bytes[1], 8, false, &request) || net_wait(request, &len));
+    CHECK(len == 6 && !strcmp(bytes[1], "hello"));
+    OK(net->closeRecv(receiver) | net->closeListen(listener));
 }
 
 // Rank 0 aborts its communicator, and lives on.
@@ -48,7 +78,7 @@ static void aborted(void) {
         CHECK(net_wait(request, NULL) == REMOTE_ERROR);
         close_the_pair();
     }
-    connect_the_pair(), exchange(), close_the_pair();
+    exchanged();
 }
 
 // After an abort NCCL frees its buffers before it closes, and the peer goes on meanwhile.
@@ -81,6 +111,7 @@ static void killed(void) {
 
 // The test cuts every link until both ranks have given up, and then mends them.
 static void given_up(void) {
+    void *early = rank == 0 ? listen_as("early") : NULL;
     connect_the_pair(), exchange();
     OK(net_receive(receiver, bytes[1], LARGE, false, &request));
     publish("connected", rank, "", 0);
@@ -88,7 +119,21 @@ static void given_up(void) {
     close_the_pair();
     publish("failed", rank, "", 0);
     fetch("mended", 0, bytes, 0);
-    connect_the_pair(), exchange(), close_the_pair();
+    // A rank where a ring leaves its host only ever sends.
+    greet_one_way("early", early);
+    exchanged();
+}
+
+// With NCCL_NET_OPTIONAL_RECV_COMPLETION off, a kernel may be reading any buffer. Only `test` may write to it.
+static void unannounced(void) {
+    void *watched_sender, *watched_receiver, *receiving;
+    volatile char word[8] = "";
+    OK(wire_up(1 - rank, 1, &watched_sender, &watched_receiver));
+    OK(net_receive(watched_receiver, (char *)word, sizeof word, false, &receiving));
+    OK(net_send(watched_sender, "flag", 5, &request) || net_wait(request, NULL));
+    exchanged();
+    CHECK(!word[0] && !net_wait(receiving, NULL) && word[0] == 'f');
+    OK(net->closeSend(watched_sender) | net->closeRecv(watched_receiver));
 }
 
 // Rank 0 aborts because rank 1 is stuck, and must be able to exit.
@@ -166,28 +211,67 @@ static void churn(void) {
     close_the_pair();
 }
 
-static int print_variables(const char *library, char **names) {
+// NCCL closes no listener of a start that is aborted. It only finalizes the communicator's context.
+static void abandoned(void) {
+    void *lasting = context, *kept = rank == 0 ? listen_as("kept") : NULL, *unheard = NULL, *sending = NULL;
+    OK(net_init());
+    if (rank == 0) listen_as("forgotten");
+    if (rank == 1) {
+        connect_one_way("forgotten");
+        OK(net_send(unheard = sender, bytes[0], LARGE, &sending));
+    }
+    exchanged();
+    // The second is what NCCL passes for a communicator that has failed before `init`.
+    OK(net->finalize(context) | net->finalize(NULL));
+    if (rank == 1) CHECK(net_wait(sending, NULL) == REMOTE_ERROR && !net->closeSend(unheard));
+    greet_one_way("kept", kept);
+
+    long kib = 0;
+    for (int turn = 0; turn < 12; turn++) {
+        char handle[HANDLE_LEN];
+        OK(net_init());
+        for (int count = 0; count < 1000; count++) OK(net_listen(0, handle, &request));
+        OK(net->finalize(context));
+        if (turn == 1) kib = resident_kib();
+    }
+    CHECK(resident_kib() < kib + 1000);
+    context = lasting;
+}
+
+static const char *variable(const char *name) {
     const struct {
         const char *name;
         int (*init)(uint8_t, uint8_t, uint8_t, const char *), (*finalize)(void);
         const char *(*get)(const char *);
     } *plugin = dlsym(dlopen(library, RTLD_NOW), "ncclEnvPlugin_v1");
     CHECK(plugin && !plugin->init(2, 28, 9, ""));
-    for (; *names; names++) puts(plugin->get(*names) ?: "unset");
-    return plugin->finalize();
+    const char *value = plugin->get(name);
+    OK(plugin->finalize());
+    return value;
+}
+
+// With NCCL_OOB_NET_ENABLE the bootstrap's ring is the plugin's. After an abort NCCL closes what it never got.
+static void out_of_band(void) {
+    CHECK(*getenv("NCCL_OOB_NET_IFNAME") && !*variable("NCCL_OOB_NET_IFNAME"));
+    OK(net->closeSend(NULL) | net->closeRecv(NULL) | net->closeListen(NULL));
 }
 
 int main(int count, char **arguments) {
     CHECK(count >= 5);
-    if (!atoi(arguments[2])) return print_variables(arguments[1], arguments + 4);
+    library = arguments[1];
+    if (!atoi(arguments[2])) {
+        for (char **name = arguments + 4; *name; name++) puts(variable(*name) ?: "unset");
+        return 0;
+    }
     // NCCL would go on with its own network.
-    if (net_open(arguments[1], atoi(arguments[2]), arguments[3])) return 77;
+    if (net_open(library, atoi(arguments[2]), arguments[3])) return 77;
 #define SCENE(name) {#name, name}
     const struct {
         const char *name;
         void (*play)(void);
-    } scenes[] = {SCENE(traffic), SCENE(aborted), SCENE(killed), SCENE(given_up),
-                  SCENE(refused), SCENE(misuse),  SCENE(churn),  SCENE(freed), SCENE(stuck)};
+    } scenes[] = {SCENE(traffic),   SCENE(aborted),   SCENE(killed),      SCENE(given_up),   SCENE(refused),
+                  SCENE(misuse),    SCENE(churn),     SCENE(freed),       SCENE(stuck),      SCENE(exchanged),
+                  SCENE(abandoned), SCENE(unannounced), SCENE(out_of_band)};
     for (char **name = arguments + 4; *name; name++) {
         size_t at = 0;
         while (strcmp(scenes[at].name, *name)) CHECK(++at < sizeof scenes / sizeof *scenes);

@@ -11,8 +11,8 @@
 
 int rank, ranks, version;
 const table_v12 *net;
+void *context;
 static const char *folder;
-static void *context;
 static int devices, traffic_class = -1;
 
 #define V(number) ((const table_v##number *)net)
@@ -27,6 +27,12 @@ static void logger(int level, unsigned long flags, const char *file, int line, c
     fprintf(stderr, "NCCL %s %s\n", level == 2 ? "WARN" : "INFO", text);
 }
 
+int net_init(void) {
+    return version <= 9    ? V(9)->init(logger)
+           : version == 10 ? V(10)->init(logger, NULL)
+                           : net->init(&context, 1, &traffic_class, logger, NULL);
+}
+
 int net_open(const char *library, int wanted, const char *meeting) {
     rank = atoi(getenv("RANK")), ranks = atoi(getenv("WORLD_SIZE")), version = wanted, folder = meeting;
     size_t offset = 0;
@@ -38,9 +44,7 @@ int net_open(const char *library, int wanted, const char *meeting) {
     sprintf(symbol, "ncclNetPlugin_v%d", version);
     CHECK(net = offset ? (void *)(loaded->l_addr + offset) : dlsym(loaded, symbol));
     CHECK(!strcmp(net->name, offset ? "Socket" : "byway"));
-    int result = version <= 9    ? V(9)->init(logger)
-                 : version == 10 ? V(10)->init(logger, NULL)
-                                 : net->init(&context, 1, &traffic_class, logger, NULL);
+    int result = net_init();
     if (result) return result;
     OK(net->devices(&devices));
     struct {

@@ -15,10 +15,14 @@ enum { HANDLE_LEN = 128, STEPS = 8, SYSTEM_ERROR = 2, INTERNAL_ERROR = 3, INVALI
 extern int rank, ranks, version;
 // The functions that are the same in every version.
 extern const table_v12 *net;
+// From version 11: that of the communicator for which connections are made.
+extern void *context;
 
 // Reads RANK and WORLD_SIZE. `library` is a plugin, or after "sockets:OFFSET:" an NCCL with its own network at that
 // offset. Returns what `init` does.
 int net_open(const char *library, int version, const char *folder);
+// From version 11, NCCL calls it again for each communicator.
+int net_init(void);
 int net_listen(int channel, void *handle, void **listener);
 int net_connect(int channel, void *handle, void **comm);
 int net_send(void *comm, void *data, size_t len, void **request);

@@ -23,6 +23,8 @@
         int (*closeSend)(void *);                                                                                     \
         int (*closeRecv)(void *);                                                                                     \
         int (*closeListen)(void *);                                                                                   \
+        void *unused[3];                                                                                              \
+        int (*finalize)(void *); /* From version 11. */                                                               \
     } table_v##version
 
 #define PROFILED void *,

@@ -63,8 +63,9 @@ fn of_the_launcher(all: &[Connection]) -> Option<Vec<&Connection>> {
         })
 }
 
-/// The one that has most of the launcher's connections with other hosts.
-pub fn proved_interface() -> Option<Interface> {
+/// The one that has most of the launcher's connections with other hosts, if it has an address of the family that
+/// `NCCL_SOCKET_FAMILY` asks for.
+pub fn proved_interface(family: Option<&str>) -> Option<Interface> {
     let interfaces = if_addrs::get_if_addrs().ok()?;
     let is_own = |ip: IpAddr| ip.is_loopback() || interfaces.iter().any(|it| it.ip() == ip);
     let tables = ["tcp", "tcp6"].map(|it| fs::read_to_string(format!("/proc/self/net/{it}")));
@@ -73,5 +74,11 @@ pub fn proved_interface() -> Option<Interface> {
     let mut counts = BTreeMap::<_, usize>::new();
     of_the_launcher(&all)?.iter().for_each(|it| *counts.entry(it.local.ip()).or_default() += 1);
     let (ip, _) = counts.into_iter().max_by_key(|it| it.1)?;
-    interfaces.into_iter().find(|it| it.ip() == ip)
+    let proved = interfaces.iter().find(|it| it.ip() == ip)?;
+    let fits = |it: &Interface| match family {
+        Some("AF_INET") => it.ip().is_ipv4(),
+        Some("AF_INET6") => it.ip().is_ipv6(),
+        _ => true,
+    };
+    interfaces.iter().any(|it| it.name == proved.name && fits(it)).then(|| proved.clone())
 }

@@ -4,10 +4,9 @@
 use std::ffi::c_int;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr::null_mut;
-use std::sync::{Arc, LazyLock};
+use std::ptr::{null_mut, without_provenance_mut};
+use std::sync::LazyLock;
 
-use byway::connections::Listener;
 use byway::{Error, ErrorKind, RawBuffer, Result};
 use byway_sys::nccl_conf;
 use log::Level;
@@ -17,9 +16,8 @@ use crate::bounce::Bounce;
 use crate::comm::Comm;
 use crate::device::LONGEST;
 use crate::log as nccl_log;
-use crate::network::{self, Network};
-
-type Listening = (Listener, Arc<Network>);
+use crate::meetings::{self, Handle};
+use crate::network;
 
 /// No panic gets past it, and a failure leaves its sentence in NCCL's log.
 fn enter(body: impl FnOnce() -> Result<()>) -> ncclResult_t {
@@ -62,42 +60,37 @@ pub fn init(logger: Option<Logger>) -> ncclResult_t {
 }
 
 /// The pairs are kept for the next communicator.
-pub extern "C" fn finalize(_context: Opaque) -> ncclResult_t {
-    ncclSuccess
+pub extern "C" fn finalize(context: Opaque) -> ncclResult_t {
+    enter(|| {
+        meetings::end(context.addr());
+        Ok(())
+    })
 }
 
-pub unsafe fn listen(handle: Opaque, out: *mut Opaque) -> ncclResult_t {
+pub unsafe fn listen(context: usize, handle: Opaque, out: *mut Opaque) -> ncclResult_t {
     enter(|| {
-        let network = network::for_new_connections()?;
-        let (listener, ticket) = network.listen()?;
+        let (listener, made) = meetings::listen(context)?;
         // SAFETY: both are the caller's to be written.
         unsafe {
-            handle.cast::<[u8; NCCL_NET_HANDLE_MAXSIZE]>().write(ticket);
-            out.write(into_opaque::<Listening>(Some((listener, network))));
+            handle.cast::<Handle>().write(made);
+            out.write(without_provenance_mut(listener));
         }
         Ok(())
     })
 }
 
-pub unsafe fn connect(handle: Opaque, out: *mut Opaque) -> ncclResult_t {
+pub unsafe fn connect(context: usize, handle: Opaque, out: *mut Opaque) -> ncclResult_t {
     // SAFETY: one is a whole handle, and the other is the caller's to be written.
-    let (ticket, out) = unsafe { (&*handle.cast(), &mut *out) };
+    let (handle, out) = unsafe { (&*handle.cast(), &mut *out) };
     *out = null_mut();
-    enter(|| {
-        let network = network::current()?;
-        *out = into_opaque(network.connect(ticket)?.map(|it| Comm::new(it, network)));
-        Ok(())
-    })
+    enter(|| meetings::connect(context, handle).map(|it| *out = into_opaque(it)))
 }
 
 pub unsafe extern "C" fn accept(listener: Opaque, out: *mut Opaque, _: Opaque) -> ncclResult_t {
-    // SAFETY: `listen` made the one, and the other is the caller's to be written.
-    let ((listener, network), out) = unsafe { (&mut *listener.cast::<Listening>(), &mut *out) };
+    // SAFETY: it is the caller's to be written.
+    let out = unsafe { &mut *out };
     *out = null_mut();
-    enter(|| {
-        *out = into_opaque(listener.accept()?.map(|it| Comm::new(it, network.clone())));
-        Ok(())
-    })
+    enter(|| meetings::accept(listener.addr()).map(|it| *out = into_opaque(it)))
 }
 
 /// Host memory needs no preparing, so a registration is only its range.
@@ -127,8 +120,11 @@ pub unsafe extern "C" fn deregister(comm: Opaque, registration: Opaque) -> ncclR
 
 /// Whether a kernel may be reading a receive's buffer, by what the request was set to before the call.
 pub fn is_watched(request: Opaque) -> bool {
-    static NEVER_SAYS: LazyLock<bool> =
-        LazyLock::new(|| nccl_conf::switch("NCCL_NET_OPTIONAL_RECV_COMPLETION") == Some(false));
+    const SAYS: &str = "NCCL_NET_OPTIONAL_RECV_COMPLETION";
+    // NCCL reads any word as 0.
+    static NEVER_SAYS: LazyLock<bool> = LazyLock::new(|| {
+        nccl_conf::variable(SAYS).is_some() && nccl_conf::switch(SAYS) != Some(true)
+    });
     request as usize == NCCL_NET_OPTIONAL_RECV_COMPLETION || *NEVER_SAYS
 }
 
@@ -197,21 +193,18 @@ pub unsafe extern "C" fn test(request: Opaque, done: *mut c_int, len: *mut c_int
     })
 }
 
-unsafe fn free<T>(boxed: Opaque) -> ncclResult_t {
-    // SAFETY: the caller's promise.
-    let value = unsafe { take::<T>(boxed) };
+pub unsafe extern "C" fn close(comm: Opaque) -> ncclResult_t {
+    // SAFETY: `connect` or `accept` made it.
+    let comm = unsafe { take::<Comm>(comm) };
     enter(|| {
-        drop(value);
+        drop(comm);
         Ok(())
     })
 }
 
-pub unsafe extern "C" fn close(comm: Opaque) -> ncclResult_t {
-    // SAFETY: `connect` or `accept` made it.
-    unsafe { free::<Comm>(comm) }
-}
-
-pub unsafe extern "C" fn close_listener(listener: Opaque) -> ncclResult_t {
-    // SAFETY: `listen` made it.
-    unsafe { free::<Listening>(listener) }
+pub extern "C" fn close_listener(listener: Opaque) -> ncclResult_t {
+    enter(|| {
+        meetings::close(listener.addr());
+        Ok(())
+    })
 }

@@ -8,7 +8,7 @@ use byway::front;
 use byway_sys::nccl_conf::variable;
 
 use crate::abi::{NAME, ncclEnv_v1_t, ncclResult_t, ncclSuccess};
-use crate::bootstrap;
+use crate::{bootstrap, network};
 
 #[unsafe(no_mangle)]
 pub static ncclEnvPlugin_v1: ncclEnv_v1_t = ncclEnv_v1_t { name: NAME, init, finalize, getEnv };
@@ -28,12 +28,13 @@ static CHOICE: LazyLock<Option<(CString, Option<&CStr>)>> = LazyLock::new(|| {
     if is_given || variable("NCCL_COMM_ID").is_some() {
         return None;
     }
-    let Some(interface) = bootstrap::proved_interface() else {
+    let given_family = variable("NCCL_SOCKET_FAMILY");
+    let Some(interface) = bootstrap::proved_interface(given_family.as_deref()) else {
         // NCCL takes an empty list for none, and so goes on where the user's names no interface.
         return given.map(|_| (CString::default(), None));
     };
     let family = if interface.ip().is_ipv4() { c"AF_INET" } else { c"AF_INET6" };
-    let family = variable("NCCL_SOCKET_FAMILY").is_none().then_some(family);
+    let family = given_family.is_none().then_some(family);
     Some((CString::new(format!("={}", interface.name)).ok()?, family))
 });
 
@@ -42,6 +43,8 @@ unsafe extern "C" fn getEnv(name: *const c_char) -> *const c_char {
     let chosen = match unsafe { CStr::from_ptr(name) }.to_bytes() {
         b"NCCL_SOCKET_IFNAME" => CHOICE.as_ref().map(|it| &*it.0),
         b"NCCL_SOCKET_FAMILY" => CHOICE.as_ref().and_then(|it| it.1),
+        // It names one of NCCL's own devices, and NCCL fails if the plugin has no such one.
+        b"NCCL_OOB_NET_IFNAME" => network::is_open().then_some(c""),
         _ => None,
     };
     // SAFETY: NCCL would make the same call.

@@ -47,6 +47,7 @@ fn conditions() -> Vec<String> {
             /getDeviceMr /irecvConsumed);
         if version >= 11 {
             offsets!(theirs, Table, /makeVDevice /finalize /setNetAttr);
+            all.push(format!("offsetof({theirs}, finalize) == offsetof(table_v11, finalize)"));
         }
         for function in ["init", "listen", "connect", "isend", "irecv"] {
             let ours = format!("decltype(table_v{version}::{function})");

@@ -15,5 +15,6 @@ mod environment;
 #[cfg(test)]
 mod header_check;
 mod log;
+mod meetings;
 mod network;
 mod versions;

@@ -32,8 +32,8 @@ impl Drop for Network {
     }
 }
 
-pub fn current() -> Result<Arc<Network>> {
-    CURRENT.locked().clone().ok_or_else(Error::closed)
+pub fn is_open() -> bool {
+    CURRENT.locked().is_some()
 }
 
 /// A peer that has been given up stays so for its network's life, although it may be there again for the next

@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 
 use crate::abi::*;
+use crate::meetings::{self, LASTING};
 use crate::{calls, device};
 
 /// A function that hands some of its arguments on.
@@ -23,18 +24,20 @@ type Out = *mut Opaque;
 shim!(Init8 = init8(logger: Option<Logger>) calls::init(logger));
 shim!(Init10 = init10(logger: Option<Logger>, _: Opaque) calls::init(logger));
 shim!(Init11 = init11(context: Out, _: u64, _: Opaque, logger: Option<Logger>, _: Opaque) {
-    context.write(std::ptr::null_mut());
+    context.write(std::ptr::without_provenance_mut(meetings::fresh_number()));
     calls::init(logger)
 });
 
-shim!(Listen8 = listen8(_: c_int, handle: Opaque, out: Out) calls::listen(handle, out));
-shim!(Listen11 = listen11(_: Opaque, _: c_int, handle: Opaque, out: Out) calls::listen(handle, out));
+shim!(Listen8 = listen8(_: c_int, handle: Opaque, out: Out) calls::listen(LASTING, handle, out));
+shim!(Listen11 = listen11(context: Opaque, _: c_int, handle: Opaque, out: Out)
+    calls::listen(context.addr(), handle, out));
 
-shim!(Connect8 = connect8(_: c_int, handle: Opaque, out: Out, _: Opaque) calls::connect(handle, out));
+shim!(Connect8 = connect8(_: c_int, handle: Opaque, out: Out, _: Opaque)
+    calls::connect(LASTING, handle, out));
 shim!(Connect10 = connect10(_: c_int, _: Opaque, handle: Opaque, out: Out, _: Opaque)
-    calls::connect(handle, out));
-shim!(Connect11 = connect11(_: Opaque, _: c_int, handle: Opaque, out: Out, _: Opaque)
-    calls::connect(handle, out));
+    calls::connect(LASTING, handle, out));
+shim!(Connect11 = connect11(context: Opaque, _: c_int, handle: Opaque, out: Out, _: Opaque)
+    calls::connect(context.addr(), handle, out));
 
 shim!(Send8 = send8(comm: Opaque, data: Opaque, len: c_int, _: c_int, _: Opaque, out: Out)
     calls::send(comm, data, len as usize, out));

@@ -4,7 +4,7 @@ use std::fs;
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 
-use byway_harness::hosts::{Family, Firewall, Hosts, Network};
+use byway_harness::hosts::{Family, Firewall, Hosts, Network, PacketSocket};
 use byway_harness::nccl_net::{self, LATEST, play, prepare, under_traffic};
 use byway_harness::{Job, Outcome, Rank, only_in_full, program, wait_for, wait_until};
 use serde_json::Value;
@@ -108,6 +108,36 @@ fn encrypted_traffic_outlives_loss_and_an_outage() {
             assert!(network.pass_packets(1, 0) > 0);
         });
     });
+}
+
+/// Each rank's message repeats one byte.
+#[test]
+fn a_capture_shows_messages_only_between_private_addresses_without_the_setting() {
+    let cases: [(&[_], _, _); 3] =
+        [(&[Family::V4], "", true), (&[Family::V4], "1", false), (&[Family::Public], "", false)];
+    for (families, setting, shows) in cases {
+        let job = prepare(Job::new(2).on(Hosts::new(2, 1).families(families)));
+        job.env("BYWAY_ENCRYPT", setting).run(|rank| {
+            let mut tap = PacketSocket::open("eth0", true).unwrap();
+            rank.barrier();
+            assert_eq!(play(rank, &["exchanged"]), Some(0));
+            let seen = Vec::from_iter(std::iter::from_fn(|| tap.receive())).concat();
+            assert!(seen.len() as u64 > 5 * MIB);
+            assert_eq!([1, 2].map(|byte| seen.chunks(32).any(|it| it == [byte; 32])), [shows; 2]);
+        });
+    }
+}
+
+#[test]
+fn an_aborted_start_leaves_no_listener() {
+    on_hosts(1).run(|rank| assert_eq!(play(rank, &["abandoned"]), Some(0)));
+}
+
+#[test]
+fn nccls_variables_are_read_as_nccl_reads_them() {
+    let job = on_hosts(1).env("NCCL_NET_OPTIONAL_RECV_COMPLETION", "false");
+    job.env("NCCL_OOB_NET_IFNAME", "mlx5_0")
+        .run(|rank| assert_eq!(play(rank, &["unannounced", "out_of_band"]), Some(0)));
 }
 
 #[test]
@@ -216,6 +246,8 @@ fn the_bootstrap_gets_the_interface_that_joins_the_launchers() {
         assert_eq!(bootstrap_of(rank, &[("MASTER_PORT", "29500")]), "=eth2 AF_INET 2 ");
         assert_eq!(bootstrap_of(rank, &[("NCCL_SOCKET_IFNAME", "eth0")]), "eth0 unset 2 ");
         assert_eq!(bootstrap_of(rank, &[("NCCL_SOCKET_IFNAME", "ens5")]), "=eth1 AF_INET 2 ");
+        assert_eq!(bootstrap_of(rank, &[("NCCL_SOCKET_FAMILY", "AF_INET")]), "=eth1 AF_INET 2 ");
+        assert_eq!(bootstrap_of(rank, &[("NCCL_SOCKET_FAMILY", "AF_INET6")]), "unset AF_INET6 2 ");
         rank.barrier();
     });
 }
