@@ -53,9 +53,9 @@ if os.environ.get("TESTBED_FULL"):
         tests += ["-k", "every_call or training or twice_with_one_file"]
         assert "3 passed" in run([python, "-m", "pytest", "-q", *tests], CLEAN, venv).check().out
         if "==" not in torch:
-            tests = [f"{ROOT}/python/tests/test_membership.py", "-k", "replaces_a_dead_rank"]
+            tests = [f"{ROOT}/python/tests/test_membership.py", "-k", "dead_rank or given_up"]
             assert (
-                "2 passed" in run([python, "-m", "pytest", "-q", *tests], CLEAN, venv).check().out
+                "3 passed" in run([python, "-m", "pytest", "-q", *tests], CLEAN, venv).check().out
             )
         # These builds import NCCL's functions, which the one in the other tests does not.
         preloaded = [python, "-m", "byway", "run", "--replace", "nccl", python, "-c", IMPORT]

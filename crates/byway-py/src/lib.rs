@@ -70,12 +70,26 @@ fn check_interfaces(names: &str) -> Option<String> {
     byway::front::check_interfaces(names)
 }
 
+/// Why no group can be formed of these handles, if that shows without asking anyone.
+#[pyfunction]
+fn check_handles(texts: Vec<String>) -> Option<String> {
+    let handles = match byway::front::read_handles(&texts) {
+        Ok(handles) => handles,
+        Err(error) => return Some(error.to_string()),
+    };
+    let mut places = std::collections::HashMap::new();
+    handles.iter().enumerate().find_map(|(place, handle)| {
+        let first = places.insert(handle, place)?;
+        Some(format!("ranks {first} and {place} have the same handle"))
+    })
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
     use super::{
         bell::Bell,
-        check_interfaces,
+        check_handles, check_interfaces,
         group::Group,
         group_timeout, launched, linger,
         log::{listen, next_lines},

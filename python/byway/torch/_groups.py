@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from datetime import timedelta
 from typing import Any, Callable
+from weakref import WeakKeyDictionary
 
 import torch.distributed as dist
 from _byway_torch import patches
@@ -15,6 +16,9 @@ from .._threads import BackgroundCall
 from . import _recorder
 from ._bootstrap import join, start_alone
 from ._build import loaded
+
+# What the program has asked for, if anything.
+interfaces_of: WeakKeyDictionary[_world.World, str | None] = WeakKeyDictionary()
 
 
 @functools.cache
@@ -96,6 +100,8 @@ def _backend(
     _shim()
     members = group.members if group else ()
     parent = _backend_of(dist.group.WORLD) if members and dist.is_initialized() else None
+    if parent is not None and parent._awaits_reconfigure:
+        parent = None
     if parent is None and group and group.first_backend is not None:
         parent, members = group.first_backend, range(size)
     if parent is not None:
@@ -108,7 +114,8 @@ def _backend(
     settings = {"interfaces": interfaces, "secret": _launcher.outer_secret(job_size)}
     role = _native.Role.PROCESS_GROUP
     start = functools.partial(join, store, rank, size, timeout.total_seconds(), role, **settings)
-    backend, _ = _in_a_new_world(start, name, rank, size, timeout)
+    lent, world = _lend(start, interfaces)
+    backend = _shim().Backend(lent, rank, size, timeout, world._raw_group.world_id, name)
     if group:
         group.first_backend = backend
     return backend
@@ -118,16 +125,19 @@ def reconfigurable(
     name: str, rank: int, size: int, timeout: timedelta, interfaces: str | None
 ) -> tuple[Any, str]:
     """A backend that has met nobody yet, and its handle."""
-    start = functools.partial(start_alone, timeout.total_seconds(), interfaces)
-    backend, world = _in_a_new_world(start, name, rank, size, timeout)
+    lent, world = lend_alone(timeout.total_seconds(), interfaces)
+    backend = _shim().Backend(lent, rank, size, timeout, world._raw_group.world_id, name)
     backend._enable_reconfigure(world.handle())
     return backend, world.handle()
 
 
-def _in_a_new_world(
-    start: Callable[[], _world.World], name: str, rank: int, size: int, timeout: timedelta
-) -> tuple[Any, _world.World]:
-    shim = _shim()
+def lend_alone(timeout: float, interfaces: str | None) -> tuple[int, _world.World]:
+    return _lend(functools.partial(start_alone, timeout, interfaces), interfaces)
+
+
+def _lend(start: Callable[[], _world.World], interfaces: str | None) -> tuple[int, _world.World]:
+    """A new world, and a group of all its ranks for the shim."""
+    _shim()
     try:
         world = start()
         try:
@@ -139,4 +149,5 @@ def _in_a_new_world(
         raise dist.DistBackendError(f"byway: {error}") from None
     # Later than the package's own hook, so it runs before the worlds close.
     _exit.register(_close_all)
-    return shim.Backend(lent, rank, size, timeout, world._raw_group.world_id, name), world
+    interfaces_of[world] = interfaces
+    return lent, world

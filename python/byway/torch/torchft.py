@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torchft.process_group import ProcessGroupWrapper
 
-from . import _groups
+from . import _groups, _membership
 
 __all__ = ["ProcessGroupByway"]
 
@@ -25,6 +25,8 @@ class ProcessGroupByway(ProcessGroupWrapper):  # type: ignore[misc]
         self._own: tuple[Any, str] | None = None
 
     def _create_pg(self, store: Any, rank: int, world_size: int) -> Any:
+        if self._own and _membership.needs_renewal(self._own[0]._world_id):
+            self._own = None
         self._own = self._own or _groups.reconfigurable("byway", 0, 1, self._timeout, None)
         alone, handle = self._own
         store.set(f"byway/{rank}", handle)

@@ -200,6 +200,11 @@ impl RawGroup {
         self.session.closed.load(Relaxed)
     }
 
+    #[getter]
+    fn may_have_given_up(&self) -> bool {
+        self.session.may_have_given_up.load(Relaxed)
+    }
+
     fn world_ranks(&self) -> Vec<usize> {
         self.group().world_ranks()
     }

@@ -25,6 +25,8 @@ pub struct Session {
     pub role: Role,
     watcher: Mutex<Option<Watcher>>,
     pub closed: AtomicBool,
+    /// A process group has had an error after which this world and a peer that lives may count each other as dead.
+    pub may_have_given_up: AtomicBool,
     /// It is closed to the program, and its sends go on.
     is_ending: AtomicBool,
     lineage: Lineage,
@@ -122,6 +124,7 @@ pub fn start(
         world,
         factory: factory.unbind(),
         closed: AtomicBool::new(false),
+        may_have_given_up: AtomicBool::new(false),
         is_ending: AtomicBool::new(false),
         lineage: Lineage::own(),
         orphans: Mutex::default(),

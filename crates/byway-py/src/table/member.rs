@@ -79,8 +79,12 @@ impl Member {
         tag: u64,
         timeouts: [Duration; 2],
     ) -> Result<Arc<Self>> {
-        let world = &self.tenancy.session.world;
-        let mut group = world.form_within(&front::read_handles(handles)?, tag, timeouts[0])?;
+        let session = &self.tenancy.session;
+        let formed = session.world.form_within(&front::read_handles(handles)?, tag, timeouts[0]);
+        // Whoever has listed a rank takes it for alive.
+        let is_missed = formed.as_ref().is_err_and(|it| it.kind() == ErrorKind::PeerGone);
+        session.may_have_given_up.fetch_or(is_missed, Relaxed);
+        let mut group = formed?;
         front::set_group_timeout(&mut group, timeouts[1]);
         // It has been got over.
         *self.tenancy.death.lock().unwrap_or_else(PoisonError::into_inner) = None;
@@ -112,6 +116,10 @@ impl Member {
 
     /// A death ends the group's messages too, so that a rank which waits for a survivor hears of it.
     pub fn note(&self, error: &Error) {
+        // Only its words tell an outage from a death.
+        if error.kind() == ErrorKind::Timeout || error.to_string().contains("BYWAY_OUTAGE") {
+            self.tenancy.session.may_have_given_up.store(true, Relaxed);
+        }
         let is_member = |rank| self.group.world_ranks().contains(&rank);
         let is_death = error.kind() == ErrorKind::PeerGone && error.rank().is_some_and(is_member);
         if is_death && !self.is_rpc() {

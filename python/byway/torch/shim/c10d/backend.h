@@ -61,51 +61,63 @@ public:
     }
 
     // Identifies the byway.World.
-    const uintptr_t world;
+    std::atomic<uintptr_t> world;
 
     // Only the ranks listed need call it. The others get null.
     c10::intrusive_ptr<Backend> subgroup(const std::vector<int>& ranks, Milliseconds timeout, std::string name) {
         auto own = std::find(ranks.begin(), ranks.end(), rank_);
         if (own == ranks.end()) return {};
-        std::vector<size_t> listed(ranks.begin(), ranks.end());
-        table::Group* made = nullptr;
         timeout = Team::chooseTimeout(timeout);
-        Detached detached;
-        raise(errorOf(engine->subgroup(team()->group().get(), listed.data(), listed.size(), timeout.count(), &made),
-                      "new_group"));
-        return c10::make_intrusive<Backend>(byway::own(made), own - ranks.begin(), ranks.size(), timeout, world, name);
+        return c10::make_intrusive<Backend>(groupOf(ranks, timeout), own - ranks.begin(), ranks.size(), timeout,
+                                            world.load(), name);
     }
 
     // For a backend of one rank. From now on its groups come from handles, and it has none yet.
     void enableReconfigure(std::string handle) {
-        membership_ = std::make_shared<Membership>(team()->group(), std::move(handle));
+        membership_->begin({team()->group(), world, std::move(handle)});
+        hasHandle_ = true;
         team()->retire();
     }
 
+    bool awaitsReconfigure() const { return hasHandle_ && !team()->hasGroup(); }
+
     // A new backend in the same world, whichever PyTorch this is.
-    c10::intrusive_ptr<Backend> formed(const std::vector<std::string>& handles, Milliseconds timeout) {
+    c10::intrusive_ptr<Backend> formed(std::vector<std::string> handles, Milliseconds timeout) {
         timeout = Team::chooseTimeout(timeout);
-        auto group = membership()->form(handles, 0, timeout, timeout);
-        return c10::make_intrusive<Backend>(group, membership()->rankIn(handles), handles.size(), timeout, world, name_);
+        auto home = membership()->choose(handles);
+        auto group = home->form(handles, 0, timeout, timeout);
+        return c10::make_intrusive<Backend>(group, home->rankIn(handles), handles.size(), timeout, home->world, name_);
     }
 
 #ifdef C10D_BACKEND_HAS_RECONFIGURE
-    bool supportsReconfigure() const override { return membership_ != nullptr; }
-    c10d::ReconfigureHandle get_reconfigure_handle() const override { return membership()->handle; }
+    // Any of Gloo's groups can be reconfigured, however it began.
+    bool supportsReconfigure() const override { return hasHandle_ || isGloo(); }
+
+    c10d::ReconfigureHandle get_reconfigure_handle() const override {
+        // The world of a group that began as any other must outlast it, as a home does.
+        if (!hasHandle_ && team()->hasGroup()) membership()->hold({groupOf({rank_}, timeout()), world, ""});
+        auto handle = membership()->handle(world, timeout());
+        hasHandle_ = true;
+        return handle;
+    }
 
     // It has ended when it returns.
     WorkPtr reconfigure(const c10d::ReconfigureOptions& options) override {
         auto handles = std::visit([](auto& all) { return std::vector(all.begin(), all.end()); }, options.handles);
+        auto home = membership()->choose(handles);
         if (options.handles.index() == 0) std::sort(handles.begin(), handles.end());
-        membership()->claim(options.uuid);
+        membership_->claim(options.uuid);
         team()->retire();
         auto forming = options.timeout ? Team::chooseTimeout(*options.timeout) : timeout();
-        auto group = membership()->form(handles, options.uuid, forming, timeout());
-        rank_ = membership()->rankIn(handles);
+        auto group = home->form(handles, options.uuid, forming, timeout());
+        rank_ = home->rankIn(handles);
         size_ = handles.size();
         auto next = Team::make(std::move(group), timeout());
-        std::lock_guard lock(mutex_);
+        std::unique_lock lock(mutex_);
         team_.swap(next);
+        lock.unlock();
+        world = home->world;
+        membership_->settle(home);
         return c10::make_intrusive<JointWork>(std::vector<WorkPtr>(), Tensors(), 0);
     }
 #endif
@@ -142,7 +154,7 @@ public:
 
 #if BYWAY_TORCH_SINCE(2, 7)
     c10d::ErrorType getError() override {
-        if (membership_ && !team()->hasGroup()) return isGloo() ? c10d::ErrorType::SUCCESS : c10d::ErrorType::COMM_ERROR;
+        if (awaitsReconfigure()) return isGloo() ? c10d::ErrorType::SUCCESS : c10d::ErrorType::COMM_ERROR;
         auto* failure = engine->check(team()->group().get());
         if (!failure) return c10d::ErrorType::SUCCESS;
         auto type = failure->is_timeout ? c10d::ErrorType::TIMEOUT : c10d::ErrorType::COMM_ERROR;
@@ -275,21 +287,32 @@ private:
     };
 
     const std::string name_;
-    // Null unless it can be reconfigured.
-    std::shared_ptr<Membership> membership_;
+    const std::shared_ptr<Membership> membership_ = std::make_shared<Membership>();
+    // Only then can its team change.
+    mutable std::atomic<bool> hasHandle_{false};
     mutable std::mutex mutex_;
     std::shared_ptr<Team> team_;
 
     // Another thread may abort while one reconfigures.
     std::shared_ptr<Team> team() const {
-        if (!membership_) return team_;
+        if (!hasHandle_) return team_;
         std::lock_guard lock(mutex_);
         return team_;
     }
 
     Membership* membership() const {
-        TORCH_CHECK(membership_, "byway: the process group was not made with enable_reconfigure=True");
+        TORCH_CHECK(hasHandle_ || isGloo(), "byway: the process group was not made with enable_reconfigure=True");
+        TORCH_CHECK(team()->isOwn(), "byway: this process is a fork of the rank, and cannot use its groups");
         return membership_.get();
+    }
+
+    Group groupOf(const std::vector<int>& ranks, Milliseconds timeout) const {
+        std::vector<size_t> listed(ranks.begin(), ranks.end());
+        table::Group* made = nullptr;
+        Detached detached;
+        raise(errorOf(engine->subgroup(team()->group().get(), listed.data(), listed.size(), timeout.count(), &made),
+                      "new_group"));
+        return own(made);
     }
 
     bool isGloo() const { return name_ == "gloo"; }

@@ -23,7 +23,8 @@ PYBIND11_MODULE(_byway_c10d, module) {
             auto owned = byway::own(reinterpret_cast<byway::table::Group*>(group));
             return c10::make_intrusive<Backend>(std::move(owned), rank, size, timeout, world, name);
         }))
-        .def_readonly("_world_id", &Backend::world)
+        .def_property_readonly("_world_id", [](const Backend& it) { return it.world.load(); })
+        .def_property_readonly("_awaits_reconfigure", &Backend::awaitsReconfigure)
         .def_property_readonly("_timeout", &Backend::timeout)
         .def("_trace", &Backend::trace)
         .def("_subgroup", &Backend::subgroup)
