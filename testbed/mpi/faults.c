@@ -175,10 +175,18 @@ SCENE(fatal) {
 }
 
 SCENE(left_out) {
-    return_errors();
     MPI_File file;
-    MPI_Comm children;
-    char port[MPI_MAX_PORT_NAME];
+    MPI_Comm own, children;
+    char port[MPI_MAX_PORT_NAME] = "";
+    // Only the communicator that these name returns its errors.
+    MPI_Comm_dup(WORLD, &own);
+    MPI_Comm_set_errhandler(own, MPI_ERRORS_RETURN);
+    REFUSED(UNSUPPORTED_OPERATION, "MPI_Comm_accept", MPI_Comm_accept(port, MPI_INFO_NULL, 0, own, &children));
+    REFUSED(UNSUPPORTED_OPERATION, "MPI_Comm_connect", MPI_Comm_connect(port, MPI_INFO_NULL, 0, own, &children));
+    REFUSED(UNSUPPORTED_OPERATION, "MPI_Comm_spawn_multiple",
+            MPI_Comm_spawn_multiple(0, NULL, NULL, NULL, NULL, 0, own, &children, MPI_ERRCODES_IGNORE));
+    return_errors();
+    REFUSED(UNSUPPORTED_OPERATION, "MPI_Lookup_name", MPI_Lookup_name("workers", MPI_INFO_NULL, port));
     REFUSED(UNSUPPORTED_OPERATION, "MPI_File_open: byway's MPI has no files",
             MPI_File_open(WORLD, "none", MPI_MODE_RDONLY, MPI_INFO_NULL, &file));
     REFUSED(UNSUPPORTED_OPERATION, "MPI_File_close", PMPI_File_close(&file));
@@ -314,6 +322,7 @@ SCENE(bad_arguments) {
     REFUSED(RMA_RANGE, "outside", MPI_Put(items, 1, MPI_INT, next, 1L << 62, 1, MPI_INT, w.win));
     REFUSED(DISP, "-1", MPI_Put(items, 1, MPI_INT, next, -1, 1, MPI_INT, w.win));
     REFUSED(TYPE, "bytes", MPI_Put(items, 2, MPI_INT, next, 0, 1, MPI_INT, w.win));
+    REFUSED(TYPE, "bytes", MPI_Get(items, 1, MPI_INT, next, 0, 2, MPI_INT, w.win));
     REFUSED(BUFFER, "null", MPI_Get(NULL, 1, MPI_INT, next, 0, 1, MPI_INT, w.win));
     CHECK(MPI_Win_free(&w.win) == MPI_SUCCESS);
     EXPECT(w.own, 4, value(rank, i));

@@ -1,5 +1,7 @@
 //! A program's memory, as a call names it: an address, a count and a datatype.
 
+use std::ops::Range;
+
 use byway::RawBuffer;
 
 use crate::datatype::{Datatype, Runs};
@@ -74,6 +76,28 @@ impl Buffer {
         Self { address, count, len: count * self.datatype.size(), datatype: self.datatype.clone() }
     }
 
+    /// Those of its bytes of data that have these numbers. They may begin and end within items.
+    #[inline]
+    pub(crate) fn part(self, bytes: Range<usize>) -> Result<Self> {
+        if bytes == (0..self.len) { Ok(self) } else { self.cut(bytes) }
+    }
+
+    #[cold]
+    fn cut(&self, Range { start, end }: Range<usize>) -> Result<Self> {
+        assert!(start <= end && end <= self.len);
+        let size = self.datatype.size();
+        if start.is_multiple_of(size) && end.is_multiple_of(size) {
+            return Ok(self.items(start / size, (end - start) / size));
+        }
+        let (mut kept, mut at) = (Vec::new(), 0);
+        self.datatype.walk_first(end, 0, self.count, |runs| {
+            kept.extend(runs.within(start.saturating_sub(at)..end - at));
+            at += runs.len * runs.count;
+        });
+        let datatype = Datatype::of_runs(&kept)?;
+        Ok(Self { address: self.address, count: 1, len: end - start, datatype })
+    }
+
     #[inline(always)]
     pub(crate) fn memory(&self) -> Result<Memory> {
         match self.len {
@@ -124,25 +148,25 @@ impl Buffer {
     pub(crate) fn pack_from(&self, memory: Memory, packed: &mut [u8]) -> Result {
         let packed = (packed.as_mut_ptr() as u64, packed.len());
         // SAFETY: the promise made to `new`, and `packed` is borrowed.
-        unsafe { memory.copy(Direction::Pack, packed, |visit| self.walk(visit)) }
+        unsafe { memory.copy(Direction::Pack, packed, |visit| self.walk(packed.1, visit)) }
     }
 
     #[inline]
     pub(crate) fn unpack_to(&self, memory: Memory, packed: &[u8]) -> Result {
         let packed = (packed.as_ptr() as u64, packed.len());
         // SAFETY: the promise made to `new`, and `packed` is borrowed and only read.
-        unsafe { memory.copy(Direction::Unpack, packed, |visit| self.walk(visit)) }
+        unsafe { memory.copy(Direction::Unpack, packed, |visit| self.walk(packed.1, visit)) }
     }
 
     #[inline]
-    fn walk(&self, visit: &mut dyn FnMut(Runs)) {
-        self.datatype.walk(self.address as i64, self.count, visit);
+    fn walk(&self, len: usize, visit: &mut dyn FnMut(Runs)) {
+        self.datatype.walk_first(len, self.address as i64, self.count, visit);
     }
 
     /// Its bytes, by their addresses.
     pub(crate) fn runs(&self) -> Vec<Runs> {
         let mut all = Vec::new();
-        self.walk(&mut |runs| all.push(runs));
+        self.walk(self.len, &mut |runs| all.push(runs));
         all
     }
 

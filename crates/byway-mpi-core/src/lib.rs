@@ -22,6 +22,8 @@ mod context;
 mod datatype;
 mod error;
 mod fast_path;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod group;
 mod host_bytes;
 mod memory;

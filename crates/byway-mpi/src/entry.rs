@@ -81,7 +81,8 @@ fn fail(function: &str, owner: impl Owner, error: Error) -> c_int {
         byway_sys::os::exit_now(status);
     }
     let code = codes::record(function, &error);
-    raise(request::take_blamed().and_then(Owner::handler).or(owner.handler()), code);
+    let blamed = request::take_blamed().and_then(|it| Some((it.handler_of_requests()?, it.bits())));
+    raise(blamed.or(owner.handler()), code);
     code
 }
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .._native import Ranks
-from ._constants import IDENT, SIMILAR, UNDEFINED, UNEQUAL
-from ._errors import leave_out
+from ._constants import IDENT, PROC_NULL, SIMILAR, UNDEFINED, UNEQUAL
+from ._errors import ERR_RANK, failure, leave_out
 
 
 class Group:
@@ -56,7 +56,12 @@ class Group:
 
     def Translate_ranks(self, ranks: Sequence[int] | None, group: Group) -> list[int]:
         places = [_defined(place) for place in self._ranks.places_in(group._ranks)]
-        return places if ranks is None else [places[rank] for rank in ranks]
+        if ranks is None:
+            return places
+        for rank in ranks:
+            if rank != PROC_NULL and not 0 <= rank < len(places):
+                raise failure(ERR_RANK, f"there is no rank {rank}: the group has {len(places)}")
+        return [PROC_NULL if rank == PROC_NULL else places[rank] for rank in ranks]
 
     def Free(self) -> None:
         """There is nothing to release."""

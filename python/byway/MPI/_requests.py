@@ -235,6 +235,8 @@ class Sequel(Request):
             self._finish()
         return ended
 
+    get_status = Get_status
+
     def _finish(self) -> None:
         then, self._then = self._then, None
         if then is not None:

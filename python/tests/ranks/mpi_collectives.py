@@ -31,6 +31,15 @@ def data(seed: int, count: int, dtype: str = "i4") -> np.ndarray:
     return values * (1 + 2j) if dtype[0] == "c" else values
 
 
+@pytest.mark.parametrize("name", ["Get_status", "get_status"])
+def test_a_result_is_there_once_the_status_says_so(name: str) -> None:
+    total = np.zeros(1, int)
+    request = world.Iscan(np.ones(1, int), total)
+    while not getattr(request, name)():
+        pass
+    assert total[0] == rank + 1 and request.Wait()
+
+
 def test_bcast_and_barrier(call: Call) -> None:
     array = data(rank, 200_000)
     call("Bcast", [array, 150_000, MPI.INT], root=ROOT)

@@ -26,7 +26,9 @@ fn messages() -> String {
 
 /// Each flavor, and whether it must be `direct` or `served`.
 fn windows(flavors: &[(&str, &str)]) -> String {
-    let scenes = |(it, way): &(_, _)| format!("access:{it},{way} window:{it} contention:{it} ");
+    let scenes = |(it, way): &(_, _)| {
+        format!("access:{it},{way} window:{it} roomy_ends:{it} contention:{it} ")
+    };
     flavors.iter().map(scenes).collect()
 }
 
@@ -84,6 +86,11 @@ fn an_operation_may_assign_whole_structures() {
 fn intercommunicators_neighbours_and_duplicates() {
     let scenes = "intercommunicators:3 intercommunicators:20011 neighbours:3 neighbours:20011 idup";
     play(job(3), scenes);
+}
+
+#[test]
+fn the_standards_finer_rules() {
+    play(job(3), "busy_bridge freed_handler error_field failed_copy lock_within_access");
 }
 
 #[test]

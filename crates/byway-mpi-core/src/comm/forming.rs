@@ -13,6 +13,10 @@ use crate::reference::Ref;
 use crate::request::{Kind, Request};
 use crate::topology::{Cartesian, Edges, Graph, Topology};
 
+/// They tell the two groups that `connect` forms from each other, and from any of `create_group`'s.
+const BOTH_SIDES: u64 = 1 << 32;
+const LEADERS: u64 = 2 << 32;
+
 impl Comm {
     fn child(
         &self,
@@ -119,22 +123,31 @@ impl Comm {
         places.contains(&self.rank()).then(form).transpose()
     }
 
-    /// `MPI_Intercomm_create`. Only the `leader` has a `bridge`: a communicator, and the other leader's rank there.
-    pub fn connect(&self, leader: usize, bridge: Option<(&Self, usize)>, tag: u32) -> Result<Self> {
+    /// `MPI_Intercomm_create`. Only the `leader` has a `bridge`: a communicator, the other leader's rank there, and
+    /// a tag.
+    pub fn connect(&self, leader: usize, bridge: Option<(&Self, usize, u32)>) -> Result<Self> {
         self.check_inter(false)?;
         self.place_of(leader)?;
         let (world, own) = (self.0.job().world, self.group());
-        // The other side's ranks, each plus 1, and then zeroes.
-        let mut listed = vec![0usize; world.size()];
-        let heard = bridge.map_or(Ok(()), |(bridge, other)| -> Result {
-            let (group, other) = (bridge.0.main()?, bridge.place_of(other)?);
-            let ranks: Vec<_> = own.world_ranks().iter().map(|rank| rank + 1).collect();
-            let mut send = group.isend(ranks, other, tag.into());
-            group.recv(&mut listed, other, u64::from(tag))?;
+        // The tag, the other side's ranks, each plus 1, and then zeroes.
+        let mut told = vec![0usize; 1 + world.size()];
+        let heard = bridge.map_or(Ok(()), |(bridge, other, tag)| -> Result {
+            let main = bridge.0.main()?;
+            let (this, other) = (main.rank(), bridge.place_of(other)?);
+            ensure!(this != other, Group, "the two groups overlap");
+            // In a group of their own, the leaders' messages match no receive of the program's.
+            let pair = main
+                .subgroup_tagged(&[this.min(other), this.max(other)], LEADERS | u64::from(tag))?;
+            let ranks = own.world_ranks().iter().map(|rank| rank + 1);
+            let (words, other) =
+                (Vec::from_iter([tag as usize].into_iter().chain(ranks)), 1 - pair.rank());
+            let mut send = pair.isend(words, other, 0);
+            pair.recv(&mut told, other, 0u64)?;
             Ok(send.wait().map(drop)?)
         });
-        self.0.main()?.broadcast(&mut listed, leader)?;
+        self.0.main()?.broadcast(&mut told, leader)?;
         heard?;
+        let (tag, listed) = (told[0] as u64, &told[1..]);
         let other: Group = listed.iter().map_while(|rank| rank.checked_sub(1)).collect();
         ensure!(
             other.size() > 0,
@@ -144,8 +157,7 @@ impl Comm {
         ensure!(own.intersection(&other).size() == 0, Group, "the two groups overlap");
         let mut sides = [own.world_ranks(), other.world_ranks()];
         sides.sort();
-        // No tag of `create_group`'s has this bit.
-        let group = world.subgroup_tagged(&sides.concat(), 1 << 32 | u64::from(tag))?;
+        let group = world.subgroup_tagged(&sides.concat(), BOTH_SIDES | tag)?;
         self.child(group, Some(sides[0].len()), None)
     }
 

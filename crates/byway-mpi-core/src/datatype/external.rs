@@ -8,7 +8,7 @@ use super::{Datatype, Number};
 const _: () = assert!(cfg!(target_endian = "little"));
 
 impl Number {
-    fn external_size(self) -> usize {
+    pub(super) fn external_size(self) -> usize {
         match self {
             Self::Long | Self::UnsignedLong | Self::WideChar => self.size() / 2,
             _ => self.size(),
@@ -27,13 +27,7 @@ fn convert<From: FloatConvert<To>, To: Float>(bits: u128) -> u128 {
 impl Datatype {
     /// Of one item.
     pub fn external_size(&self) -> usize {
-        match self.basic() {
-            Some(basic) => {
-                self.size() / basic.size()
-                    * basic.numbers().map(Number::external_size).sum::<usize>()
-            }
-            None => self.0.members.iter().map(|(count, it)| count * it.external_size()).sum(),
-        }
+        self.0.external_size
     }
 
     fn walk_numbers(&self, count: usize, mut visit: impl FnMut(Number)) {

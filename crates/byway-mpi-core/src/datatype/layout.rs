@@ -1,5 +1,6 @@
 //! Where a datatype's bytes lie, in a form whose size does not grow with its counts.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,22 @@ pub(crate) struct Runs {
     pub len: usize,
     pub count: usize,
     pub stride: i64,
+}
+
+impl Runs {
+    /// Those of its bytes that have these numbers, which may go on past its last.
+    pub fn within(self, bytes: Range<usize>) -> impl Iterator<Item = Self> {
+        let (mut at, end) = (bytes.start, bytes.end.min(self.len * self.count));
+        std::iter::from_fn(move || {
+            let left = end.checked_sub(at).filter(|&it| it > 0)?;
+            let (run, skipped) = ((at / self.len) as i64, at % self.len);
+            let len = left.min(self.len - skipped);
+            let count = if len == self.len { left / len } else { 1 };
+            at += len * count;
+            let start = self.start.wrapping_add(run.wrapping_mul(self.stride));
+            Some(Self { start: start.wrapping_add(skipped as i64), len, count, ..self })
+        })
+    }
 }
 
 #[derive(Clone)]
@@ -36,16 +53,27 @@ impl Loop {
         }
     }
 
+    /// Stops once it has visited the bytes that are `left`.
     #[inline]
-    pub fn walk(&self, base: i64, visit: &mut impl FnMut(Runs)) {
+    pub fn walk(&self, base: i64, left: &mut usize, visit: &mut impl FnMut(Runs)) {
         let Self { count, stride, .. } = *self;
         let start = base.wrapping_add(self.start);
         match &self.body {
-            &Body::Bytes(len) => visit(Runs { start, len, count, stride }),
-            Body::Nested(layout) => (0..count as i64).for_each(|at| {
-                let base = start.wrapping_add(at.wrapping_mul(stride));
-                layout.0.iter().for_each(|inner| inner.walk(base, visit));
-            }),
+            &Body::Bytes(len) => {
+                *left = left.saturating_sub(len * count);
+                visit(Runs { start, len, count, stride });
+            }
+            Body::Nested(layout) => {
+                for at in 0..count as i64 {
+                    let base = start.wrapping_add(at.wrapping_mul(stride));
+                    for inner in layout.0.iter() {
+                        if *left == 0 {
+                            return;
+                        }
+                        inner.walk(base, left, visit);
+                    }
+                }
+            }
         }
     }
 }

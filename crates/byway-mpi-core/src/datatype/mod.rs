@@ -27,6 +27,8 @@ pub struct Datatype(Ref<Description>);
 #[derive(Default)]
 struct Description {
     size: usize,
+    /// The same in `external32`.
+    external_size: usize,
     /// The lower bound and the extent.
     span: (i64, i64),
     /// The same of the data alone.
@@ -63,15 +65,18 @@ impl Description {
     }
 
     /// Adds `count` of a member to the type signature.
-    fn add(&mut self, count: Option<usize>, member: &Datatype) -> Result {
-        let size = count.and_then(|it| it.checked_mul(member.size())?.checked_add(self.size));
-        let (Some(count), Some(size)) = (count, size.filter(|&it| it <= i64::MAX as usize)) else {
-            return Err(Class::Count.because("the datatype has more bytes than 63 bits can count"));
-        };
+    fn add(&mut self, count: usize, member: &Datatype) -> Result {
+        let size = count.saturating_mul(member.size()).saturating_add(self.size);
+        ensure!(
+            size <= i64::MAX as usize,
+            Count,
+            "the datatype has more bytes than 63 bits can count"
+        );
         self.depth = self.depth.max(member.0.depth + 1);
         if size > self.size {
             self.basic = member.basic().filter(|&it| self.size == 0 || self.basic == Some(it));
             (self.size, self.elements) = (size, self.elements + count * member.0.elements);
+            self.external_size += count * member.0.external_size;
             self.alignment = self.alignment.max(member.0.alignment);
             match self.members.last_mut() {
                 Some((earlier, last)) if std::ptr::eq(&*last.0, &*member.0) => *earlier += count,
@@ -95,6 +100,7 @@ impl Datatype {
             (basic.numbers().map(Number::size).max().unwrap_or(1), Bounds::implied(0, end as i128));
         Self::leak(Description {
             size: basic.size(),
+            external_size: basic.numbers().map(Number::external_size).sum(),
             basic: Some(basic),
             layout: Layout::of(runs),
             bounds: true_bounds.padded(alignment),
@@ -122,7 +128,7 @@ impl Datatype {
     /// `count` blocks of `len` items, each `stride` bytes after the one before.
     pub fn strided(&self, count: usize, len: usize, stride: i64) -> Result<Self> {
         let (old, mut new, extent) = (&self.0, Description::default(), self.extent());
-        new.add(count.checked_mul(len), self)?;
+        new.add(count.saturating_mul(len), self)?;
         let spread = |bounds: Bounds| bounds.repeated(0, len, extent).repeated(0, count, stride);
         (new.bounds, new.true_bounds) = (spread(old.bounds), spread(old.true_bounds));
         if new.size > 0 {
@@ -136,7 +142,7 @@ impl Datatype {
     pub fn listed<'a>(parts: impl IntoIterator<Item = Part<'a>>, padded: bool) -> Result<Self> {
         let (mut new, mut loops) = (Description::default(), Vec::new());
         for Part { offset, count, datatype } in parts {
-            new.add(Some(count), datatype)?;
+            new.add(count, datatype)?;
             let (old, extent) = (&datatype.0, datatype.extent());
             new.bounds = new.bounds.join(old.bounds.repeated(offset, count, extent));
             new.true_bounds = new.true_bounds.join(old.true_bounds.repeated(offset, count, extent));
@@ -150,7 +156,7 @@ impl Datatype {
 
     pub fn resized(&self, lower: i64, extent: i64) -> Result<Self> {
         let (mut new, lower) = (Description::default(), i128::from(lower));
-        new.add(Some(1), self)?;
+        new.add(1, self)?;
         let bounds = Bounds::marked(Some(lower), Some(lower + i128::from(extent)));
         let (layout, true_bounds) = (self.0.layout.clone(), self.0.true_bounds);
         Self::new(Description { layout, bounds, true_bounds, ..new })
@@ -217,9 +223,21 @@ impl Datatype {
 
     /// Visits the bytes of `count` items at `base`, in the order of the type map.
     #[inline]
-    pub(crate) fn walk(&self, base: i64, count: usize, mut visit: impl FnMut(Runs)) {
+    pub(crate) fn walk(&self, base: i64, count: usize, visit: impl FnMut(Runs)) {
+        self.walk_first(usize::MAX, base, count, visit);
+    }
+
+    /// The same, as far as the runs that have the first `len` bytes.
+    #[inline]
+    pub(crate) fn walk_first(
+        &self,
+        mut len: usize,
+        base: i64,
+        count: usize,
+        mut visit: impl FnMut(Runs),
+    ) {
         if let Some(whole) = self.0.layout.repeated(0, count, self.extent()) {
-            whole.walk(base, &mut visit);
+            whole.walk(base, &mut len, &mut visit);
         }
     }
 
@@ -239,6 +257,9 @@ impl Datatype {
         let Some(items) = len.checked_div(self.size()) else { return (len == 0).then_some(0) };
         let (mut left, mut elements) = (len % self.size(), items * self.0.elements);
         for (count, member) in &self.0.members {
+            if left == 0 {
+                break;
+            }
             let taken = left.min(count * member.size());
             (left, elements) = (left - taken, elements + member.elements_in(taken)?);
         }
@@ -254,6 +275,9 @@ impl Datatype {
         let Some(items) = elements.checked_div(self.0.elements) else { return 0 };
         let (mut left, mut len) = (elements % self.0.elements, items.saturating_mul(self.size()));
         for (count, member) in &self.0.members {
+            if left == 0 {
+                break;
+            }
             let taken = left.min(count * member.0.elements);
             (left, len) = (left - taken, len.saturating_add(member.len_of(taken)));
         }

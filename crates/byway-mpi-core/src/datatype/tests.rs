@@ -86,3 +86,15 @@ fn sizes_past_64_bits_and_endless_nesting_are_errors() {
     assert!(huge.strided(1, 2, 0).is_err() && byte.strided(3, 1, i64::MAX).is_err());
     assert!((0..=DEEPEST).try_fold(byte, |it, _| it.strided(1, 1, 0)).is_err());
 }
+
+/// A walk through every member of every member would take 2^50 steps.
+#[test]
+fn a_datatype_that_doubles_at_each_level_is_measured_at_once() {
+    let [byte, long] = [Number::U8, Number::Long].map(|it| Datatype::predefined(Basic::Number(it)));
+    let doubled = (0..50).fold(byte, |old, _| {
+        let parts = [&old, &long, &old].map(|datatype| Part { offset: 0, count: 1, datatype });
+        Datatype::listed(parts, false).unwrap()
+    });
+    assert_eq!(doubled.external_size(), (5 << 50) - 4);
+    assert_eq!((doubled.elements_in(10), doubled.len_of(3)), (Some(3), 10));
+}

@@ -99,6 +99,10 @@ impl Epochs {
 
     fn check_idle(&self) -> Result {
         ensure!(!self.is_locked(None), RmaSync, "a target is still locked");
+        self.check_completed()
+    }
+
+    fn check_completed(&self) -> Result {
         ensure!(
             !self.is_started.load(Relaxed),
             RmaSync,
@@ -130,6 +134,7 @@ impl Epochs {
     /// `None` stands for all targets, as in the next.
     pub fn lock(&self, rank: Option<usize>, taken: Taken) -> Result {
         ensure!(!self.is_locked(rank), RmaSync, "the target is locked already");
+        self.check_completed()?;
         self.lock_of(rank).hold(taken);
         Ok(())
     }

@@ -16,6 +16,7 @@ mod server;
 mod shared_lock;
 mod update;
 
+use std::ops::Range;
 use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, Mutex};
 
@@ -88,9 +89,15 @@ impl Window {
         self.parts.get(rank).map_or((0, 0, 1), |it| (it.base, it.len, it.unit))
     }
 
-    /// The rank and the address of a target, or `None` if there is nothing to do.
+    /// The rank and the address of a target, or `None` if there is nothing to do. As with a message, what is `sent`
+    /// may be shorter than the target, and the buffer for what is `fetched` longer.
     #[inline]
-    fn locate(&self, target: &Target, origins: &[&Buffer]) -> Result<Option<(usize, u64)>> {
+    fn locate(
+        &self,
+        target: &Target,
+        sent: Option<&Buffer>,
+        fetched: Option<&Buffer>,
+    ) -> Result<Option<(usize, u64)>> {
         let rank = match target.rank {
             Peer::Null => return Ok(None),
             Peer::Rank(rank) => self.comm.place_of(rank)?,
@@ -98,14 +105,13 @@ impl Window {
         };
         self.epochs.check_access(rank)?;
         let size = target.count.saturating_mul(target.datatype.size());
-        for origin in origins {
-            ensure!(
-                origin.size() == size,
-                Type,
-                "the origin has {} bytes, and the target {size}",
-                origin.size()
-            );
-        }
+        let [sent, room] = [sent, fetched].map(|it| it.map_or(size, Buffer::size));
+        ensure!(sent <= size, Type, "the origin has {sent} bytes, and the target only {size}");
+        ensure!(
+            size <= room,
+            Type,
+            "the target has {size} bytes, and the buffer for them only {room}"
+        );
         let Some(&Part { base, len, unit }) = self.parts.get(rank) else {
             return Ok((size > 0).then_some((rank, target.displacement as u64)));
         };
@@ -128,9 +134,12 @@ impl Window {
 
     #[inline]
     pub fn put(&self, origin: &Buffer, target: Target) -> Result {
-        let Some((rank, address)) = self.locate(&target, &[origin])? else { return Ok(()) };
-        let target = items(address, target)?;
+        let Some((rank, address)) = self.locate(&target, Some(origin), None)? else {
+            return Ok(());
+        };
+        let target = items(address, target)?.part(0..origin.size())?;
         match &self.access {
+            _ if origin.size() == 0 => Ok(()),
             Access::Direct(direct) => direct.put(rank, &target, origin),
             Access::Served(client) => client.put(rank, &target, origin),
             Access::Dynamic(dynamic) => dynamic.put(rank, &target, origin),
@@ -139,8 +148,11 @@ impl Window {
 
     #[inline]
     pub fn get(&self, origin: &Buffer, target: Target) -> Result {
-        let Some((rank, address)) = self.locate(&target, &[origin])? else { return Ok(()) };
+        let Some((rank, address)) = self.locate(&target, None, Some(origin))? else {
+            return Ok(());
+        };
         let target = items(address, target)?;
+        let origin = &origin.clone().part(0..target.size())?;
         match &self.access {
             Access::Direct(direct) => direct.get(rank, &target, origin),
             Access::Served(client) => client.get(rank, &target, origin),
@@ -156,16 +168,22 @@ impl Window {
         target: Target,
         op: Builtin,
     ) -> Result {
-        let buffers: smallvec::SmallVec<[_; 2]> = origin.into_iter().chain(result).collect();
-        let Some((rank, address)) = self.locate(&target, &buffers)? else { return Ok(()) };
-        let change = Change::Apply(op, op.check(&target.datatype)?);
-        let target = items(address, target)?;
-        match origin {
-            Some(origin) => {
-                origin.read(|operand| self.update(rank, &target, (change, operand), result))
-            }
-            None => self.update(rank, &target, (change, &[]), result),
+        let Some((rank, address)) = self.locate(&target, origin, result)? else { return Ok(()) };
+        let (basic, target) = (op.check(&target.datatype)?, items(address, target)?);
+        let apply = |bytes: Range<usize>, op, operand: &[u8]| {
+            let result = result.map(|it| it.clone().part(bytes.clone())).transpose()?;
+            let change = (Change::Apply(op, basic), operand);
+            self.update(rank, &target.clone().part(bytes)?, change, result.as_ref())
+        };
+        let changed = origin.map_or(0, Buffer::size);
+        if let Some(origin) = origin.filter(|_| changed > 0) {
+            origin.read(|operand| apply(0..changed, op, operand))?;
         }
+        // Only each element is updated atomically, so those that the origin does not reach can be read apart.
+        if result.is_some() && changed < target.size() {
+            apply(changed..target.size(), Builtin::NoOp, &[])?;
+        }
+        Ok(())
     }
 
     pub fn compare_and_swap(
@@ -178,7 +196,7 @@ impl Window {
             _ => false,
         };
         ensure!(is_integer, Type, "only an integer can be compared and swapped");
-        let Some((rank, address)) = self.locate(&target, &[new, expected, result])? else {
+        let Some((rank, address)) = self.locate(&target, Some(new), Some(result))? else {
             return Ok(());
         };
         let operands = [&*new.packed()?, &*expected.packed()?].concat();

@@ -118,15 +118,11 @@ fn intercomm_create(
 ) -> Result {
     let (local, leader) = (comm.get()?, proper_rank(leader)?);
     let bridge = if local.rank() == leader {
-        Some((bridge.get()?, proper_rank(other_leader)?))
+        Some((bridge.get()?, proper_rank(other_leader)?, send_tag(tag)?))
     } else {
         None
     };
-    new.set(comm.adopt(local.connect(
-        leader,
-        bridge.as_ref().map(|it| (&it.0, it.1)),
-        send_tag(tag)?,
-    )?)?)
+    new.set(comm.adopt(local.connect(leader, bridge.as_ref().map(|it| (&it.0, it.1, it.2)))?)?)
 }
 
 #[export]

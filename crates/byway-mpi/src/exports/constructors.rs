@@ -293,7 +293,9 @@ fn type_dup(old: Datatype, new: Out<Datatype>) -> Result {
         old.with_state()?.1,
     )?;
     let copied = old.annotations()?.attributes().copy_to(old, copy.annotations()?.attributes());
-    copied.and_then(|()| new.set(copy)).inspect_err(|_| drop(copy.free()))
+    copied
+        .and_then(|()| new.set(copy))
+        .inspect_err(|_| drop((copy.free(), new.set(MPI_DATATYPE_NULL))))
 }
 
 /// The first of `kinds` that has the decimal precision and range, which each is listed with. The same

@@ -5,6 +5,7 @@ use std::sync::Once;
 use super::prelude::*;
 use crate::entry::{self, alias};
 use crate::objects::codes;
+use crate::python;
 
 fn refusal(what: &str) -> mpi::Error {
     Class::UnsupportedOperation.because(format!("byway's MPI has no {what}"))
@@ -25,6 +26,26 @@ fn no_processes() -> Result {
 
 fn processes(function: &str) -> c_int {
     entry::enter(function, (), no_processes)
+}
+
+/// `MPIPoolExecutor` gets its workers on a thread of its own that catches no exception. An error would end only that
+/// thread, and the program would wait for ever for the pool's results. No handler of the program's could get it, so
+/// the job ends.
+fn end_pool(function: &str, verb: &str) -> ! {
+    let what = format!(
+        "stops: MPI_ERR_UNSUPPORTED_OPERATION in {function}: byway's MPI cannot {verb} the workers of an \
+         MPIPoolExecutor. Start them with the job: `byway run --replace mpi -n 4 python -m mpi4py.futures \
+         SCRIPT` gives the pool 3"
+    );
+    entry::abort_job(&what, MPI_ERR_UNSUPPORTED_OPERATION)
+}
+
+/// For the calls with which a pool begins to look for a `service`. Their arguments could be any program's.
+fn services(function: &str) -> c_int {
+    if python::is_called_from("mpi4py.futures.") {
+        end_pool(function, "connect to");
+    }
+    processes(function)
 }
 
 /// Whether a list of arguments has Python run a worker of `mpi4py.futures`.
@@ -50,8 +71,11 @@ macro_rules! left_out {
 }
 
 left_out! { processes:
-    Close_port Comm_accept Comm_connect Comm_join Comm_spawn_multiple Lookup_name Open_port
-    Publish_name Unpublish_name
+    Close_port Open_port Publish_name Unpublish_name
+}
+
+left_out! { services:
+    Comm_join Lookup_name
 }
 
 left_out! { files:
@@ -86,9 +110,33 @@ left_out! { tools:
     T_pvar_reset T_pvar_session_create T_pvar_session_free T_pvar_start T_pvar_stop T_pvar_write
 }
 
-/// `MPIPoolExecutor` spawns on a thread of its own that catches no exception. An error would end only that thread,
-/// and the program would wait for ever for the pool's results. No handler of the program's could get it, so that
-/// one spawn ends the job.
+/// It has its arguments so that its error goes to the communicator's handler, like the next two.
+#[export(Comm_connect)]
+fn comm_accept(
+    _port: In<c_char>,
+    _hints: Info,
+    _root: c_int,
+    comm: Comm,
+    _new: Out<Comm>,
+) -> Result {
+    comm.get().and_then(|_| no_processes())
+}
+
+#[export]
+fn comm_spawn_multiple(
+    _count: c_int,
+    _commands: Out<Out<c_char>>,
+    _arguments: Out<Out<Out<c_char>>>,
+    _most: In<c_int>,
+    _hints: In<Info>,
+    _root: c_int,
+    comm: Comm,
+    _children: Out<Comm>,
+    _codes: Out<c_int>,
+) -> Result {
+    comm.get().and_then(|_| no_processes())
+}
+
 #[export]
 fn comm_spawn(
     _command: In<c_char>,
@@ -102,10 +150,7 @@ fn comm_spawn(
 ) -> Result {
     // Only a root's arguments mean anything, and this communicator has no other rank.
     if comm == MPI_COMM_SELF && starts_a_pool(arguments) {
-        let what = "stops: MPI_ERR_UNSUPPORTED_OPERATION in MPI_Comm_spawn: byway's MPI cannot start the workers of \
-                    an MPIPoolExecutor. Start them with the job: `byway run --replace mpi -n 4 python -m \
-                    mpi4py.futures SCRIPT` gives the pool 3";
-        entry::abort_job(what, MPI_ERR_UNSUPPORTED_OPERATION);
+        end_pool("MPI_Comm_spawn", "start");
     }
     no_processes()
 }

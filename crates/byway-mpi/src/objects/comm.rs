@@ -1,20 +1,26 @@
 //! The world, communicators and groups.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
+use byway_base::thread::Locked;
 use byway_mpi_core::{self as mpi, Class, Result, World, ensure};
 
 use super::annotations::{Annotated, Annotations};
 use super::table::Table;
-use crate::abi::{Comm, Group, MPI_COMM_NULL, MPI_COMM_SELF, MPI_COMM_WORLD, MPI_GROUP_EMPTY};
+use crate::abi::{
+    Comm, Errhandler, Group, Handle, MPI_COMM_NULL, MPI_COMM_SELF, MPI_COMM_WORLD, MPI_GROUP_EMPTY,
+};
 
 static WORLD: OnceLock<World> = OnceLock::new();
 static IS_FINALIZED: AtomicBool = AtomicBool::new(false);
 
 static COMMS: Table<Comm, (mpi::Comm, Arc<Annotations>)> = Table::new(Class::Comm);
 static GROUPS: Table<Group, mpi::Group> = Table::new(Class::Group);
+/// The last handler of each communicator that has been freed. Handles are used again, which bounds it.
+static LAST_HANDLERS: Mutex<BTreeMap<u32, Errhandler>> = Mutex::new(BTreeMap::new());
 
 pub fn initialize() -> Result {
     ensure!(WORLD.get().is_none(), Other, "MPI has been initialized already");
@@ -83,7 +89,14 @@ impl Comm {
     pub fn free(self) -> Result {
         let annotations = COMMS.with(self, |it| it.1.clone())?;
         annotations.attributes().clear(self)?;
+        LAST_HANDLERS.locked().insert(self.bits(), annotations.handler());
         COMMS.remove(self).map(drop)
+    }
+
+    /// The handler for the errors of its requests, which may outlive it.
+    pub fn handler_of_requests(self) -> Option<Errhandler> {
+        let own = self.annotations().ok().map(|it| it.handler());
+        own.or_else(|| LAST_HANDLERS.locked().get(&self.bits()).copied())
     }
 }
 

@@ -29,7 +29,8 @@ impl Callbacks {
         let mut given = Status::EMPTY;
         // SAFETY: the program has given it as this callback, like the next two.
         let code = self.query.map_or(0, |query| unsafe { query(self.state, &mut given) });
-        status.change(|_| given).and(from_callback(code, "callback that queries a request"))
+        let reported = status.change(|old| given.with_error(old.error()));
+        reported.and(from_callback(code, "callback that queries a request"))
     }
 
     fn free(self) -> Result {
@@ -120,11 +121,21 @@ impl Request {
         REQUESTS.insert_with(|slot| slot.receive = Some((receive, comm)))
     }
 
+    /// For one with no operation. A send's status keeps its error, as that of any active request does.
+    #[inline(always)]
+    fn report_nothing(self, status: Out<Status>) -> Result {
+        if self == SENT {
+            status.report(mpi::Status::EMPTY)
+        } else {
+            status.change(|_| Status::EMPTY)
+        }
+    }
+
     /// Finishes a send that ended as it began, or a fast receive whose message comes at once. Returns whether it has.
     #[inline(always)]
     pub fn finish_at_once(self, status: Out<Status>) -> Result<bool> {
         if self == SENT || self == MPI_REQUEST_NULL {
-            return status.change(|_| Status::EMPTY).map(|()| true);
+            return self.report_nothing(status).map(|()| true);
         }
         let Some((mut receive, comm)) = REQUESTS.with(self, |slot| slot.receive.take())? else {
             return Ok(false);
@@ -285,7 +296,7 @@ impl Held {
         self.allow_cancel(mpi::Request::begin_wait);
         let Some(Entry { active: Some(request), callbacks, comm, .. }) = self.entry.as_deref_mut()
         else {
-            return status.change(|_| Status::EMPTY);
+            return self.handle.report_nothing(status);
         };
         let ended = request.wait().inspect_err(|_| BLAMED.set(Some(*comm)));
         match callbacks {

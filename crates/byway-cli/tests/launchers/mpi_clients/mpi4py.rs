@@ -97,6 +97,21 @@ fn a_pool_that_would_spawn_ends_the_job() {
     });
 }
 
+#[test]
+fn a_pool_that_would_connect_to_a_service_ends_the_job() {
+    on_a_host(|host| {
+        for (way, function) in [("name", "MPI_Lookup_name"), ("address", "MPI_Comm_join")] {
+            let pool = format!("timeout 100 mpiexec -n 1 python $testbed/with_service.py {way}");
+            let said = run(host, &format!("{pool} || echo status $?"));
+            assert_says(&said, "a look-up of the script's own is refused");
+            assert_says(&said, &format!("in {function}: byway's MPI cannot connect to"));
+            assert_says(&said, "status 44");
+        }
+        let said = run(host, "mpiexec -n 3 python -m mpi4py.futures $testbed/with_service.py name");
+        assert_says(&said, "2 workers give 8");
+    });
+}
+
 /// They check how a job ends when a rank raises an exception, exits or is interrupted.
 #[test]
 fn its_runner_passes_its_tests() {
