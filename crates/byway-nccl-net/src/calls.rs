@@ -120,11 +120,8 @@ pub unsafe extern "C" fn deregister(comm: Opaque, registration: Opaque) -> ncclR
 
 /// Whether a kernel may be reading a receive's buffer, by what the request was set to before the call.
 pub fn is_watched(request: Opaque) -> bool {
-    const SAYS: &str = "NCCL_NET_OPTIONAL_RECV_COMPLETION";
-    // NCCL reads any word as 0.
-    static NEVER_SAYS: LazyLock<bool> = LazyLock::new(|| {
-        nccl_conf::variable(SAYS).is_some() && nccl_conf::switch(SAYS) != Some(true)
-    });
+    static NEVER_SAYS: LazyLock<bool> =
+        LazyLock::new(|| nccl_conf::switch("NCCL_NET_OPTIONAL_RECV_COMPLETION") == Some(false));
     request as usize == NCCL_NET_OPTIONAL_RECV_COMPLETION || *NEVER_SAYS
 }
 

@@ -2,12 +2,11 @@
 
 use std::ffi::{CStr, c_int};
 
-use byway_sys::nccl_conf;
+use byway_sys::nccl_conf::{self, number};
 
 use crate::abi::{ConstPtr, NCCL_CONFIG_UNDEF_INT, NamedConfig, OldConfig, ncclConfig_t};
 use crate::arguments::versioned;
 use crate::failure::{Failure, Result};
-use crate::variables::number;
 
 const INITIALIZER: &str = "NCCL_CONFIG_INITIALIZER";
 /// NCCL cuts any limit down to this.

@@ -10,13 +10,13 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, LazyLock};
 
 use byway::front;
+use byway_sys::nccl_conf::number;
 
 use crate::abi::cudaStream_t;
 use crate::call::{Action, Call};
 use crate::comm::{Comm, Working};
 use crate::failure::{Failure, Result};
 use crate::threads::{self, lock};
-use crate::variables::number;
 
 const LEGACY: cudaStream_t = 1;
 /// It means another stream on each thread.

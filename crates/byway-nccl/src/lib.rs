@@ -24,4 +24,3 @@ mod launch;
 mod log;
 mod settings;
 mod threads;
-mod variables;

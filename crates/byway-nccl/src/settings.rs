@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use byway::front::P2pLevel;
 use byway::{Builder, World, front};
-use byway_sys::nccl_conf::{switch, variable};
+use byway_sys::nccl_conf::{leading_number, switch, variable};
 
 use crate::failure::{Failure, Result};
 use crate::log::{self, Level};
-use crate::variables::leading_number;
 
 /// Otherwise a program may count on its first collective's returning before the other ranks have made theirs.
 pub fn connects_at_first_use() -> bool {

@@ -26,9 +26,30 @@ pub fn variable(name: &str) -> Option<String> {
     Some(value.trim().to_owned()).filter(|it| !it.is_empty())
 }
 
-/// NCCL too ignores what is no number.
+/// Whether its number is other than 0. NCCL reads any word as 0.
 pub fn switch(name: &str) -> Option<bool> {
-    variable(name)?.parse::<i64>().ok().map(|number| number != 0)
+    number(name).map(|number| number != 0)
+}
+
+pub fn number(name: &str) -> Option<i64> {
+    leading_number(&variable(name)?)
+}
+
+/// As NCCL reads one: the digits at the start, which may be none, in C's notation. `None` if it is too large.
+pub fn leading_number(text: &str) -> Option<i64> {
+    let (sign, rest) = match text.strip_prefix('-') {
+        Some(rest) => (-1, rest),
+        None => (1, text.strip_prefix('+').unwrap_or(text)),
+    };
+    let (radix, rest) = match rest.as_bytes() {
+        [b'0', b'x' | b'X', ..] => (16, &rest[2..]),
+        [b'0', ..] => (8, rest),
+        _ => (10, rest),
+    };
+    let mut digits = rest.chars().map_while(|it| it.to_digit(radix));
+    digits.try_fold(0_i64, |sum, digit| {
+        sum.checked_mul(radix.into())?.checked_add(sign * i64::from(digit))
+    })
 }
 
 /// The user's lines and then the site's. The environment wins over them, and the first over the rest.
@@ -48,4 +69,16 @@ fn read(file: PathBuf) -> Vec<Line> {
         .filter_map(|line| line.split_once('=').filter(|it| it.0.starts_with("NCCL_")))
         .map(|(name, value)| Line { name: name.into(), value: value.into(), file: file.clone() })
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_are_read_as_by_strtoll() {
+        let read = ["12", "0x1f", "010", "-2", "+3 blocks", "many"].map(leading_number);
+        assert_eq!(read, [12, 31, 8, -2, 3, 0].map(Some));
+        assert_eq!(leading_number("99999999999999999999"), None);
+    }
 }

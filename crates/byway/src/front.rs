@@ -83,6 +83,11 @@ pub fn is_busy(group: &Group) -> bool {
         && (is_enqueued(group, true) || { group.shared().peek().is_busy(group.id()) })
 }
 
+/// Whether the world has given up a peer that was out of reach, and may be alive.
+pub fn has_given_up_a_peer(world: &World) -> bool {
+    world.shared().is_own() && world.shared().peek().has_given_up_a_peer()
+}
+
 /// Chooses what a world's waits for any source do when a rank dies.
 pub fn set_on_death(world: &World, on_death: OnDeath) {
     world.shared().peek().set_on_death(on_death);

@@ -103,6 +103,7 @@ impl Messenger {
         if is_dead {
             self.tables.peers[rank].note_hangup();
         }
+        self.has_given_up_a_peer |= !is_dead;
         self.lose(rank, error);
     }
 

@@ -36,6 +36,7 @@ pub struct Messenger {
     receiver: Receiver,
     schedule: Schedule,
     is_closed: bool,
+    has_given_up_a_peer: bool,
 }
 
 impl Messenger {
@@ -47,6 +48,7 @@ impl Messenger {
             receiver,
             schedule,
             is_closed: false,
+            has_given_up_a_peer: false,
         };
         messenger.grow(size);
         messenger
@@ -220,6 +222,11 @@ impl Messenger {
     pub fn has_lost_a_peer(&self) -> bool {
         let peers = &self.tables.peers;
         (0..peers.size()).any(|rank| peers[rank].loss().is_some())
+    }
+
+    /// Whether a peer has been given up that may be alive.
+    pub fn has_given_up_a_peer(&self) -> bool {
+        self.has_given_up_a_peer
     }
 
     /// Lets an operation that has no buffer go on with nobody to take its result.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use byway::{ErrorKind, Group, Memory, Route};
+use byway::{ErrorKind, Group, Memory, Route, front};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -203,6 +203,7 @@ impl RawGroup {
     #[getter]
     fn may_have_given_up(&self) -> bool {
         self.session.may_have_given_up.load(Relaxed)
+            || front::has_given_up_a_peer(&self.session.world)
     }
 
     fn world_ranks(&self) -> Vec<usize> {

@@ -116,8 +116,7 @@ impl Member {
 
     /// A death ends the group's messages too, so that a rank which waits for a survivor hears of it.
     pub fn note(&self, error: &Error) {
-        // Only its words tell an outage from a death.
-        if error.kind() == ErrorKind::Timeout || error.to_string().contains("BYWAY_OUTAGE") {
+        if error.kind() == ErrorKind::Timeout {
             self.tenancy.session.may_have_given_up.store(true, Relaxed);
         }
         let is_member = |rank| self.group.world_ranks().contains(&rank);
