@@ -1,5 +1,7 @@
 //! Text for errors and warnings.
 
+use std::any::Any;
+
 use byway_proto::route::Fault;
 
 const LONGEST_TEXT: usize = 1500;
@@ -23,6 +25,14 @@ pub fn printable_fault(fault: Fault) -> Fault {
     Fault { evidence: printable(&fault.evidence), ..fault }
 }
 
+/// What a front reports for a panic that it has caught.
+#[cold]
+pub fn describe_panic(panic: Box<dyn Any + Send>) -> String {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    let text = text.or_else(|| panic.downcast_ref::<&str>().copied());
+    format!("a bug in byway: {}", text.unwrap_or_default())
+}
+
 /// `rank 1`, or `ranks 1, 2`. A long list is cut short.
 pub fn list_ranks(ranks: &[usize]) -> String {
     const SHOWN: usize = 16;
@@ -37,6 +47,12 @@ pub fn list_ranks(ranks: &[usize]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_panics_message_is_kept() {
+        assert_eq!(describe_panic(Box::new("literal")), "a bug in byway: literal");
+        assert_eq!(describe_panic(Box::new("built".to_owned())), "a bug in byway: built");
+    }
 
     #[test]
     fn a_peers_text_cannot_drive_the_terminal_or_run_on() {

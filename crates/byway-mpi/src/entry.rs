@@ -1,10 +1,10 @@
 //! What stands between C and each function: an error goes to its handler, and no panic gets past.
 
-use std::any::Any;
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use byway::front;
+use byway_base::text::{describe_panic, printable};
 use byway_mpi_core::{Class, Error, Result};
 
 use crate::abi::*;
@@ -58,19 +58,10 @@ pub fn enter(function: &str, owner: impl Owner, body: impl FnOnce() -> Result) -
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         body().map(|()| started_world().into_iter().for_each(|it| it.look_after_freed()))
     }));
-    match outcome.unwrap_or_else(|panic| Err(bug(panic))) {
+    match outcome.unwrap_or_else(|panic| Err(Class::Intern.because(describe_panic(panic)))) {
         Ok(()) => MPI_SUCCESS,
         Err(error) => fail(function, owner, error),
     }
-}
-
-#[cold]
-fn bug(panic: Box<dyn Any + Send>) -> Error {
-    let text = panic
-        .downcast_ref::<String>()
-        .map(String::as_str)
-        .or(panic.downcast_ref::<&str>().copied());
-    Class::Intern.because(format!("a bug in byway: {}", text.unwrap_or_default()))
 }
 
 #[cold]
@@ -104,7 +95,7 @@ pub fn raise(handler: Option<(Errhandler, u32)>, code: c_int) {
 pub fn say(what: &str) {
     let who =
         started_world().map_or("this process".into(), |it| format!("rank {}", it.all().rank()));
-    front::to_stderr(format_args!("{who} {}", byway_base::text::printable(what)));
+    front::to_stderr(format_args!("{who} {}", printable(what)));
 }
 
 fn flush() {
@@ -113,19 +104,19 @@ fn flush() {
 }
 
 /// Says why the process ends. Its status is never 0, so that the launcher ends the job.
-fn take_leave(what: &str, status: c_int) -> c_int {
+fn announce_exit(what: &str, status: c_int) -> c_int {
     flush();
     say(what);
     if status & 0xff == 0 { 1 } else { status & 0xff }
 }
 
 fn abort(what: &str, status: c_int) -> ! {
-    byway_sys::os::exit_now(take_leave(what, status))
+    byway_sys::os::exit_now(announce_exit(what, status))
 }
 
 /// The other ranks exit too, whatever their error handlers, where a call of theirs would fail.
 pub fn abort_job(what: &str, status: c_int) -> ! {
-    let status = take_leave(what, status);
+    let status = announce_exit(what, status);
     started_world().into_iter().for_each(|it| it.end_job(status));
     byway_sys::os::exit_now(status)
 }

@@ -5,7 +5,6 @@
 //! | `exports` | The functions, a file for each chapter of the standard |
 //! | `entry` | What stands between C and each function: errors go to their handlers, and no panic gets past |
 //! | `objects` | What the handles name, with the program's callbacks |
-//! | `python` | Which Python module is calling |
 //! | `abi` | Every number and layout that is MPICH's choice |
 //!
 //! `include/mpi.h` is made from `abi` and `exports` by `scripts/build-mpi-header`.
@@ -14,4 +13,3 @@ mod abi;
 mod entry;
 mod exports;
 mod objects;
-mod python;

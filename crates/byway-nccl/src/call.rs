@@ -4,11 +4,11 @@ use std::ffi::c_int;
 
 use byway::front::Multiplier;
 use byway::{Collective, Element, Group, OnStream, RawBuffer, Reduction};
+use byway_base::thread::Locked;
 
 use crate::abi::*;
 use crate::comm::Comm;
 use crate::failure::{Failure, Result};
-use crate::threads::lock;
 
 /// What a function asks for, with its operator, root or peer.
 #[derive(Clone, Copy)]
@@ -101,7 +101,7 @@ fn reduction(
         ncclMax => (Reduction::Max, None),
         ncclMin => (Reduction::Min, None),
         ncclAvg => (Reduction::Average, None),
-        _ => match sum_index(op).and_then(|at| lock(&comm.sums).get(at).copied()) {
+        _ => match sum_index(op).and_then(|at| comm.sums.locked().get(at).copied()) {
             Some((made_for, multiplier)) if made_for == element => {
                 (Reduction::Sum, Some(multiplier))
             }

@@ -2,12 +2,12 @@
 
 use std::cell::RefCell;
 use std::ffi::CString;
-
 use std::sync::Mutex;
+
+use byway_base::thread::Locked;
 
 use crate::abi::{Text, ncclInProgress, ncclResult_t, ncclSuccess};
 use crate::failure::{Failure, Result, shielded};
-use crate::threads::lock;
 use crate::{grouping, log};
 
 /// Exports functions under their own names, and with a `p` in front for profilers that wrap those.
@@ -68,7 +68,7 @@ pub fn enter(function: &str, body: impl FnOnce() -> Result) -> ncclResult_t {
 pub fn publish(function: &str, failure: &Failure) -> ncclResult_t {
     let line = format!("{function}: {}", failure.text);
     // A program may poll for an error that it already has.
-    if std::mem::replace(&mut *lock(&LAST_ERROR), line.clone()) != line {
+    if std::mem::replace(&mut *LAST_ERROR.locked(), line.clone()) != line {
         log::say(log::Level::Warn, format_args!("{line}"));
     }
     failure.code
@@ -77,7 +77,7 @@ pub fn publish(function: &str, failure: &Failure) -> ncclResult_t {
 /// The text stays as it is until this thread asks again and there has been another error.
 pub fn last_error() -> Text {
     thread_local!(static COPY: RefCell<CString> = RefCell::default());
-    let text = match &**lock(&LAST_ERROR) {
+    let text = match &**LAST_ERROR.locked() {
         "" => return c"".as_ptr(),
         text => CString::new(format!("byway: {text}").replace('\0', "")).unwrap_or_default(),
     };

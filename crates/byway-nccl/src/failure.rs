@@ -1,10 +1,12 @@
 //! NCCL's error codes, each with the sentence that `ncclGetLastError` gives.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use byway::ErrorKind;
+use byway_base::text::describe_panic;
 use byway_sys::cuda;
 
 use crate::abi::*;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub type Result<T = ()> = std::result::Result<T, Failure>;
 
@@ -65,9 +67,6 @@ impl From<cuda::Error> for Failure {
 
 #[inline]
 pub fn shielded<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        let text = text.or_else(|| panic.downcast_ref::<&str>().copied()).unwrap_or_default();
-        Err(Failure::new(ncclInternalError, format!("a bug in byway: {text}")))
-    })
+    catch_unwind(AssertUnwindSafe(body))
+        .unwrap_or_else(|panic| Err(Failure::new(ncclInternalError, describe_panic(panic))))
 }

@@ -10,13 +10,14 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, LazyLock};
 
 use byway::front;
+use byway_base::thread::Locked;
 use byway_sys::nccl_conf::number;
 
 use crate::abi::cudaStream_t;
 use crate::call::{Action, Call};
 use crate::comm::{Comm, Working};
 use crate::failure::{Failure, Result};
-use crate::threads::{self, lock};
+use crate::threads;
 
 const LEGACY: cudaStream_t = 1;
 /// It means another stream on each thread.
@@ -46,7 +47,7 @@ enum Step<'a> {
 impl Launch {
     /// Has what is enqueued on `later` from now on wait for what `earlier` has now.
     fn order(&self, earlier: cudaStream_t, later: cudaStream_t) -> Result {
-        let event = lock(&self.comm.launch_state.event);
+        let event = self.comm.launch_state.event.locked();
         // SAFETY: each is the program's stream for a call under way, or the communicator's own.
         let [earlier, later] =
             [earlier, later].map(|it| unsafe { self.comm.context.borrow_stream(it) });

@@ -5,9 +5,11 @@ use std::fs::File;
 use std::io::Write;
 use std::sync::{Arc, Mutex};
 
-use crate::abi::NCCL_VERSION_CODE;
-use crate::threads::lock;
+use byway::front::to_stderr;
+use byway_base::thread::Locked;
 use byway_sys::nccl_conf::variable;
+
+use crate::abi::NCCL_VERSION_CODE;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Level {
@@ -39,7 +41,7 @@ fn output() -> Arc<Output> {
         let pattern = variable("NCCL_DEBUG_FILE").filter(|_| level > Level::Always);
         Arc::new(Output { level, file: pattern.and_then(open) })
     };
-    lock(&OUTPUT).get_or_insert_with(read).clone()
+    OUTPUT.locked().get_or_insert_with(read).clone()
 }
 
 fn open(pattern: String) -> Option<File> {
@@ -56,16 +58,12 @@ pub fn level() -> Level {
 
 /// Has the variables read again. Open worlds keep the level of their own lines.
 pub fn reset() {
-    *lock(&OUTPUT) = None;
+    *OUTPUT.locked() = None;
 }
 
 /// One write, so that the lines of several ranks do not mix.
 fn write(mut to: impl Write, line: Arguments) -> bool {
     to.write_all(format!("byway: {line}\n").as_bytes()).is_ok()
-}
-
-fn to_stderr(line: Arguments) {
-    write(std::io::stderr(), line);
 }
 
 pub fn say(level: Level, line: Arguments) {

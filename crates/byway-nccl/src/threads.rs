@@ -1,16 +1,11 @@
 //! Work that one thread must not do in turn, since each part may wait for another.
 
-use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
 use crate::abi::ncclSystemError;
-use crate::failure::shielded;
-use crate::failure::{Failure, Result};
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use crate::failure::{Failure, Result, shielded};
 
 fn builder() -> thread::Builder {
     thread::Builder::new().name("byway-nccl".into())

@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 
+use byway::front::to_stderr;
 use byway::heap::misuse;
 use byway::{ErrorKind, Result};
 
@@ -22,7 +23,7 @@ fn allocate(len: usize, alignment: usize, zeroed: bool) -> Result<u64> {
     match heap.allocate(len, alignment, zeroed) {
         Err(error) if error.kind() == ErrorKind::Limit => {
             if heap.rank() == 0 {
-                entry::say(format_args!(
+                to_stderr(format_args!(
                     "{error}, so the allocation gives NULL. NVSHMEM_SYMMETRIC_SIZE sets the heap's size."
                 ));
             }
@@ -48,7 +49,7 @@ export! {
     fn nvshmemx_buffer_register(address: u64, len: usize) -> c_int {
         // SAFETY: the program keeps its buffer until it has unregistered it.
         let pinned = unsafe { entry::heap()?.pin(address, len) };
-        Ok(pinned.inspect_err(|error| entry::say(error)).is_err().into())
+        Ok(pinned.inspect_err(|error| to_stderr(format_args!("{error}"))).is_err().into())
     }
 
     fn nvshmemx_buffer_unregister(address: u64) -> c_int {

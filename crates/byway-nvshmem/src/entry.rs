@@ -1,12 +1,13 @@
 //! What stands between C and each function. NVSHMEM's calls return no errors, so one ends the job.
 
-use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, mpsc};
 use std::time::Duration;
 
+use byway::front::to_stderr;
 use byway::heap::{self, Heap, misuse};
 use byway::{Error, ErrorKind, Result};
+use byway_base::text::describe_panic;
 
 /// Exports functions whose bodies give a [`Result`]. Their pointers are as the headers describe them.
 macro_rules! export {
@@ -36,19 +37,16 @@ pub fn replace(heap: Option<Arc<Heap>>) -> Option<Arc<Heap>> {
 
 pub fn enter<T>(body: impl FnOnce() -> Result<T>) -> T {
     let outcome = catch_unwind(AssertUnwindSafe(body));
-    outcome.unwrap_or_else(|_| Err(misuse("a bug in byway"))).unwrap_or_else(|error| end(&error))
-}
-
-/// One write, so that the lines of several ranks do not mix.
-pub fn say(line: impl std::fmt::Display) {
-    let _ = std::io::stderr().write_all(format!("byway: {line}\n").as_bytes());
+    outcome
+        .unwrap_or_else(|panic| Err(misuse(describe_panic(panic))))
+        .unwrap_or_else(|error| end(&error))
 }
 
 /// Says why, has the other ranks do the same, and exits. Exit handlers could wait for the GPU, and are skipped.
 pub fn end(error: &Error) -> ! {
     static ENDING: Mutex<()> = Mutex::new(());
     if error.kind() == ErrorKind::Forked {
-        say(error);
+        to_stderr(format_args!("{error}"));
         byway_sys::os::exit_now(1);
     }
     let (_alone, heap) = (ENDING.lock(), current());
@@ -56,8 +54,8 @@ pub fn end(error: &Error) -> ! {
     let status = heap::exit_status(&error);
     match &heap {
         _ if status.is_some() => {}
-        Some(heap) => say(format_args!("{error}. Rank {} exits.", heap.rank())),
-        None => say(&error),
+        Some(heap) => to_stderr(format_args!("{error}. Rank {} exits.", heap.rank())),
+        None => to_stderr(format_args!("{error}")),
     }
     // Another thread may hold a stream's lock for ever.
     let (done, flushed) = mpsc::channel();

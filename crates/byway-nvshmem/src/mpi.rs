@@ -1,10 +1,10 @@
 //! Meeting through the program's own MPI.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
-use std::mem::transmute;
+use std::ffi::{c_char, c_int, c_void};
 
 use byway::heap::misuse;
 use byway::{Result, World};
+use byway_sys::os::symbol;
 
 /// What `nvshmemx.h` gives where it comes after `mpi.h`.
 #[derive(Clone, Copy)]
@@ -14,27 +14,19 @@ pub struct Calls {
     all_gather: unsafe extern "C" fn(*mut c_void, *const u8, c_int, *mut u8) -> c_int,
 }
 
-/// `MPI_BYTE` in MPICH and its kin, whose handles are `int`s.
+/// `MPI_BYTE` in MPICH and its derivatives, whose handles are `int`s.
 const MPICH_BYTE: usize = 0x4c00_010d;
-const MPICH_KIN: [&str; 4] = ["MPICH", "MVAPICH", "Intel(R) MPI", "CRAY"];
+const MPICH_DERIVATIVES: [&str; 4] = ["MPICH", "MVAPICH", "Intel(R) MPI", "CRAY"];
 
-fn symbol(name: &CStr) -> Option<*mut c_void> {
-    // SAFETY: the name ends in a null.
-    Some(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }).filter(|it| !it.is_null())
-}
-
-fn is_of_mpichs_kin() -> bool {
+fn has_mpich_abi() -> bool {
+    type Version = unsafe extern "C" fn(*mut c_char, *mut c_int) -> c_int;
     let (mut text, mut len) = (vec![0_u8; 1 << 16], 0);
-    symbol(c"MPI_Get_library_version").is_some_and(|ask| {
-        // SAFETY: this is the function's type, and every MPI's longest answer fits.
-        unsafe {
-            transmute::<*mut c_void, unsafe extern "C" fn(*mut c_char, *mut c_int) -> c_int>(ask)(
-                text.as_mut_ptr().cast(),
-                &mut len,
-            )
-        };
-        MPICH_KIN.iter().any(|name| String::from_utf8_lossy(&text).contains(name))
-    })
+    // SAFETY: this is the function's type, and every MPI's longest answer fits.
+    unsafe {
+        let Some(ask) = symbol::<Version>(c"MPI_Get_library_version") else { return false };
+        ask(text.as_mut_ptr().cast(), &mut len);
+    }
+    MPICH_DERIVATIVES.iter().any(|name| String::from_utf8_lossy(&text).contains(name))
 }
 
 /// # Safety
@@ -59,9 +51,9 @@ pub unsafe fn join(comm: *mut c_void, calls: Option<Calls>) -> Result<World> {
     };
     // SAFETY: the caller's promise, and the MPI says what type a communicator has.
     let (comm, byte) = unsafe {
-        match symbol(c"ompi_mpi_byte") {
+        match symbol::<*mut c_void>(c"ompi_mpi_byte") {
             Some(byte) => (*comm.cast::<usize>(), byte as usize),
-            None if is_of_mpichs_kin() => (*comm.cast::<c_int>() as usize, MPICH_BYTE),
+            None if has_mpich_abi() => (*comm.cast::<c_int>() as usize, MPICH_BYTE),
             None => return Err(unknown()),
         }
     };
@@ -70,25 +62,16 @@ pub unsafe fn join(comm: *mut c_void, calls: Option<Calls>) -> Result<World> {
     type Gather =
         unsafe extern "C" fn(*const u8, c_int, usize, *mut u8, c_int, usize, usize) -> c_int;
     for (name, answer) in [(c"MPI_Comm_rank", &mut rank), (c"MPI_Comm_size", &mut size)] {
-        let ask = symbol(name).ok_or_else(unknown)?;
         // SAFETY: this is the function's type.
-        checked(unsafe { transmute::<*mut c_void, Ask>(ask)(comm, answer) }).map_err(misuse)?;
+        checked(unsafe { symbol::<Ask>(name).ok_or_else(unknown)?(comm, answer) })
+            .map_err(misuse)?;
     }
-    let gather = symbol(c"MPI_Allgather").ok_or_else(unknown)?;
+    // SAFETY: this is the function's type.
+    let gather = unsafe { symbol::<Gather>(c"MPI_Allgather") }.ok_or_else(unknown)?;
     meet(rank, size, |own, all| {
         let len = own.len() as c_int;
-        // SAFETY: this is the function's type, and `all` has room for every rank's part.
-        unsafe {
-            transmute::<*mut c_void, Gather>(gather)(
-                own.as_ptr(),
-                len,
-                byte,
-                all.as_mut_ptr(),
-                len,
-                byte,
-                comm,
-            )
-        }
+        // SAFETY: `all` has room for every rank's part.
+        unsafe { gather(own.as_ptr(), len, byte, all.as_mut_ptr(), len, byte, comm) }
     })
 }
 

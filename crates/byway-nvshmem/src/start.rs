@@ -1,10 +1,11 @@
 //! Starting and ending.
 
 use std::ffi::{c_int, c_uint, c_void};
-use std::sync::{Arc, Mutex, Once, PoisonError};
+use std::sync::{Arc, Mutex, Once};
 
 use byway::heap::{self, Heap, misuse};
 use byway::{Result, UniqueId, World};
+use byway_base::thread::Locked;
 use byway_sys::cuda::{self, Context};
 
 use crate::entry::{self, export};
@@ -98,7 +99,7 @@ unsafe fn join(
 
 export! {
     fn byway_nvshmem_start(flags: c_uint, attributes: *const Attributes, mpi: Option<&mpi::Calls>) {
-        let mut starts = STARTS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut starts = STARTS.locked();
         *starts += 1;
         if *starts == 1 {
             let options = settings::options()?;
@@ -114,7 +115,7 @@ export! {
     }
 
     fn nvshmem_finalize() {
-        let mut starts = STARTS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut starts = STARTS.locked();
         if *starts == 1 {
             let heap = entry::heap()?;
             heap.close()?;

@@ -2,11 +2,12 @@
 
 use std::ffi::{c_int, c_long, c_void};
 
+use byway::front::to_stderr;
 use byway::heap::{Heap, Operands, WORLD, misuse};
 use byway::{Collective, Element, ErrorKind, Reduction, Result};
 
 use crate::access::on;
-use crate::entry::{self, export, heap};
+use crate::entry::{export, heap};
 use crate::start;
 
 const INVALID: c_int = -1;
@@ -32,7 +33,7 @@ fn split(
 }
 
 fn refuse(why: impl std::fmt::Display) -> c_int {
-    entry::say(format_args!("a team cannot be split: {why}"));
+    to_stderr(format_args!("a team cannot be split: {why}"));
     1
 }
 

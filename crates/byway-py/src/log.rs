@@ -4,6 +4,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex, PoisonError};
 
+use byway_base::thread::Locked;
 use pyo3::prelude::*;
 
 /// With this many unread, the rest go to standard error.
@@ -31,7 +32,7 @@ impl log::Log for Queue {
             log::Level::Info => "info",
             _ => "debug",
         };
-        let mut lines = LINES.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut lines = LINES.locked();
         if is_read() && lines.len() < BACKLOG {
             lines.push((level, record.args().to_string()));
             NEWS.notify_one();
@@ -57,7 +58,7 @@ pub fn listen(on: bool) {
 #[pyfunction]
 pub fn next_lines(py: Python) -> Vec<(&'static str, String)> {
     py.detach(|| {
-        let lines = LINES.lock().unwrap_or_else(PoisonError::into_inner);
+        let lines = LINES.locked();
         let waited = NEWS.wait_while(lines, |lines| lines.is_empty() && is_read());
         std::mem::take(&mut *waited.unwrap_or_else(PoisonError::into_inner))
     })

@@ -3,12 +3,12 @@
 #![allow(non_snake_case, reason = "NCCL's names")]
 
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use libloading::Library;
 
 use crate::cuda::{Context, Stream};
+use crate::os::library_of;
 
 const SUM: c_int = 0;
 const INTERNAL_ERROR: c_int = 3;
@@ -98,14 +98,9 @@ impl Nccl {
 
     /// The file that was loaded.
     pub fn path(&self) -> Option<PathBuf> {
-        // SAFETY: zeroes are a `Dl_info`. Where the call succeeds, the name is a C string that lives
-        // as long as the library is loaded.
-        let name = unsafe {
-            let mut info: libc::Dl_info = std::mem::zeroed();
-            (libc::dladdr(self.0.ncclGetVersion as *const c_void, &mut info) != 0)
-                .then(|| CStr::from_ptr(info.dli_fname))
-        }?;
-        std::path::absolute(Path::new(OsStr::from_bytes(name.to_bytes()))).ok()
+        // SAFETY: the library is never unloaded.
+        let file = unsafe { library_of(self.0.ncclGetVersion as *const c_void) }?;
+        std::path::absolute(file).ok()
     }
 
     /// Such as `2.32.3`.

@@ -31,6 +31,7 @@ pub fn switch(name: &str) -> Option<bool> {
     number(name).map(|number| number != 0)
 }
 
+/// The [`leading_number`] of a [`variable`].
 pub fn number(name: &str) -> Option<i64> {
     leading_number(&variable(name)?)
 }

@@ -12,11 +12,10 @@ use crate::objects::{codes, comm};
 static MAIN: OnceLock<(ThreadId, c_int)> = OnceLock::new();
 
 fn begin(level: c_int) -> Result {
-    // SAFETY: the name ends in a zero.
-    let is_open_mpis =
-        !unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"ompi_mpi_comm_world".as_ptr()) }.is_null();
+    // SAFETY: any address is a raw pointer.
+    let open_mpi = unsafe { byway_sys::os::symbol::<*const u8>(c"ompi_mpi_comm_world") };
     ensure!(
-        !is_open_mpis,
+        open_mpi.is_none(),
         Other,
         "the program was built for Open MPI, whose ABI is not MPICH's; build it with `byway mpi-flags`"
     );

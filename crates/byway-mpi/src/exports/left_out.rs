@@ -5,7 +5,6 @@ use std::sync::Once;
 use super::prelude::*;
 use crate::entry::{self, alias};
 use crate::objects::codes;
-use crate::python;
 
 fn refusal(what: &str) -> mpi::Error {
     Class::UnsupportedOperation.because(format!("byway's MPI has no {what}"))
@@ -42,7 +41,7 @@ fn end_pool(function: &str, verb: &str) -> ! {
 
 /// For the calls with which a pool begins to look for a `service`. Their arguments could be any program's.
 fn services(function: &str) -> c_int {
-    if python::is_called_from("mpi4py.futures.") {
+    if byway_sys::python::is_called_from("mpi4py.futures.") {
         end_pool(function, "connect to");
     }
     processes(function)

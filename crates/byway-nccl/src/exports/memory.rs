@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
+use byway_base::thread::Locked;
 use byway_sys::cuda::{GpuMemory, Pointer};
 
 use crate::abi::*;
@@ -11,7 +12,6 @@ use crate::comm::{self, Comm};
 use crate::entry::export;
 use crate::failure::Failure;
 use crate::gpu;
-use crate::threads::lock;
 
 static ALLOCATIONS: Mutex<BTreeMap<Address, GpuMemory>> = Mutex::new(BTreeMap::new());
 
@@ -21,14 +21,14 @@ export! {
         if len > 0 {
             let memory = gpu::current()?.alloc(len)?;
             *start = memory.address() as Address;
-            lock(&ALLOCATIONS).insert(*start, memory);
+            ALLOCATIONS.locked().insert(*start, memory);
         }
         Ok(())
     }
 
     fn ncclMemFree(start: Address) {
         // Freeing waits for every stream, so the list is let go first.
-        let memory = lock(&ALLOCATIONS).remove(&start);
+        let memory = ALLOCATIONS.locked().remove(&start);
         match memory {
             None if start != 0 => Err(Failure::argument(format!(
                 "{start:#x} has not come from ncclMemAlloc, or has been freed"
@@ -50,12 +50,12 @@ export! {
             }
         }
         *handle = comm::fresh_handle();
-        lock(&comm.registrations).insert(*handle);
+        comm.registrations.locked().insert(*handle);
         Ok(())
     }
 
     fn ncclCommDeregister(comm: ncclComm_t, handle: Address) {
-        match lock(&Comm::find(comm)?.registrations).remove(&handle) || handle == 0 {
+        match Comm::find(comm)?.registrations.locked().remove(&handle) || handle == 0 {
             true => Ok(()),
             false => Err(Failure::usage(format!("{handle:#x} is no registration of this communicator"))),
         }

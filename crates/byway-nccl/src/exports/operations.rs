@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 
 use byway::front::Multiplier;
+use byway_base::thread::Locked;
 
 use crate::abi::*;
 use crate::arguments::{out, versioned};
@@ -12,7 +13,6 @@ use crate::entry::export;
 use crate::failure::{Failure, Result};
 use crate::grouping;
 use crate::launch::Launch;
-use crate::threads::lock;
 
 /// # Safety
 /// The program's promise for the function that `kind` stands for.
@@ -132,13 +132,13 @@ operations! {
                 }
                 _ => return Err(Failure::argument(format!("there is no residence {residence}"))),
             };
-            op.write(ncclNumOps + lock(&comm.sums).insert((element, multiplier)) as c_int);
+            op.write(ncclNumOps + comm.sums.locked().insert((element, multiplier)) as c_int);
             Ok(())
         }
 
         fn ncclRedOpDestroy(op: ncclRedOp_t, comm: ncclComm_t) {
             let comm = Comm::find(comm)?;
-            let sum = call::sum_index(op).and_then(|at| lock(&comm.sums).try_remove(at));
+            let sum = call::sum_index(op).and_then(|at| comm.sums.locked().try_remove(at));
             sum.map(drop).ok_or_else(|| call::no_such_operator(op))
         }
     }

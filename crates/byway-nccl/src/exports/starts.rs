@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use byway::{Builder, UniqueId};
+use byway_base::thread::Locked;
 use byway_sys::cuda::Context;
 
 use crate::abi::*;
@@ -17,7 +18,6 @@ use crate::entry::export;
 use crate::failure::{Failure, Result};
 use crate::growth::{Bid, Meeting};
 use crate::init::{Init, Origin};
-use crate::threads::lock;
 use crate::{gpu, grouping, log, settings};
 
 /// A program has begun to use the library.
@@ -196,7 +196,7 @@ export! {
         let (size, id) = (comm.ready()?.size(), out(id, "uniqueId")?);
         let made = settings::builder()?.id_with_own_root()?.for_a_group_of(size);
         id.write(ncclUniqueId { internal: made.to_bytes() });
-        *lock(&comm.growth_id) = Some(made);
+        *comm.growth_id.locked() = Some(made);
         Ok(())
     }
 
@@ -222,7 +222,7 @@ export! {
             // SAFETY: the program's promise.
             let config = unsafe { Config::read(config, parent.config()) }?;
             let given = id.and_then(|it| read(it).ok()).filter(|it| it.group_size() == Some(old));
-            let made = lock(&parent.growth_id).take();
+            let made = parent.growth_id.locked().take();
             let bid = Bid::new(made, given, |id| meeting(id, count, None))?;
             let number = parent.growths.fetch_add(1, Relaxed) + 1;
             Init { comm: Some(Comm::new(parent.context, config)?), origin: Origin::Grow(parent, number, bid) }

@@ -1,11 +1,12 @@
 //! A world, from its start to its close.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use byway::World;
 use byway::front::{self, OnDeath};
+use byway_base::thread::Locked;
 use byway_sys::os::Lineage;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
@@ -140,7 +141,7 @@ impl Session {
 
     /// Keeps an operation and its buffers until it has ended.
     pub fn adopt(&self, flight: Flight, raw_group: Py<RawGroup>) {
-        let mut orphans = self.orphans.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut orphans = self.orphans.locked();
         orphans.flights.push((flight, raw_group));
         if orphans.flights.len() > 2 * orphans.survivors {
             let over = |(flight, _): &mut (Flight, _)| flight.has_ended(&self.world, false);
@@ -154,7 +155,7 @@ impl Session {
     /// Until the world closes, has `release` called while the main thread is deaf to Ctrl-C.
     pub fn watch_for_interrupts(&self, release: impl Fn() + Send + 'static) -> std::io::Result<()> {
         let watcher = Watcher::start(release)?;
-        *self.watcher.lock().unwrap_or_else(PoisonError::into_inner) = Some(watcher);
+        *self.watcher.locked() = Some(watcher);
         Ok(())
     }
 
@@ -167,7 +168,7 @@ impl Session {
         } else if is_ending && failed.is_none() {
             return Ok(false);
         }
-        let watcher = self.watcher.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let watcher = self.watcher.locked().take();
         let closed = interruptibly(py, |go_on| {
             drop(watcher);
             failed.map(|failed| self.world.close_while(failed, &mut *go_on)).is_some()
@@ -178,8 +179,7 @@ impl Session {
             // The sends' buffers must outlast the interpreter.
             std::mem::forget(self.clone());
         } else {
-            let orphans =
-                std::mem::take(&mut *self.orphans.lock().unwrap_or_else(PoisonError::into_inner));
+            let orphans = std::mem::take(&mut *self.orphans.locked());
             drop(orphans);
         }
         closed

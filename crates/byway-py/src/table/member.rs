@@ -2,10 +2,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use byway::{Error, ErrorKind, Group, Result, front};
+use byway_base::thread::Locked;
 use byway_sys::os::Process;
 use pyo3::prelude::*;
 
@@ -15,7 +16,7 @@ use crate::raw_group::session::{Role, Session};
 type Members = Arc<Mutex<Vec<Weak<Member>>>>;
 
 /// Closes the world when its last process group has gone.
-struct Tenancy {
+struct SharedWorld {
     session: Arc<Session>,
     members: Members,
     /// The latest that any of them has met.
@@ -24,7 +25,7 @@ struct Tenancy {
     has_failed: AtomicBool,
 }
 
-impl Drop for Tenancy {
+impl Drop for SharedWorld {
     fn drop(&mut self) {
         let close =
             |py: Python| self.session.close(py, Some(self.has_failed.load(Relaxed))).map(drop);
@@ -35,7 +36,7 @@ impl Drop for Tenancy {
 pub struct Member {
     // Declared first, so that it ends before the world.
     pub group: Group,
-    tenancy: Arc<Tenancy>,
+    shared: Arc<SharedWorld>,
     /// The calls that are putting work on a stream, and may be waiting for other ranks to set it up.
     enqueuing: AtomicUsize,
 }
@@ -46,7 +47,7 @@ impl Member {
         let watched = members.clone();
         // An agent fails its own calls instead, and goes on serving.
         session.watch_for_interrupts(move || {
-            let members = watched.lock().unwrap_or_else(PoisonError::into_inner).clone();
+            let members = watched.locked().clone();
             members
                 .iter()
                 .filter(|_| !is_rpc)
@@ -54,12 +55,12 @@ impl Member {
                 .for_each(|it| it.interrupt());
         })?;
         let (death, has_failed) = Default::default();
-        Ok(Self::new(group, Arc::new(Tenancy { session, members, death, has_failed })))
+        Ok(Self::new(group, Arc::new(SharedWorld { session, members, death, has_failed })))
     }
 
-    fn new(group: Group, tenancy: Arc<Tenancy>) -> Arc<Self> {
-        let new = Arc::new(Self { group, tenancy, enqueuing: AtomicUsize::new(0) });
-        let mut members = new.tenancy.members.lock().unwrap_or_else(PoisonError::into_inner);
+    fn new(group: Group, shared: Arc<SharedWorld>) -> Arc<Self> {
+        let new = Arc::new(Self { group, shared, enqueuing: AtomicUsize::new(0) });
+        let mut members = new.shared.members.locked();
         members.retain(|member| member.strong_count() > 0);
         members.push(Arc::downgrade(&new));
         drop(members);
@@ -68,7 +69,7 @@ impl Member {
 
     /// No process group's failure touches its making, so survivors can go on.
     pub fn subgroup(&self, ranks: &[usize], timeout: Duration) -> Result<Arc<Self>> {
-        Ok(Self::new(self.group.subgroup_within(ranks, timeout)?, self.tenancy.clone()))
+        Ok(Self::new(self.group.subgroup_within(ranks, timeout)?, self.shared.clone()))
     }
 
     /// A group of the same world, from handles. It may take as long as the first of the `timeouts`, and the
@@ -79,20 +80,20 @@ impl Member {
         tag: u64,
         timeouts: [Duration; 2],
     ) -> Result<Arc<Self>> {
-        let session = &self.tenancy.session;
+        let session = &self.shared.session;
         let formed = session.world.form_within(&front::read_handles(handles)?, tag, timeouts[0]);
         // Whoever has listed a rank takes it for alive.
         let is_missed = formed.as_ref().is_err_and(|it| it.kind() == ErrorKind::PeerGone);
         session.may_have_given_up.fetch_or(is_missed, Relaxed);
         let mut group = formed?;
         front::set_group_timeout(&mut group, timeouts[1]);
-        // It has been got over.
-        *self.tenancy.death.lock().unwrap_or_else(PoisonError::into_inner) = None;
-        Ok(Self::new(group, self.tenancy.clone()))
+        // The new group has recovered from any earlier death.
+        *self.shared.death.locked() = None;
+        Ok(Self::new(group, self.shared.clone()))
     }
 
     pub fn is_rpc(&self) -> bool {
-        self.tenancy.session.role == Role::Rpc
+        self.shared.session.role == Role::Rpc
     }
 
     pub fn enqueue<T>(&self, call: impl FnOnce() -> T) -> T {
@@ -117,13 +118,12 @@ impl Member {
     /// A death ends the group's messages too, so that a rank which waits for a survivor hears of it.
     pub fn note(&self, error: &Error) {
         if error.kind() == ErrorKind::Timeout {
-            self.tenancy.session.may_have_given_up.store(true, Relaxed);
+            self.shared.session.may_have_given_up.store(true, Relaxed);
         }
         let is_member = |rank| self.group.world_ranks().contains(&rank);
         let is_death = error.kind() == ErrorKind::PeerGone && error.rank().is_some_and(is_member);
         if is_death && !self.is_rpc() {
-            *self.tenancy.death.lock().unwrap_or_else(PoisonError::into_inner) =
-                Some(error.clone());
+            *self.shared.death.locked() = Some(error.clone());
             front::abort_because(&self.group, error.clone());
         }
     }
@@ -131,8 +131,8 @@ impl Member {
     /// If it has `failed` after a death, the members of every group are told of that rather than of
     /// this rank's leaving.
     pub fn leave(&self, failed: bool) {
-        self.tenancy.has_failed.store(failed, Relaxed);
-        let death = self.tenancy.death.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        self.shared.has_failed.store(failed, Relaxed);
+        let death = self.shared.death.locked().clone();
         if let Some(error) = death.filter(|_| failed) {
             front::abort_because(&self.group, error);
         }

@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use byway::front::{self, Pending};
 use byway::{Claimed, ErrorKind, Request};
+use byway_base::text::describe_panic;
 use byway_sys::cuda::Event;
 use pyo3::prelude::*;
 
@@ -135,7 +136,7 @@ fn attempt(member: &Member, call: impl FnOnce() -> byway::Result<()>) -> *mut Fa
             member.note(&error);
             (error.to_string(), error.kind() == ErrorKind::Timeout)
         }
-        Err(_) => ("the library has panicked, which is a bug in it".into(), false),
+        Err(panic) => (describe_panic(panic), false),
     };
     let text = CString::new(text.replace('\0', "\\0")).unwrap_or_default().into_raw();
     Box::into_raw(Box::new(Failure { text, is_timeout }))

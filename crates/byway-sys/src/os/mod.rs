@@ -5,6 +5,7 @@ mod descriptor;
 mod float;
 mod inherited;
 mod limit;
+mod loader;
 mod lock;
 mod mapping;
 mod process;
@@ -20,9 +21,11 @@ pub use descriptor::{Descriptor, Lineage};
 pub use float::with_default_floats;
 pub use inherited::{after_exit_handlers, inherited_socket};
 pub use limit::{mappable_bytes, may_lock_all, raise_locked_memory_limit, raise_open_file_limit};
+pub(crate) use loader::library_of;
+pub use loader::{own_library, symbol};
 pub use lock::{Guard, Lock};
 pub use mapping::Mapping;
-pub use process::{Process, at_exit, context_switches, exit_now, own_library};
+pub use process::{Process, at_exit, context_switches, exit_now};
 pub use socket::{
     Credentials, TcpState, peer_credentials, set_tcp_packet_limit, set_tcp_unsent_limit, tcp_state,
     tcp_unsent,

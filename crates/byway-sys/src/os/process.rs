@@ -1,9 +1,6 @@
 //! Another process's memory and state, and this one's scheduling and exit.
 
-use std::ffi::{CStr, OsStr};
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 
 use super::Error;
@@ -99,18 +96,6 @@ pub(super) fn proc_is_ours() -> bool {
 fn stat_field(stat: &[u8], index: usize) -> Option<String> {
     let fields = &stat[stat.iter().rposition(|&byte| byte == b')')? + 1..];
     Some(str::from_utf8(fields).ok()?.split_whitespace().nth(index)?.to_owned())
-}
-
-/// The file that this code was loaded from.
-pub fn own_library() -> Option<PathBuf> {
-    // SAFETY: zeroes are a `Dl_info`. Where the call succeeds, the name is a C string that lives as long
-    // as this library is loaded.
-    let name = unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr((own_library as fn() -> _) as *const _, &mut info) != 0)
-            .then(|| CStr::from_ptr(info.dli_fname))
-    }?;
-    Some(OsStr::from_bytes(name.to_bytes()).into())
 }
 
 /// How often this thread has left its core. 0 where the kernel does not say.

@@ -1,4 +1,4 @@
-//! The stacks of the Python interpreter in this process, if it has one.
+//! The Python interpreter in this process, if it has one: its stacks, and which module is calling.
 //!
 //! The interpreter is found by its symbols, so this works under any front, also where byway's package is not
 //! loaded. It uses only Python's stable ABI.
@@ -11,7 +11,7 @@
 mod api;
 mod gate;
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
@@ -35,13 +35,42 @@ fn generation() -> u32 {
 
 /// Whether this process runs Python.
 pub fn is_running() -> bool {
-    Api::running().is_some()
+    Api::found().is_some_and(Api::is_running)
+}
+
+/// Whether the innermost Python code on this thread is in a module whose name begins with `prefix`.
+/// It waits for the GIL, but only on a thread that Python knows.
+pub fn is_called_from(prefix: &str) -> bool {
+    let Some(api) = Api::find().filter(Api::is_running) else { return false };
+    // SAFETY: the first call needs no GIL. The objects are borrowed from a frame of this thread's, and
+    // are used only with the GIL.
+    unsafe {
+        if (api.this_thread)().is_null() {
+            return false;
+        }
+        let (state, given) = ((api.ensure)(), |it: Object| (!it.is_null()).then_some(it));
+        let name =
+            given((api.globals)()).and_then(|it| given((api.get_item)(it, c"__name__".as_ptr())));
+        let is_inside = name.is_some_and(|name| {
+            let text = (api.as_utf8)(name, null_mut());
+            if text.is_null() {
+                (api.clear_error)();
+                return false;
+            }
+            CStr::from_ptr(text).to_bytes().starts_with(prefix.as_bytes())
+        });
+        (api.release)(state);
+        is_inside
+    }
 }
 
 /// Lets [`Reader`]s in from now until the interpreter shuts down. The caller is in a call of the program's,
 /// which therefore is not exiting. It does not wait, and needs no GIL.
 pub fn admit_readers() {
-    let Some(api) = Api::running().filter(|_| !GATE.is_open(generation())) else { return };
+    let Some(api) = Api::found().filter(|api| api.is_running() && !GATE.is_open(generation()))
+    else {
+        return;
+    };
     // The gate opens first, or it could be opened after the shutdown has closed it.
     GATE.open(generation());
     // SAFETY: any thread may call it while the interpreter runs, and the libraries are never unloaded.
