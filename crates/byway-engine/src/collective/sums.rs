@@ -3,12 +3,14 @@
 //! The arithmetic is that of [`arithmetic`](super::arithmetic), in the same order. Operands are only
 //! ever copied out, so they may lie in memory that a peer could be changing.
 
+use std::convert::identity;
+
 use byway_sys::os::{fence_bypassing_stores, prefetch, store_past_caches};
+use byway_transport::memory::Region;
 use half::bf16;
 use multiversion::multiversion;
 
 use super::{Element, Reduction};
-use byway_transport::memory::Region;
 
 /// The elements that are worked on at a time.
 const BLOCK: usize = 32;
@@ -37,13 +39,13 @@ trait Float: Copy {
 }
 
 macro_rules! float {
-    ($type:ty, $wide:ty, $narrow:expr) => {
+    ($type:ty, $wide:ty, $widen:expr, $narrow:expr) => {
         impl Float for $type {
             type Wide = $wide;
 
             #[inline(always)]
             fn widen(self) -> $wide {
-                self.into()
+                $widen(self)
             }
 
             #[inline(always)]
@@ -58,9 +60,10 @@ macro_rules! float {
         }
     };
 }
-float!(f32, f32, std::convert::identity);
-float!(f64, f64, std::convert::identity);
-float!(bf16, f32, bf16::from_f32);
+float!(f32, f32, identity, identity);
+float!(f64, f64, identity, identity);
+// `to_f32` would also make a NaN quiet, which the narrowing does anyway.
+float!(bf16, f32, |it: bf16| f32::from_bits(u32::from(it.to_bits()) << 16), bf16::from_f32);
 
 /// The `N` results from byte `at` on.
 ///
@@ -68,15 +71,14 @@ float!(bf16, f32, bf16::from_f32);
 /// Every operand must be readable that far.
 #[inline(always)]
 unsafe fn add<T: Float, const N: usize>(sum: &Sum, at: usize) -> [T; N] {
+    // Loaded one element at a time, the sums of `bf16` would not stay in registers.
     // SAFETY: the caller's promise, and any bits are a float.
-    let load = |operand: *const u8, index: usize| unsafe {
-        operand.add(at).cast::<T>().add(index).read_unaligned().widen()
-    };
-    let mut wide: [T::Wide; N] = std::array::from_fn(|index| load(sum.operands[0], index));
+    let load = |operand: *const u8| unsafe { operand.add(at).cast::<[T; N]>().read_unaligned() };
+    let first = load(sum.operands[0]);
+    let mut wide: [T::Wide; N] = std::array::from_fn(|index| first[index].widen());
     for &operand in &sum.operands[1..] {
-        for (index, wide) in wide.iter_mut().enumerate() {
-            *wide = *wide + load(operand, index);
-        }
+        let block = load(operand);
+        wide = std::array::from_fn(|index| wide[index] + block[index].widen());
     }
     if let Some(ranks) = sum.divisor {
         wide.iter_mut().for_each(|wide| *wide = T::divide(*wide, ranks));
@@ -133,5 +135,29 @@ pub fn adder(element: Element, reduction: Reduction) -> Option<Adder> {
             _ => None,
         },
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_bf16_is_summed_as_in_f32() {
+        // The last is left over after the whole blocks.
+        let all = Vec::from_iter((0..=u16::MAX).chain([0x7f81]).map(bf16::from_bits));
+        for other in [bf16::NEG_ZERO, bf16::ONE, bf16::MIN_POSITIVE_SUBNORMAL, bf16::MAX] {
+            let (others, mut sums) = (vec![other; all.len()], vec![bf16::ZERO; all.len()]);
+            let operands = &[all.as_ptr().cast(), others.as_ptr().cast()];
+            // SAFETY: the three vectors are equally long, and outlive the sum.
+            unsafe {
+                let into = Region::new(sums.as_mut_ptr() as u64, size_of_val(&sums[..]), None);
+                sum_as::<bf16>(&Sum { operands, into, divisor: None, next: None, bypasses: false });
+            }
+            for (it, sum) in all.iter().zip(sums) {
+                let expected = bf16::from_f32(it.to_f32() + other.to_f32());
+                assert_eq!(sum.to_bits(), expected.to_bits(), "{it} + {other}");
+            }
+        }
     }
 }
