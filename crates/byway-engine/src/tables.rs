@@ -77,7 +77,7 @@ impl Tables {
     #[inline(always)]
     pub(crate) fn finish(&mut self, id: OpId, result: Result<Status>) {
         let op = &self.ops[id];
-        let result = result.or_else(|error| self.excuse(op.side, &op.transfer, error));
+        let result = result.or_else(|error| self.drop_if_late(op.side, &op.transfer, error));
         if let Ok(Status { peer, len, path: Some(path), .. }) = result
             && op.transfer.key.context != CONTROL
         {
@@ -97,7 +97,7 @@ impl Tables {
     }
 
     #[cold]
-    fn excuse(&self, side: Side, transfer: &Transfer, error: Error) -> Result<Status> {
+    fn drop_if_late(&self, side: Side, transfer: &Transfer, error: Error) -> Result<Status> {
         let is_small_send = side == Side::Sender
             && transfer.space() == Some(Space::Messages)
             && transfer.len() <= EAGER;

@@ -34,7 +34,7 @@ pub(crate) struct TcpAddress {
 
 impl TcpAddress {
     /// Whether `other` is on this address's subnet.
-    pub(crate) fn is_beside(&self, other: &Self) -> bool {
+    pub(crate) fn subnet_contains(&self, other: &Self) -> bool {
         let alike = match (self.socket.ip(), other.socket.ip()) {
             (IpAddr::V4(own), IpAddr::V4(other)) => {
                 (own.to_bits() ^ other.to_bits()).leading_zeros()
@@ -234,8 +234,8 @@ impl AddressTable {
     /// How many members there are for each CPU, among those that run on the very same CPUs as this endpoint.
     pub fn ranks_per_cpu(&self) -> usize {
         let cpus = self.own().cpus;
-        let is_beside = |peer: &&usize| self.same_host(**peer) && self.get(**peer).cpus == cpus;
-        self.members().iter().filter(is_beside).count() / cpus.0.max(1) as usize
+        let shares_cpus = |peer: &&usize| self.same_host(**peer) && self.get(**peer).cpus == cpus;
+        self.members().iter().filter(shares_cpus).count() / cpus.0.max(1) as usize
     }
 
     /// The same for the ranks of one process, whatever their tables, and for no others.

@@ -89,13 +89,13 @@ impl Messenger {
         if moved { Activity::Moved } else { Activity::Waiting }
     }
 
-    /// One step for one peer. Its socket is read only if the caller `is_hopeful`, or it has signalled.
-    pub(crate) fn poll_peer(&mut self, rank: usize, is_hopeful: bool) -> Activity {
+    /// One step for one peer. Its socket is read only if the caller `always_reads`, or it has signalled.
+    pub(crate) fn poll_peer(&mut self, rank: usize, always_reads: bool) -> Activity {
         let peer = &mut self.tables.peers[rank];
         let is_gone = peer.gone().is_some();
         let Some(connection) = peer.pair().connection() else { return Activity::Idle };
         let mut moved = false;
-        if !is_gone && (is_hopeful || connection.may_have_bytes()) {
+        if !is_gone && (always_reads || connection.may_have_bytes()) {
             moved = self.read_frames(rank).unwrap_or_else(|hangup| self.on_hangup(rank, hangup));
             moved |= self.pair(rank).connection().is_some_and(|it| it.push());
         }

@@ -109,9 +109,9 @@ impl Sender {
             return Sent::No;
         }
         let path = connection.carrier();
-        let is_here = connection.is_networked() && !outbox.departures.has_left(connection);
+        let is_unsent = connection.is_networked() && !outbox.departures.has_left(connection);
         peer.credits().spend(len);
-        if is_here {
+        if is_unsent {
             return Sent::Departing(self.new_departure(
                 t,
                 group,
@@ -230,11 +230,11 @@ impl Sender {
         }
         let status = Status { peer: dest, tag, len, path: connection.carrier() };
         // Nobody waits for a notice.
-        let is_here = connection.is_networked()
+        let is_unsent = connection.is_networked()
             && transfer.space() != Some(Space::Notices)
             && !outbox.departures.has_left(connection);
         peer.credits().spend(eager_len);
-        if is_here {
+        if is_unsent {
             op.state = State::Departing(status);
             outbox.departures.add(id);
         } else {
@@ -345,7 +345,7 @@ impl Sender {
             booked.into_iter().for_each(|len| self.outboxes[dest].offers.close(len));
             t.peers[dest].connection().stop(Side::Sender, message, movers);
             if let Some(fence) = self.fences.add(&mut t.peers, dest, message, movers, id) {
-                pass(t, fence);
+                on_fence_cleared(t, fence);
             }
         }
     }
@@ -353,7 +353,7 @@ impl Sender {
     /// Ends a send whose fence has cleared, if there is one, and returns its peer.
     pub(super) fn poll_fences(&mut self, t: &mut Tables) -> Option<usize> {
         let fence = self.fences.next_cleared(&mut t.peers)?;
-        pass(t, fence);
+        on_fence_cleared(t, fence);
         Some(fence.peer)
     }
 
@@ -367,7 +367,7 @@ impl Sender {
     }
 }
 
-fn pass(t: &mut Tables, Fence { peer, then: id, is_lost, .. }: Fence<OpId>) {
+fn on_fence_cleared(t: &mut Tables, Fence { peer, then: id, is_lost, .. }: Fence<OpId>) {
     let State::Fencing(Some(result)) =
         std::mem::replace(&mut t.ops[id].state, State::Fencing(None))
     else {

@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 
 use byway_proto::credit::Sizing;
-use byway_proto::multipath::Multipath;
 
 use super::Connection;
 use crate::paths::tcp::TcpLink;
@@ -75,12 +74,9 @@ impl Connection {
 
     /// The peer is exiting, so when the links end it has.
     pub fn expect_end(&mut self) {
-        self.writer
-            .wire()
-            .network()
-            .map(|wire| wire.stream())
-            .into_iter()
-            .for_each(Multipath::expect_end);
+        if let Some(wire) = self.writer.wire().network() {
+            wire.stream().expect_end();
+        }
     }
 
     /// The most bytes of eager messages that are to be on their way.
@@ -111,12 +107,9 @@ impl Connection {
     }
 
     pub(crate) fn attach_eager_link(&mut self, path: Path, link: Box<dyn EagerLink>, number: u32) {
-        self.writer
-            .wire()
-            .network()
-            .into_iter()
-            .zip([link])
-            .for_each(|(wire, link)| wire.attach_eager_link(link, number));
+        if let Some(wire) = self.writer.wire().network() {
+            wire.attach_eager_link(link, number);
+        }
         self.on_eager_link_change(path);
     }
 

@@ -25,7 +25,7 @@ pub(super) struct Candidate {
     /// One of this rank's interfaces is on its subnet.
     nearby: bool,
     /// What answers here is likely the peer's host: it is nearby, or no address of the peer is.
-    pub telling: bool,
+    pub is_likely: bool,
     /// The interface has carried a link.
     proved: bool,
     /// The peer has answered a dial here.
@@ -59,11 +59,11 @@ impl Candidate {
                 same_network || !(ip.is_loopback() || own.iter().any(|own| own.socket.ip() == ip))
             }),
         }
-        let is_nearby = |address: &_| own.iter().any(|own| own.is_beside(address));
+        let is_nearby = |address: &_| own.iter().any(|own| own.subnet_contains(address));
         let any_nearby = addresses.iter().any(is_nearby);
         let candidates = addresses.iter().enumerate().map(|(at, address)| Self {
             nearby: is_nearby(address),
-            telling: is_nearby(address) || !any_nearby,
+            is_likely: is_nearby(address) || !any_nearby,
             // Within a host one link is all that is of use, and the first will do.
             due: (at == 0 || !same_network).then_some(now),
             ..Self::new(address)
@@ -80,7 +80,7 @@ impl Candidate {
         now: Instant,
     ) -> Option<Self> {
         let at = |old: &TcpAddress| TcpAddress { socket: (ip, old.socket.port()).into(), ..*old };
-        let old = table.get(peer).addresses().iter().find(|old| old.is_beside(&at(old)))?;
+        let old = table.get(peer).addresses().iter().find(|old| old.subnet_contains(&at(old)))?;
         Some(Self { firewalled: true, doubtful: true, due: Some(now), ..Self::new(&at(old)) })
     }
 
@@ -89,7 +89,7 @@ impl Candidate {
             address: address.socket,
             interface: address.interface,
             nearby: false,
-            telling: false,
+            is_likely: false,
             doubtful: false,
             failures: 0,
             has_stalled: false,

@@ -25,7 +25,7 @@ pub(super) struct Dials {
     pacers: [Pacer; 3],
     /// By peer: the first on its host.
     hosts: Vec<usize>,
-    ways: HashMap<IpAddr, PathMtu>,
+    mtus: HashMap<IpAddr, PathMtu>,
 }
 
 impl Dials {
@@ -36,7 +36,7 @@ impl Dials {
             Pacer::between_hosts(table.rank(), local),
             Pacer::between_hosts(table.rank(), local),
         ];
-        Self { began: now, pacers, hosts: table.hosts(0..table.size()), ways: HashMap::new() }
+        Self { began: now, pacers, hosts: table.hosts(0..table.size()), mtus: HashMap::new() }
     }
 
     /// A number for a peer's host, which all its ranks have in common.
@@ -71,7 +71,7 @@ impl Dials {
 
     /// How to dial an address of another host.
     pub(super) fn probe(&mut self, address: IpAddr, now: Instant) -> Probe {
-        self.ways.entry(address).or_default().probe(now - self.began)
+        self.mtus.entry(address).or_default().probe(now - self.began)
     }
 
     /// A dial has passed its proof. Returns the payload of the larger packets that vanish on its way, when
@@ -83,28 +83,28 @@ impl Dials {
         now: Instant,
     ) -> Option<usize> {
         self.pacers[kind as usize].note_handshake(now - dial.began);
-        self.way(dial)?.passed(dial.probe)
+        self.mtu_of(dial)?.passed(dial.probe)
     }
 
     pub(super) fn failed(&mut self, dial: &Handshake, now: Instant) {
         let since: Duration = now - self.began;
-        match (self.way(dial), dial.stalled_payload(now)) {
-            (Some(way), Some(payload)) => way.stalled(dial.probe, payload, since),
-            (Some(way), None) => way.failed(dial.probe),
+        match (self.mtu_of(dial), dial.stalled_payload(now)) {
+            (Some(mtu), Some(payload)) => mtu.stalled(dial.probe, payload, since),
+            (Some(mtu), None) => mtu.failed(dial.probe),
             (None, _) => {}
         }
     }
 
     pub(super) fn not_begun(&mut self, address: IpAddr, probe: Probe) {
-        self.ways.get_mut(&address).into_iter().for_each(|way| way.failed(probe));
+        self.mtus.get_mut(&address).into_iter().for_each(|mtu| mtu.failed(probe));
     }
 
     /// A link to an address has been lost.
     pub(super) fn doubt(&mut self, address: IpAddr) {
-        self.ways.get_mut(&address).into_iter().for_each(PathMtu::doubt);
+        self.mtus.get_mut(&address).into_iter().for_each(PathMtu::doubt);
     }
 
-    fn way(&mut self, dial: &Handshake) -> Option<&mut PathMtu> {
-        self.ways.get_mut(&dial.target?.ip())
+    fn mtu_of(&mut self, dial: &Handshake) -> Option<&mut PathMtu> {
+        self.mtus.get_mut(&dial.target?.ip())
     }
 }

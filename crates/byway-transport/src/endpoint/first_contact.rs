@@ -139,7 +139,7 @@ impl FirstContact {
     }
 
     /// Whether the leader has kept a Unix socket that this one does not have.
-    pub(super) fn is_lopsided(&self) -> bool {
+    pub(super) fn lacks_chosen_unix_socket(&self) -> bool {
         let unix = SocketKind::Unix as usize;
         self.chosen.is_some_and(|choice| choice.kinds[unix]) && self.won[unix].is_none()
     }

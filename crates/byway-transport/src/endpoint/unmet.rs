@@ -179,7 +179,7 @@ fn is_local(table: &AddressTable, peer: usize) -> bool {
 }
 
 fn likely(table: &AddressTable, peer: usize, now: Instant) -> impl Iterator<Item = Candidate> {
-    Candidate::all(table, peer, now).into_iter().filter(|it| it.telling && it.due.is_some())
+    Candidate::all(table, peer, now).into_iter().filter(|it| it.is_likely && it.due.is_some())
 }
 
 /// How many sockets a [`dial`] opens.

@@ -62,8 +62,8 @@ impl Budget {
 
     /// The other half, for eager channels with their queues.
     pub(crate) fn of_eager_channels() -> &'static Self {
-        static LANES: LazyLock<Budget> = LazyLock::new(|| Budget::new(binding_limit() / 2));
-        &LANES
+        static CHANNELS: LazyLock<Budget> = LazyLock::new(|| Budget::new(binding_limit() / 2));
+        &CHANNELS
     }
 
     /// An eighth of the aperture for each side, and a quarter for the staging buffers of streams.

@@ -38,7 +38,7 @@ pub(super) fn prove(
         Some(fault) => Err(fault),
         None => share_memory(proof, unix, control)?,
     };
-    let tcp = proof.agree(tcp.as_ref().map(drop).map_err(Fault::clone))?.and(tcp);
+    let tcp = agree_on(proof, tcp)?;
     let mut socket =
         tcp.as_ref().map(|link| SetupSocket::new(&link.socket, closing)).map_err(Fault::clone);
     let mut time = |which: usize| {
@@ -60,6 +60,11 @@ pub(super) fn prove(
     Ok((ranking, shm, tcp.ok()))
 }
 
+/// Keeps this rank's value only if the same step went well on both ranks.
+fn agree_on<T>(proof: Proof, own: Result<T, Fault>) -> Result<Result<T, Fault>> {
+    Ok(proof.agree(own.as_ref().map(drop).map_err(Fault::clone))?.and(own))
+}
+
 fn broke_off(peer: usize) -> Error {
     Error::peer_gone(peer, "it died, exited or ran out of memory while the pair was connecting")
 }
@@ -77,11 +82,10 @@ fn share_memory(
         Descriptor::open(|| rustix::io::fcntl_dupfd_cloexec(unix, 0)).map_err(os::Error::of("dup"));
     let create = || doorbell.and_then(|doorbell| Ok((Segment::create()?, doorbell))).map_err(here);
     let made = with_room(Segment::LEN, create).map_err(lacking).flatten();
-    let ((inbound, file), doorbell) =
-        match proof.agree(made.as_ref().map(drop).map_err(Fault::clone))?.and(made) {
-            Ok(made) => made,
-            Err(fault) => return Ok(Err(fault)),
-        };
+    let ((inbound, file), doorbell) = match agree_on(proof, made)? {
+        Ok(made) => made,
+        Err(fault) => return Ok(Err(fault)),
+    };
     let given = Segment::give(&doorbell, &file).map_err(here);
     if given.is_err() {
         // The peer is waiting for the byte that the descriptor would have come with.
@@ -94,9 +98,7 @@ fn share_memory(
             control.read_exact(&mut [0]).map(|()| Err(lacking(lack))).map_err(broke_off)?
         }
     };
-    let outbound = given.and(taken);
-    let agreed = proof.agree(outbound.as_ref().map(drop).map_err(Fault::clone))?;
-    Ok(agreed.and(outbound).map(|outbound| {
+    Ok(agree_on(proof, given.and(taken))?.map(|outbound| {
         let segments = Segments { inbound, outbound };
         (ShmWire::new(&segments, doorbell), segments)
     }))

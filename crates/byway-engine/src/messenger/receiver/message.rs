@@ -86,7 +86,7 @@ pub(super) enum Body {
 pub(super) struct Offer {
     /// The sender's id for it.
     pub id: u64,
-    pub is_proofs: bool,
+    pub is_for_proof: bool,
     /// The length of its manifest.
     pub booked: usize,
     pub round: u32,

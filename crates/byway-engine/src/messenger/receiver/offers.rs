@@ -43,13 +43,13 @@ pub(super) struct Inbox {
 
 impl Inbox {
     pub(super) fn book(&mut self, header: &Header) -> Result<Offer, Malformed> {
-        let (is_proofs, len) = (header.context() == CONTROL, header.body_len());
+        let (is_for_proof, len) = (header.context() == CONTROL, header.body_len());
         if self.offers.contains_key(&header.id()) {
             return Err(Malformed("it made one offer twice"));
-        } else if !self.booked[usize::from(is_proofs)].open(len) {
+        } else if !self.booked[usize::from(is_for_proof)].open(len) {
             return Err(Malformed("it made more offers than its window holds"));
         }
-        Ok(Offer { id: header.id(), is_proofs, booked: len, ..Offer::default() })
+        Ok(Offer { id: header.id(), is_for_proof, booked: len, ..Offer::default() })
     }
 
     pub(super) fn add(&mut self, offer: u64, message: MessageId) {
@@ -58,7 +58,7 @@ impl Inbox {
 
     fn remove(&mut self, offer: &Offer) {
         self.offers.remove(&offer.id);
-        self.booked[usize::from(offer.is_proofs)].close(offer.booked);
+        self.booked[usize::from(offer.is_for_proof)].close(offer.booked);
     }
 }
 
@@ -271,18 +271,18 @@ impl Receiver {
     fn fence(&mut self, t: &mut Tables, id: MessageId, then: Then) {
         let (rank, offer) = (self.messages[id].source(), self.messages[id].offer().id);
         if let Some(fence) = self.fences.add(&mut t.peers, rank, offer, PathSet::all(), then) {
-            self.pass(t, fence);
+            self.on_fence_cleared(t, fence);
         }
     }
 
     /// Acts on a fence that has cleared, if there is one, and returns its peer.
     pub(in crate::messenger) fn poll_fences(&mut self, t: &mut Tables) -> Option<usize> {
         let fence = self.fences.next_cleared(&mut t.peers)?;
-        self.pass(t, fence);
+        self.on_fence_cleared(t, fence);
         Some(fence.peer)
     }
 
-    fn pass(&mut self, t: &mut Tables, Fence { peer, then, is_lost, .. }: Fence<Then>) {
+    fn on_fence_cleared(&mut self, t: &mut Tables, Fence { peer, then, is_lost, .. }: Fence<Then>) {
         match then {
             Then::Restart(id, round) => match self.messages.get_mut(id) {
                 Some(&mut Message { place: Place::Matched(op), .. }) if is_lost => {

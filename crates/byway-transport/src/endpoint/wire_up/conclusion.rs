@@ -23,7 +23,7 @@ impl WireUp {
             .map(|kind| self.handshakes.iter().any(|it| it.kind == kind));
         let hopeful = |it: &Candidate| !it.is_blocked();
         if contact.is_won(running, self.candidates.iter().any(hopeful), now) {
-            return if contact.is_lopsided() {
+            return if contact.lacks_chosen_unix_socket() {
                 self.give_up(shared, Ending::Dead)
             } else {
                 self.conclude(shared, now)
@@ -32,10 +32,10 @@ impl WireUp {
         let [unix, tcp] =
             contact.barred.each_ref().map(|error| error.as_ref().map(|error| error.kind));
         let starved = contact.has_run_short(now) && running == [false; 2] && self.is_starved(unix);
-        let mut telling = self.candidates.iter().filter(|it| it.telling).peekable();
-        let refused = telling.peek().is_some()
-            && telling.all(Candidate::is_refused)
-            && !self.handshakes.iter().any(|handshake| self.is_telling(handshake));
+        let mut likely = self.candidates.iter().filter(|it| it.is_likely).peekable();
+        let refused = likely.peek().is_some()
+            && likely.all(Candidate::is_refused)
+            && !self.handshakes.iter().any(|handshake| self.reaches_peer_host(handshake));
         if shared.table().same_network(self.peer) {
             let vacant = self
                 .candidates
@@ -61,8 +61,8 @@ impl WireUp {
 
     /// Whether a dial has been connected for a while, to an address that may yet work.
     fn is_stalled(&self, handshake: &Handshake, now: Instant) -> bool {
-        let dialled = self.candidates.iter().find(|it| Some(it.address) == handshake.target);
-        dialled.is_some_and(|it| it.telling && !it.is_blocked())
+        let dialled = self.candidate_of(handshake).map(|at| &self.candidates[at]);
+        dialled.is_some_and(|it| it.is_likely && !it.is_blocked())
             && !handshake.is_connecting()
             && now > handshake.began + YOUNG
     }

@@ -87,8 +87,9 @@ impl WireUp {
         }
     }
 
-    fn candidate(&mut self, handshake: &Handshake) -> Option<&mut Candidate> {
-        self.candidates.iter_mut().find(|candidate| Some(candidate.address) == handshake.target)
+    /// The index of the candidate that a handshake has dialled, if it has dialled one.
+    fn candidate_of(&self, handshake: &Handshake) -> Option<usize> {
+        self.candidates.iter().position(|it| Some(it.address) == handshake.target)
     }
 
     /// Acts on how a step of one of its handshakes went.
@@ -104,9 +105,9 @@ impl WireUp {
         }
         if step.is_ok()
             && handshake.is_authentic()
-            && let Some(candidate) = self.candidate(&handshake)
+            && let Some(at) = self.candidate_of(&handshake)
         {
-            candidate.answered();
+            self.candidates[at].answered();
             shared.reachability.got_through(&shared.provers.setup().table, self.peer);
         }
         self.note_outcome(shared, &handshake, &step, now);
@@ -128,7 +129,7 @@ impl WireUp {
                 // The next connection may be a further link, which needs the wire to be there.
                 self.meet(shared, now);
             }
-            (Ok(Step::Verified), None) => self.judge(shared, handshake, now),
+            (Ok(Step::Verified), None) => self.keep_or_decline(shared, handshake, now),
             (Ok(Step::Chosen(Some(choice))), None) => {
                 self.attach(shared, handshake, choice.number, now)
             }
@@ -141,8 +142,7 @@ impl WireUp {
     }
 
     fn ended(&mut self, handshake: &Handshake, error: Option<ConnectError>, now: Instant) {
-        let dialled = |candidate: &Candidate| Some(candidate.address) == handshake.target;
-        if let Some(at) = self.candidates.iter().position(dialled) {
+        if let Some(at) = self.candidate_of(handshake) {
             let error = error.map(|error| match error.fault.verdict {
                 Verdict::TimedOut if handshake.is_authentic() => self.candidates[at].stalled(error),
                 _ => error,
@@ -203,7 +203,7 @@ impl WireUp {
     }
 
     /// For the leader: keeps a further link if it joins two interfaces that have none.
-    fn judge(&mut self, shared: &mut Shared, handshake: Handshake, now: Instant) {
+    fn keep_or_decline(&mut self, shared: &mut Shared, handshake: Handshake, now: Instant) {
         let most = if shared.table().same_network(self.peer) { 1 } else { MAX_LINKS };
         let number = self.next_number;
         let is_new =
@@ -313,7 +313,7 @@ impl WireUp {
             if handshake.is_connecting() {
                 age > PATIENCE
             } else {
-                age > SILENT && !this.is_telling(handshake)
+                age > SILENT && !this.reaches_peer_host(handshake)
             }
         };
         let overdue: Vec<_> =
@@ -345,9 +345,9 @@ impl WireUp {
 
     /// Whether the peer's host is what is at the other end. An address may as well lead to a proxy,
     /// or to anything else that accepts and says nothing.
-    pub(super) fn is_telling(&self, handshake: &Handshake) -> bool {
-        let dialled = self.candidates.iter().find(|it| Some(it.address) == handshake.target);
-        dialled.is_none_or(|it| it.is_known() || (it.telling && self.contact.is_some()))
+    pub(super) fn reaches_peer_host(&self, handshake: &Handshake) -> bool {
+        let dialled = self.candidate_of(handshake).map(|at| &self.candidates[at]);
+        dialled.is_none_or(|it| it.is_known() || (it.is_likely && self.contact.is_some()))
     }
 
     fn is_firewalled(&self) -> bool {

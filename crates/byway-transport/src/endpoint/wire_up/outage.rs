@@ -20,7 +20,8 @@ impl WireUp {
     /// Keeps the time of an outage. It begins with the first dial, which may wait for its turn.
     pub(super) fn watch(&mut self, shared: &mut Shared, now: Instant) {
         let step = now - std::mem::replace(&mut self.last_look, now);
-        let open = self.handshakes.iter().filter(|it| !it.is_connecting() && self.is_telling(it));
+        let open =
+            self.handshakes.iter().filter(|it| !it.is_connecting() && self.reaches_peer_host(it));
         let (age, still) = open
             .map(|handshake| (now - handshake.began, now - handshake.moved))
             .max()

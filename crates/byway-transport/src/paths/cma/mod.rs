@@ -153,7 +153,7 @@ impl Mover for Cma {
         self.reading.push_back(Incoming { job, chunk, grant, read: 0 });
     }
 
-    fn send(&mut self, job: Job, note: &[u8], _post: &mut MoverContext) -> Result<(), Malformed> {
+    fn send(&mut self, job: Job, note: &[u8], _cx: &mut MoverContext) -> Result<(), Malformed> {
         let invitation: Invitation = decode(note)?;
         if invitation.chunk == 0 || job.region.gpu().is_some() || self.claims.is_none() {
             return Err(Malformed("it asked for a write that cannot be made"));
@@ -173,7 +173,7 @@ impl Mover for Cma {
         }
     }
 
-    fn stop(&mut self, side: Side, message: u64, _post: &mut MoverContext) {
+    fn stop(&mut self, side: Side, message: u64, _cx: &mut MoverContext) {
         if side == Side::Sender {
             return self.writing.retain(|(job, _)| job.id.message != message);
         }

@@ -91,7 +91,7 @@ impl Bounce {
         exports: &mut Exports,
         cx: &mut MoverContext,
     ) -> Result<bool, (Scope, Fault)> {
-        let context = job.region.gpu().expect("the mover takes only GPU memory");
+        let context = super::context_of(&job);
         let (count, longest) = if job.same_gpu { IN_TURNS } else { PIPELINED };
         let wanted = job.region.len().clamp(SMALLEST, longest).next_power_of_two();
         let Some(memory) = self.buffer(context, wanted).map_err(gpu_failure)? else {

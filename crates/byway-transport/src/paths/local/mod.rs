@@ -46,7 +46,7 @@ impl Mover for Direct {
         self.waiting.push_back((job, None));
     }
 
-    fn send(&mut self, job: Job, _note: &[u8], _post: &mut MoverContext) -> Result<(), Malformed> {
+    fn send(&mut self, job: Job, _note: &[u8], _cx: &mut MoverContext) -> Result<(), Malformed> {
         if let Some((_, from)) = self.waiting.iter_mut().find(|(to, _)| to.id == job.id) {
             *from = Some(job);
         }
@@ -74,7 +74,7 @@ impl Mover for Direct {
         Activity::Moved
     }
 
-    fn stop(&mut self, side: Side, message: u64, _post: &mut MoverContext) {
+    fn stop(&mut self, side: Side, message: u64, _cx: &mut MoverContext) {
         // The sending half is stopped again when it hears of the receiver's stop. By then the
         // receiver may have started over, and its new half must go on waiting.
         self.waiting.retain_mut(|(to, from)| {

@@ -139,7 +139,12 @@ impl Bulk {
 
     /// What to do about a piece that could not be registered: `None` to try again later, and
     /// otherwise why its part cannot move.
-    fn judge(&mut self, at: usize, side: Side, refusal: RegisterError) -> Option<Fault> {
+    fn on_register_error(
+        &mut self,
+        at: usize,
+        side: Side,
+        refusal: RegisterError,
+    ) -> Option<Fault> {
         let is_hopeless =
             self.blocked_since[side as usize].get_or_insert_with(Instant::now).elapsed()
                 > LONGEST_BLOCK;
@@ -180,7 +185,7 @@ impl Bulk {
             }
             Err(refusal) => {
                 let is_full = matches!(refusal, RegisterError::Full(_));
-                let Some(fault) = self.judge(at, Side::Sender, refusal) else {
+                let Some(fault) = self.on_register_error(at, Side::Sender, refusal) else {
                     // Both ranks' receivers may have taken all the room, and be waiting for the senders.
                     if is_full && Budget::of(job.region, Side::Receiver).shrink() {
                         return self.rails[at].decline().map(|()| Activity::Moved);
@@ -228,7 +233,7 @@ impl Bulk {
                     Ok(pinned) => pinned,
                     Err(RegisterError::OverBudget | RegisterError::Full(_)) if load > 0 => continue,
                     Err(refusal) => {
-                        let fault = self.judge(at, Side::Receiver, refusal);
+                        let fault = self.on_register_error(at, Side::Receiver, refusal);
                         return fault
                             .map_or(Activity::Waiting, |fault| self.fail(index, fault, cx));
                     }
@@ -316,7 +321,7 @@ impl Mover for Bulk {
         });
     }
 
-    fn send(&mut self, job: Job, note: &[u8], _post: &mut MoverContext) -> Result<(), Malformed> {
+    fn send(&mut self, job: Job, note: &[u8], _cx: &mut MoverContext) -> Result<(), Malformed> {
         self.outgoing.retain(|known| known.id != job.id);
         self.stopped
             .retain(|&(side, message, _)| (side, message) != (Side::Sender, job.id.message));
@@ -331,13 +336,13 @@ impl Mover for Bulk {
         note: &[u8],
         cx: &mut MoverContext,
     ) -> Result<(), Malformed> {
-        let Note(sites, rail, word) = decode(note)?;
+        let Note(sites, rail, content) = decode(note)?;
         let name = (Sites::unpack(sites).flipped(), rail);
         // If the rail is lost, the peer is being told so.
         let Some(at) = self.rails.iter().position(|rail| (rail.sites, rail.id) == name) else {
             return Ok(());
         };
-        match word {
+        match content {
             Content::Lost(fault) => self.lose(at, printable_fault(fault), true, cx),
             Content::Grant(grant) => {
                 let job = self.outgoing.iter().find(|job| job.id == id);
@@ -374,7 +379,7 @@ impl Mover for Bulk {
         activity
     }
 
-    fn stop(&mut self, side: Side, message: u64, _post: &mut MoverContext) {
+    fn stop(&mut self, side: Side, message: u64, _cx: &mut MoverContext) {
         match side {
             Side::Sender => self.outgoing.retain(|job| job.id.message != message),
             Side::Receiver => self.incoming.retain(|it| it.job.id.message != message),
@@ -439,7 +444,7 @@ impl Rails for Bulk {
 
     fn register(&self, sites: Sites, buffer: &NicBuffer) -> bool {
         let mut rails = self.proved(sites).peekable();
-        rails.peek().is_some() && rails.all(|rail| rail.hold(buffer))
+        rails.peek().is_some() && rails.all(|rail| rail.register(buffer))
     }
 
     fn on_port_event(&mut self, event: &PortEvent) {

@@ -83,7 +83,7 @@ impl EagerChannel {
             completed: 0,
             arrivals: VecDeque::with_capacity(SLOTS),
         };
-        (0..INBOUND).try_for_each(|slot| channel.offer(slot))?;
+        (0..INBOUND).try_for_each(|slot| channel.post_receive(slot))?;
         Ok(channel)
     }
 
@@ -105,7 +105,7 @@ impl EagerChannel {
     }
 
     #[inline]
-    fn offer(&self, slot: usize) -> Result<(), Fault> {
+    fn post_receive(&self, slot: usize) -> Result<(), Fault> {
         // SAFETY: the registration outlives the queue.
         self.queue.check(unsafe { self.queue.receive(slot as u64, Some(self.span(slot, SLOT))) })
     }
@@ -154,12 +154,12 @@ impl EagerChannel {
             }
             Ok(())
         })?;
-        spares.into_iter().try_for_each(|slot| self.offer(slot))?;
-        self.repay().map(|()| any)
+        spares.into_iter().try_for_each(|slot| self.post_receive(slot))?;
+        self.return_credits().map(|()| any)
     }
 
     #[inline]
-    fn repay(&mut self) -> Result<(), Fault> {
+    fn return_credits(&mut self) -> Result<(), Fault> {
         if self.owed >= BATCH && self.can_post() { self.post(None) } else { Ok(()) }
     }
 
@@ -200,11 +200,11 @@ impl EagerChannel {
             (unread.start, got) = (unread.start + len, got + len);
             if unread.start == unread.end {
                 self.arrivals.pop_front();
-                self.offer(slot)?;
+                self.post_receive(slot)?;
                 self.owed += 1;
             }
         }
-        self.repay().map(|()| got)
+        self.return_credits().map(|()| got)
     }
 }
 

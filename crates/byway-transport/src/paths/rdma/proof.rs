@@ -58,14 +58,14 @@ pub(super) fn prove(path: &mut PathProof) -> Result<Outcome> {
             let live = search.live()?;
             let names = |&[own, peer]: &PortPair| [ports[own].endpoint.name(), theirs[peer].name()];
             let rounds = search.rounds(&ports, &theirs);
-            for joints in &rounds {
-                let is_free = |joint: &&PortPair| {
-                    live.iter().all(|(_, set)| are_apart(set.names(), names(joint)))
+            for pairs in &rounds {
+                let is_free = |pair: &&PortPair| {
+                    live.iter().all(|(_, set)| are_apart(set.names(), names(pair)))
                 };
                 let set = |&[own, other]: &PortPair| {
                     QueuePairSet::new(&ports[own], &theirs[other], proof.ranks()[0], host.watch())
                 };
-                let sets: Vec<_> = joints.iter().filter(is_free).map(set).collect();
+                let sets: Vec<_> = pairs.iter().filter(is_free).map(set).collect();
                 for rail in search.connect(&sets)? {
                     time = search.prove(rail)?.map_or(time, |took| time.min(took));
                 }
@@ -168,7 +168,7 @@ impl Search<'_, '_> {
         let (mut ends, flip) = ([&own[..], theirs], usize::from(!self.proof.leads()));
         ends.rotate_left(flip);
         let mut rounds = nic::joints(ends, rank.min(peer)).to_vec();
-        rounds.iter_mut().flatten().for_each(|joint| joint.rotate_left(flip));
+        rounds.iter_mut().flatten().for_each(|pair| pair.rotate_left(flip));
         if rounds[0].is_empty() {
             let [low, high] = ends.map(|list| {
                 list.first()

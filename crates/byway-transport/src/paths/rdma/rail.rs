@@ -127,7 +127,7 @@ impl Rail {
             progress: 0,
             stalled: (0, 0),
         };
-        rail.expect().map(|()| rail)
+        rail.post_receive().map(|()| rail)
     }
 
     pub(super) fn name(&self) -> [u32; 2] {
@@ -142,7 +142,7 @@ impl Rail {
         self.queue.set()
     }
 
-    fn expect(&self) -> Result<(), Fault> {
+    fn post_receive(&self) -> Result<(), Fault> {
         // SAFETY: it names no memory.
         self.queue.check(unsafe { self.queue.receive(0, None) })
     }
@@ -163,7 +163,7 @@ impl Rail {
     }
 
     /// Registers a buffer before any stream depends on that.
-    pub(super) fn hold(&self, buffer: &NicBuffer) -> bool {
+    pub(super) fn register(&self, buffer: &NicBuffer) -> bool {
         buffer.register(self.set().port(), &self.method).is_ok()
     }
 
@@ -207,7 +207,7 @@ impl Rail {
         self.granted = self.granted.wrapping_add(1).max(PROBE + 1);
         let (number, region, key) = (self.granted, pinned.region, pinned.remote_key());
         self.open.push_back(Open { id, offset, pinned, number });
-        self.expect()?;
+        self.post_receive()?;
         Ok(Grant { number, offset, len: region.len(), address: region.address(), key })
     }
 

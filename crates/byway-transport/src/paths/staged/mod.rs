@@ -117,11 +117,11 @@ impl Staged {
 }
 
 impl Mover for Staged {
-    fn receive(&mut self, job: Job, _post: &mut MoverContext) {
+    fn receive(&mut self, job: Job, _cx: &mut MoverContext) {
         self.directions[Side::Receiver as usize].waiting.push_back(job);
     }
 
-    fn send(&mut self, job: Job, _note: &[u8], _post: &mut MoverContext) -> Result<(), Malformed> {
+    fn send(&mut self, job: Job, _note: &[u8], _cx: &mut MoverContext) -> Result<(), Malformed> {
         self.directions[Side::Sender as usize].waiting.push_back(job);
         Ok(())
     }
@@ -132,7 +132,7 @@ impl Mover for Staged {
         side: Side,
         id: MoveId,
         _note: &[u8],
-        _post: &mut MoverContext,
+        _cx: &mut MoverContext,
     ) -> Result<(), Malformed> {
         if side == Side::Receiver && !self.shared {
             return Err(Malformed("it announced a chunk that it should have sent"));
@@ -149,7 +149,7 @@ impl Mover for Staged {
         self.advance(Side::Receiver, cx).max(self.advance(Side::Sender, cx))
     }
 
-    fn stop(&mut self, side: Side, message: u64, _post: &mut MoverContext) {
+    fn stop(&mut self, side: Side, message: u64, _cx: &mut MoverContext) {
         let direction = &mut self.directions[side as usize];
         direction.waiting.retain(|job| job.id.message != message);
         if let Some(relay) = &mut direction.relay {

@@ -49,7 +49,7 @@ pub(crate) struct TcpWire {
     stream: Multipath<Subflow, Region>,
     sizing: Sizing,
     is_polled: bool,
-    eager_link_links: u8,
+    eager_links: u8,
     watch: Watch,
     report: Box<dyn Fn(u32, LinkEvent) + Send>,
 }
@@ -65,7 +65,7 @@ impl TcpWire {
             stream: Multipath::new(Limits::default()),
             sizing: Sizing::SHORT,
             is_polled,
-            eager_link_links: 0,
+            eager_links: 0,
             watch,
             report: Box::new(report),
         }
@@ -118,11 +118,11 @@ impl TcpWire {
                     (self.report)(link, LinkEvent::Ended(cut));
                 }
                 // Otherwise its path has the fault, or is about to hear of it from the peer.
-                Subflow::Express(mut link) => {
+                Subflow::Eager(mut link) => {
                     if cut == Cut::Corrupted {
                         link.fail(Fault::new(Verdict::Failed, "messages failed their checksum"));
                     }
-                    self.eager_link_links -= 1;
+                    self.eager_links -= 1;
                 }
             }
         }
@@ -171,15 +171,15 @@ impl TcpWire {
     }
 
     pub(crate) fn attach_eager_link(&mut self, link: Box<dyn EagerLink>, number: u32) {
-        self.stream.attach_eager_link(EAGER_LINK | number, Subflow::Express(link));
-        self.eager_link_links += 1;
+        self.stream.attach_eager_link(EAGER_LINK | number, Subflow::Eager(link));
+        self.eager_links += 1;
         self.report_events();
         self.stream.push();
     }
 
     /// `None` without an eager link, and otherwise whether the frames are taking it yet.
     pub(crate) fn eager_link(&self) -> Option<bool> {
-        (self.eager_link_links > 0).then_some(self.stream.is_eager_link())
+        (self.eager_links > 0).then_some(self.stream.is_eager_link())
     }
 
     /// The peer's address on each socket that is up.

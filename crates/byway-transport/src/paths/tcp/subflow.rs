@@ -12,7 +12,7 @@ use crate::paths::EagerLink;
 #[expect(clippy::large_enum_variant, reason = "nearly every one is a socket")]
 pub(crate) enum Subflow {
     Socket(Socket),
-    Express(Box<dyn EagerLink>),
+    Eager(Box<dyn EagerLink>),
 }
 
 #[cold]
@@ -24,7 +24,7 @@ impl Subflow {
     pub(super) fn address(&self) -> Option<IpAddr> {
         match self {
             Self::Socket(socket) => Some(socket.address()),
-            Self::Express(_) => None,
+            Self::Eager(_) => None,
         }
     }
 
@@ -43,12 +43,12 @@ impl Subflow {
                 socket.arm(blocked, departing);
                 true
             }
-            Self::Express(link) => link.arm(blocked),
+            Self::Eager(link) => link.arm(blocked),
         }
     }
 
     pub(super) fn clear_signal(&mut self) {
-        if let Self::Express(link) = self {
+        if let Self::Eager(link) = self {
             link.clear_signal();
         }
     }
@@ -59,7 +59,7 @@ impl Pipe for Subflow {
     fn send(&mut self, pieces: &[&[u8]]) -> Result<usize, Cut> {
         match self {
             Self::Socket(socket) => socket.send(pieces),
-            Self::Express(link) => link.send(pieces).map_err(cut),
+            Self::Eager(link) => link.send(pieces).map_err(cut),
         }
     }
 
@@ -67,7 +67,7 @@ impl Pipe for Subflow {
     fn receive(&mut self, into: &mut [u8]) -> Result<usize, Cut> {
         match self {
             Self::Socket(socket) => socket.receive(into),
-            Self::Express(link) => link.receive(into).map_err(cut),
+            Self::Eager(link) => link.receive(into).map_err(cut),
         }
     }
 
@@ -81,7 +81,7 @@ impl Pipe for Subflow {
     fn unsent(&mut self) -> usize {
         match self {
             Self::Socket(socket) => socket.unsent(),
-            Self::Express(_) => 0,
+            Self::Eager(_) => 0,
         }
     }
 
@@ -89,7 +89,7 @@ impl Pipe for Subflow {
     fn gauge(&mut self) -> Gauge {
         match self {
             Self::Socket(socket) => socket.gauge(),
-            Self::Express(link) => Gauge { queued: link.tick().into(), ..Gauge::default() },
+            Self::Eager(link) => Gauge { queued: link.tick().into(), ..Gauge::default() },
         }
     }
 }
