@@ -26,7 +26,7 @@ enum Debt {
     HearGoodbye,
 }
 
-/// The peers that hold up this rank's end, as they are shown.
+/// The peers that hold up this rank's end, by the numbers that users see.
 pub(crate) struct Awaited(BTreeMap<usize, Debt>);
 
 impl Awaited {
@@ -66,7 +66,7 @@ impl fmt::Display for Awaited {
 pub(crate) struct Closing {
     /// What the peers are to hear in the end.
     goodbye: Option<Goodbye>,
-    /// What each has been told, and when one last was.
+    /// The goodbye that each connected peer has been sent, and when the latest was sent.
     told: FxHashMap<usize, Goodbye>,
     last_told: Instant,
     /// The ranks that have no connection, and that the endpoint's thread has yet to tell. `None` until it is
@@ -77,7 +77,7 @@ pub(crate) struct Closing {
 }
 
 impl Closing {
-    /// The same end may be taken up again.
+    /// A second call with the same goodbye changes nothing, so an interrupted end can be resumed.
     pub(crate) fn begin(&mut self, ops: &Ops, goodbye: Goodbye) {
         if self.goodbye.replace(goodbye) != Some(goodbye) {
             (self.unconnected, self.sends) = (None, ops.ids_where(Op::is_unfinished_send));

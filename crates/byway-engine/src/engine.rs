@@ -30,7 +30,7 @@ use crate::stream_record::StreamRecord;
 /// The descriptors, and so a peer's death, are looked at this often while nobody sleeps on them.
 const TICK: Duration = Duration::from_millis(1);
 
-/// It has the methods of its [`Messenger`] too.
+/// One rank's state. It derefs to its [`Messenger`], which has the sends and receives.
 pub struct Engine {
     messenger: Messenger,
     fast_path: FastPath,
@@ -157,7 +157,7 @@ impl Engine {
         self.messenger.tables().record.note_collective(id);
     }
 
-    /// So has a send or a receive.
+    /// A send or a receive has been put on a stream.
     #[inline]
     pub fn note_stream_message(&mut self, peer: usize, side: Side) {
         self.messenger.tables().record.note_message(USER, peer, side);

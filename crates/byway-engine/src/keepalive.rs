@@ -1,4 +1,4 @@
-//! Finds the peers that are being waited for, and has those asked whether they run.
+//! Finds the peers that are being waited for, and pings them to see whether they still run.
 
 use rustc_hash::FxHashSet;
 
@@ -16,7 +16,7 @@ pub(crate) struct Keepalive {
     awaited: FxHashSet<usize>,
     /// Something that is no operation, such as a probe, has waited since the last tick.
     has_probes: bool,
-    /// One had before the last tick, and may not have looked again yet.
+    /// `has_probes` as it was at the last tick. Those waiters may not have probed again yet.
     had_probes: bool,
 }
 

@@ -123,8 +123,8 @@ pub(crate) enum State {
     Filling(usize),
     /// A receive whose offered message is being moved.
     Matched(MessageId),
-    /// It will end so once nothing can touch its buffers. With no result, it is a receive that
-    /// is being delivered to, or will then look for another message.
+    /// It ends with this result once nothing can touch its buffers. With no result, it is a receive
+    /// that is being delivered to, or that will then look for another message.
     Fencing(Option<Result<Status>>),
     /// A collective, which its group is running or has queued.
     Collective,
@@ -148,7 +148,7 @@ pub(crate) fn cancelled() -> Error {
 #[derive(Default)]
 pub(crate) struct Ops {
     table: SlotMap<OpId, Op>,
-    /// Those of lanes, and of nobody, that have ended.
+    /// The ended operations whose owner is a lane or nobody. The next poll takes their results.
     ended: Vec<OpId>,
 }
 

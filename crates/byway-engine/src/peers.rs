@@ -140,7 +140,7 @@ impl Peer {
             && self.pair.connection().is_some_and(|it| len <= it.eager_limit())
     }
 
-    /// Returns the window.
+    /// Fits the window of credit to the wire, and returns it.
     fn fit_window(&mut self) -> usize {
         let window = self.pair.connection().map_or(0, |it| it.window());
         self.credits.set_window(window);
@@ -310,7 +310,7 @@ impl Peers {
         peer.is_fast = peer.is_open && peer.may_receive() && !self.forbids_fast_paths;
     }
 
-    /// They do not check whether the world has been aborted.
+    /// Turns the fast paths off for good, since they do not check whether the world has been aborted.
     pub(crate) fn forbid_fast_paths(&mut self) {
         self.forbids_fast_paths = true;
         self.table.iter_mut().for_each(|peer| peer.is_fast = false);

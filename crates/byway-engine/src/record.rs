@@ -16,7 +16,7 @@ use crate::collective::Signature;
 use crate::group::{GroupId, Space};
 use crate::op::{Op, OpId, Ops};
 
-/// What a call that ends at once notes can be left out, to count what that costs.
+/// The `no-record` feature leaves out the notes of calls that end at once, to measure their cost.
 const IS_KEPT: bool = !cfg!(feature = "no-record");
 /// A shorter wait is not listed.
 const NOTABLE: Duration = Duration::from_millis(100);
@@ -121,7 +121,7 @@ impl Record {
         }
     }
 
-    /// A thread has slept `from` some time in a wait for a message that began at `since`.
+    /// A thread has slept between `from` and `now`, in a wait for a message that began at `since`.
     pub(crate) fn note_sleep(&mut self, [since, from, now]: [Instant; 3]) {
         if !is_server() {
             self.messages.add(since.since_origin(), from.since_origin(), now.since_origin());
@@ -172,7 +172,7 @@ impl Record {
     }
 }
 
-/// The same of one group's collectives.
+/// What a rank remembers of one group's collectives.
 #[derive(Default)]
 pub(crate) struct GroupRecord {
     last: Option<Signature>,
@@ -223,7 +223,7 @@ impl GroupRecord {
     }
 }
 
-/// A pair's bytes at two moments of the last while, from which its rate follows.
+/// Two recent samples of a pair's byte count, from which its rate follows.
 #[derive(Default)]
 pub(crate) struct Meter([(Instant, u64); 2]);
 

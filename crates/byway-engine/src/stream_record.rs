@@ -12,7 +12,7 @@ use crate::group::GroupId;
 
 /// A stream's wait for other ranks' streams.
 pub struct StreamWait {
-    /// Tells it from the waits that there can be at the same time.
+    /// Unique among the waits that are under way at one time.
     pub key: u64,
     /// It has begun since the last look.
     pub is_fresh: bool,
@@ -35,7 +35,7 @@ struct State {
     messages: History,
 }
 
-/// It counts for as long as it is kept.
+/// One group's waits on streams. Reports include them until it is dropped.
 pub struct StreamRecord {
     group: GroupId,
     worker: Arc<Worker>,

@@ -23,7 +23,7 @@ use crate::poller::{Poller, Watch};
 pub(crate) enum Command {
     /// Connect to this peer and prove the host route.
     Dial(usize),
-    /// Count it, and replace a link that has ended.
+    /// Count a link's event, and replace the link if it has ended.
     OnLinkEvent {
         peer: usize,
         link: u32,
@@ -97,7 +97,8 @@ impl Worker {
         self.numbering.shown(rank)
     }
 
-    /// A membership has been formed, so its members know each other.
+    /// Finds out whether the members of a new membership can dial this rank. Call it once they all have
+    /// each other's handles.
     pub fn probe_members(&self) {
         self.command(Command::ProbeMembers);
     }

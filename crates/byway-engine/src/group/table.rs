@@ -27,7 +27,7 @@ struct Entry {
     /// Why it cannot send or receive either.
     abort: Option<Error>,
     is_destroyed: bool,
-    /// It is about to be, and a message that no receive waits for is refused.
+    /// It is about to be destroyed, and a message that no receive waits for is refused.
     is_leaving: bool,
     /// It had not failed, and was running nothing, when it was dropped.
     ended_well: bool,
@@ -123,7 +123,7 @@ impl GroupTable {
         Some(is_news)
     }
 
-    /// Goes before a failure, if it is known that so many collectives have ended well.
+    /// Records how many collectives have ended well. Call it before recording a failure.
     pub(crate) fn note_ended(&mut self, id: GroupId, calls: u64) {
         if let Some(entry) = self.entry_mut(id).filter(|it| it.failure.is_none()) {
             entry.ended = calls;
@@ -157,7 +157,8 @@ impl GroupTable {
         true
     }
 
-    /// For the fast paths. Those of the world are closed in another way, which costs them nothing.
+    /// For the fast paths. It is false for the world, whose abort turns them off instead: see
+    /// `Peers::forbid_fast_paths`.
     #[inline(always)]
     pub(crate) fn is_aborted(&self, id: GroupId) -> bool {
         id != GroupId::WORLD && self.entry(id).is_none_or(|entry| entry.abort.is_some())

@@ -36,7 +36,7 @@ impl Departures {
         self.waiting.is_empty() && connection.departed() >= self.last
     }
 
-    /// That send has not.
+    /// Queues the send for which [`has_left`](Self::has_left) has just returned false.
     pub(super) fn add(&mut self, id: OpId) {
         self.waiting.push_back((id, self.last));
     }

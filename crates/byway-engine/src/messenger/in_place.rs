@@ -8,10 +8,10 @@ use super::Messenger;
 use crate::group::{GroupId, RankMap, Space};
 use crate::message::Status;
 
-/// How often a rank that shares its core with others gives it up for one message, before it posts the
-/// receive and lets go of the engine.
+/// How many times a rank that shares its core yields for one message, before it posts the receive and
+/// lets go of the engine.
 const YIELDS: u32 = 12;
-/// How often one with a core of its own looks instead, which takes up to ten microseconds.
+/// How many times a rank with a core of its own spins instead, which takes up to ten microseconds.
 const SPINS: u32 = 200;
 
 impl Messenger {
@@ -72,7 +72,7 @@ impl Messenger {
 
     /// Where the `len` bytes of the message for `key` lie, if that is the next frame on its wire. They stay
     /// there until they are [consumed](Self::consume_message), or the engine is polled. A caller that
-    /// `may_wait` waits a moment, and once that has been in vain it may not any more.
+    /// `may_wait` waits a moment. That flag is cleared unless the message is found.
     #[inline(always)]
     pub(crate) fn peek_message(
         &mut self,

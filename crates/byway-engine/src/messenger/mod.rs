@@ -208,7 +208,8 @@ impl Messenger {
         while may_be_alone && self.poll_peer(self.tables.rank(), true) == Activity::Moved {}
     }
 
-    /// An operation that is polled for is no sign of anyone waiting, and cannot be waited for.
+    /// Hands an operation to the proxy of its group's streams, or back. The proxy polls for the result,
+    /// so the operation's end wakes no thread, and the keepalive does not count it as a wait.
     pub fn set_polled(&mut self, id: OpId, is_polled: bool) {
         self.tables.ops.hand_to(id, if is_polled { Owner::Proxy } else { Owner::Caller });
     }

@@ -89,7 +89,7 @@ impl Messenger {
         if moved { Activity::Moved } else { Activity::Waiting }
     }
 
-    /// One step for one peer. Its socket is read only if the caller `always_reads`, or it has signalled.
+    /// One step for one peer. Its socket is read only if it has signalled, or with `always_reads`.
     pub(crate) fn poll_peer(&mut self, rank: usize, always_reads: bool) -> Activity {
         let peer = &mut self.tables.peers[rank];
         let is_gone = peer.gone().is_some();

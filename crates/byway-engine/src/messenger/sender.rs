@@ -25,20 +25,21 @@ use crate::tables::Tables;
 /// How an attempt to send at once went.
 #[derive(Clone, Copy)]
 pub enum Sent {
-    /// With the path for its status.
+    /// It has been sent, by the path that its status is to name.
     By(Option<Path>),
     /// It is on the wire, but has yet to leave this host.
     Departing(OpId),
+    /// Nothing was sent. The caller must post a send instead.
     No,
 }
 
 /// The sends to one peer.
 #[derive(Default)]
 struct Outbox {
-    /// Those that are not on the wire yet, in order. Those given up since are skipped.
-    /// Each says whether it is a notice.
+    /// The sends that are not on the wire yet, in order, each with whether it is a notice. One that has
+    /// been given up stays until it reaches the front.
     queued: VecDeque<(OpId, bool)>,
-    /// How many of them are.
+    /// How many notices are in `queued`.
     notices: usize,
     /// What this rank's standing offers cost the peer.
     offers: Offers,

@@ -20,6 +20,7 @@ pub(super) const QUANTUM: usize = 2 << 20;
 const UNCACHED: usize = 8 << 20;
 /// Scratch memory begins on a cache line. Asking the allocator for that would fragment its heap.
 const LINE: usize = 64;
+/// The index of the extra lane, in which the members check that they have made the same call.
 pub(super) const AGREEMENT: usize = MAX_LANES;
 
 /// The most operands that are added where they lie.

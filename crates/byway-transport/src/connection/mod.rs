@@ -32,7 +32,7 @@ pub struct Connection {
     eager_limit: usize,
     /// A mover can take a large message in a single copy.
     has_single_copy: bool,
-    /// The wire's path. A rank's connection to itself borrows the first path's place.
+    /// The wire's path. A rank's connection to itself has none, and keeps its mover under `Shm`.
     path: Path,
     /// The path that is carrying the frames: the wire's, or that of an eager link.
     carrier: Option<Path>,

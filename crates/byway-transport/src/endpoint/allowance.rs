@@ -16,7 +16,7 @@ pub(super) struct Allowance(usize);
 impl Allowance {
     pub(super) fn take() -> Self {
         let (free, mut share) = (free_descriptors(), 0);
-        // It never declines.
+        // The closure always returns `Some`, so this cannot fail.
         let _ = GRANTED.fetch_update(Relaxed, Relaxed, |granted| {
             share = ((free / 2).saturating_sub(granted) / 2).min(MOST);
             Some(granted + share)

@@ -34,9 +34,9 @@ pub(super) const YOUNG: Duration = Duration::from_secs(1);
 const KEEPALIVE: Duration = Duration::from_secs(5);
 /// It gives the link up when this many probes, a second apart, go unanswered.
 const KEEPALIVE_PROBES: u32 = 8;
-/// It is sent twice, so that a byte which the network has changed shows.
+/// The bytes of a [`Choice`]. It is sent twice, so that a byte which the network has changed shows.
 const CHOICE_LEN: usize = 5;
-/// What the follower says of a connection that has passed its proof.
+/// The follower's answer, in one byte, once a connection has passed its proof.
 const CONTENT: u8 = 1;
 const UNWANTED: u8 = 2;
 

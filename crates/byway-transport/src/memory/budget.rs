@@ -60,7 +60,7 @@ impl Budget {
         &BOTH[side as usize]
     }
 
-    /// The other half, for eager channels with their queues.
+    /// Half of the limit on locked memory, for eager channels with their queues.
     pub(crate) fn of_eager_channels() -> &'static Self {
         static CHANNELS: LazyLock<Budget> = LazyLock::new(|| Budget::new(binding_limit() / 2));
         &CHANNELS

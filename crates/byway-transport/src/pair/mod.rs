@@ -50,7 +50,7 @@ impl Pair {
         }
     }
 
-    /// As they are shown.
+    /// This rank and the peer, by the numbers that users see.
     fn ranks(&self) -> [usize; 2] {
         [self.worker.rank(), self.peer].map(|rank| self.worker.shown(rank))
     }
@@ -137,13 +137,13 @@ impl Pair {
         self.gone = Some(error);
     }
 
-    /// After that, ends the wire and the rails. The movers stay, for what they may still be touching.
+    /// After [`set_gone`](Self::set_gone), ends the wire and the rails. The movers stay, for what they may still be touching.
     pub fn disconnect(&mut self) {
         let watch = self.worker.watch(self.peer);
         self.connection().into_iter().for_each(|connection| connection.close(&watch));
     }
 
-    /// And then drops the movers.
+    /// Drops the connection and its movers, once no fence needs them.
     pub fn release(&mut self) {
         self.connection = None;
     }

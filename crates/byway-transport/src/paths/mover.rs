@@ -234,8 +234,8 @@ impl<'a> MoverContext<'a> {
         self.frames.send_data(self.header(Kind::Data, id).with_value(offset as u64), bytes);
     }
 
-    /// Names the host memory for the next bytes that the peer sends so.  [`Mover::data_received`] says when
-    /// it is full.
+    /// Names the host memory for the next bytes that the peer sends by [`send_data`](Self::send_data).
+    /// [`Mover::data_received`] says when it is full.
     pub fn receive_data(&mut self, id: MoveId, offset: usize, region: Region) {
         self.queues.landings.push_back(Landing {
             path: self.path,

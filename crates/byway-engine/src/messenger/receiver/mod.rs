@@ -43,7 +43,7 @@ pub(super) struct Receiver {
     deliveries: Vec<(OpId, MessageId, Delivery)>,
     copiers: Copiers,
     pool: Pool,
-    /// A program's message that is too long for its receive is dropped, where it would stay queued.
+    /// A program's message that does not fit its receive is dropped, as in MPI. Otherwise it stays queued.
     drops_misfits: bool,
 }
 

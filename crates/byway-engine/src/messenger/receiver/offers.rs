@@ -406,6 +406,7 @@ impl Receiver {
                 self.advance(t, id);
             }
         } else if let Some(&id) = self.inboxes[rank].offers.get(&header.id()) {
+            // A `Withdraw`. Its value is 0 if the sender still has its buffer.
             match self.messages[id].place {
                 Place::Matched(_) if header.value() == 0 => {
                     self.messages[id].offer().unwanted = true

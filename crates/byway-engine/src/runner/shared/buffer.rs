@@ -13,6 +13,7 @@ use byway_transport::memory::Region;
 pub(super) const CHUNK: usize = 512 << 10;
 /// Slots that begin at the same place in a page would evict each other.
 const PITCH: usize = CHUNK + 4096 + 256;
+/// The offsets of a slot's three flags.
 const WRITTEN: usize = 128;
 const REDUCED: usize = 0;
 const ADDED: usize = 8;
@@ -64,7 +65,7 @@ impl Buffer {
         }
     }
 
-    /// Whether another may.
+    /// Whether another member may be asleep on a flag.
     #[inline(always)]
     pub(super) fn has_waiters(&self) -> bool {
         self.memory.word(0).load(Relaxed) > self.is_waiting.into()

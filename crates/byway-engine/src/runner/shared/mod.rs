@@ -26,7 +26,7 @@ use wait::Wait;
 /// Between two members, one ring is as good.
 const FEWEST: usize = 3;
 /// A group gets its buffer once it has made this many calls that could have used it. A call counts once more for each
-/// of these bytes.
+/// `BYTES_A_CALL` of its block.
 const CALLS: usize = 8;
 const BYTES_A_CALL: usize = 64 << 10;
 

@@ -2,7 +2,7 @@
 
 use super::buffer::Flag;
 
-/// A flag of each of `count` members, from `first` on and around the first `among`.
+/// A flag of each of `count` members, from `first` on, counting modulo `among`.
 #[derive(Clone, Copy)]
 pub(super) struct Wait {
     flag: Flag,

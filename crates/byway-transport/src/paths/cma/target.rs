@@ -114,7 +114,7 @@ pub(crate) fn allow_ptrace_by_launcher(peers: &[Process]) {
 }
 
 /// The nearest common ancestor of `own` and of those `peers` that share one with it. Never init,
-/// which would admit every process, and never `own`, whose peers in this process need no leave.
+/// which would admit every process, and never `own`, whose peers in this process need no permission.
 fn launcher(
     own: Process,
     peers: &[Process],

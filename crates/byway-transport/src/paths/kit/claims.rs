@@ -1,4 +1,4 @@
-//! How a receiver lets its peer write to a buffer, and takes that leave back.
+//! How a receiver lets its peer write to a buffer, and revokes that permission.
 //!
 //! The receiver opens a grant of some chunks in a table that both map. It takes chunks from the
 //! front and the writer claims them from the back, each by compare-and-swap, so they share the work

@@ -261,7 +261,7 @@ impl Search<'_, '_> {
         }
     }
 
-    /// A rail that cannot have one beside it is given up.
+    /// Gives the pair an eager channel, unless it has one. A rail on which that fails is given up.
     fn add_eager_channel(&mut self) -> Result<()> {
         let has_one = self.path.host().has_eager_link();
         if self.proof.swap(&has_one)? && has_one {

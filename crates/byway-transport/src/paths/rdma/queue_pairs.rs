@@ -113,7 +113,7 @@ impl QueuePair {
         Ok(queue)
     }
 
-    /// Connects it to the queue of that name at one of the set's ends.
+    /// Connects it to the queue of that name, on this rank's port if `end` is 0 and on the peer's if it is 1.
     pub(super) fn connect(&self, end: usize, name: [u32; 2]) -> Result<(), Fault> {
         let (own, other) = (self.set.ends()[0], self.set.ends()[end]);
         let global = own.needs_route || other.needs_route || own.likeness(other) < 64;
