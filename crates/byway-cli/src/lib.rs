@@ -15,7 +15,7 @@ mod run;
 mod status;
 mod text;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::Path;
 use std::process::ExitCode;
@@ -75,6 +75,11 @@ fn own_program() -> io::Result<(OsString, &'static [OsString])> {
         Some((interpreter, first)) => (interpreter.clone(), first),
         None => (std::env::current_exe()?.into(), &[]),
     })
+}
+
+/// The Python that runs this program, as torchrun would choose, or else `python3`.
+fn python() -> &'static OsStr {
+    byway::front::program().and_then(<[_]>::first).map_or(OsStr::new("python3"), |it| it)
 }
 
 /// The file and the arguments that run this very command again.

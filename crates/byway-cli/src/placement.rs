@@ -1,17 +1,15 @@
 //! Which CPU and which GPU a rank uses.
 
 use std::collections::HashMap;
-use std::{env, fmt, fs};
+use std::{env, fs};
 
-use byway_sys::cuda::{self, LoadError};
+use byway_sys::cuda;
 use rustix::process::getppid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 const LOCAL_RANK: &[&str] =
     &["LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"];
 const LOCAL_SIZE: &[&str] = &["LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"];
-
-const CUDA_ERROR_NO_DEVICE: i32 = 100;
 
 fn first_set(names: &[&str]) -> Option<usize> {
     names.iter().find_map(|name| env::var(name).ok()?.parse().ok())
@@ -53,32 +51,12 @@ fn whole_cores_first(
     numbered.into_iter().map(|(_, cpu)| cpu).collect()
 }
 
-/// Why a rank has no GPU to use.
-pub enum NoGpu {
-    /// The machine has no driver or no card.
-    Absent(String),
-    /// There is a driver, and it does not work.
-    Broken(String),
-}
-
-impl fmt::Display for NoGpu {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Absent(why) | Self::Broken(why)) = self;
-        f.write_str(why)
-    }
-}
-
-/// The CUDA ordinal for this rank. Creates no context.
-pub fn own_gpu(rank: usize) -> Result<usize, NoGpu> {
-    let driver = cuda::driver().map_err(|error| match &error {
-        LoadError::NoLibrary(_) => NoGpu::Absent(error.to_string()),
-        LoadError::Init(e) if e.code == CUDA_ERROR_NO_DEVICE => NoGpu::Absent(error.to_string()),
-        _ => NoGpu::Broken(error.to_string()),
-    })?;
-    match driver.device_count() {
-        Ok(0) => Err(NoGpu::Absent("the driver lists no GPU".into())),
-        Ok(count) => Ok(first_set(LOCAL_RANK).unwrap_or(rank) % count),
-        Err(error) => Err(NoGpu::Broken(error.to_string())),
+/// The CUDA ordinal for this rank, or why it has no GPU. Creates no context.
+pub fn own_gpu(rank: usize) -> Result<usize, String> {
+    let driver = cuda::driver().map_err(|error| error.to_string())?;
+    match driver.device_count().map_err(|error| error.to_string())? {
+        0 => Err("the driver lists no GPU".into()),
+        count => Ok(first_set(LOCAL_RANK).unwrap_or(rank) % count),
     }
 }
 

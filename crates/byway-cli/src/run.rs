@@ -1,6 +1,6 @@
 //! `byway run`: starts the ranks of a program on this machine.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -57,7 +57,7 @@ pub fn main(options: &Options, package: Option<&Path>) -> Result<ExitCode> {
         );
     }
     let (file, arguments) = match options.command.split_first().ok_or("no program given")? {
-        (file, _) if needs_python(Path::new(file)) => (python(), &options.command[..]),
+        (file, _) if needs_python(Path::new(file)) => (crate::python(), &options.command[..]),
         (file, arguments) => (file.as_os_str(), arguments),
     };
     let mut variables = plugin::variables(options.plugin, &options.replace, package)?;
@@ -87,9 +87,4 @@ fn needs_python(file: &Path) -> bool {
     file.extension().is_some_and(|it| it == "py")
         && file.is_file()
         && !(has_folder && access(file, Access::EXEC_OK).is_ok() && has_shebang())
-}
-
-/// The one that has the package, as with torchrun.
-fn python() -> &'static OsStr {
-    byway::front::program().and_then(<[_]>::first).map_or(OsStr::new("python3"), |it| it)
 }

@@ -18,7 +18,7 @@ pub struct Children {
     all: Vec<Watched>,
     /// A child's number and its event, or `None` when its output ends.
     events: Receiver<(usize, Option<Event>)>,
-    assignment: Sender<(usize, Option<Event>)>,
+    sender: Sender<(usize, Option<Event>)>,
 }
 
 struct Watched {
@@ -30,8 +30,8 @@ struct Watched {
 
 impl Default for Children {
     fn default() -> Self {
-        let (assignment, events) = mpsc::channel();
-        Self { all: Vec::new(), events, assignment }
+        let (sender, events) = mpsc::channel();
+        Self { all: Vec::new(), events, sender }
     }
 }
 
@@ -45,14 +45,13 @@ impl Children {
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()
         };
         let mut process = spawn().map_err(|error| format!("could not be started: {error}"))?;
-        let (number, assignment, output) =
-            (self.all.len(), self.assignment.clone(), process.stdout.take());
+        let (number, sender, output) = (self.all.len(), self.sender.clone(), process.stdout.take());
         thread::spawn(move || {
             let lines = output.into_iter().flat_map(|output| BufReader::new(output).split(b'\n'));
             // A driver may print too.
             let events =
                 lines.map_while(Result::ok).filter_map(|it| serde_json::from_slice(&it).ok());
-            events.map(Some).chain([None]).all(|event| assignment.send((number, event)).is_ok())
+            events.map(Some).chain([None]).all(|event| sender.send((number, event)).is_ok())
         });
         self.all.push(Watched { process: Some(process), step: Some((Instant::now(), limit)) });
         Ok(())

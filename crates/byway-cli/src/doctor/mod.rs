@@ -41,7 +41,7 @@ pub struct Options {
     job: JobOptions,
     /// Print only the settings that LIBRARY needs to work here without byway, in a form for `eval`
     #[arg(long, value_name = "LIBRARY", ignore_case = true)]
-    env: Option<Stock>,
+    env: Option<OtherLibrary>,
     /// Examine only this machine, even where a launcher's variables are set
     #[arg(long)]
     local: bool,
@@ -55,7 +55,7 @@ pub struct Options {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Stock {
+enum OtherLibrary {
     Nccl,
     Tensorpipe,
     Nvshmem,
@@ -70,15 +70,15 @@ enum Threshold {
     Warning,
 }
 
-impl From<Stock> for Library {
-    fn from(stock: Stock) -> Self {
-        match stock {
-            Stock::Nccl => Self::Nccl,
-            Stock::Tensorpipe => Self::TensorPipe,
-            Stock::Nvshmem => Self::Nvshmem,
-            Stock::Openmpi => Self::OpenMpi,
-            Stock::Ucx => Self::Ucx,
-            Stock::Gloo => Self::Gloo,
+impl From<OtherLibrary> for Library {
+    fn from(library: OtherLibrary) -> Self {
+        match library {
+            OtherLibrary::Nccl => Self::Nccl,
+            OtherLibrary::Tensorpipe => Self::TensorPipe,
+            OtherLibrary::Nvshmem => Self::Nvshmem,
+            OtherLibrary::Openmpi => Self::OpenMpi,
+            OtherLibrary::Ucx => Self::Ucx,
+            OtherLibrary::Gloo => Self::Gloo,
         }
     }
 }

@@ -35,8 +35,8 @@ impl MarkedLines {
         if self.kept.as_ref().is_some_and(|&(_, end)| end >= work) {
             return;
         }
-        let (text, mut from, mut end) = (&window.text, window.own.start, passed);
-        self.kept = marks(text, window.own.clone()).into_iter().find_map(|mark| {
+        let (text, mut from, mut end) = (&window.text, window.middle.start, passed);
+        self.kept = marks(text, window.middle.clone()).into_iter().find_map(|mark| {
             let rest = &text[mark.end..text.len().min(mark.end + REACH)];
             let to = mark.end + memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len());
             end += fold::length(text, from..to) as u64;

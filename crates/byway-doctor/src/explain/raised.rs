@@ -78,7 +78,7 @@ impl ExceptionReader {
         mut openings: &[Opening],
         sighting: impl Fn(Range<usize>) -> Sighting,
     ) -> Vec<Raised> {
-        let lines = traceback::exceptions(&window.text, window.own.clone());
+        let lines = traceback::exceptions(&window.text, window.middle.clone());
         let (mut raised, mut passed, mut start) = (Vec::new(), 0, 0);
         for (index, line) in lines.iter().enumerate() {
             start += fold::length(&window.text, passed..line.name.start);

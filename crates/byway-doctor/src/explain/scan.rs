@@ -77,7 +77,7 @@ impl<'a> Scanner<'a> {
 
     fn search(&mut self, window: &Window) {
         let (text, wordings) = (&window.folded[..], &*WORDINGS);
-        let Range { start: from, end: to } = window.middle;
+        let Range { start: from, end: to } = window.folded_middle;
         self.openings.clear();
         wordings.openings.find(text, |pattern, place| {
             if (from..to).contains(&place.start)

@@ -17,10 +17,10 @@ pub(super) struct Window {
     /// How many of its bytes lie before the next window.
     pub advance: usize,
     /// Its middle, in `text`.
-    pub own: Range<usize>,
-    pub folded: Vec<u8>,
-    /// In `folded`.
     pub middle: Range<usize>,
+    pub folded: Vec<u8>,
+    /// Its middle, in `folded`.
+    pub folded_middle: Range<usize>,
 }
 
 impl Window {
@@ -32,7 +32,7 @@ impl Window {
             fold_into(text, part, &mut self.folded);
             self.folded.len()
         });
-        Self { advance, own: middle, middle: from..to, ..self }
+        Self { advance, middle, folded_middle: from..to, ..self }
     }
 }
 

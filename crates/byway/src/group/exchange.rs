@@ -182,10 +182,7 @@ impl Group {
         source: impl Into<Option<usize>>,
         tag: impl Into<Option<u64>>,
     ) -> Result<Option<Envelope>> {
-        let key = self.key(source.into(), tag.into())?;
-        let mut engine = self.shared().lock();
-        self.shared().step(&mut engine);
-        Ok(engine.probe(self.id(), &key, false)?.map(|(_, envelope)| self.readdress(envelope)))
+        Ok(self.poll_message(source.into(), tag.into(), false)?.map(|(_, envelope)| envelope))
     }
 
     /// Like [`probe`](Self::probe), but reserves the message, so that another thread's receive
@@ -206,11 +203,8 @@ impl Group {
         source: Option<usize>,
         tag: Option<u64>,
     ) -> Result<Option<Claimed<'_>>> {
-        let key = self.key(source, tag)?;
-        let mut engine = self.shared().lock();
-        self.shared().step(&mut engine);
-        let found = engine.probe(self.id(), &key, true)?;
-        Ok(found.map(|(message, envelope)| Claimed::new(self, message, self.readdress(envelope))))
+        let found = self.poll_message(source, tag, true)?;
+        Ok(found.map(|(message, envelope)| Claimed::new(self, message, envelope)))
     }
 
     /// A [`probe`](Self::probe) that asks `go_on` now and then. `None` if that said no.
@@ -228,11 +222,11 @@ impl Group {
         {
             Ok(found) => found.map(|(_, envelope)| Some(self.readdress(envelope))),
             Err(Unfinished::Interrupted) => Ok(None),
-            Err(Unfinished::TimedOut) => Err(self.late_probe(key, timeout)),
+            Err(Unfinished::TimedOut) => Err(self.probe_timeout(key, timeout)),
         }
     }
 
-    fn late_probe(&self, key: Key, timeout: Duration) -> Error {
+    fn probe_timeout(&self, key: Key, timeout: Duration) -> Error {
         let source = key.source.map(|it| self.shared().worker().shown(it as usize) as u32);
         let error = Error::timeout(
             "the probe of",
@@ -241,6 +235,20 @@ impl Group {
             "no matching message came",
         );
         self.shared().worker().explained(error, timeout)
+    }
+
+    /// Makes some progress, and then looks once for a matching message.
+    fn poll_message(
+        &self,
+        source: Option<usize>,
+        tag: Option<u64>,
+        claim: bool,
+    ) -> Result<Option<(MessageId, Envelope)>> {
+        let key = self.key(source, tag)?;
+        let mut engine = self.shared().lock();
+        self.shared().step(&mut engine);
+        let found = engine.probe(self.id(), &key, claim)?;
+        Ok(found.map(|(message, envelope)| (message, self.readdress(envelope))))
     }
 
     fn await_message(
@@ -254,9 +262,10 @@ impl Group {
         let waited =
             shared.wait(shared.lock(), key.source.map(|rank| rank as usize), self.timeout(), found);
         let waited = waited.map(|found| found.map(|(id, envelope)| (id, self.readdress(envelope))));
-        waited.unwrap_or_else(|| Err(self.late_probe(key, self.timeout())))
+        waited.unwrap_or_else(|| Err(self.probe_timeout(key, self.timeout())))
     }
 
+    /// An envelope from the engine, in the group's numbering.
     pub(crate) fn readdress(&self, mut envelope: Envelope) -> Envelope {
         envelope.source = self.place_of(envelope.source);
         envelope

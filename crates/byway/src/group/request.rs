@@ -74,7 +74,8 @@ impl Progress {
         Self { stage: Stage::OnGpu, handle: barrier.data().as_ffi(), status, error: None }
     }
 
-    fn under_way(&mut self, group: &Group) -> Option<OnGpu> {
+    /// The collective on a GPU, if this is one that has not been seen to end.
+    fn pending_on_gpu(&mut self, group: &Group) -> Option<OnGpu> {
         self.check_lineage(group);
         (self.stage == Stage::OnGpu)
             .then(|| OnGpu(KeyData::from_ffi(self.handle).into(), self.status.tag))
@@ -128,7 +129,7 @@ impl Progress {
     fn give_up(&mut self, group: &Group, why: GiveUp, timeout: Duration) -> Result<Status> {
         if let Some(id) = self.pending(group) {
             group.shared().lock().give_up(id, why);
-        } else if let Some(under_way) = self.under_way(group) {
+        } else if let Some(under_way) = self.pending_on_gpu(group) {
             group.give_up_on_gpu(under_way, why);
         }
         self.wait(group, timeout)
@@ -212,8 +213,7 @@ impl<'w, B> Request<'w, B> {
                 return Ok(None);
             }
         }
-        let Operation { group, progress } = &mut self.operation;
-        if progress.under_way(group).is_some_and(|it| !group.has_ended_on_gpu(it)) {
+        if self.is_busy_on_gpu() {
             return Ok(None);
         }
         self.wait().map(Some)

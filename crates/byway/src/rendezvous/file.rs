@@ -21,27 +21,27 @@ use byway_base::clock::Instant;
 
 /// How long rank 0 keeps the file for ranks that have yet to read why the start failed. One that
 /// misses it waits until its timeout, and then blames rank 0.
-const BAD_NEWS: Duration = Duration::from_secs(10);
+const FAILURE_KEPT: Duration = Duration::from_secs(10);
 
 pub(super) fn host(bootstrap: &Bootstrap<'_>, path: &Path) -> Result<Addresses, Failure> {
     let mut log = Log::create(bootstrap, path)?;
-    let mut book = Claims::new(bootstrap, log.greeting);
-    let result = collect(&mut log, &mut book).and_then(|v| announce(&mut log, &mut book, v));
+    let mut claims = Claims::new(bootstrap, log.greeting);
+    let result = collect(&mut log, &mut claims).and_then(|v| announce(&mut log, &mut claims, v));
     log.remove();
     result
 }
 
-fn collect(log: &mut Log<'_>, book: &mut Claims<'_>) -> Result<Outcome, Failure> {
+fn collect(log: &mut Log<'_>, claims: &mut Claims<'_>) -> Result<Outcome, Failure> {
     loop {
         let bytes = log.read_as_host()?;
         for frame in frames(&bytes) {
-            match book.hear(&frame) {
-                Heard::Leave(nonce) => log.append(&book.withdraw(nonce))?,
+            match claims.hear(&frame) {
+                Heard::Leave(nonce) => log.append(&claims.withdraw(nonce))?,
                 Heard::Stranger(reply) => log.append(&reply)?,
                 Heard::Claim(_) | Heard::Nothing => {}
             }
         }
-        if let Some(outcome) = book.outcome() {
+        if let Some(outcome) = claims.outcome() {
             return Ok(outcome);
         }
         log.bootstrap.pause();
@@ -50,22 +50,22 @@ fn collect(log: &mut Log<'_>, book: &mut Claims<'_>) -> Result<Outcome, Failure>
 
 fn announce(
     log: &mut Log<'_>,
-    book: &mut Claims<'_>,
+    claims: &mut Claims<'_>,
     outcome: Outcome,
 ) -> Result<Addresses, Failure> {
     let Outcome { result, frame, mut to } = outcome;
     log.append(&frame)?;
     let now = Instant::now();
-    let stay = if result.is_ok() { MAX_TIMEOUT } else { BAD_NEWS };
+    let stay = if result.is_ok() { MAX_TIMEOUT } else { FAILURE_KEPT };
     let deadline = log.bootstrap.deadline.clamp(now + GRACE, now + stay);
     while let Some(slowest) = to.first() {
         if Instant::now() >= deadline {
-            return result.and(Err(book.unheard_by(slowest)));
+            return result.and(Err(claims.unheard_by(slowest)));
         }
         log.bootstrap.pause();
         // A claim that comes now is for the job's next world, and is made again there.
         for frame in frames(&log.read_as_host()?) {
-            if let Heard::Leave(nonce) = book.hear(&frame) {
+            if let Heard::Leave(nonce) = claims.hear(&frame) {
                 to.retain(|waiting| *waiting != nonce);
             }
         }

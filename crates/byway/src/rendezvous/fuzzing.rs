@@ -33,8 +33,17 @@ const ADDRESS: &[u8] = b"own address";
 const PATIENCE: Duration = Duration::from_secs(600);
 
 pub(crate) fn run(mut input: Input) {
-    let parsers =
-        [host, client, guest_at_a_port, all_gather, file, pmi, store, unique_id, published_cards];
+    let parsers = [
+        host,
+        client,
+        guest_at_a_port,
+        all_gather,
+        file,
+        pmi,
+        store,
+        unique_id,
+        published_addresses,
+    ];
     let parser = parsers[input.below(parsers.len())];
     let size = 2 + input.below(4);
     let member = Membership {
@@ -74,20 +83,20 @@ fn belongs(bootstrap: &Bootstrap, claim: &Claim) -> bool {
 
 /// The root ends the bootstrap exactly when a model does, and with the model's table.
 fn host(bootstrap: &Bootstrap, mut input: Input) {
-    let mut book = Claims::new(bootstrap, GREETING);
+    let mut claims = Claims::new(bootstrap, GREETING);
     let mut model = BTreeMap::from([(bootstrap.member.rank, (None, ADDRESS.to_vec()))]);
     let mut conflict = false;
     while !input.is_empty() && !conflict && model.len() < bootstrap.member.size {
-        assert!(book.outcome().is_none());
+        assert!(claims.outcome().is_none());
         let (bytes, message) = any_frame(bootstrap, &mut input);
         let Some(frame) = Frame::take(&mut &bytes[..]) else { continue };
-        match (book.hear(&frame), message) {
+        match (claims.hear(&frame), message) {
             (Heard::Claim(_), Some(Message::Claim(claim))) => {
                 conflict = !belongs(bootstrap, &claim)
                     || model.insert(claim.rank, (Some(claim.nonce), claim.address)).is_some();
             }
             (Heard::Leave(nonce), Some(Message::Leave(_))) => {
-                book.withdraw(nonce);
+                claims.withdraw(nonce);
                 model.retain(|_, (claimant, _)| *claimant != Some(nonce));
             }
             (Heard::Stranger(reply), None) => assert!(reply.len() <= bytes.len()),
@@ -98,7 +107,7 @@ fn host(bootstrap: &Bootstrap, mut input: Input) {
             _ => panic!("a frame was taken for what it is not"),
         }
     }
-    let Some(outcome) = book.outcome() else {
+    let Some(outcome) = claims.outcome() else {
         return assert!(!conflict && model.len() < bootstrap.member.size);
     };
     let told = Seal::new(SECRET, &GREETING).open(&Frame::take(&mut &outcome.frame[..]).unwrap());
@@ -278,7 +287,7 @@ fn unique_id(_: &Bootstrap, input: Input) {
 }
 
 /// A peer's address, made up or altered, is read or is blamed on that peer.
-fn published_cards(_: &Bootstrap, mut input: Input) {
+fn published_addresses(_: &Bootstrap, mut input: Input) {
     // Without `cma` no pid in an address is acted on, and without `tcp` no port is opened.
     static ENDPOINT: LazyLock<Endpoint> =
         LazyLock::new(|| Endpoint::open(0, "shm".parse().unwrap(), Default::default()).unwrap());

@@ -43,12 +43,12 @@ pub(super) fn run(bootstrap: &Bootstrap<'_>, host: &str, port: u16) -> Result<Ad
 
 fn host(bootstrap: &Bootstrap<'_>, store: &mut Store) -> Result<Addresses, Failure> {
     let greeting = message::fresh_nonce()?;
-    let mut book = Claims::new(bootstrap, greeting);
-    let mut head = book.greeting();
+    let mut claims = Claims::new(bootstrap, greeting);
+    let mut head = claims.greeting();
     store.set(HEAD, &head)?;
     let mut slot = 1u64;
     let outcome = loop {
-        if let Some(outcome) = book.outcome() {
+        if let Some(outcome) = claims.outcome() {
             break outcome;
         }
         let Some(bytes) = store.get(&key(&greeting, slot))? else {
@@ -59,14 +59,14 @@ fn host(bootstrap: &Bootstrap<'_>, store: &mut Store) -> Result<Addresses, Failu
             continue;
         };
         store.delete(&key(&greeting, slot))?;
-        let reply = match Frame::take(&mut &bytes[..]).map(|frame| book.hear(&frame)) {
-            Some(Heard::Leave(nonce)) => Some(book.withdraw(nonce)),
+        let reply = match Frame::take(&mut &bytes[..]).map(|frame| claims.hear(&frame)) {
+            Some(Heard::Leave(nonce)) => Some(claims.withdraw(nonce)),
             Some(Heard::Stranger(reply)) => Some(reply),
             _ => None,
         };
         if let Some(reply) = reply {
             store.set(&key(&greeting, format_args!("reply-{slot}")), &reply)?;
-            head = [&book.greeting()[..], &slot.to_le_bytes()].concat();
+            head = [&claims.greeting()[..], &slot.to_le_bytes()].concat();
             store.set(HEAD, &head)?;
         }
         slot += 1;
@@ -78,14 +78,14 @@ fn host(bootstrap: &Bootstrap<'_>, store: &mut Store) -> Result<Addresses, Failu
 }
 
 /// A claim under one greeting.
-struct Visit {
+struct Attempt {
     greeting: Nonce,
     client: Client,
     /// Of the last frame sent.
     slot: u64,
 }
 
-impl Visit {
+impl Attempt {
     fn send(&mut self, store: &mut Store, frame: &[u8]) -> io::Result<()> {
         self.slot = store.count(&key(&self.greeting, "slots"))?;
         store.set(&key(&self.greeting, self.slot), frame)
@@ -112,30 +112,30 @@ impl Visit {
 }
 
 fn join(bootstrap: &Bootstrap<'_>, store: &mut Store) -> Result<Addresses, Failure> {
-    let (mut visit, mut seen, mut left_at) = (None::<Visit>, None, None::<Instant>);
+    let (mut attempt, mut seen, mut left_at) = (None::<Attempt>, None, None::<Instant>);
     loop {
         let head = store.get(HEAD)?;
         if head != seen {
-            if let Some(visit) = &visit
-                && let Some(outcome) = visit.outcome(store)?
+            if let Some(attempt) = &attempt
+                && let Some(outcome) = attempt.outcome(store)?
             {
                 return outcome;
             }
             let greeting =
                 head.as_ref().and_then(|it| message::read_greeting(it.get(..GREETING_LEN)?));
-            visit.take_if(|visit| Some(visit.greeting) != greeting);
-            if let (None, None, Some(greeting)) = (&visit, left_at, greeting) {
+            attempt.take_if(|attempt| Some(attempt.greeting) != greeting);
+            if let (None, None, Some(greeting)) = (&attempt, left_at, greeting) {
                 let client = Client::new(bootstrap, &greeting)?;
                 let claim = client.claim().to_vec();
-                visit.insert(Visit { greeting, client, slot: 0 }).send(store, &claim)?;
+                attempt.insert(Attempt { greeting, client, slot: 0 }).send(store, &claim)?;
             }
             seen = head;
         }
-        match (&mut visit, left_at) {
+        match (&mut attempt, left_at) {
             _ if !bootstrap.is_over() => {}
             // Leaving withdraws the claim, and rank 0 replies with the ranks it still misses.
-            (Some(visit), None) => {
-                visit.send(store, &visit.client.leave())?;
+            (Some(attempt), None) => {
+                attempt.send(store, &attempt.client.leave())?;
                 left_at = Some(Instant::now());
             }
             (Some(_), Some(then)) if then.elapsed() < GRACE => {}

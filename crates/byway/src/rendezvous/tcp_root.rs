@@ -45,18 +45,18 @@ pub(super) fn serve(
     listener: TcpListener,
 ) -> Result<Addresses, Failure> {
     let mut server = Server {
-        book: Claims::new(bootstrap, message::fresh_nonce()?),
+        claims: Claims::new(bootstrap, message::fresh_nonce()?),
         bootstrap,
         key: Key::fresh()?,
         members: Vec::new(),
         callers: Vec::new(),
     };
     let outcome = loop {
-        if let Some(outcome) = server.book.outcome() {
+        if let Some(outcome) = server.claims.outcome() {
             break outcome;
         }
         if let Err(failure) = server.serve(&listener, bootstrap.deadline) {
-            break server.book.conclude(Err(failure));
+            break server.claims.conclude(Err(failure));
         }
     };
     // No rank has its answer yet, so none can be here for the job's next world. Closing alone would
@@ -95,7 +95,7 @@ pub(super) fn bind(addresses: &[IpAddr], port: u16) -> Result<OwnedFd, Errno> {
 }
 
 struct Server<'a> {
-    book: Claims<'a>,
+    claims: Claims<'a>,
     bootstrap: &'a Bootstrap<'a>,
     key: Key,
     members: Vec<Member>,
@@ -130,9 +130,9 @@ impl Server<'_> {
         // A member speaks again only by hanging up. That comes first, so that a rank which was
         // started again finds its number free.
         for member in self.members.extract_if(.., |_| ready.next() == Some(true)) {
-            let mut frame = self.book.withdraw(member.nonce);
+            let mut frame = self.claims.withdraw(member.nonce);
             if member.is_encrypted {
-                frame = self.key.encrypt(self.book.seal(), &frame)?;
+                frame = self.key.encrypt(self.claims.seal(), &frame)?;
             }
             send(&member.stream, &frame).ok();
         }
@@ -150,7 +150,7 @@ impl Server<'_> {
         let Some(frame) = Frame::take(&mut &caller.received[..]) else {
             return self.callers.push(caller);
         };
-        let (stream, seal) = (caller.stream, self.book.seal());
+        let (stream, seal) = (caller.stream, self.claims.seal());
         let decrypted = match seal.open(&frame) {
             Some(Message::Claim(claim)) if claim.version != self.bootstrap.version => None,
             Some(Message::Claim(claim)) if claim.nonce == KEY_REQUEST => {
@@ -169,7 +169,7 @@ impl Server<'_> {
         };
         let (inner, is_encrypted) =
             (decrypted.as_deref().and_then(|mut it| Frame::take(&mut it)), decrypted.is_some());
-        match self.book.hear(&inner.unwrap_or(frame)) {
+        match self.claims.hear(&inner.unwrap_or(frame)) {
             Heard::Claim(nonce) => {
                 self.members.push(Member { stream, nonce, is_encrypted, sent: 0 })
             }
@@ -189,10 +189,10 @@ impl Server<'_> {
                 // Either nobody is calling, or the caller has hung up already.
                 Err(_) => break,
             };
-            if self.callers.len() >= self.book.vacancies() + SPARE_CONNECTIONS {
+            if self.callers.len() >= self.claims.vacancies() + SPARE_CONNECTIONS {
                 self.callers.remove(0);
             }
-            if send(&stream, &self.book.greeting()) == Ok(message::GREETING_LEN) {
+            if send(&stream, &self.claims.greeting()) == Ok(message::GREETING_LEN) {
                 self.callers.push(Caller { stream, received: Vec::new() });
             }
         }
@@ -201,7 +201,7 @@ impl Server<'_> {
 
     /// Somebody is calling. If enough have called for all missing ranks, the oldest makes room.
     fn free_a_descriptor(&mut self) -> Result<(), Failure> {
-        if self.callers.len() < self.book.vacancies() {
+        if self.callers.len() < self.claims.vacancies() {
             return Err(Failure::new(OUT_OF_DESCRIPTORS));
         }
         self.callers.drain(..self.callers.len().min(1));
@@ -212,7 +212,7 @@ impl Server<'_> {
         self.callers.clear();
         let soon = Instant::now() + GRACE;
         let deadline = if outcome.result.is_ok() { deadline.max(soon) } else { soon };
-        let encrypted = self.key.encrypt(self.book.seal(), &outcome.frame)?;
+        let encrypted = self.key.encrypt(self.claims.seal(), &outcome.frame)?;
         loop {
             self.members.retain_mut(|member| {
                 let frame = if member.is_encrypted { &encrypted } else { &outcome.frame };
@@ -228,7 +228,7 @@ impl Server<'_> {
                 return outcome.result;
             };
             if Instant::now() >= deadline {
-                return outcome.result.and(Err(self.book.unheard_by(&slowest.nonce)));
+                return outcome.result.and(Err(self.claims.unheard_by(&slowest.nonce)));
             }
             let streams = self.members.iter().map(|member| &member.stream);
             let mut fds: Vec<_> = streams.map(|s| PollFd::new(s, PollFlags::OUT)).collect();

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
-use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 use std::{fs, io};
 
@@ -27,10 +27,6 @@ const REFUSED: Duration = Duration::from_secs(3);
 /// Sockets that are bound, but do not listen. The kernel gives their ports to nobody else.
 static RESERVED: Mutex<VecDeque<(u16, OwnedFd)>> = Mutex::new(VecDeque::new());
 
-fn reserved() -> MutexGuard<'static, VecDeque<(u16, OwnedFd)>> {
-    RESERVED.locked()
-}
-
 impl UniqueId {
     /// Makes an id for a job in which this process will be a rank, of any number.
     ///
@@ -46,7 +42,7 @@ impl UniqueId {
         let invitation = invite(settings).map_err(cannot_invite)?;
         let (port, secret) = (invitation.port, invitation.secret.into());
         let listener = tcp_root::listen(&tcp_root::ANYWHERE, port);
-        reserved().retain(|(taken, _)| *taken != port);
+        RESERVED.locked().retain(|(taken, _)| *taken != port);
         let listener = listener.map_err(|errno| cannot_invite(errno.into()))?;
         let (timeout, encrypt) = (settings.timeout.max(ROOT_WAIT), settings.config.encrypt);
         byway_base::thread::spawn("byway-root", move || {
@@ -63,7 +59,7 @@ fn cannot_invite(error: io::Error) -> Error {
 }
 
 fn invite(settings: &Settings) -> io::Result<Invitation> {
-    let mut reserved = reserved();
+    let mut reserved = RESERVED.locked();
     // From the top, because the ranks' own listeners come later and would share a reserved port.
     let ports = settings.config.ports.clone().unwrap_or(0..=0).rev();
     let mut ports = ports.filter(|port| reserved.iter().all(|(taken, _)| taken != port));
@@ -123,12 +119,12 @@ pub(super) fn run(bootstrap: &Bootstrap<'_>, id: &Invitation) -> Result<Addresse
     if id.process == this_process()? {
         // Of several ranks in this process the first hosts. Two that listen at once may both fail.
         let listener = {
-            let _turn = reserved();
+            let _turn = RESERVED.locked();
             tcp_root::listen(&tcp_root::ANYWHERE, id.port)
         };
         if !matches!(listener, Err(Errno::ADDRINUSE)) {
             let addresses = tcp_root::serve(bootstrap, listener.map_err(io::Error::from)?)?;
-            reserved().retain(|(port, _)| *port != id.port);
+            RESERVED.locked().retain(|(port, _)| *port != id.port);
             return Ok(addresses);
         }
     }

@@ -14,7 +14,7 @@ use rustix::net::{self, RecvFlags, SendFlags};
 
 use super::Status;
 use super::owner::own_names;
-use super::socket::{COVERED, GO, Name, READY, is_ready, own_users};
+use super::socket::{COVERED, GO, Name, READY, is_ready, same_user_peer};
 
 /// When a rank has not greeted after this long, the next is tried too.
 const HEDGE: Duration = Duration::from_millis(50);
@@ -58,7 +58,7 @@ fn ask(ranks: &[Name], is_own: &dyn Fn(&Name) -> bool) -> Option<Result<Status>>
     let (mut open, mut silent) = (Vec::<(usize, Descriptor)>::new(), Vec::new());
     while began.elapsed() < GREETING && untried.len() + open.len() > 0 {
         if let Some(name) = untried.next() {
-            match name.connect().map(|socket| (own_users(&socket), socket)) {
+            match name.connect().map(|socket| (same_user_peer(&socket), socket)) {
                 // Any user can take a name that looks like a rank's.
                 Ok((None, _)) => continue,
                 Ok((Some(process), _)) if process.is_some_and(Process::is_halted) => {

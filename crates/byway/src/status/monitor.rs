@@ -179,7 +179,7 @@ impl Observer for Monitor {
         let is_wanted = |it: &&Descriptor| socket::is_ready(it, PollFlags::IN, Duration::ZERO);
         let listener = self.listener.locked().clone();
         match listener.as_deref().filter(is_wanted).map(socket::accept) {
-            Some(Ok(socket)) if socket::own_users(&socket).is_some() => {
+            Some(Ok(socket)) if socket::same_user_peer(&socket).is_some() => {
                 self.spawn(move |monitor| monitor.serve(&socket));
             }
             Some(Err(_)) => *self.paused_until.locked() = Instant::now() + ACCEPT_PAUSE,

@@ -60,7 +60,7 @@ pub(super) fn accept(listener: &Descriptor) -> Result<Descriptor, Errno> {
 }
 
 /// `None` unless the other end is this user's. Then its process, if that can be seen from here.
-pub(super) fn own_users(socket: &Descriptor) -> Option<Option<Process>> {
+pub(super) fn same_user_peer(socket: &Descriptor) -> Option<Option<Process>> {
     let peer = os::peer_credentials(socket).ok()?;
     (peer.uid == rustix::process::geteuid().as_raw()).then_some(peer.process)
 }

@@ -4,7 +4,7 @@ use byway_sys::os::Thread;
 
 /// How the names begin of threads that do only a library's own work. A thread that may run the program's
 /// callbacks or calls, such as `byway-finish`, is not among them.
-const SERVANTS: &[&str] = &[
+const LIBRARY_THREADS: &[&str] = &[
     "byway-connect",
     "byway-copy",
     "byway-free",
@@ -36,9 +36,10 @@ const SERVANTS: &[&str] = &[
 fn look() -> Option<(Thread, Vec<(Thread, u64)>)> {
     // Threads inherit the program's name, whatever that is.
     let (inherited, mut awake) = (Thread(std::process::id() as i32).name()?, None);
-    let serves = |name: String| name != inherited && SERVANTS.iter().any(|it| name.starts_with(it));
+    let is_librarys =
+        |name: String| name != inherited && LIBRARY_THREADS.iter().any(|it| name.starts_with(it));
     let mut parked = Vec::new();
-    for thread in Thread::all()?.into_iter().filter(|it| !it.name().is_some_and(serves)) {
+    for thread in Thread::all()?.into_iter().filter(|it| !it.name().is_some_and(is_librarys)) {
         match thread.parked_after() {
             Some(count) => parked.push((thread, count)),
             // Those that answer questions come and go, and one that has ended has no name.

@@ -15,6 +15,9 @@ use byway_transport::AddressTable;
 
 use super::threads;
 
+/// How long to wait for the list's lock, which a fork may have left taken.
+const LOCK_WAIT: Duration = Duration::from_millis(100);
+
 /// A forked child inherits the list.
 static OPEN: Mutex<Vec<Weak<Rank>>> = Mutex::new(Vec::new());
 
@@ -28,7 +31,7 @@ pub(super) struct Rank {
 
 /// The open worlds. A process that has several ranks of one is no single rank of a job, and gets none.
 fn open() -> Vec<Arc<Rank>> {
-    let listed = lock_unless_forked(&OPEN, Duration::from_millis(100)).map(|it| it.clone());
+    let listed = lock_unless_forked(&OPEN, LOCK_WAIT).map(|it| it.clone());
     let ranks = listed.iter().flatten().filter_map(Weak::upgrade).filter(|it| it.shared.is_own());
     let ranks: Vec<_> = ranks.collect();
     if ranks.len() < 2 || ranks.iter().any(|it| it.has_threads()) { Vec::new() } else { ranks }
@@ -38,7 +41,7 @@ impl Rank {
     pub(super) fn new(shared: Arc<SharedEngine>, table: Arc<AddressTable>) -> Arc<Self> {
         let rank = Arc::new(Self { shared, table, by_process: Mutex::default() });
         if rank.is_in_a_job()
-            && let Some(mut open) = lock_unless_forked(&OPEN, Duration::from_millis(100))
+            && let Some(mut open) = lock_unless_forked(&OPEN, LOCK_WAIT)
         {
             open.retain(|it| it.strong_count() > 0);
             open.push(Arc::downgrade(&rank));

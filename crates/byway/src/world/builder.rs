@@ -82,7 +82,7 @@ impl Builder {
     /// Makes an id, with these interfaces and ports, whose creator need not be a rank. It serves one start.
     #[doc(hidden)]
     pub fn id_with_own_root(&self) -> Result<UniqueId> {
-        UniqueId::with_own_root(&Settings::resolve(&self.0)?)
+        UniqueId::with_own_root(&self.settings()?)
     }
 
     /// Joins the job. It returns when all ranks have arrived, and can be tried again if it fails.
@@ -90,8 +90,7 @@ impl Builder {
     /// A program that a rank has started inherits the rank's environment. Unless it is given a rank or a
     /// rendezvous of its own, it becomes a world of one, with a warning.
     pub fn build(mut self) -> Result<World> {
-        let (settings, Options { rank, rendezvous, unique_id, .. }) =
-            (Settings::resolve(&self.0)?, &self.0);
+        let (settings, Options { rank, rendezvous, unique_id, .. }) = (self.settings()?, &self.0);
         if rank.is_none()
             && rendezvous.is_none()
             && unique_id.is_none()
@@ -110,8 +109,7 @@ impl Builder {
     /// Meets the other ranks as [`build`](Self::build) does, but only to trade handles.
     #[doc(hidden)]
     pub fn gather_handles(&self, own: &Handle) -> Result<Vec<Handle>> {
-        let (member, timeout) =
-            (Membership::resolve(&self.0)?, Settings::resolve(&self.0)?.timeout);
+        let (member, timeout) = (Membership::resolve(&self.0)?, self.settings()?.timeout);
         let all = rendezvous::gather(&member, own.to_string().as_bytes(), timeout)?;
         all.iter().map(|text| String::from_utf8_lossy(text).parse()).collect()
     }
@@ -138,7 +136,7 @@ impl Builder {
         self,
         mut all_gather: impl FnMut(&[u8], &mut [u8]) -> Result<(), E>,
     ) -> Result<World> {
-        let (settings, member) = (Settings::resolve(&self.0)?, Membership::without_place(&self.0)?);
+        let (settings, member) = (self.settings()?, Membership::without_place(&self.0)?);
         let all_gather =
             |own: &[u8], all: &mut [u8]| all_gather(own, all).map_err(|e| e.to_string());
         World::join(member.rank, settings, |address| {
@@ -155,7 +153,7 @@ impl Builder {
     /// # Ok::<(), byway::Error>(())
     /// ```
     pub fn build_local(self, size: usize) -> Result<Vec<World>> {
-        let settings = Settings::resolve(&self.0)?;
+        let settings = self.settings()?;
         if !(1..=MAX_SIZE).contains(&size) {
             return Err(Error::new(
                 ErrorKind::Setting,

@@ -88,9 +88,8 @@ fn in_wheel() -> Option<PathBuf> {
     let code = "import importlib.util as it, os, sys
 folder = next(iter(it.find_spec('nvidia.nccl').submodule_search_locations))
 sys.stdout.buffer.write(os.fsencode(folder))";
-    let own = byway::front::program().and_then(<[_]>::first);
-    let mut python = Command::new(own.map_or(OsStr::new("python3"), OsString::as_os_str));
-    let found = python.args(["-c", code]).stdin(Stdio::null()).output().ok()?;
+    let found =
+        Command::new(crate::python()).args(["-c", code]).stdin(Stdio::null()).output().ok()?;
     let folder = PathBuf::from(OsString::from_vec(found.stdout));
     found.status.success().then(|| folder.join("lib").join(FILE))
 }

@@ -29,7 +29,10 @@ impl<'w, B> Request<'w, B> {
     #[inline]
     pub fn pending(&mut self) -> Option<Pending> {
         let (group, progress) = (self.operation.group, &mut self.operation.progress);
-        progress.pending(group).or_else(|| progress.under_way(group).map(|it| it.0)).map(Pending)
+        progress
+            .pending(group)
+            .or_else(|| progress.pending_on_gpu(group).map(|it| it.0))
+            .map(Pending)
     }
 
     /// Whether it is a collective on a GPU, of which [`wait`](Self::wait) has yet to see the end.
@@ -41,7 +44,7 @@ impl<'w, B> Request<'w, B> {
     /// Whether it is such a collective, and has not ended.
     pub fn is_busy_on_gpu(&mut self) -> bool {
         let (group, progress) = (self.operation.group, &mut self.operation.progress);
-        progress.under_way(group).is_some_and(|it| !group.has_ended_on_gpu(it))
+        progress.pending_on_gpu(group).is_some_and(|it| !group.has_ended_on_gpu(it))
     }
 
     /// Like [`pending`](Self::pending), for a caller that will wait. A receive may first spin briefly.

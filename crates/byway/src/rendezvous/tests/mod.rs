@@ -117,7 +117,7 @@ fn a_table_larger_than_a_socket_buffer_arrives() {
 }
 
 #[test]
-fn one_rank_needs_no_place_and_cards_are_bounded() {
+fn one_rank_needs_no_place_and_addresses_are_bounded() {
     let alone = Membership { rank: 0, size: 1, place: None, secret: Vec::new(), encrypt: None };
     assert_eq!(gather(&alone, b"address", PATIENCE).unwrap(), [b"address"]);
     let error = gather(&alone, &[0; MAX_ADDRESS + 1], PATIENCE).unwrap_err();
@@ -195,9 +195,9 @@ fn frames_hide_the_secret_and_cannot_be_replayed_or_altered() {
 
     let mut later = claims::Claims::new(&host, [2; 16]);
     assert!(matches!(later.hear(&claim), claims::Heard::Stranger(_)));
-    let mut book = claims::Claims::new(&host, [1; 16]);
-    book.hear(&claim);
-    let answer = book.outcome().unwrap().frame;
+    let mut claims = claims::Claims::new(&host, [1; 16]);
+    claims.hear(&claim);
+    let answer = claims.outcome().unwrap().frame;
     for sent in [client.claim(), &answer] {
         assert!(!sent.windows(secret.len()).any(|w| w == secret.as_bytes()));
     }

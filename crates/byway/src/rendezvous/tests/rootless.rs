@@ -26,7 +26,7 @@ fn meet(processes: &[(usize, u32, &str)]) -> Vec<Result<Addresses, Failure>> {
 }
 
 #[test]
-fn an_all_gather_carries_cards_of_different_lengths() {
+fn an_all_gather_carries_addresses_of_different_lengths() {
     for addresses in meet(&[(0, 1, "s"), (1, 1, "s"), (2, 1, "s")]) {
         assert_eq!(addresses.unwrap(), [vec![], vec![1; MAX_ADDRESS / 2], vec![2; MAX_ADDRESS]]);
     }

@@ -24,18 +24,18 @@ fn assert_linear(tables: f64, cost: impl Fn(usize) -> usize) {
 fn hosted(size: usize) -> [usize; 2] {
     let host = member(0, size);
     let host = Bootstrap::new(&host, &ADDRESS, PATIENCE);
-    let mut book = claims::Claims::new(&host, [1; 16]);
+    let mut claims = claims::Claims::new(&host, [1; 16]);
     let (mut claimed, mut last) = (0, None);
     for rank in 1..size {
-        assert!(book.outcome().is_none());
+        assert!(claims.outcome().is_none());
         let member = member(rank, size);
         let client =
             client::Client::new(&Bootstrap::new(&member, &ADDRESS, PATIENCE), &[1; 16]).unwrap();
-        book.hear(&Frame::take(&mut client.claim()).unwrap());
+        claims.hear(&Frame::take(&mut client.claim()).unwrap());
         claimed += client.claim().len();
         last = Some(client);
     }
-    let (client, answer) = (last.unwrap(), book.outcome().unwrap().frame);
+    let (client, answer) = (last.unwrap(), claims.outcome().unwrap().frame);
     let addresses = client.hear(&Frame::take(&mut &answer[..]).unwrap()).unwrap().unwrap();
     assert_eq!(addresses, vec![ADDRESS; size]);
     [GREETING_LEN + client.claim().len() + answer.len(), claimed + answer.len()]
