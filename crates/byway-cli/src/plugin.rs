@@ -8,7 +8,7 @@ use crate::Result;
 use crate::carried::NCCL_NET;
 use crate::replace::{Choice, Variable};
 
-/// NCCL passes over a longer name without a word.
+/// NCCL silently ignores a longer path.
 const LONGEST_PATH: usize = 254;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

@@ -295,8 +295,8 @@ fn parse(word: &'static str) -> Change {
     }
 }
 
-/// `list` without the things in `avoided`. A list of things to use may name them by an alias such
-/// as `sm`, so it gives way unless it names each outright.
+/// `list` without the things in `avoided`. A list of things to use may include them through an alias such
+/// as `sm`. So unless it names each of them, it is replaced by `^avoided`.
 fn avoid(list: &str, avoided: &str) -> String {
     let items = list.trim_start_matches('^').split(',');
     let (named, kept): (Vec<_>, Vec<_>) =

@@ -12,7 +12,7 @@ use crate::schedule::LONG_WAIT;
 use crate::stack::Stack;
 use crate::words::{few, time};
 
-/// A rank that has made a call since is at work with other ranks.
+/// A rank that has made a call within this time is busy with other ranks, and not absent.
 const QUIET: Duration = Duration::from_secs(2);
 /// For how many sets of ranks a text says where they are.
 const PLACES: usize = 3;

@@ -38,7 +38,7 @@ pub struct Finding {
     pub held_up: Ranks,
     /// The longest that any of those has waited in a collective.
     pub in_collective: Duration,
-    /// None of them will ever go on.
+    /// It is a deadlock for certain: none of its ranks will ever go on.
     pub is_certain: bool,
 }
 

@@ -16,8 +16,9 @@ use crate::schedule::LONG_WAIT;
 
 /// Ranks answer at different moments, so a shorter wait may have ended before another rank's began.
 pub(crate) const SETTLED: Duration = Duration::from_secs(1);
+/// The shortest wait in a collective that can be overdue.
 const IN_COLLECTIVE: Duration = Duration::from_secs(3);
-/// Stages of a pipeline wait for each other as a matter of course.
+/// The same for a message. Stages of a pipeline wait for each other as a matter of course.
 const IN_MESSAGE: Duration = Duration::from_secs(5);
 
 /// Which waits are to be explained.

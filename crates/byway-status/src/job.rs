@@ -14,7 +14,7 @@ pub enum Answer {
     Report(Box<Report>),
     /// The kernel says that its process is stopped.
     Stopped,
-    /// Its host has taken the question.
+    /// Its host accepted the question, but the rank did not answer.
     Silent,
     /// Nothing listens where it did, in the asking rank's own network namespace.
     Ended,

@@ -14,12 +14,12 @@ pub type GroupKey = u64;
 pub struct Report {
     pub host: String,
     pub pid: u32,
-    /// How long it has made and ended no call.
+    /// The time since it last began or ended a call.
     pub quiet: Duration,
     pub last_call: Option<LastCall>,
     pub partners: Partners,
     pub waits: Vec<Wait>,
-    /// It has come to the end of several waits that were this long.
+    /// At least three of its waits that have ended were this long.
     pub usual_wait: Duration,
     /// The program's only thread that can go on unless another wakes it, if a thread is blocked in a call.
     pub sole_thread: Option<i32>,
@@ -87,7 +87,7 @@ pub struct Wait {
     pub hold: Hold,
     /// The thread that waits for it.
     pub thread: Option<i32>,
-    /// That is not the process's first.
+    /// Whether that is not the main thread.
     pub is_on_other_thread: bool,
 }
 

@@ -1,4 +1,4 @@
-//! What byway's fronts for other languages need beyond the public interface. None of it is a promise.
+//! What byway's fronts for other languages need beyond the public interface. It is not a stable API.
 
 use std::fmt::Arguments;
 use std::time::Duration;
@@ -101,7 +101,7 @@ pub fn follow_mpi(world: &World) {
     std::mem::forget(RankClaim::new(world.rank(), world.size()));
 }
 
-/// Has a message that is too long for its receive be dropped, where it would stay queued.
+/// Makes the world drop a message that is too long for its receive, as MPI does. By default it stays queued.
 pub fn drop_misfits(world: &World) {
     world.shared().peek().drop_misfits();
 }
@@ -122,8 +122,8 @@ pub fn running_time() -> Duration {
     Instant::now().since_origin()
 }
 
-/// The timeout for a program that has `asked` for one, where `BYWAY_TIMEOUT` is to have a say too.
-/// That replaces the `usual` one, and shortens any other.
+/// Combines the timeout that a program has `asked` for with `BYWAY_TIMEOUT`. If it asked for its library's
+/// default, `usual`, the variable replaces that. Otherwise the shorter of the two counts.
 pub fn choose_timeout(asked: Duration, usual: Duration) -> Duration {
     timeout_variable().map_or(asked, |set| if asked == usual { set } else { set.min(asked) })
 }
@@ -182,7 +182,7 @@ pub fn read_handles(texts: &[impl AsRef<str>]) -> Result<Vec<Handle>, Error> {
     texts.iter().enumerate().map(read).collect()
 }
 
-/// For a group that has not been used yet.
+/// Sets how long the group's operations may take. The group must not have been used yet.
 pub fn set_group_timeout(group: &mut Group, timeout: Duration) {
     group.set_timeout(timeout);
 }
@@ -225,14 +225,15 @@ pub fn is_batch_one_launch(group: &Group, ranks: &[usize]) -> bool {
         && group.open_streams().is_some_and(|streams| streams.is_batch_one_launch(ranks))
 }
 
-/// Frees GPU memory, but not yet if that would wait for a stream that waits for another rank.
+/// Frees GPU memory by dropping it. A free waits for every stream, so it is deferred while a stream
+/// waits for another rank.
 pub fn free(memory: GpuMemory) {
     if gate::are_streams_parked() {
         deferred::free(memory);
     }
 }
 
-/// Why this would not do as `BYWAY_INTERFACES`, if it would not.
+/// Why `list` is not a valid `BYWAY_INTERFACES`. `None` if it is valid.
 pub fn check_interfaces(list: &str) -> Option<String> {
     Interfaces::parse(list).err()
 }

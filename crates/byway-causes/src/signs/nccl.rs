@@ -105,7 +105,7 @@ pub(super) const SIGNS: &[Sign] = &[
     // Sockets.
     proves(InterfaceNotFound, "no socket interface found|NET/Socket : no interface found|NET/IB : No IP interface found"),
     proves(InterfaceNotFound, "verify NCCL_OOB_NET_IFNAME"),
-    // What came from a peer as its address is none: the ranks differ in their network plugin or settings, or the id is bad.
+    // A peer's address is not valid: the ranks differ in their network plugin or settings, or the id is bad.
     leaves(&[WrongLibraryLoaded, BadConfigOverride, StaleRendezvous], "neither AF_INET(2) nor AF_INET6"),
     proves(InterfaceNotFound, "Socket creation failed + Address family not supported"),
     suggests(InterfaceNotFound, "No usable listening interface found").unless(&["No interface found in the same subnet as remote address"]),

@@ -10,7 +10,7 @@ pub const AT_WORK: &[&str] = &[
      pi is approximately",
 ];
 
-/// A job has reached its end, after which ranks may complain as they part.
+/// A job has reached its end, after which ranks may log errors as they shut down.
 pub const FINISHED: &str = "training complete|training finished|finished training|run complete|\
     job complete|exit code 0|exit status 0|exited with 0|Avg bus bandwidth|run_stop|\
     successfully finished|exits successfully|all tests passed|train_runtime|Trainer.fit stopped|\

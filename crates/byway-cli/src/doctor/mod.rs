@@ -83,7 +83,7 @@ impl From<OtherLibrary> for Library {
     }
 }
 
-/// A degraded route is what this command reports, so it is neither an error nor a warning.
+/// Turns off strict mode and the log, because this command reports degraded routes itself.
 fn builder(timeout: Duration) -> Builder {
     let builder = World::builder().strict(false).timeout(timeout).outage(timeout / 3);
     if env::var_os("BYWAY_LOG").is_none() { builder.log("off") } else { builder }

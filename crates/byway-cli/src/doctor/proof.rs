@@ -18,7 +18,7 @@ const PAYLOAD: u64 = 3;
 const TIMED_BYTES: usize = 4 << 20;
 const ROUND_TRIPS: usize = 4;
 
-/// The other ranks, in an order in which each is at its turn with `rank` too.
+/// The other ranks in round-robin order, so that two ranks come to each other in the same round.
 pub fn partners(rank: usize, size: usize) -> impl Iterator<Item = usize> {
     (0..size).map(move |round| (round + size - rank) % size).filter(move |&peer| peer != rank)
 }

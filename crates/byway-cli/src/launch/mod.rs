@@ -39,7 +39,7 @@ const NOT_EXECUTABLE: u8 = 126;
 pub enum Explainer {
     Launcher,
     Rank,
-    /// The program is no rank of this launcher's.
+    /// The program runs once, for another launcher, so there is no rank to name.
     Nobody,
 }
 

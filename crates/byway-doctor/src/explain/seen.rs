@@ -119,7 +119,7 @@ fn without_a_name(exception: &Exception) -> Option<Seen<'_>> {
 /// What `seen` means beside `all` the others.
 fn weigh(seen: &Seen, all: &[Seen], finished: bool) -> Meaning {
     let Seen { sign, sighting, .. } = *seen;
-    // Ranks may complain as they part.
+    // Ranks may log errors while a finished job shuts down.
     let went_on = !sighting.is_final || (finished && !all.iter().any(Seen::is_fatal));
     let is_an_end = seen.is_an_end() || seen.leaves_open() == signs::AFTER_A_KILL;
     match seen.names().or(seen.warns_of()) {

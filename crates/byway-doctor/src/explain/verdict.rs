@@ -13,7 +13,7 @@ use super::seen::{self, Seen};
 use super::sighting::Sighting;
 use super::sightings::Sightings;
 
-/// What makes a job wait without a word.
+/// The causes of a hang that prints nothing.
 const SILENT: [Cause; 5] = [
     Cause::SlowRank,
     Cause::CollectiveMismatch,
@@ -72,7 +72,7 @@ pub(super) fn reach(sightings: &Sightings) -> Option<Explanation> {
 fn without_a_sign(sightings: &Sightings, seen: &[Seen]) -> Option<Failure> {
     let is_unknown = |line: &&Sighting| {
         let is_harmless = seen.iter().any(|seen| line.quoted.contains(&seen.sighting.place));
-        // Ranks may complain as they part.
+        // Ranks may log errors while a finished job shuts down.
         !is_harmless && sightings.of(FINISHED).is_none()
     };
     match sightings.marked().filter(is_unknown) {

@@ -53,7 +53,7 @@ impl Finding {
     /// A finding that is of no rank or pair yet.
     pub fn new(severity: Severity, cause: impl Into<Option<Cause>>, evidence: String) -> Self {
         let cause = cause.into();
-        // An error is byway's too. Anything less is not.
+        // byway gets round anything less than an error, so only errors list byway's own fixes.
         let wanted = |library| library != Library::Byway || severity == Severity::Error;
         Self {
             severity,

@@ -26,13 +26,14 @@ fn empty_message(group: GroupId, to: GroupId, peer: Option<usize>, tag: Option<u
     Transfer::new(group, key, Parts::from_buf([nothing]))
 }
 
-/// It goes on when the sender's own group is gone.
+/// Sends `number` as the tag of an empty message. The send belongs to the world's group, so it outlives
+/// the connection's.
 fn tell(engine: &mut Engine, peer: usize, to: GroupId, number: u64) {
     let op = engine.post_send(empty_message(GroupId::WORLD, to, Some(peer), Some(number)), &[]);
     engine.detach(op);
 }
 
-/// Returns whether it had succeeded. Its buffer is free afterwards.
+/// Gives an operation up unless it has ended, and returns whether it succeeded. Its buffer is free afterwards.
 fn end(shared: &SharedEngine, op: OpId) -> bool {
     let mut engine = shared.lock();
     if !engine.has_ended(op) {

@@ -39,7 +39,8 @@ pub(super) struct Introductions {
     handle: Handle,
     key: HandleKey,
     outage: Duration,
-    /// Those that are under way, and those that have failed without anyone's hearing of it, with when.
+    /// `None` for an introduction that is under way. For one that has failed, the error and its time, until
+    /// a caller takes it.
     attempts: Mutex<HashMap<Contact, Option<(Error, Instant)>>>,
 }
 
@@ -66,10 +67,11 @@ impl Introductions {
         &self.invitation
     }
 
-    /// The index of the process that has invited. If that has none yet, an introduction is under way.
+    /// The index of the process that made the invitation. Until it is known, this starts an introduction
+    /// and returns `None`.
     pub(super) fn index_of(self: &Arc<Self>, invitation: &Invitation) -> Result<Option<usize>> {
         let (contact, mut attempts) = (&invitation.contact, self.attempts.locked());
-        // Whoever waited for an older one has left.
+        // Nobody is still polling for a failure this old.
         attempts.retain(|_, it| it.as_ref().is_none_or(|(_, when)| when.elapsed() < WARN_AFTER));
         let error = attempts.get_mut(contact).and_then(Option::take).map(|it| it.0);
         if error.is_some() {

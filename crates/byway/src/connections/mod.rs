@@ -1,4 +1,4 @@
-//! One-way connections between processes that know of no job, for `byway-nccl-net`. None of it is a promise.
+//! One-way connections between processes that know of no job, for `byway-nccl-net`. It is not a stable API.
 //!
 //! A receiver listens, and gives the sender a short ticket by any means. The sender has the two processes
 //! introduced unless they have met. From then on they are a pair like any other, and each connection

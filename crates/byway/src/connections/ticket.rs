@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::WIRE_VERSION;
 
-/// That of NCCL's handles. There is room for 10 IPv4 addresses, or 3 of IPv6.
+/// The size of NCCL's handles. There is room for 10 IPv4 addresses, or 3 of IPv6.
 pub const TICKET_LEN: usize = 128;
 const MAGIC: &[u8] = b"byway";
 const CHECKSUM_LEN: usize = 4;

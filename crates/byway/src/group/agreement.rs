@@ -16,7 +16,7 @@ pub(super) struct Agreement<'a> {
     pub parent: &'a GroupHandle,
     /// Their places in the parent.
     pub ranks: &'a [usize],
-    /// What they must all ask for.
+    /// How a timeout's error names what the ranks must all ask for, such as "subgroup".
     pub noun: &'static str,
     pub tag: u64,
 }

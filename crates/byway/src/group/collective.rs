@@ -91,7 +91,7 @@ impl Group {
         self.run_in_place(Collective::AllReduce { reduction }, buffer)
     }
 
-    /// An all-gather that no call of the user's can be taken for.
+    /// The all-gather of a split. Its signature keeps it from matching a user's all-gather.
     pub(super) fn gather_for_split(&self, own: &[u64], all: &mut [u64]) -> Result<()> {
         let gather = Collective::AllGather { counts: None };
         // SAFETY: both stay borrowed until the operation has ended.

@@ -8,7 +8,7 @@ use byway_base::error::{Error, ErrorKind, Result};
 use byway_engine::collective::digest;
 use byway_engine::{GroupHandle, GroupId};
 
-/// Message spaces for a group that may come to nothing.
+/// The id and message spaces of a group that is being formed. They are released if it is never opened.
 pub struct Reservation {
     /// `None` once the group is open.
     parent: Option<GroupHandle>,
@@ -92,7 +92,7 @@ impl Group {
         form_anew(&candidates, "subgroup", tag)
     }
 
-    /// A [`subgroup`](Self::subgroup) that another thread's, of the same ranks, is told from by `tag`.
+    /// Like [`subgroup`](Self::subgroup). `tag` keeps apart calls that several threads make with the same ranks.
     #[doc(hidden)]
     pub fn subgroup_tagged(&self, ranks: &[usize], tag: u64) -> Result<Group> {
         self.check_list(ranks)?;
@@ -127,7 +127,7 @@ pub(crate) fn form_anew(candidates: &GroupHandle, noun: &'static str, tag: u64) 
     let (ranks, reservation) =
         (Vec::from_iter(0..candidates.size()), Reservation::within(candidates)?);
     if candidates.own() == 0 {
-        // The pairs are then set up side by side, and not as the ranks are heard.
+        // Dialling all first sets the pairs up in parallel. The agreement alone would do one at a time.
         ranks[1..].iter().for_each(|&it| candidates.engine().lock().dial(candidates.index_of(it)));
     }
     let ids = Agreement { parent: candidates, ranks: &ranks, noun, tag }.reach(reservation.id)?;

@@ -166,7 +166,8 @@ impl<'g> OnStream<'g> {
         let unusable =
             |why: String| Error::new(ErrorKind::Gpu, format!("cannot use the stream: {why}"));
         let driver = gpu::driver().map_err(|fault| unusable(fault.evidence))?;
-        // A thread need have no context to use the default stream of its buffers'.
+        // Handles 0 to 2 are the default streams, which need a current context. If the thread has none,
+        // the group's or a buffer's is used.
         let implied = || {
             let known = self.group.streams.get().map(|streams| streams.context());
             known

@@ -33,7 +33,7 @@ impl Heap {
         })
     }
 
-    /// It is a collective, and completes what came before it.
+    /// Frees an allocation. It is a collective, and completes what came before it.
     pub fn free(&self, address: u64) -> Result<()> {
         let (open, memory) = (self.opened()?, self.memory()?);
         let Some(offset) =
@@ -70,7 +70,7 @@ impl Heap {
         }
     }
 
-    /// On a length and an alignment, or on an offset and 0.
+    /// Checks that all ranks make the same call: `[len, alignment]` to allocate, or `[offset, 0]` to free.
     fn agree_on(&self, call: [usize; 2]) -> Result<()> {
         agree(&self.all().group, call.map(|it| it as u64), |call| match call {
             [offset, 0] => format!("freeing what is at offset {offset}"),

@@ -1,4 +1,4 @@
-//! A symmetric heap, for `byway-nvshmem`. None of it is a promise. `docs/nvshmem.md` says how it works.
+//! A symmetric heap, for `byway-nvshmem`. It is not a stable API. `docs/nvshmem.md` says how it works.
 //!
 //! Every rank has a heap of one size, and allocates at the same offsets. A kernel that has gone on after
 //! a failure would compute on wrong values, so any error is the end of the job.
@@ -44,7 +44,7 @@ const FLUSH: Duration = Duration::from_secs(5);
 /// How long a rank that ends the job gives the others to hear why.
 const NOTICE: Duration = Duration::from_millis(300);
 
-/// What a heap is to be like.
+/// A heap's settings.
 #[derive(Clone, Copy)]
 pub struct Options {
     /// The bytes that can be allocated. It is the same on every rank, and at most [`LONGEST`].
@@ -105,7 +105,7 @@ impl Drop for Open {
 }
 
 impl Heap {
-    /// It is a collective.
+    /// Makes the teams of all ranks and of each node, but no memory yet. It is a collective.
     pub fn new(world: World, options: Options) -> Result<Self> {
         let mut all = world.duplicate()?;
         if !options.times_out {

@@ -17,8 +17,8 @@ const HEAD_START: Duration = Duration::from_millis(100);
 /// How long the last address gets.
 const PATIENCE: Duration = Duration::from_secs(4);
 
-/// The payload that every network carries. A rendezvous is too short to gain by more, and so it works
-/// where large packets vanish.
+/// The TCP segment size that every network carries. A rendezvous gains nothing by larger packets, and this
+/// lets it work where a wrong MTU drops them.
 const PACKET: u16 = 536;
 
 pub(super) fn by_name(host: &str, port: u16, deadline: Instant) -> io::Result<TcpStream> {
@@ -53,7 +53,7 @@ pub(super) fn race(addresses: &[SocketAddr], deadline: Instant) -> io::Result<Tc
 fn start(address: &SocketAddr) -> Result<OwnedFd, Errno> {
     let socket = socket_for(address)?;
     if !address.ip().is_loopback() {
-        // A sandbox that refuses this has no switch to fear.
+        // The limit is only a precaution, and a sandbox may refuse it.
         let _ = byway_sys::os::set_tcp_packet_limit(&socket, PACKET);
     }
     match net::connect(&socket, address) {

@@ -17,7 +17,7 @@ const LENGTH_LEN: usize = 4;
 const TAG_LEN: usize = blake3::OUT_LEN;
 
 pub(super) const GREETING_LEN: usize = MAGIC.len() + size_of::<Nonce>();
-/// The longest body that rank 0 takes from a connection.
+/// The longest body that the root takes from a connection.
 pub(super) const MAX_CLAIM: usize = MAX_ADDRESS + 64;
 /// The longest body of any frame.
 pub(super) const MAX_BODY: usize = MAX_SIZE * MAX_CLAIM;
@@ -52,7 +52,7 @@ pub(super) struct Claim {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Message {
     Claim(Claim),
-    /// From rank 0, for the ranks whose claims held these nonces.
+    /// From the root, for the ranks whose claims held these nonces.
     Answer {
         to: Vec<Nonce>,
         result: Result<Addresses, Failure>,

@@ -46,7 +46,7 @@ const MAX_ADDRESS: usize = 4096;
 /// How long past its deadline a rank stays to tell, or to hear, why the start failed.
 const GRACE: Duration = Duration::from_secs(1);
 
-/// The rank of a root that is none of the ranks. It learns their number from the first to come.
+/// Stands for the rank of a root that is only a thread. Such a root takes the world's size from the first claim.
 const NO_RANK: usize = usize::MAX;
 
 /// Every rank's address, by rank.

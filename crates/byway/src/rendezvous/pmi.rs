@@ -1,4 +1,4 @@
-//! The space of MPICH's `mpiexec` and of `srun --mpi=pmi2`: version 1 of PMI's wire protocol.
+//! The key-value space of MPICH's `mpiexec` and of `srun --mpi=pmi2`: version 1 of PMI's wire protocol.
 //!
 //! Each request and each reply is a line of `name=value` words, on a socket that the rank
 //! inherits. An MPI in the process may use the same socket, so its flags are left as they are.
@@ -40,8 +40,8 @@ pub(super) fn gather(bootstrap: &Bootstrap<'_>, descriptor: RawFd) -> Result<Add
     rounds::take_turn(bootstrap, &ROUNDS, connect, |rounds| rounds.agree(bootstrap))
 }
 
-/// `mpiexec` kills the job when a rank exits without this. That is left to happen if the others
-/// may be waiting for this rank. If an MPI has said it already, the socket is closed.
+/// `mpiexec` kills the job when a rank exits without `cmd=finalize`. So it is not sent if the others
+/// may be waiting for this rank. If an MPI has sent it already, the socket is closed.
 fn finalize() {
     if let Ok(mut rounds) = ROUNDS.try_lock()
         && let Some(rounds) = rounds.as_mut().filter(|rounds| rounds.is_at_rest())

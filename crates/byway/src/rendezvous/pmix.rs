@@ -1,4 +1,4 @@
-//! The space of Open MPI's `mpirun` and of `srun --mpi=pmix`.
+//! The key-value space of Open MPI's `mpirun` and of `srun --mpi=pmix`.
 //!
 //! The connection is kept until the process exits. A server that sees a rank disconnect lets the
 //! others' next fence pass without it, and Open MPI 4 cannot start after a reconnection.

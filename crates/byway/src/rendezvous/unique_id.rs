@@ -19,9 +19,9 @@ use byway_base::thread::Locked;
 /// How many unused ids keep their ports. An older one works unless something has taken its port.
 const MAX_RESERVED: usize = 64;
 
-/// A root that is no rank waits for the timeout, but at least this long, since it begins before any rank does.
+/// The least timeout of a root thread, which starts before any rank does.
 const ROOT_WAIT: Duration = Duration::from_secs(1800);
-/// A root that is no rank listens before its id exists, so a port that refuses for this long has lost it.
+/// A root thread listens before its id exists. So if its port refuses connections for this long, it is gone.
 const REFUSED: Duration = Duration::from_secs(3);
 
 /// Sockets that are bound, but do not listen. The kernel gives their ports to nobody else.
@@ -94,14 +94,14 @@ fn own_addresses(allows: impl Fn(&str) -> bool) -> io::Result<Vec<IpAddr>> {
     Ok(usable.map(|it| it.ip()).collect())
 }
 
-/// Differs in a forked child too.
+/// Identifies this process. A forked child gets another value.
 fn this_process() -> io::Result<[u8; 8]> {
     static RANDOM: OnceLock<Nonce> = OnceLock::new();
     let fresh = message::fresh_nonce()?;
     Ok(fingerprint(&[RANDOM.get_or_init(|| fresh), &std::process::id().to_le_bytes()]))
 }
 
-/// Without `/proc` it equals no other.
+/// Identifies the kernel and the network namespace. Without `/proc` it is random, so it matches no other.
 fn this_network() -> [u8; 8] {
     match (fs::read("/proc/sys/kernel/random/boot_id"), fs::read_link("/proc/thread-self/ns/net")) {
         (Ok(boot), Ok(namespace)) => {

@@ -122,7 +122,7 @@ impl Settings {
     }
 }
 
-/// Empty when there is none.
+/// The job's secret, which is empty if none is set.
 fn secret<'a>(options: &'a Options, env: &'a Environment) -> &'a [u8] {
     let given = options.secret.as_deref().map(str::as_bytes);
     given.or(env.raw("BYWAY_SECRET").map(|it| it.as_encoded_bytes())).unwrap_or_default()

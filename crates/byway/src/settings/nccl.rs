@@ -38,7 +38,8 @@ pub(crate) fn paths(
     }
 }
 
-/// A list that was written for other machines is no reason not to start.
+/// `NCCL_SOCKET_IFNAME`, unless `BYWAY_INTERFACES` is set. A list that does not fit this machine gets a
+/// warning and is ignored, since it may have been written for others.
 pub(crate) fn interfaces(say: impl Fn(Level, Arguments)) -> Option<String> {
     static WARNING: Once = Once::new();
     let list = variable("NCCL_SOCKET_IFNAME").filter(|_| variable("BYWAY_INTERFACES").is_none())?;

@@ -41,8 +41,8 @@ impl RankClaim {
         Some(Self(socket))
     }
 
-    /// Whether the rank in the environment is an ancestor's. A plain fork of the rank runs nothing
-    /// again, so a world that it starts is meant.
+    /// Whether the rank in the environment is an ancestor's. A plain fork of the rank does not run the
+    /// program again, so any world that it starts is deliberate.
     pub(crate) fn is_an_ancestors() -> bool {
         let env = Environment::of_process();
         let is_fork_or_rank = !CLAIM.try_lock().is_ok_and(|claim| claim.is_none());
@@ -65,7 +65,8 @@ fn socket() -> rustix::io::Result<OwnedFd> {
 
 fn name(env: &Environment, process: Process) -> Option<SocketAddrUnix> {
     let mut job = blake3::Hasher::new();
-    // Where these do not lead to the job, a rank may set them later for another library.
+    // `MASTER_ADDR` and `MASTER_PORT` count only where they are the rendezvous. Otherwise a rank may set
+    // them later for another library.
     let leads = env.raw("RANK").is_some() && env.raw("BYWAY_RENDEZVOUS").is_none();
     let master = ["MASTER_ADDR", "MASTER_PORT"].iter().filter(|_| leads);
     for variable in LAUNCHERS.as_flattened().iter().chain(&JOB).chain(master) {

@@ -18,7 +18,7 @@ use super::socket::{COVERED, GO, Name, READY, is_ready, same_user_peer};
 
 /// When a rank has not greeted after this long, the next is tried too.
 const HEDGE: Duration = Duration::from_millis(50);
-/// How long it may take that any does.
+/// How long to wait for a greeting from any rank.
 const GREETING: Duration = Duration::from_millis(1500);
 /// A survey takes less, unless its rank is stopped meanwhile.
 const SURVEY: Duration = Duration::from_secs(10);

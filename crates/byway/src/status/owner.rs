@@ -1,4 +1,4 @@
-//! Whose a listening socket is, where no connection can be had to ask.
+//! Finds this user's listening sockets through `/proc`, for when a full backlog rules out `SO_PEERCRED`.
 
 use std::collections::BTreeSet;
 use std::fs::{self, DirEntry};

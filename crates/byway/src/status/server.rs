@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 const SLICE: Duration = Duration::from_millis(20);
 
 pub(super) fn turn_away(socket: &Descriptor) {
-    // One that has left needs no word.
+    // This fails only if the client has gone.
     let _ = net::send(socket, &[COVERED], SendFlags::NOSIGNAL);
 }
 

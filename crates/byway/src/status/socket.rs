@@ -59,7 +59,7 @@ pub(super) fn accept(listener: &Descriptor) -> Result<Descriptor, Errno> {
     Descriptor::open(|| net::accept_with(listener, FLAGS))
 }
 
-/// `None` unless the other end is this user's. Then its process, if that can be seen from here.
+/// `None` if the other end belongs to another user. Otherwise its process, if that is visible from here.
 pub(super) fn same_user_peer(socket: &Descriptor) -> Option<Option<Process>> {
     let peer = os::peer_credentials(socket).ok()?;
     (peer.uid == rustix::process::geteuid().as_raw()).then_some(peer.process)

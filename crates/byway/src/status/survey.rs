@@ -105,7 +105,7 @@ impl Survey<'_> {
         let mut job = Job::new(self.own(), ranks.map(answer).collect()).gathered_in(span);
         let first = findings(&job, patience);
         let stuck = first.iter().filter(|it| matches!(it.kind, Kind::Absent | Kind::Cycle));
-        // A stack takes the GIL, which a healthy job is not to lose.
+        // Reading a stack takes the GIL, so an unasked survey does it only for an urgent finding.
         let stuck = stuck.filter(|it| !is_unasked || it.is_urgent());
         let suspects = stuck.flat_map(|it| it.ranks.iter()).filter(|&it| job.report(it).is_some());
         let suspects: BTreeSet<_> = suspects.take(SUSPECTS).collect();

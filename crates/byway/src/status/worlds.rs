@@ -29,7 +29,8 @@ pub(super) struct Rank {
     by_process: Mutex<Option<Arc<HashMap<u64, usize>>>>,
 }
 
-/// The open worlds. A process that has several ranks of one is no single rank of a job, and gets none.
+/// The open worlds that may report for each other. Empty if there is only one, or if any has several
+/// ranks in one process.
 fn open() -> Vec<Arc<Rank>> {
     let listed = lock_unless_forked(&OPEN, LOCK_WAIT).map(|it| it.clone());
     let ranks = listed.iter().flatten().filter_map(Weak::upgrade).filter(|it| it.shared.is_own());
@@ -49,7 +50,7 @@ impl Rank {
         rank
     }
 
-    /// NCCL's plugin is in none, and speaks for itself alone.
+    /// False for NCCL's plugin, which reports only for itself.
     fn is_in_a_job(&self) -> bool {
         !self.table.numbering().admits_strangers()
     }

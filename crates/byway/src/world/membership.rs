@@ -107,7 +107,7 @@ impl World {
             GroupHandle::of_candidates(engine.clone(), rank_map(&table, &indices), timeout);
         let group = form_anew(&candidates, "list of handles", digest([list, tag]))?;
         engine.worker().probe_members();
-        // The first rank may have heard one that this rank had given up.
+        // The first rank may have reached a member that this rank had already given up.
         stale.map_or(Ok(group), Err)
     }
 }

@@ -121,7 +121,7 @@ impl World {
         self.await_route(peer, sites, |engine| engine.pair(peer).request_proof(sites))
     }
 
-    /// Has peers' questions be answered by this, and no longer as part of a survey.
+    /// Gives peers' questions to `answerer`, in place of the status survey.
     pub(crate) fn answer_with(&self, answerer: Answerer) {
         self.threads.locked().as_ref().expect("it is open").answer_with(answerer);
     }

@@ -12,7 +12,7 @@ pub fn data_type(kind: DataType) -> nccl::DataType {
     }
 }
 
-/// Each is of one block. What not every version of NCCL has a function for is a group of sends and receives.
+/// Each call moves one block. A collective that some versions of NCCL lack becomes sends and receives.
 pub fn calls(work: Work, root: usize, from: u64, to: u64) -> Vec<Call> {
     let block = |peer: usize| (peer * work.bytes()) as u64;
     let send = |peer| Call::Send { from: from + block(peer), peer };
