@@ -79,7 +79,7 @@ impl Offers {
 /// their way at most.
 const PROOF_WINDOW: usize = 16 << 20;
 
-/// Both ends' books for one pair.
+/// One rank's accounts of the credit in both directions of a pair.
 #[derive(Debug)]
 pub struct Credits {
     /// What this rank has spent and not got back, and how much it allows itself.

@@ -39,7 +39,7 @@ pub enum Ending {
 }
 
 impl Outage {
-    /// One that may last for `limit`.
+    /// An outage that may last for `limit`. `cut` is how the last link ended.
     pub fn new(limit: Duration, cut: Option<Cut>) -> Self {
         Self { limit, unheard: Duration::ZERO, refused: None, dead: false, cut }
     }

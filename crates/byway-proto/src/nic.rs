@@ -93,13 +93,13 @@ pub fn joints(ends: [&[Endpoint]; 2], turn: usize) -> [Vec<PortPair>; 2] {
     let of = |[a, b]: PortPair| [&ends[0][a], &ends[1][b]];
     let mut all: Vec<PortPair> = (0..ends[0].len())
         .flat_map(|a| (0..ends[1].len()).map(move |b| [a, b]))
-        .filter(|&joint| of(joint)[0].kind == of(joint)[1].kind)
+        .filter(|&pair| of(pair)[0].kind == of(pair)[1].kind)
         .collect();
-    let rate = |joint| u64::from(of(joint)[0].rate.min(of(joint)[1].rate));
-    let fastest = all.iter().map(|&joint| rate(joint)).max().unwrap_or(0);
-    let class = |joint| {
-        let [a, b] = of(joint);
-        (2 * rate(joint) < fastest, u16::from(a.distance) + u16::from(b.distance), a.kind)
+    let rate = |pair| u64::from(of(pair)[0].rate.min(of(pair)[1].rate));
+    let fastest = all.iter().map(|&pair| rate(pair)).max().unwrap_or(0);
+    let class = |pair| {
+        let [a, b] = of(pair);
+        (2 * rate(pair) < fastest, u16::from(a.distance) + u16::from(b.distance), a.kind)
     };
     // The ports of a list, counted from 0. Like hosts are cabled alike.
     let places = ends.map(|list| {
@@ -108,45 +108,45 @@ pub fn joints(ends: [&[Endpoint]; 2], turn: usize) -> [Vec<PortPair>; 2] {
         (0..list.len()).map(changes).collect::<Vec<_>>()
     });
     let ports = places[0].last().map_or(1, |last| last + 1);
-    all.sort_by_cached_key(|&joint| {
-        let ([a, b], [here, there]) = (of(joint), [places[0][joint[0]], places[1][joint[1]]]);
-        (class(joint), Reverse(a.likeness(b)), here != there, (here + ports - turn % ports) % ports)
+    all.sort_by_cached_key(|&pair| {
+        let ([a, b], [here, there]) = (of(pair), [places[0][pair[0]], places[1][pair[1]]]);
+        (class(pair), Reverse(a.likeness(b)), here != there, (here + ports - turn % ports) % ports)
     });
     let ports_of = |[a, b]: PortPair| [places[0][a], places[1][b]];
     let mut first = Vec::new();
-    for &joint in &all {
+    for &pair in &all {
         let fits = |&taken: &PortPair| {
-            class(taken) == class(joint)
-                && (0..2).all(|end| ports_of(taken)[end] != ports_of(joint)[end])
+            class(taken) == class(pair)
+                && (0..2).all(|end| ports_of(taken)[end] != ports_of(pair)[end])
         };
         if first.len() < MAX_RAILS && first.iter().all(fits) {
-            first.push(joint);
+            first.push(pair);
         }
     }
-    // Whatever has stopped the first would stop their likes, so each way round it gets a share.
+    // Whatever has stopped the first pairs would stop similar ones, so each kind of alternative gets a share.
     let mut tried = first.clone();
     let shares = [(Way::SamePlace, 1), (Way::OtherKind, 2), (Way::OtherPorts, 4), (Way::Any, 4)];
     for (way, quarters) in shares {
-        for &joint in &all {
-            let [here, there] = ports_of(joint);
+        for &pair in &all {
+            let [here, there] = ports_of(pair);
             let twins = || tried.iter().filter(|&&it| ports_of(it) == [here, there]);
             let is_new = twins().next().is_none();
             let fits = match way {
                 Way::SamePlace => is_new && here == there,
-                Way::OtherKind => !is_new && twins().all(|&it| of(it)[0].kind != of(joint)[0].kind),
+                Way::OtherKind => !is_new && twins().all(|&it| of(it)[0].kind != of(pair)[0].kind),
                 Way::OtherPorts => is_new,
-                Way::Any => !tried.contains(&joint),
+                Way::Any => !tried.contains(&pair),
             };
             if fits && tried.len() < first.len() + MAX_OTHERS * quarters / 4 {
-                tried.push(joint);
+                tried.push(pair);
             }
         }
     }
-    all.retain(|joint| tried[first.len()..].contains(joint));
+    all.retain(|pair| tried[first.len()..].contains(pair));
     [first, all]
 }
 
-/// How a joint may work where those before it have not.
+/// How a pair of ports may work where those before it have not.
 enum Way {
     /// Some fabrics join a port only to those in the same place.
     SamePlace,

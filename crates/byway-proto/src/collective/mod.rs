@@ -21,7 +21,7 @@ use writer::Writer;
 
 /// The most lanes that carry data. One more carries the [`Agreement`].
 pub const MAX_LANES: usize = 16;
-/// How many do between hosts, unless the links are long.
+/// How many lanes carry data between hosts, unless the links are long.
 const FAR_LANES: usize = 4;
 
 /// What a collective does.

@@ -6,9 +6,9 @@ use super::{Gauge, TICK};
 
 /// An acknowledgement may be held back for this long.
 const DELAYED: Duration = Duration::from_millis(50);
-/// What is left after a tick of the record of stalls and of the peak rate, which so halve in 20 s,
+/// The decay per tick of the record of stalls and of the peak rate. They halve in 20 s.
 const KEPT: f64 = 0.998;
-/// and of an unused link's lag, which halves in 2 s.
+/// The decay per tick of an unused link's lag. It halves in 2 s.
 const LAG_KEPT: f64 = 0.98;
 /// The kernel's round trip is an average that delayed acknowledgements and earlier queues are part of. It
 /// describes small segments only after a run of this many.
@@ -31,7 +31,7 @@ const PROMPT_TRIALS: u32 = 2;
 pub(super) struct Health {
     /// As it was at the last tick.
     gauge: Gauge,
-    /// Ticks running in which it had bytes to deliver, and delivered none.
+    /// Consecutive ticks in which it had bytes to deliver, and delivered none.
     still: u32,
     is_silent: bool,
     /// The seconds for which it has been silent lately, and the segments that it has been given.
@@ -87,7 +87,7 @@ impl Health {
     }
 
     /// The peer has found it silent. That holds until the next reading.
-    pub(super) fn doubt(&mut self) {
+    pub(super) fn mark_silent(&mut self) {
         self.is_silent = true;
     }
 

@@ -28,7 +28,7 @@ pub(super) struct Link<P> {
     /// It is to send something, if only an acknowledgement.
     pub poked: bool,
     /// How many of the lost links it has yet to tell the peer of.
-    pub untold: usize,
+    pub unannounced: usize,
     /// It has been given bytes of the stream since it last had none left to transmit.
     pub loaded: bool,
     /// How many of its segments the peer has found changed.
@@ -39,7 +39,7 @@ pub(super) struct Link<P> {
     pub wanted: VecDeque<Dropped>,
 
     pub health: Health,
-    /// Ticks running in which the other host had missed too many answers.
+    /// Consecutive ticks in which the other host had missed too many answers.
     pub alarmed: u32,
 }
 
@@ -52,7 +52,7 @@ impl<P: Pipe> Link<P> {
             standing,
             writer: Writer::new(limits),
             poked: false,
-            untold: 0,
+            unannounced: 0,
             loaded: false,
             checksum_errors: 0,
             reader: Reader::new(limits),

@@ -152,9 +152,9 @@ pub struct Multipath<P, L> {
     /// The links that have ended, until their owner takes them.
     cuts: Vec<(P, Cut)>,
     /// The numbers of the last links to end, which the peer is told of.
-    mourned: VecDeque<u32>,
-    /// Those of the links that have fallen silent, until the peer is told.
-    doubted: Vec<u32>,
+    lost_links: VecDeque<u32>,
+    /// The numbers of the links that have fallen silent, until the peer is told.
+    silent_links: Vec<u32>,
 
     log: Log<L>,
     /// Everything before this has been given to a link at least once.
@@ -162,15 +162,15 @@ pub struct Multipath<P, L> {
     /// Which link has each unacknowledged stretch.
     flights: VecDeque<(Range<u64>, u32)>,
     /// Stretches that are to go again, in order.
-    orphans: VecDeque<Range<u64>>,
+    retransmits: VecDeque<Range<u64>>,
     /// The peer has been asked to acknowledge this much.
     asked: u64,
     /// The link for small segments.
     quickest: usize,
-    /// That is an eager link, and is for all segments.
+    /// The `quickest` link is an eager link, and carries all segments.
     is_eager_link: bool,
     /// Something may be waiting to be sent.
-    restless: bool,
+    needs_push: bool,
 
     /// How much has been read.
     received: u64,
@@ -197,16 +197,16 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
             limits,
             links: Vec::new(),
             cuts: Vec::new(),
-            mourned: VecDeque::new(),
-            doubted: Vec::new(),
+            lost_links: VecDeque::new(),
+            silent_links: Vec::new(),
             log: Log::default(),
             assigned: 0,
             flights: VecDeque::with_capacity(256),
-            orphans: VecDeque::new(),
+            retransmits: VecDeque::new(),
             asked: 0,
             quickest: 0,
             is_eager_link: false,
-            restless: false,
+            needs_push: false,
             received: 0,
             told: 0,
             owed: None,
@@ -225,7 +225,7 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
         link.health = Health::new(link.pipe.gauge());
         self.links.push(link);
         self.choose_quickest();
-        self.spread_the_news();
+        self.announce_lost_links();
     }
 
     /// Sets how many copied bytes may await their acknowledgement.
@@ -233,13 +233,13 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
         self.limits.copies = copies;
     }
 
-    /// Likewise adds an eager link, in place of the last.
+    /// Like [`attach`](Self::attach) for an eager link. It replaces any earlier eager link.
     pub fn attach_eager_link(&mut self, number: u32, pipe: P) {
         if let Some(at) = self.links.iter().position(|link| link.standing != Standing::Plain) {
             self.cut(at, Cut::Reported);
         }
         self.links.push(Link::new(number, pipe, Standing::Unheard, &self.limits));
-        self.spread_the_news();
+        self.announce_lost_links();
     }
 
     /// Whether an eager link has the traffic.
@@ -292,7 +292,8 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
     /// How many of them have left this host, and so no longer need this process on a healthy link.
     #[inline]
     pub fn departed(&mut self) -> u64 {
-        let mut departed = self.orphans.front().map_or(self.assigned, |orphan| orphan.start);
+        let mut departed =
+            self.retransmits.front().map_or(self.assigned, |retransmit| retransmit.start);
         for link in self.links.iter_mut().filter(|link| link.loaded) {
             let unsent = link.writer.unsent() + link.pipe.unsent();
             link.loaded = unsent > 0;
@@ -318,25 +319,25 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
     fn cut(&mut self, at: usize, cut: Cut) {
         let link = self.links.remove(at);
         let lost = self.flights.iter().filter(|(_, number)| *number == link.number);
-        self.orphans.extend(lost.map(|(range, _)| range.clone()));
-        self.orphans.make_contiguous().sort_unstable_by_key(|range| range.start);
+        self.retransmits.extend(lost.map(|(range, _)| range.clone()));
+        self.retransmits.make_contiguous().sort_unstable_by_key(|range| range.start);
         self.flights.retain(|(_, number)| *number != link.number);
-        if self.mourned.len() == MAX_LINKS {
-            self.mourned.pop_front();
+        if self.lost_links.len() == MAX_LINKS {
+            self.lost_links.pop_front();
         }
-        self.mourned.push_back(link.number);
+        self.lost_links.push_back(link.number);
         self.cuts.push((link.pipe, link.broken.unwrap_or(cut)));
         (self.quickest, self.latest) = (0, 0);
         self.is_eager_link = self.links.iter().any(|link| link.standing == Standing::Favoured);
         self.choose_quickest();
-        self.spread_the_news();
+        self.announce_lost_links();
     }
 
-    /// Has every link repeat what a lost one may have been carrying. This also shows whether the
-    /// others are alive.
-    fn spread_the_news(&mut self) {
+    /// Has every link tell the peer which links are lost, and send an acknowledgement, since a lost link may
+    /// have been carrying either. This also shows whether the others are alive.
+    fn announce_lost_links(&mut self) {
         for link in &mut self.links {
-            link.untold = self.mourned.len();
+            link.unannounced = self.lost_links.len();
         }
         self.quick_reads = 0;
         self.poke();

@@ -38,7 +38,7 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
         };
         self.received += got as u64;
         if self.owed.is_some_and(|owed| owed <= self.received) {
-            self.restless = true;
+            self.needs_push = true;
             self.push();
         }
         Ok(got)
@@ -189,7 +189,7 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
                 let named = |link: &super::Link<P>| u64::from(link.number) == head.offset();
                 match self.links.iter().position(named) {
                     Some(at) if kind == Kind::Lost => return Err(Stop::Cut(at, Cut::Reported)),
-                    Some(at) => self.on_doubt(at),
+                    Some(at) => self.on_reported_silent(at),
                     None => {}
                 }
             }

@@ -14,7 +14,7 @@ const MOST_STRETCHES: usize = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Errors {
-    /// The link of each that its owner has yet to take.
+    /// The link of each checksum error that `take_checksum_error` has yet to report.
     links: Vec<u32>,
     /// How many tries have failed since the streams last got further, and how far that was.
     tries: (u32, u64),
@@ -54,7 +54,7 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
             self.count_failed_try();
         }
         self.links[at].wanted.push_back(dropped);
-        self.restless = true;
+        self.needs_push = true;
         match self.links[at].wanted.len() {
             ..MOST_STRETCHES => Ok(true),
             _ => Err(Malformed("it sends bad segments and reads no answer")),
@@ -65,11 +65,12 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
     #[cold]
     pub(super) fn resend(&mut self, at: usize, head: &Head) -> Result<Option<Cut>, Malformed> {
         let (start, end) = (head.offset(), head.end());
-        if start >= end || end > self.assigned || self.orphans.len() >= MOST_STRETCHES {
+        if start >= end || end > self.assigned || self.retransmits.len() >= MOST_STRETCHES {
             return Err(Malformed("it asked again for bytes that were never sent"));
         }
-        self.orphans.insert(self.orphans.partition_point(|it| it.start < start), start..end);
-        self.restless = true;
+        self.retransmits
+            .insert(self.retransmits.partition_point(|it| it.start < start), start..end);
+        self.needs_push = true;
         // A program that writes to a buffer while it is being sent says nothing about the link. Nor does
         // the filler in a segment that another link has overtaken.
         let (block, mut now) = (start..end.min(start + self.limits.block as u64), Vec::new());

@@ -25,7 +25,7 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
         if !self.has_room(len) {
             return 0;
         }
-        let in_line = self.assigned == self.log.end && self.orphans.is_empty();
+        let in_line = self.assigned == self.log.end && self.retransmits.is_empty();
         let first =
             (in_line && len <= self.limits.longest_segment()).then(|| self.pick(len)).flatten();
         // The bytes leave before they are copied, so that the copy does not delay them.
@@ -37,7 +37,7 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
         self.log.copy(head);
         self.log.copy(body);
         if !sent {
-            self.restless = true;
+            self.needs_push = true;
             self.push();
         }
         len
@@ -50,7 +50,7 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
         if room {
             self.log.copy(head);
             self.log.lend(body, lender);
-            self.restless = true;
+            self.needs_push = true;
             self.push();
         }
         room
@@ -65,7 +65,7 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
     /// what it has.
     pub fn poke(&mut self) {
         self.links.iter_mut().for_each(|link| link.poked = true);
-        self.restless = true;
+        self.needs_push = true;
     }
 
     /// Tells the peer, on the links that have room, that this end is closing.
@@ -80,22 +80,22 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
     /// Whether a [`push`](Self::push) is wanted once a link has room.
     #[inline]
     pub fn is_sending(&self) -> bool {
-        self.restless
+        self.needs_push
     }
 
     /// Sends what there is room for. Returns whether any byte went.
     #[inline]
     pub fn push(&mut self) -> bool {
-        self.restless && self.push_all()
+        self.needs_push && self.push_all()
     }
 
     fn push_all(&mut self) -> bool {
         let mut moved = false;
         for at in 0..self.links.len() {
             moved |= self.links[at].resume(&self.log);
-            while self.links[at].is_free() && self.links[at].untold > 0 {
-                let number = self.mourned[self.mourned.len() - self.links[at].untold];
-                self.links[at].untold -= 1;
+            while self.links[at].is_free() && self.links[at].unannounced > 0 {
+                let number = self.lost_links[self.lost_links.len() - self.links[at].unannounced];
+                self.links[at].unannounced -= 1;
                 let head = Head::new(Kind::Lost, number.into(), 0, self.received, false);
                 moved |= self.signal(at, head, Checksum::ZERO);
             }
@@ -108,7 +108,7 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
             }
         }
         while self.links.get(self.quickest).is_some_and(Link::is_free)
-            && let Some(number) = self.doubted.pop()
+            && let Some(number) = self.silent_links.pop()
         {
             let head = Head::new(Kind::Silent, number.into(), 0, self.received, false);
             moved |= self.signal(self.quickest, head, Checksum::ZERO);
@@ -116,7 +116,7 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
         while let Some(range) = self.next_stretch()
             && let Some(at) = self.pick((range.end - range.start) as usize)
         {
-            let (is_replay, head) = (!self.orphans.is_empty(), self.assign(at, range.clone()));
+            let (is_replay, head) = (!self.retransmits.is_empty(), self.assign(at, range.clone()));
             match is_replay {
                 true => self.links[at].writer.begin_replay(head, &self.log),
                 false => self.links[at].writer.begin(head, self.log.pieces(range)),
@@ -133,9 +133,12 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
             }
         }
         let waits = |link: &Link<P>| {
-            link.writer.is_sending() || link.poked || link.untold > 0 || !link.wanted.is_empty()
+            link.writer.is_sending()
+                || link.poked
+                || link.unannounced > 0
+                || !link.wanted.is_empty()
         };
-        self.restless =
+        self.needs_push =
             self.links.iter().any(waits) || self.next_stretch().is_some() || owing(self);
         moved
     }
@@ -143,15 +146,15 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
     /// Sends a segment without bytes on a free link.
     fn signal(&mut self, at: usize, head: Head, checksum: Checksum) -> bool {
         self.links[at].writer.begin_sealed(head.sealed(checksum));
-        self.watch.stir();
+        self.watch.note_send();
         self.links[at].resume(&self.log)
     }
 
     /// What the next segment would carry.
     fn next_stretch(&mut self) -> Option<Range<u64>> {
-        while self.orphans.pop_front_if(|range| range.end <= self.log.start).is_some() {}
+        while self.retransmits.pop_front_if(|range| range.end <= self.log.start).is_some() {}
         let Range { start, end } =
-            self.orphans.front().cloned().unwrap_or(self.assigned..self.log.end);
+            self.retransmits.front().cloned().unwrap_or(self.assigned..self.log.end);
         let start = start.max(self.log.start);
         let is_long = end - start > self.limits.longest_segment() as u64;
         let end = if is_long { start + self.limits.stripe as u64 } else { end };
@@ -192,8 +195,8 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
             if self.links[at].is_free() && self.links[at].health.take_trial(len as usize) {
                 let head = self.data_head(self.assigned - len..self.assigned, false);
                 self.links[at].writer.begin_replay(head, &self.log);
-                self.restless = true;
-                self.watch.stir();
+                self.needs_push = true;
+                self.watch.note_send();
             }
         }
     }
@@ -214,9 +217,9 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
     /// Gives a free link the next stretch, and returns the head for it.
     #[inline]
     fn assign(&mut self, at: usize, range: Range<u64>) -> Head {
-        match self.orphans.front_mut() {
-            Some(orphan) if orphan.end > range.end => orphan.start = range.end,
-            Some(_) => drop(self.orphans.pop_front()),
+        match self.retransmits.front_mut() {
+            Some(retransmit) if retransmit.end > range.end => retransmit.start = range.end,
+            Some(_) => drop(self.retransmits.pop_front()),
             None => self.assigned = range.end,
         }
         let number = self.links[at].number;

@@ -25,7 +25,7 @@ const STALLED: u32 = ticks_in(2);
 pub(super) struct Watch {
     ticks: u64,
     /// Something was sent, and may not have reached the other host.
-    stirred: bool,
+    has_sent: bool,
     /// A large segment was sent since the last tick.
     has_bulk: bool,
     /// The two streams' lengths at the last round.
@@ -38,13 +38,13 @@ pub(super) struct Watch {
 
 impl Watch {
     #[inline]
-    pub(super) fn stir(&mut self) {
-        self.stirred = true;
+    pub(super) fn note_send(&mut self) {
+        self.has_sent = true;
     }
 
     #[inline]
     pub(super) fn count_segment(&mut self, is_large: bool) {
-        (self.stirred, self.has_bulk) = (true, self.has_bulk | is_large);
+        (self.has_sent, self.has_bulk) = (true, self.has_bulk | is_large);
     }
 }
 
@@ -52,8 +52,8 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
     /// False once a multipath stream has come to rest. It then needs no tick until bytes are written or read.
     #[inline]
     pub fn needs_ticks(&self) -> bool {
-        let Watch { stirred, busy, progress, .. } = self.watch;
-        stirred || busy || progress != (self.log.end, self.received)
+        let Watch { has_sent, busy, progress, .. } = self.watch;
+        has_sent || busy || progress != (self.log.end, self.received)
     }
 
     /// Whether the stream has been stuck for a while at what has `departed`: the links are out, or the
@@ -66,9 +66,9 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
     /// One [`TICK`] has passed.
     pub fn tick(&mut self) {
         self.watch.ticks += 1;
-        self.watch.stirred = false;
+        self.watch.has_sent = false;
         if self.told < self.received {
-            (self.owed, self.restless) = (Some(self.received), true);
+            (self.owed, self.needs_push) = (Some(self.received), true);
         }
         if self.watch.ticks.is_multiple_of(ROUND) {
             self.end_round();
@@ -109,15 +109,15 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
         let mut has_news = false;
         for link in &mut self.links {
             let (gauge, was_silent) = (link.pipe.gauge(), link.health.is_silent());
-            self.watch.stirred |= gauge.queued > 0;
+            self.watch.has_sent |= gauge.queued > 0;
             link.alarmed = if gauge.timeouts >= retries { link.alarmed + 1 } else { 0 };
             if link.standing == Standing::Plain {
                 link.health.read(gauge);
             }
             if link.health.is_silent() && !was_silent && plain > 1 {
                 has_news = true;
-                self.doubted.retain(|&number| number != link.number);
-                self.doubted.push(link.number);
+                self.silent_links.retain(|&number| number != link.number);
+                self.silent_links.push(link.number);
             }
         }
         let is_dead = |link: &Link<P>| {
@@ -125,7 +125,7 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
         };
         if let Some(at) = self.links.iter().position(is_dead) {
             self.cut(at, Cut::Silent);
-            self.watch.stir();
+            self.watch.note_send();
         }
         (0..self.links.len()).for_each(|at| self.relieve(at));
         self.choose_quickest();
@@ -136,8 +136,8 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
 
     /// The peer has found a link silent.
     #[cold]
-    pub(super) fn on_doubt(&mut self, at: usize) {
-        self.links[at].health.doubt();
+    pub(super) fn on_reported_silent(&mut self, at: usize) {
+        self.links[at].health.mark_silent();
         self.relieve(at);
         self.choose_quickest();
         self.poke();
@@ -162,12 +162,12 @@ impl<P: Pipe, L: AsRef<[u8]>> Multipath<P, L> {
         let mut flights = self.flights.iter_mut().rev().filter(|(_, of)| *of == number);
         while let Some((range, _)) = flights.next().filter(|_| left > 0) {
             let len = left.min(range.end - range.start);
-            self.orphans.push_back(range.end - len..range.end);
+            self.retransmits.push_back(range.end - len..range.end);
             (range.end, left) = (range.end - len, left - len);
         }
         self.flights.retain(|(range, _)| !range.is_empty());
-        self.orphans.make_contiguous().sort_unstable_by_key(|range| range.start);
-        self.restless = true;
+        self.retransmits.make_contiguous().sort_unstable_by_key(|range| range.start);
+        self.needs_push = true;
     }
 
     /// Chooses the link for small segments.

@@ -33,9 +33,9 @@ pub enum Location {
 /// one, unless it copies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Work {
-    /// It has one source.
+    /// Copies its one source.
     Copy,
-    /// So has this.
+    /// Multiplies its one source.
     Scale,
     /// Combines them in order, and completes the result.
     Reduce,
@@ -61,7 +61,7 @@ pub struct Plan {
     pub chunk: usize,
     /// How many lanes have a chunk.
     pub lanes: usize,
-    /// The most chunks that a lane has, and the last stage more.
+    /// The most chunks that a lane has, plus the number of the last stage.
     pub rounds: usize,
     /// The bytes that go to each rank.
     pub sent: [usize; MESH_RANKS],

@@ -64,7 +64,7 @@ impl Shapes {
         Self { mesh, proved, most_lanes, tables: [table; 2] }
     }
 
-    /// Has every call that can use this protocol and algorithm.
+    /// Makes every call use this protocol and algorithm, where it can.
     pub fn fix(&mut self, protocol: Protocol, algorithm: Algorithm) {
         for table in &mut self.tables {
             table.iter_mut().for_each(|it| *it = Shape { protocol, algorithm, depth: 1, ..*it });
@@ -114,26 +114,28 @@ impl Shapes {
             *shape = Shape { lanes: shape.lanes, ..placed };
         }
         // By table, the best of each protocol and algorithm that is still worth trying.
-        let mut rivals = [self.first_rivals(placed, true), self.first_rivals(placed, false)];
+        let mut candidates =
+            [self.first_candidates(placed, true), self.first_candidates(placed, false)];
         for (at, &len) in TIMED_LENS.iter().enumerate().filter(|(_, len)| **len <= longest) {
-            for (table, rivals) in rivals.iter_mut().enumerate() {
-                if rivals.is_empty() || timer.is_out_of_time() {
+            for (table, candidates) in candidates.iter_mut().enumerate() {
+                if candidates.is_empty() || timer.is_out_of_time() {
                     continue;
                 }
                 let task = self.mesh.task(TIMED[table], len);
-                let timed = self.time(timer, &task, self.variants(rivals, len))?;
+                let timed = self.time(timer, &task, self.variants(candidates, len))?;
                 let (best, least) = fastest(&timed).expect("a simple shape always stays");
-                let kept = |rival: &Shape| {
-                    let (shape, time) = fastest(timed.iter().filter(|it| is_kin(&it.0, rival)))?;
+                let kept = |candidate: &Shape| {
+                    let (shape, time) =
+                        fastest(timed.iter().filter(|it| is_same_method(&it.0, candidate)))?;
                     stays(&shape, time / least, &best).then_some(shape)
                 };
-                *rivals = rivals.iter().filter_map(kept).collect();
+                *candidates = candidates.iter().filter_map(kept).collect();
                 self.tables[table][at] = best;
                 if best.protocol == Protocol::Simple && len >= PLACED_LEN {
                     self.tables[table][at..].fill(best);
                 }
                 if least > LONG {
-                    rivals.clear();
+                    candidates.clear();
                 }
             }
         }
@@ -169,7 +171,7 @@ impl Shapes {
         Ok(fastest(&timed).expect("there are several").0)
     }
 
-    fn first_rivals(&self, placed: Shape, has_two_shots: bool) -> Vec<Shape> {
+    fn first_candidates(&self, placed: Shape, has_two_shots: bool) -> Vec<Shape> {
         let simple = Shape { lanes: 1, depth: 1, ..placed };
         // Its blocks are not tuned, since it is soon over unless it has to wait.
         let (protocol, peers, lanes) = (Protocol::LowLatency, self.proved, self.most_lanes.min(32));
@@ -184,15 +186,17 @@ impl Shapes {
         }
     }
 
-    /// Each simple rival with up to four times its blocks, the fewest first.
-    fn variants(&self, rivals: &[Shape], len: usize) -> Vec<Shape> {
+    /// Each simple candidate with up to four times its blocks, the fewest first.
+    fn variants(&self, candidates: &[Shape], len: usize) -> Vec<Shape> {
         let mut shapes = Vec::new();
-        for (rival, factor) in rivals.iter().flat_map(|it| [1, 2, 4].map(|factor| (it, factor))) {
-            let factor = if rival.protocol == Protocol::Simple { factor } else { 1 };
-            let lanes = self.most_lanes.min(factor * rival.lanes);
-            let is_deep = rival.protocol == Protocol::Simple && len >= 512 << 10;
+        for (candidate, factor) in
+            candidates.iter().flat_map(|it| [1, 2, 4].map(|factor| (it, factor)))
+        {
+            let factor = if candidate.protocol == Protocol::Simple { factor } else { 1 };
+            let lanes = self.most_lanes.min(factor * candidate.lanes);
+            let is_deep = candidate.protocol == Protocol::Simple && len >= 512 << 10;
             let depths = if is_deep { &[1, 2, 4][..] } else { &[1] };
-            shapes.extend(depths.iter().map(|&depth| Shape { lanes, depth, ..*rival }));
+            shapes.extend(depths.iter().map(|&depth| Shape { lanes, depth, ..*candidate }));
         }
         shapes.sort_by_key(|shape| (shape.protocol == Protocol::Simple, shape.lanes));
         shapes
@@ -216,7 +220,7 @@ impl Shapes {
     }
 }
 
-fn is_kin(a: &Shape, b: &Shape) -> bool {
+fn is_same_method(a: &Shape, b: &Shape) -> bool {
     (a.protocol, a.algorithm) == (b.protocol, b.algorithm)
 }
 
