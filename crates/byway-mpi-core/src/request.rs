@@ -78,10 +78,10 @@ unsafe fn detach(request: byway::Request<()>) -> byway::Request<'static, ()> {
 
 type Finish = Box<dyn FnOnce(&mut [Packed]) -> Result + Send>;
 
-/// What a plain message does without.
+/// The parts of a request that a plain message does not need.
 #[derive(Default)]
 struct Extras {
-    /// Those after the current one, from the last to the next, each with the buffer that it fills.
+    /// The operations besides the current one, each with the buffer that it fills. The last is waited for next.
     transfers: Vec<(Transfer, Option<usize>)>,
     /// The buffer that the current one fills.
     fills: Option<usize>,
@@ -323,8 +323,8 @@ impl Request {
         Some(Canceller(pending, *self.context.as_ref()?.job()))
     }
 
-    /// Whether the program's memory gets its data only when somebody looks at the request.
-    pub(crate) fn needs_a_look(&self) -> bool {
+    /// Whether the program's memory gets its data only when the request is tested or waited for.
+    pub(crate) fn needs_unpacking(&self) -> bool {
         self.extras.as_ref().is_some_and(|it| it.fills.is_some())
     }
 }

@@ -55,7 +55,7 @@ pub struct World {
     own: Comm,
     freed: Mutex<Unattended>,
     /// Whether a freed receive has yet to be unpacked.
-    owes_a_look: AtomicBool,
+    has_unpacking_due: AtomicBool,
     buffered: Mutex<Unattended>,
 }
 
@@ -75,8 +75,8 @@ impl World {
         let alone = world.subgroup(&[world.rank()])?;
         let job = Job { world: Box::leak(Box::new(world)), has_gpus: has_gpus == [1] };
         let (all, own) = (Comm::predefined(job, None), Comm::predefined(job, Some(alone)));
-        let (freed, owes_a_look, buffered) = Default::default();
-        Ok(Self { job, all, own, freed, owes_a_look, buffered })
+        let (freed, has_unpacking_due, buffered) = Default::default();
+        Ok(Self { job, all, own, freed, has_unpacking_due, buffered })
     }
 
     /// `MPI_COMM_WORLD`.
@@ -96,7 +96,7 @@ impl World {
     /// Lets an operation go on with nobody waiting for it.
     pub fn free(&self, request: Request) {
         let mut freed = self.freed.locked();
-        self.owes_a_look.fetch_or(request.needs_a_look(), Relaxed);
+        self.has_unpacking_due.fetch_or(request.needs_unpacking(), Relaxed);
         freed.add(request, 0);
     }
 
@@ -107,9 +107,11 @@ impl World {
         fn look(world: &World) {
             let mut freed = world.freed.locked();
             freed.sweep();
-            world.owes_a_look.store(freed.requests.iter().any(|it| it.0.needs_a_look()), Relaxed);
+            world
+                .has_unpacking_due
+                .store(freed.requests.iter().any(|it| it.0.needs_unpacking()), Relaxed);
         }
-        if self.owes_a_look.load(Relaxed) {
+        if self.has_unpacking_due.load(Relaxed) {
             look(self);
         }
     }

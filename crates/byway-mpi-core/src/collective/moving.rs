@@ -87,7 +87,7 @@ impl Call<'_> {
         });
         self.end(match stays {
             true if packed.is_on_gpu() => Step::of_bytes(collective, None, packed),
-            // The root's input may be read-only, so its own block goes where nobody looks.
+            // The root's input may be read-only, so its own block goes to scratch memory.
             true => Step::of_bytes(collective, Some(packed), Scratch::new(size)?.into()),
             false => Step::of_bytes(collective, Some(packed), Packed::output(targets, placement)?),
         })

@@ -103,7 +103,7 @@ impl Call<'_> {
         let packed = Packed::output(targets, placement)?;
         let source = match () {
             () if op.is_logical() && self.comm().size() > 1 => {
-                // It leaves 0 or 1.
+                // `x AND x` turns each value into 0 or 1.
                 let (values, mut truths) = (input.packed()?, input.packed()?);
                 Builtin::LogicalAnd.combine(basic, &values, &mut truths);
                 Some(truths.into())

@@ -36,7 +36,7 @@ pub(super) fn classify(address: u64) -> Result<Memory> {
     Ok(Memory::Gpu(context))
 }
 
-/// One that waits for none of the program's.
+/// A stream in this context that waits for none of the program's streams.
 fn stream_in(context: &'static Context) -> Result<&'static Stream> {
     static STREAMS: Mutex<Vec<(&Context, &Stream)>> = Mutex::new(Vec::new());
     let mut streams = STREAMS.locked();

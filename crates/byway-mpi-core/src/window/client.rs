@@ -41,7 +41,7 @@ pub(super) struct Client {
     comm: Comm,
     queues: Vec<Mutex<Queue>>,
     next_tag: AtomicU64,
-    /// This rank's own, once it has been started.
+    /// The thread that serves this rank's window, once it has been started.
     server: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -177,7 +177,8 @@ impl Client {
         self.end(ranks, |_| Some(true))
     }
 
-    /// Waits for the operations on these targets. `unlocks` says which are to be flushed first, and how.
+    /// Waits for the operations on these targets. A target is first sent a flush if `unlocks` gives `Some` for
+    /// it, and with `Some(true)` that flush also releases its lock.
     fn end(
         &self,
         ranks: impl Iterator<Item = usize>,

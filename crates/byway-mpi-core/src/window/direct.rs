@@ -140,7 +140,7 @@ impl Direct {
         SharedLock::new(self.control.words(rank * CONTROL_LEN + LOCK))
     }
 
-    /// A copy knows only the process that it has not found.
+    /// Adds the rank to the error of a copy, which knows only the id of the process that has ended.
     #[cold]
     fn blame(&self, rank: usize, error: Error) -> Error {
         if error.class() != Class::ProcAborted || error.to_string().starts_with("rank ") {

@@ -25,7 +25,7 @@ struct Pieces {
 #[derive(Default)]
 pub(super) struct Exposed {
     pieces: Mutex<Pieces>,
-    /// The server reads it during each order.
+    /// The server holds it for reading during each order, so `remove` can wait for that order.
     in_use: RwLock<()>,
 }
 

@@ -228,12 +228,19 @@ impl Window {
         }
     }
 
+    /// Checks a call's target, where `None` stands for all. Returns it, and the ranks that it stands for.
+    #[inline(always)]
+    fn targets(&self, rank: Option<usize>) -> Result<(Option<usize>, Range<usize>)> {
+        let rank = rank.map(|rank| self.comm.place_of(rank)).transpose()?;
+        Ok((rank, rank.map_or(0..self.comm.size(), |rank| rank..rank + 1)))
+    }
+
     /// For one target, or else for all.
     #[inline(always)]
     pub fn flush(&self, rank: Option<usize>, is_local: bool) -> Result {
-        let rank = rank.map(|rank| self.comm.place_of(rank)).transpose()?;
+        let (rank, ranks) = self.targets(rank)?;
         self.epochs.check_locked(rank)?;
-        self.complete_at(rank.map_or(0..self.comm.size(), |rank| rank..rank + 1), is_local)
+        self.complete_at(ranks, is_local)
     }
 
     /// Waits until the buffers of the operations on a target may be used again.
@@ -260,10 +267,9 @@ impl Window {
 
     /// Locks one target, or else all. The program `vouches` that nobody holds a lock that conflicts.
     pub fn lock(&self, rank: Option<usize>, kind: LockKind, vouches: bool) -> Result {
-        let rank = rank.map(|rank| self.comm.place_of(rank)).transpose()?;
+        let (rank, ranks) = self.targets(rank)?;
         let taken = (!vouches).then_some(kind);
         self.epochs.lock(rank, taken)?;
-        let ranks = rank.map_or(0..self.comm.size(), |rank| rank..rank + 1);
         match &self.access {
             _ if vouches => Ok(()),
             Access::Direct(direct) => direct.lock(ranks, kind),
@@ -273,8 +279,7 @@ impl Window {
     }
 
     pub fn unlock(&self, rank: Option<usize>) -> Result {
-        let rank = rank.map(|rank| self.comm.place_of(rank)).transpose()?;
-        let ranks = rank.map_or(0..self.comm.size(), |rank| rank..rank + 1);
+        let (rank, ranks) = self.targets(rank)?;
         if !matches!(self.access, Access::Direct(_)) && ranks.contains(&self.comm.rank()) {
             self.sync()?;
         }

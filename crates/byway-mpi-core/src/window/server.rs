@@ -40,7 +40,7 @@ struct Server<'a> {
     group: &'a byway::Group,
     exposed: &'a Exposed,
     locks: Locks,
-    /// The first of each origin's since its last flush.
+    /// Each origin's first error since its last flush.
     errors: FxHashMap<usize, Error>,
 }
 

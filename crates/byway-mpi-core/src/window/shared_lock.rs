@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, SeqCst};
 
 use super::order::LockKind;
 
-/// Each word counts the exclusive ones in its low half, and the shared ones in its high.
+/// A ticket lock. Each word counts exclusive locks in its low half, and shared locks in its high half.
 #[derive(Clone, Copy)]
 pub(super) struct SharedLock<'a> {
     requests: &'a AtomicU64,
