@@ -7,6 +7,7 @@
 use std::sync::{Mutex, MutexGuard};
 
 use byway_base::error::{Error, ErrorKind, Result};
+use byway_base::log::Log;
 use byway_base::thread::Locked;
 use byway_engine::GroupHandle;
 use byway_proto::route::Fault;
@@ -19,11 +20,13 @@ use crate::page::{Page, Scratch};
 
 /// The sequence of collectives.
 pub(crate) const COLLECTIVES: usize = 0;
-/// That of kernels which belong to no operation.
+/// The sequence of kernels that belong to no operation.
 const SPARE: usize = 1;
-/// Those leave no evidence. A mesh leaves its own there, with the rank's place in the mesh.
+/// Where a mesh leaves its evidence, which names a rank by its place in the mesh. The spare sequence's words
+/// are free for that, since its own kernels leave none.
 pub(crate) const MESH: usize = SPARE;
 
+/// The sequence of the sends to a member, or of the receives from it.
 pub(crate) fn messages(member: usize, sends: bool) -> usize {
     2 + 2 * member + usize::from(sends)
 }
@@ -101,6 +104,10 @@ impl Device {
 
     pub(crate) fn group(&self) -> &GroupHandle {
         &self.group
+    }
+
+    pub(crate) fn log(&self) -> &Log {
+        self.group.engine().worker().log()
     }
 
     pub(crate) fn context(&self) -> &'static Context {

@@ -8,10 +8,10 @@ use byway_transport::proof::{decode, encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// The longest thing that is said, which is a fault.
+/// The most bytes in a message. The longest is an encoded fault.
 const LONGEST: usize = 4096;
 
-/// It names the ranks by their places in its list.
+/// Its methods name a rank by its place in `members`.
 pub(crate) struct SetupExchange<'a> {
     group: &'a GroupHandle,
     /// Places in the group.
@@ -38,6 +38,11 @@ impl<'a> SetupExchange<'a> {
     /// The number by which errors name a place.
     pub(crate) fn rank_at(&self, at: usize) -> usize {
         self.group.rank_of(self.members[at])
+    }
+
+    /// The number by which errors name this rank.
+    pub(crate) fn own_rank(&self) -> usize {
+        self.rank_at(self.own)
     }
 
     pub(crate) fn others(&self) -> impl Iterator<Item = usize> + use<> {
@@ -85,14 +90,14 @@ impl<'a> SetupExchange<'a> {
     }
 
     fn late(&self, rank: usize) -> Error {
-        let (own, timeout) = (self.rank_at(self.own), self.group.timeout());
+        let (own, timeout) = (self.own_rank(), self.group.timeout());
         let text = format!(
             "the first GPU call of rank {own} that needs rank {rank} timed out after {timeout:?}: rank {rank} never arrived"
         );
         Error::new(ErrorKind::Timeout, text).about(rank)
     }
 
-    /// Waits for the engine to know something about a rank of the world, unless the group fails first.
+    /// Waits for the engine to know something about the peer whose index is `rank`, unless the group fails first.
     pub(crate) fn wait<T>(
         &self,
         rank: usize,

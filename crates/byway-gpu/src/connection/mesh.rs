@@ -20,9 +20,9 @@ use crate::device::{Device, setup_error};
 use crate::kernels::mesh::{FLAGGED_LEN, Mailboxes};
 use crate::page::Page;
 
-/// The simple halves of all the mailboxes on one GPU together.
+/// The length of one half for the simple protocol, summed over all the mailboxes on one GPU.
 const ON_GPU: usize = 8 << 20;
-/// That of a mailbox in host memory, and a smaller one for when so much cannot be pinned.
+/// The length of such a half in host memory, and a smaller one for when so much cannot be pinned.
 const IN_HOST: [usize; 2] = [2 << 20, 128 << 10];
 
 const fn mailbox_len(half: usize) -> usize {
@@ -212,8 +212,7 @@ fn in_host(
     let open = |half| {
         setup.prove(setup.in_host_memory(shared, Placement::SharedHost, path, mailbox_len(half)))
     };
-    let (log, own) =
-        (device.group().engine().worker().log(), setup.exchange().rank_at(setup.exchange().own()));
+    let (log, own) = (device.log(), setup.exchange().own_rank());
     let fault = match open(IN_HOST[0])? {
         Ok(connection) => return Ok(Some((connection, IN_HOST[0]))),
         Err(fault) => fault,

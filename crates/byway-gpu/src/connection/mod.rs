@@ -30,7 +30,7 @@ pub(crate) struct Config {
     /// Tells the messages of its set-up from those of other connections.
     pub purpose: u64,
     pub page_len: usize,
-    /// That of a staging buffer on a GPU, and in host memory.
+    /// The length of a staging buffer on a GPU, and in host memory.
     pub staging_lens: [usize; 2],
     pub users: Users,
 }
@@ -106,7 +106,7 @@ pub(crate) struct GpuConnection {
     placement: Placement,
     path: Option<Path>,
     page: Arc<Page>,
-    /// Their addresses here, or 0 for those that this rank does not use.
+    /// The staging buffers' addresses in this process, or 0 for those that this rank does not use.
     staging: Vec<u64>,
     staging_len: usize,
     backing: Backing,

@@ -226,7 +226,7 @@ impl<'a> Setup<'a> {
                     buffers.push(buffer);
                 }
                 Err(fault) => {
-                    self.retire(at, path, fault.clone().on_rank(self.exchange.rank_at(own)));
+                    self.retire(at, path, fault.clone().on_rank(self.exchange.own_rank()));
                     failure.get_or_insert(fault);
                 }
             }
@@ -300,7 +300,7 @@ impl<'a> Setup<'a> {
         &self,
         connection: Result<GpuConnection, Fault>,
     ) -> Result<Result<GpuConnection, Fault>> {
-        let own = self.exchange.rank_at(self.exchange.own());
+        let own = self.exchange.own_rank();
         let first_fault = |own| {
             Result::<_>::Ok(
                 self.exchange
@@ -347,10 +347,7 @@ impl<'a> Setup<'a> {
     }
 
     pub(super) fn warn_of_host_memory(&self, fault: &Fault) {
-        let (log, own) = (
-            self.device.group().engine().worker().log(),
-            self.exchange.rank_at(self.exchange.own()),
-        );
+        let (log, own) = (self.device.log(), self.exchange.own_rank());
         log.warn_of("shared-staging", ONCE, format_args!(
             "GPU streams of rank {own} cannot use pinned memory that ranks share, so its data goes as messages, which is slower: {}.",
             fault.evidence

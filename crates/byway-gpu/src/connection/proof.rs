@@ -26,7 +26,7 @@ use crate::device::{ABORT, Device};
 use crate::page::Page;
 
 const LARGE: usize = 2 << 20;
-/// For a kernel it runs only while no stream is parked, since the kernel may be queued behind such a stream.
+/// A kernel's deadline counts only time in which no stream is parked, since the kernel may be queued behind one.
 const DEADLINE: Duration = Duration::from_secs(30);
 
 struct KernelCarrier<'a> {

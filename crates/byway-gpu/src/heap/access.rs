@@ -42,18 +42,18 @@ impl Memory {
     }
 
     /// Gives the proxy a command. `fill` has the slot first, and `read` has it after an answer.
-    fn order(
+    fn submit(
         &self,
-        order: Command,
+        command: Command,
         fill: impl FnOnce(Slot),
         read: impl FnOnce(Slot),
     ) -> Result<u64> {
         let slot = self.hosts_ring.slot(self.hosts_tickets.fetch_add(1, Relaxed));
         self.wait(|| slot.is_free().then_some(()))?;
         fill(slot);
-        slot.post(order);
+        slot.post(command);
         self.proxy.get().into_iter().for_each(Thread::unpark);
-        if !order.waits {
+        if !command.waits {
             // Until the proxy has it, what a stream or a kernel does next could overtake it.
             return self.wait(|| slot.has_been_left().then_some(0));
         }
@@ -67,17 +67,17 @@ impl Memory {
         let step = self.hosts_ring.payload_len;
         bytes.chunks(step).zip((offset..).step_by(step)).try_for_each(|(part, offset)| {
             let fill = |slot: Slot| slot.payload().0.write(slot.payload().1, part);
-            let order = Command::new(Request::Put, (offset, rank), part.len(), IN_PAYLOAD);
-            self.order(Command { waits: false, ..order }, fill, |_| ()).map(drop)
+            let command = Command::new(Request::Put, (offset, rank), part.len(), IN_PAYLOAD);
+            self.submit(Command { waits: false, ..command }, fill, |_| ()).map(drop)
         })
     }
 
     fn get_by_proxy(&self, (offset, rank): (usize, usize), into: &mut [u8]) -> Result<()> {
         let step = self.hosts_ring.payload_len;
         into.chunks_mut(step).zip((offset..).step_by(step)).try_for_each(|(part, offset)| {
-            let order = Command::new(Request::Get, (offset, rank), part.len(), IN_PAYLOAD);
+            let command = Command::new(Request::Get, (offset, rank), part.len(), IN_PAYLOAD);
             let read = |slot: Slot| slot.payload().0.read(slot.payload().1, part);
-            self.order(order, |_| (), read).map(drop)
+            self.submit(command, |_| (), read).map(drop)
         })
     }
 
@@ -87,8 +87,8 @@ impl Memory {
         if self.state.has_unmapped == 0 {
             return Ok(());
         }
-        let order = Command::new(Request::Quiet, (0, 0), 0, self.kernels_ring.horizon());
-        self.order(order, |_| (), |_| ()).map(drop)
+        let command = Command::new(Request::Quiet, (0, 0), 0, self.kernels_ring.horizon());
+        self.submit(command, |_| (), |_| ()).map(drop)
     }
 
     pub(super) fn locate(&self, Word { address, width, rank }: Word) -> Result<(usize, usize)> {
@@ -158,7 +158,7 @@ impl Memory {
         let request = if puts { Request::Put } else { Request::Get };
         match self.state.find(local, len) {
             Some(offset) => self
-                .order(Command::new(request, place, len, offset as u64), |_| (), |_| ())
+                .submit(Command::new(request, place, len, offset as u64), |_| (), |_| ())
                 .map(drop),
             None if puts => {
                 // SAFETY: it is host memory, and the caller vouches for it.
@@ -269,10 +269,10 @@ impl Memory {
             }
             // A later store to a mapped heap could overtake it.
             view => {
-                let order = Command::new(Request::Atomic(op), place, word.width, operands[0]);
-                let order =
-                    Command { waits: fetches || view.is_some(), second: operands[1], ..order };
-                self.order(order, |_| (), |_| ())
+                let command = Command::new(Request::Atomic(op), place, word.width, operands[0]);
+                let command =
+                    Command { waits: fetches || view.is_some(), second: operands[1], ..command };
+                self.submit(command, |_| (), |_| ())
             }
         }
     }

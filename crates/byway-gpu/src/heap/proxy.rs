@@ -139,7 +139,7 @@ impl<'a> Proxy<'a> {
         let first = self.cursors[queue].ticket;
         for ticket in first..first + crate::kernels::heap_layout::SLOTS as u64 {
             let slot = ring.slot(ticket);
-            if !slot.order().is_some_and(|order| self.take(queue, slot, order)) {
+            if !slot.posted().is_some_and(|command| self.take(queue, slot, command)) {
                 break;
             }
             self.cursors[queue] = Cursor { ticket: ticket + 1, done: 0 };
@@ -148,8 +148,8 @@ impl<'a> Proxy<'a> {
     }
 
     /// Returns false if the rest of it has to wait.
-    fn take(&mut self, queue: usize, slot: Slot<'a>, order: Command) -> bool {
-        let Command { request, waits, rank, offset, len, first, second } = order;
+    fn take(&mut self, queue: usize, slot: Slot<'a>, command: Command) -> bool {
+        let Command { request, waits, rank, offset, len, first, second } = command;
         let memory = self.memory;
         let is_direct = rank == memory.rank() || memory.state.has_unmapped == 0;
         match request {

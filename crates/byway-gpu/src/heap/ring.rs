@@ -79,8 +79,8 @@ impl<'a> Slot<'a> {
         self.head()[LAP].load(Acquire) == self.lap()
     }
 
-    pub(super) fn post(self, order: Command) {
-        let Command { request, waits, rank, offset, len, first, second } = order;
+    pub(super) fn post(self, command: Command) {
+        let Command { request, waits, rank, offset, len, first, second } = command;
         let what = u64::from(request.code()) | u64::from(waits) << 16 | (rank as u64) << 32;
         let words = [what, offset as u64, len as u64, first, second];
         self.head()[WHAT..].iter().zip(words).for_each(|(word, value)| word.store(value, Relaxed));
@@ -88,7 +88,7 @@ impl<'a> Slot<'a> {
     }
 
     /// What has been posted, if anything has.
-    pub(super) fn order(self) -> Option<Command> {
+    pub(super) fn posted(self) -> Option<Command> {
         (self.head()[POSTED].load(Acquire) == self.ticket + 1).then(|| {
             let [what, offset, len, first, second] =
                 std::array::from_fn(|at| self.head()[WHAT + at].load(Relaxed));

@@ -5,9 +5,9 @@ use smallvec::SmallVec;
 
 use super::{BATCH, Enqueuer, Step, fresh_mark};
 
-/// The most that one launch takes.
+/// The most messages that one launch takes.
 pub(crate) const MESSAGES: usize = 56;
-/// The most that a ring has.
+/// The most slots that a ring has.
 pub(crate) const MOST_SLOTS: usize = 32;
 const POOL: usize = 8 * MESSAGES;
 /// A rank's message to itself gets a block for so many bytes.
@@ -40,7 +40,7 @@ pub(crate) struct Batch {
     leaves: SmallVec<[(u64, u64); 8]>,
     /// How often its messages go round their rings, all together.
     laps: usize,
-    /// Its address, and what the marks hold.
+    /// The doorbell's address, and what the marks hold.
     doorbell: Option<(u64, u32)>,
 }
 

@@ -23,7 +23,7 @@ use launch_lock::LaunchLock;
 
 /// The most ranks whose buffers a step can look up.
 pub(crate) const MEMBERS: usize = byway_proto::stream::MESH_RANKS;
-/// The most allocations of each that it can.
+/// The most allocations of each such rank that a step can look up.
 pub(crate) const EXPORTS: usize = 256;
 /// What a stream writes to a mark before it waits. The host clears the upper half, and so can tell
 /// one long wait from many short ones.
@@ -108,9 +108,7 @@ pub(crate) struct Enqueuer<'a> {
     stream: &'a Stream,
     kernels: &'a Kernels,
     operations: Vec<MemoryOp>,
-    /// The work goes into a graph.
-    pub is_captured: bool,
-    /// The stream has been given some of it.
+    /// The stream has been given some of the work.
     has_begun: bool,
 }
 
@@ -120,7 +118,7 @@ impl<'a> Enqueuer<'a> {
     /// context can use, until the stream has passed it or for as long as a graph can replay it.
     pub(crate) unsafe fn new(stream: &'a Stream, kernels: &'a Kernels) -> Self {
         let operations = Vec::with_capacity(32);
-        Self { stream, kernels, operations, is_captured: false, has_begun: false }
+        Self { stream, kernels, operations, has_begun: false }
     }
 
     fn give<T>(&mut self, call: impl FnOnce(&Stream, &mut [MemoryOp]) -> T) -> T {

@@ -39,10 +39,10 @@ struct Part<'a> {
 
 impl DirectCollectives {
     pub(super) fn new(page: SyncPage) -> Self {
-        let (connection, peers) = (page.connection(), page.connection().peers());
+        let connection = page.connection();
         // Enough to keep the link busy, and no more, since the program's own kernels want the rest.
         let most_blocks = match connection.placement() {
-            Placement::Gpu if peers.iter().all(|peer| peer.gpu() == peers[0].gpu()) => 528,
+            Placement::Gpu if connection.is_on_one_gpu() => 528,
             Placement::Gpu => 64,
             _ => 32,
         };

@@ -11,9 +11,7 @@ pub(super) fn are_used_by(pair: &Pair) -> bool {
 /// Returns whether it rang any. A batch's marks hold its sequence, and a step's marks less than any such.
 pub(super) fn ring(device: &Device, pairs: &Pairs) -> bool {
     let mut has_rung = false;
-    for (pair, (sends, slot)) in
-        pairs.iter().flat_map(|pair| Pair::slots().map(move |it| (pair, it)))
-    {
+    for (pair, sends, slot) in pairs.slots() {
         let (page, flag) = (pair.page(), pair.awaited(sends, slot));
         let sequence = page.flag(flag + MARK) as usize;
         if (device::messages(0, false)..device.sequences()).contains(&sequence)

@@ -73,6 +73,10 @@ impl LocalCollectives {
         if let Kind::Direct(direct) = &self.kind { Some(direct) } else { None }
     }
 
+    pub(super) fn sync_page(&self) -> Option<&SyncPage> {
+        self.direct().map(DirectCollectives::page)
+    }
+
     /// It has the abort flag that all share, and a slot for each, as a [sync page](SyncPage) does.
     pub(super) fn page(&self) -> &Page {
         match &self.kind {

@@ -101,7 +101,7 @@ impl Core {
     }
 
     fn sync_page(&self) -> Option<&SyncPage> {
-        Some(self.local()?.direct()?.page())
+        self.local()?.sync_page()
     }
 
     fn set_up_pairs(&self, members: impl Iterator<Item = usize>, purpose: Purpose) -> Result<()> {

@@ -6,7 +6,7 @@ use byway_sys::cuda;
 use crate::device::{COLLECTIVES, Device, MULTIPLIER};
 use crate::kernels::Enqueuer;
 
-/// Copies one that is in GPU memory to the status page, and to where other ranks look for it.
+/// Copies a multiplier that is in GPU memory to the status page, and to where other ranks look for it.
 pub(super) fn fetch(
     device: &Device,
     out: &mut Enqueuer,
@@ -21,7 +21,7 @@ pub(super) fn fetch(
     out.step(&step)
 }
 
-/// A call's, as the steps after that find it.
+/// A call's multiplier, as the steps after [`fetch`] find it.
 pub(super) fn fetched(device: &Device, call: &Call) -> Option<Multiplier> {
     call.multiplier.map(|it| match it {
         Multiplier::At(_) => Multiplier::At(device.status().address(MULTIPLIER)),

@@ -101,7 +101,7 @@ impl Pair {
         if self.is_wide() { MOST_SLOTS } else { SLOTS }
     }
 
-    /// This rank's, and the other's.
+    /// The addresses of this rank's controls and of the other's, if they are on the GPUs.
     fn controls_on_gpus(&self) -> Option<[u64; 2]> {
         let offset = SLOTS * self.ring.slot + LINES_LEN;
         let after_lines = |at| self.connection.staging(at) + offset as u64;
@@ -109,7 +109,7 @@ impl Pair {
             .then(|| [false, true].map(|sends| after_lines(self.receiver(sends))))
     }
 
-    /// That of the batch kernel's waits to send, or to receive.
+    /// The mark of the batch kernel's waits to send, or to receive.
     pub(super) fn mark(&self, sends: bool) -> Mark<'_> {
         Mark::new(
             self.page(),
@@ -216,22 +216,30 @@ impl Pair {
 
 /// A group's pairs, which are set up at their first use.
 pub(super) struct Pairs {
-    /// By member and purpose, each with the lock under which it is set up.
-    slots: Vec<[(Mutex<()>, OnceLock<usize>); 2]>,
+    /// By member and purpose: the lock under which the pair is set up, and then its place in `open`.
+    by_member: Vec<[(Mutex<()>, OnceLock<usize>); 2]>,
     open: boxcar::Vec<Pair>,
 }
 
 impl Pairs {
     pub(super) fn new(size: usize) -> Self {
-        Self { slots: (0..size).map(|_| Default::default()).collect(), open: boxcar::Vec::new() }
+        Self {
+            by_member: (0..size).map(|_| Default::default()).collect(),
+            open: boxcar::Vec::new(),
+        }
     }
 
     pub(super) fn get(&self, member: usize, purpose: Purpose) -> Option<&Pair> {
-        self.slots[member][purpose as usize].1.get().map(|&at| &self.open[at])
+        self.by_member[member][purpose as usize].1.get().map(|&at| &self.open[at])
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Pair> {
         self.open.iter().map(|(_, pair)| pair)
+    }
+
+    /// Each pair with each of its [slots](Pair::slots).
+    pub(super) fn slots(&self) -> impl Iterator<Item = (&Pair, bool, usize)> {
+        self.iter().flat_map(|pair| Pair::slots().map(move |(sends, slot)| (pair, sends, slot)))
     }
 
     /// Sets up all the pairs at once, so that the order in which the peers come does not matter. A failure
@@ -249,7 +257,7 @@ impl Pairs {
             .into_iter();
         let Some(first) = new.next() else { return Ok(()) };
         let set_up = |member: usize| {
-            let (lock, slot) = &self.slots[member][purpose as usize];
+            let (lock, slot) = &self.by_member[member][purpose as usize];
             let _alone = lock.locked();
             if slot.get().is_none() {
                 let pair =

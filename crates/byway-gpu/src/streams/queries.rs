@@ -15,11 +15,15 @@ impl Streams {
         self.core.local()?.mesh()
     }
 
+    /// The GPU connections of the pairs and of the sync page.
+    fn connections(&self) -> impl Iterator<Item = &GpuConnection> {
+        let pairs = self.core.pairs.iter().map(Pair::connection);
+        pairs.chain(self.core.sync_page().map(SyncPage::connection))
+    }
+
     /// The GPU memory that the group has allocated on this rank.
     pub fn gpu_bytes(&self) -> usize {
-        let pairs = self.core.pairs.iter().map(Pair::connection);
-        let connections = pairs.chain(self.core.sync_page().map(SyncPage::connection));
-        let staging: usize = connections.map(GpuConnection::gpu_bytes).sum();
+        let staging: usize = self.connections().map(GpuConnection::gpu_bytes).sum();
         let scratch: usize = self.scratch.locked().iter().map(|(_, it)| it.gpu_bytes()).sum();
         let mesh = self.mesh().map_or(0, MeshCollectives::gpu_bytes);
         staging + scratch + mesh + self.core.device.gpu_bytes()
@@ -27,8 +31,7 @@ impl Streams {
 
     /// Whether this rank takes turns on its GPU with another process of the group, as far as it has met them.
     pub fn takes_turns(&self) -> bool {
-        let pairs = self.core.pairs.iter().map(Pair::connection);
-        pairs.chain(self.core.sync_page().map(SyncPage::connection)).any(GpuConnection::takes_turns)
+        self.connections().any(GpuConnection::takes_turns)
     }
 
     /// Whether a collective with even counts has nothing to set up, and is one launch whatever its size.

@@ -189,7 +189,7 @@ impl Imports {
                 Err(error) => {
                     let group = device.group();
                     let [own, peer] = [group.own(), owner].map(|it| group.rank_of(it));
-                    group.engine().worker().log().say(Level::Info, format_args!(
+                    device.log().say(Level::Info, format_args!(
                         "rank {own} cannot map a GPU buffer of rank {peer}, so collectives copy it once more: {error}"
                     ));
                     self.mapped.insert((owner, index), (generation, None));

@@ -8,7 +8,6 @@ use byway_base::wait;
 
 use super::Core;
 use super::diagnosis::{self, NOTICE};
-use super::pair::Pair;
 use super::sync_page::{self, CLAIM, DONE, GONE, READY, flag, slot};
 use crate::device::ABORT;
 
@@ -74,8 +73,8 @@ impl Release {
 
 fn release_pairs(core: &Core) {
     super::doorbells::release(&core.device);
-    for pair in core.pairs.iter() {
-        Pair::slots().for_each(|(sends, slot)| pair.page().release(pair.awaited(sends, slot)));
+    for (pair, sends, slot) in core.pairs.slots() {
+        pair.page().release(pair.awaited(sends, slot));
     }
 }
 

@@ -64,10 +64,10 @@ impl Sequences {
 
     /// Whether an eager operation has been called and has not ended.
     pub(super) fn is_pending(&self, device: &Device, sequence: usize) -> bool {
-        self.all[sequence].issued.load(SeqCst) > device.status().get(ended(sequence))
+        self.pending(device, sequence) > 0
     }
 
-    /// How many have.
+    /// How many eager operations have been called and have not ended.
     pub(super) fn pending(&self, device: &Device, sequence: usize) -> u64 {
         self.all[sequence].issued.load(SeqCst).saturating_sub(device.status().get(ended(sequence)))
     }
@@ -97,7 +97,6 @@ impl Turn<'_> {
         // SAFETY: the caller's promise. The group's memory is freed only behind its streams.
         let (mut out, mut ending) = (unsafe { device.enqueuer(self.stream) }, Vec::new());
         if self.capture.is_some() {
-            out.is_captured = true;
             self.sequences.has_captured.store(true, SeqCst);
         } else {
             let id = self.stream.id().ok();

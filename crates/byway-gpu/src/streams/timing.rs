@@ -112,7 +112,7 @@ pub(super) fn choose_shapes(
         connection.unpin_host_mailboxes();
     }
     for (operation, len, shape) in shapes.choices().filter(|_| own == 0) {
-        let log = group.engine().worker().log();
+        let log = device.log();
         log.say(Level::Debug, format_args!("between GPUs, {operation:?} of {len} bytes: {shape}"));
     }
     mesh.set_shapes(shapes);
@@ -120,7 +120,7 @@ pub(super) fn choose_shapes(
     Ok(())
 }
 
-/// How many the driver gives a context.
+/// How many hardware queues the driver gives a context.
 fn hardware_queues() -> usize {
     let set = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok().and_then(|it| it.parse().ok());
     set.unwrap_or(8).max(1)
@@ -243,7 +243,7 @@ impl Timer for Timing<'_> {
         let repeats = |(task, _): &Trial| REPEATS[usize::from(task.blocks.len(0) >= LONG)];
         let own =
             self.run(&Vec::from_iter(trials.iter().map(|it| (self.parameter(it), repeats(it)))))?;
-        let (times, log) = (self.slowest(own)?, self.device.group().engine().worker().log());
+        let (times, log) = (self.slowest(own)?, self.device.log());
         for ((task, shape), time) in trials.iter().zip(&times).filter(|_| self.own() == 0) {
             let (operation, len) = (task.operation, task.blocks.len(0));
             log.say(

@@ -47,7 +47,7 @@ fn mesh_marks(local: Option<&LocalCollectives>) -> impl Iterator<Item = (usize, 
 pub(super) fn read<'a>(local: Option<&'a LocalCollectives>, pairs: &'a Pairs) -> Vec<Wait<'a>> {
     let mut waits =
         Vec::from_iter(mesh_marks(local).filter_map(|(member, mark)| Wait::at(mark, member, None)));
-    if let Some(page) = local.and_then(|it| Some(it.direct()?.page())) {
+    if let Some(page) = local.and_then(LocalCollectives::sync_page) {
         let mark = page.in_own_slot(MARK);
         let kind = page.flag(mark) as usize;
         let mut members: Vec<_> = match kind {
@@ -71,9 +71,7 @@ pub(super) fn read<'a>(local: Option<&'a LocalCollectives>, pairs: &'a Pairs) ->
     for (pair, sends) in pairs.iter().flat_map(|pair| [(pair, true), (pair, false)]) {
         waits.extend(Wait::at(pair.mark(sends), pair.member(), Some(sends)));
     }
-    for (pair, (sends, slot)) in
-        pairs.iter().flat_map(|pair| Pair::slots().map(move |it| (pair, it)))
-    {
+    for (pair, sends, slot) in pairs.slots() {
         let (page, flag) = (pair.page(), pair.awaited(sends, slot));
         let mark = flag + pair::MARK;
         if page.flag(mark) != 0 && page.flag(flag) == 0 && page.flag(mark) != 0 {
@@ -98,7 +96,7 @@ pub(super) fn is_any_marked(local: Option<&LocalCollectives>, pairs: &Pairs) -> 
             .any(|(sends, slot)| pair.page().flag(pair.awaited(sends, slot) + pair::MARK) != 0)
             || [true, false].into_iter().any(|sends| pair.mark(sends).is_set())
     };
-    let page = local.and_then(|it| Some(it.direct()?.page()));
+    let page = local.and_then(LocalCollectives::sync_page);
     page.is_some_and(|page| page.flag(page.in_own_slot(MARK)) != 0)
         || mesh_marks(local).any(|it| it.1.is_set())
         || pairs.iter().any(is_marked)
