@@ -38,7 +38,8 @@ def _run(failed: bool | None) -> None:
 
 
 def _has_raised() -> bool:
-    """An interpreter within the program, or pytest, also leaves the exceptions that it caught."""
+    """Whether an uncaught exception has ended the program. `sys.last_traceback` alone does not
+    tell, since pytest and embedded interpreters set it for exceptions that they caught."""
     last = getattr(sys, "last_traceback", None)
     return last is not None and last.tb_frame.f_back is None and not hasattr(sys, "ps1")
 
@@ -70,8 +71,8 @@ def _intercept_shutdown() -> None:
 
 @functools.cache
 def _intercept_quick_exit() -> None:
-    """Once the process has ended, its kernel answers a peer's acknowledgement with a reset, and so
-    does not send again what a congested link has dropped."""
+    """Makes `os._exit` linger first. Once the process has ended, its kernel answers a peer's
+    acknowledgement with a reset, and so does not send again what a congested link has dropped."""
     exit_now = os._exit
 
     @functools.wraps(exit_now)

@@ -16,7 +16,7 @@ _LEVELS = {"warn": logging.WARNING, "info": logging.INFO, "debug": logging.DEBUG
 
 
 def default_level() -> str | None:
-    """What the library has to say for the logger to get all that it wants."""
+    """The log level that the library needs for the logger to get every line that it wants."""
     if os.environ.get("BYWAY_LOG"):
         return None
     return next((name for name in ("debug", "info") if logger.isEnabledFor(_LEVELS[name])), None)

@@ -33,7 +33,7 @@ def warn(client: str, settings: str, fault: str) -> None:
 
 
 def _fault() -> str:
-    """Of the first pair of visible GPUs on which peer access is not proved."""
+    """The fault of the first pair of visible GPUs whose peer access is not proved, or nothing."""
     doctor = subprocess.run(
         [*_program.command(), "doctor", "--local", "--json"],
         env={**os.environ, "BYWAY_PATHS": ""},

@@ -29,7 +29,7 @@ class Route:
     """The proved paths from this rank to a peer for one kind of memory, best first.
 
     `memory` is `host` or `gpu`, `devices` the GPUs at the two ends, `links` the peer's address on
-    each `tcp` raw_group, and `nics` this rank's port and the peer's on each RDMA connection. It is
+    each `tcp` link, and `nics` this rank's port and the peer's on each RDMA connection. It is
     `degraded` if a better path has its hardware, and yet failed.
     """
 

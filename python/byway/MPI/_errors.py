@@ -66,7 +66,7 @@ def bad_tag(tag: int) -> Exception:
     return failure(ERR_TAG, f"a tag cannot be {tag}")
 
 
-def is_farewell(error: Error) -> bool:
+def is_finished_peer(error: Error) -> bool:
     """Whether the other rank has only finished.
 
     Under MPI it would still be there, waiting in `Finalize`. So a program may go on polling for its

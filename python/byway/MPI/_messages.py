@@ -9,7 +9,7 @@ from .._errors import Error
 from .._group import Group
 from .._pickling import Packed, pack
 from ._constants import ANY_SOURCE, ANY_TAG, PROC_NULL
-from ._errors import ERR_COMM, bad_tag, failure, is_farewell
+from ._errors import ERR_COMM, bad_tag, failure, is_finished_peer
 from ._requests import NOTHING, Operation, Request, finish
 from ._status import Status
 
@@ -80,7 +80,7 @@ class Messages(_native.Comm):
         try:
             found = self._group._raw_group.try_probe(*_wanted(source, tag))
         except Error as error:
-            if is_farewell(error):
+            if is_finished_peer(error):
                 return False
             raise
         if found is not None:

@@ -7,7 +7,7 @@ from typing import Any, Callable
 from .._native import Operation
 from ._constants import IN_PLACE
 from ._messages import Messages
-from ._requests import Request, Sequel, finish
+from ._requests import ChainedRequest, Request, finish
 from ._vectors import Blocks
 
 
@@ -19,7 +19,7 @@ def given(buf: Any) -> Any:
 class Moving(Messages):
     def _begin(self, then: Callable[[], object] | None, *call: Any) -> Request:
         operation = self._collective(False, *call)
-        return Request(operation) if then is None else Sequel(operation, then)
+        return Request(operation) if then is None else ChainedRequest(operation, then)
 
     def Barrier(self) -> None:
         self._collective(True, Operation.BARRIER, None, None)

@@ -9,7 +9,7 @@ from .. import _native
 from .._errors import Error
 from .._objects import ObjectRequest
 from ._constants import ANY_SOURCE, ANY_TAG, PROC_NULL, UNDEFINED
-from ._errors import is_farewell, leave_out
+from ._errors import is_finished_peer, leave_out
 from ._status import Status
 
 Statuses = Optional[list[Status]]
@@ -93,7 +93,7 @@ class Request:
         try:
             operation.wait()
         except Error as error:
-            return not is_farewell(error)
+            return not is_finished_peer(error)
         return True
 
     def Get_status(self, status: Status | None = None) -> bool:
@@ -118,7 +118,7 @@ class Request:
             if not cancelled:
                 operation.wait()
         except Error as error:
-            cancelled = is_farewell(error)
+            cancelled = is_finished_peer(error)
         if cancelled:
             self._operation = _CANCELLED
 
@@ -216,7 +216,7 @@ _CANCELLED = _Nothing()
 _CANCELLED.peer = ANY_SOURCE
 
 
-class Sequel(Request):
+class ChainedRequest(Request):
     """A collective with something left to do when it has ended, such as unpacking."""
 
     __slots__ = ("_then",)

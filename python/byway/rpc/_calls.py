@@ -64,7 +64,7 @@ class Call:
     def _give_up(
         self, receipt: _objects.ObjectRequest | None, is_sent: bool, error: BaseException
     ) -> None:
-        """Sees to it that an answer does not hold its sender, and that nothing waits for none."""
+        """Takes a late answer, so its sender is not held. If none can come, cancels the receive."""
         answers = self.worker.answers
         if answers.try_probe(self.to.id, self.number):
             _objects.drain(answers.claim(self.to.id, self.number))

@@ -28,14 +28,14 @@ class Server:
         self._gpu = _pickling.current_gpu()
         self._source: int | None = None
         self._lock = threading.Lock()
-        self._summons = threading.Semaphore(0)
+        self._wakeups = threading.Semaphore(0)
         self._own = threading.local()
         self._running = self._waiting = self._spare = self._begun = 0
         self._has_listener = self._has_sentry = False
 
     def start(self) -> None:
         with self._lock:
-            self._staff()
+            self._ensure_listener()
 
     def is_idle(self) -> bool:
         return not (self._running or self._waiting)
@@ -51,7 +51,7 @@ class Server:
                 )
             self._running -= 1
             self._waiting += 1
-            self._staff()
+            self._ensure_listener()
         return True
 
     def step_back(self) -> None:
@@ -59,17 +59,19 @@ class Server:
             self._running += 1
             self._waiting -= 1
 
-    def _fills_vacancy(self) -> bool:
+    def _claim_listener(self) -> bool:
+        """Claims the role of waiting for requests, if it is free and another function may run."""
         is_vacant = not self._has_listener and self._running < self._threads
         self._has_listener |= is_vacant
         return is_vacant
 
-    def _staff(self) -> None:
-        if not self._fills_vacancy():
+    def _ensure_listener(self) -> None:
+        """If there should be a listener and is none, wakes a spare thread or starts a new one."""
+        if not self._claim_listener():
             return
         if self._spare:
             self._spare -= 1
-            self._summons.release()
+            self._wakeups.release()
         else:
             threading.Thread(target=self._run, name="byway-rpc", daemon=True).start()
 
@@ -85,36 +87,36 @@ class Server:
                 self._running += 1
                 self._begun += 1
                 if not self._has_sentry:
-                    self._staff()
+                    self._ensure_listener()
             began = time.monotonic()
             self._serve(caller, number, request)
             del request
             with self._lock:
                 self._running -= 1
-                if self._fills_vacancy():
+                if self._claim_listener():
                     continue
             if not self._stand_by(time.monotonic() - began < _BRIEF):
                 return
 
-    def _stand_by(self, is_brisk: bool) -> bool:
-        """Returns whether this thread is the listener now, and otherwise it is not needed."""
+    def _stand_by(self, was_brief: bool) -> bool:
+        """Waits as a spare thread. Returns True if it is now the listener, or False to end it."""
         with self._lock:
             # While new calls begin, the thread that left the vacancy comes back to it by itself.
-            is_lively = False
-            while is_lively or not self._fills_vacancy():
-                before, is_sentry = self._begun, is_brisk and not self._has_sentry
+            has_new_calls = False
+            while has_new_calls or not self._claim_listener():
+                before, is_sentry = self._begun, was_brief and not self._has_sentry
                 self._has_sentry |= is_sentry
                 self._spare += 1
                 self._lock.release()
-                is_called = self._summons.acquire(timeout=_ROUND if is_sentry else _LINGER)
+                is_called = self._wakeups.acquire(timeout=_ROUND if is_sentry else _LINGER)
                 self._lock.acquire()
                 self._has_sentry &= not is_sentry
-                if is_called or self._summons.acquire(blocking=False):
+                if is_called or self._wakeups.acquire(blocking=False):
                     break
                 self._spare -= 1
                 if not is_sentry:
                     return False
-                is_brisk = is_lively = self._begun != before
+                was_brief = has_new_calls = self._begun != before
         return True
 
     def _listen(self) -> tuple[int, int, bytes | _native.Message]:
@@ -139,7 +141,7 @@ class Server:
             self._answers.isend_parts(*answer, caller, number)
         except BaseException as error:
             pickled = b""
-            # Ctrl-C or an exit there is none here.
+            # The caller must not get this worker's KeyboardInterrupt or SystemExit as its own.
             if isinstance(error, Exception):
                 with contextlib.suppress(Exception):
                     pickled = pickle.dumps(error)

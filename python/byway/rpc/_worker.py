@@ -49,11 +49,15 @@ class Worker:
                 self.unanswered.pop(number, None)
         self._sweep_at = 2 * len(self.unanswered)
 
+    def _is_idle(self) -> bool:
+        self._sweep()
+        return not self.unanswered and self.server.is_idle()
+
     def await_quiet(self, timeout: float) -> None:
         """All is quiet once every worker has been idle twice, and has made no call in between."""
         deadline, last = _native.running_time() + timeout, None
         for turn in itertools.count():
-            while self._sweep() or self.unanswered or not self.server.is_idle():  # type: ignore[func-returns-value]
+            while not self._is_idle():
                 if timeout and _native.running_time() > deadline:
                     text = f"calls are still under way after {timeout:g} s"
                     raise _errors.from_kind("Timeout", text, None)

@@ -63,7 +63,7 @@ def built(shim: str) -> Path:
             folder.mkdir(parents=True, exist_ok=True)
             if os.statvfs(folder).f_flag & os.ST_NOEXEC:
                 raise OSError(f"{folder} is mounted noexec")
-            with _turn(folder / name):
+            with _build_lock(folder / name):
                 if not (folder / name).exists():
                     _compile(shim, folder / name)
             return folder / name
@@ -124,7 +124,7 @@ def _is_private(folder: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _turn(target: Path) -> Iterator[None]:
+def _build_lock(target: Path) -> Iterator[None]:
     """Waits for other builders. The lock dies with its holder."""
     with Path(f"{target}.lock").open("a") as lock:
         # Where the file system has no locks, or none between hosts, each builds its own.

@@ -1,8 +1,9 @@
 """What the shim asks when a process group is reconfigured.
 
 Two worlds of which one has given the other up never meet again, although both processes may live.
-So a process whose world may be such a one hands out the handle of a new world. That is after a
-timeout or an outage, beside which connecting anew takes no time. After a death the pairs are kept.
+So a process whose world may have given a peer up hands out the handle of a new world. That happens
+only after a timeout or an outage, which takes far longer than connecting anew. After a death the
+pairs are kept.
 """
 
 from __future__ import annotations
