@@ -32,7 +32,7 @@ const DEADLINE: Duration = Duration::from_secs(30);
 struct KernelCarrier<'a> {
     device: &'a Device,
     connection: &'a GpuConnection,
-    /// The other rank's place in the connection, and its rank in the world.
+    /// The other rank's place in the connection, and its index in the engine.
     other: (usize, usize),
     /// Whether this rank's kernels write to the other's buffer, and the other's to this one's.
     writes: [bool; 2],
@@ -72,7 +72,7 @@ pub(super) fn prove(
     let mut carrier = KernelCarrier {
         device,
         connection,
-        other: (at, ranks[1]),
+        other: (at, exchange.index_at(at)),
         writes,
         is_stuck,
         seed: 0,
@@ -107,7 +107,7 @@ impl Carrier for KernelCarrier<'_> {
     }
 
     fn carry(&mut self, expected: u64, len: usize, is_last: bool) -> Option<Outcome> {
-        let (connection, (other, rank)) = (self.connection, self.other);
+        let (connection, (other, index)) = (self.connection, self.other);
         if connection.placement == Placement::Nic {
             let transfers = self.by_nic.get_or_insert_with(|| {
                 let places = [(other, connection.own), (connection.own, other)];
@@ -116,7 +116,7 @@ impl Carrier for KernelCarrier<'_> {
                     let regions =
                         places.map(|(owner, writer)| connection.lend(owner, writer * len, len));
                     self.device.group().engine().begin_transfers(
-                        rank,
+                        index,
                         self.seed ^ expected,
                         connection.path(),
                         regions,

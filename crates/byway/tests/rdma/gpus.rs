@@ -288,6 +288,21 @@ fn streams_use_it_and_outlive_its_last_link() {
     });
 }
 
+/// There a rank's place in the list is not its index in the engine.
+#[test]
+fn streams_use_it_in_a_group_formed_from_handles() {
+    assert_no_warning(&job().run(|rank| {
+        user::enter(0);
+        wrapper::set("dmabuf", WORKS);
+        let own = membership::start_alone(rank);
+        let group = membership::form(rank, &own, &[1, 0]);
+        sum_on_stream(&group, rank, 300_001, || ()).unwrap();
+        assert!(counted(&own.0, Path::GpuDirect)[0] > 0);
+        assert_eq!(counted(&own.0, Path::Staged)[0], 0);
+        rank.barrier();
+    }));
+}
+
 #[test]
 fn a_message_outlives_its_link() {
     let _mend = Cut::Drop.mended_afterwards(1);
