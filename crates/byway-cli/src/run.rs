@@ -52,9 +52,7 @@ pub fn main(options: &Options, package: Option<&Path>) -> Result<ExitCode> {
     let runs_once =
         options.ranks.is_none() && (!options.replace.is_empty() || options.plugin.is_some());
     if runs_once && options.label {
-        return Err(
-            "--label needs -n here, since without it the program runs once, as no rank".into()
-        );
+        return Err("--label needs -n here, since without it byway starts no ranks".into());
     }
     let (file, arguments) = match options.command.split_first().ok_or("no program given")? {
         (file, _) if needs_python(Path::new(file)) => (crate::python(), &options.command[..]),

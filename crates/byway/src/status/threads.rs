@@ -6,6 +6,7 @@ use byway_sys::os::Thread;
 /// callbacks or calls, such as `byway-finish`, is not among them.
 const LIBRARY_THREADS: &[&str] = &[
     "byway-connect",
+    "byway-contexts",
     "byway-copy",
     "byway-free",
     "byway-interrupt",

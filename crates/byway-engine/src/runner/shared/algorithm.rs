@@ -66,8 +66,8 @@ impl Algorithm {
                 let len = len.min(CHUNK - CHUNK % unit);
                 return (Self::Pieces(len.div_ceil(size).next_multiple_of(grain)), len);
             }
-            _ if block <= LEAST_CHUNK => LEAST_CHUNK,
             Operation::AllToAll => CHUNK / size / LINE * LINE,
+            _ if block <= LEAST_CHUNK => LEAST_CHUNK,
             _ => (block / CHUNKS).next_multiple_of(LINE).clamp(LEAST_CHUNK, CHUNK / 2),
         };
         (Self::Direct, chunk.min(len))
