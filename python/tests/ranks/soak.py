@@ -5,6 +5,7 @@ of its own there, with its resident bytes and its open descriptors. With a third
 is a guest, which joins the ranks for that round.
 """
 
+import ctypes
 import os
 import random
 import subprocess
@@ -16,6 +17,7 @@ import numpy as np
 from byway import rpc
 
 SEED, FOLDER = int(sys.argv[1]), Path(sys.argv[2])
+LIBC = ctypes.CDLL(None)
 # How many calls of each rank have run here.
 served = {}
 
@@ -116,6 +118,12 @@ def negate(caller, serial, array):
     return -array
 
 
+def resident_bytes():
+    """Without malloc's free pages, since each thread's arena keeps as many as it ever needed."""
+    LIBC.malloc_trim(0)
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
 def main():
     (FOLDER / f"pid-{os.environ['RANK']}").write_text(str(os.getpid()))
     world, plan = byway.init(), random.Random(SEED)
@@ -136,10 +144,9 @@ def main():
         if number % 50 == 25:
             change_members(world, plan, number)
 
-        pages = int(Path("/proc/self/statm").read_text().split()[1])
         descriptors = len(list(Path("/proc/self/fd").iterdir()))
         with (FOLDER / f"usage-{world.rank}").open("a") as usage:
-            print(pages * os.sysconf("SC_PAGE_SIZE"), descriptors, file=usage)
+            print(resident_bytes(), descriptors, file=usage)
         enough[0] = (FOLDER / "enough").exists()
         world.all_reduce(enough, "max")
     assert world.try_probe() is None, "a message came twice"
