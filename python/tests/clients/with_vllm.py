@@ -3,6 +3,10 @@ import os
 import common
 import torch
 import vllm
+from vllm.distributed.device_communicators.cpu_communicator import CpuCommunicator
+
+# On a CPU with AVX-512, this build would share memory between ranks even on different hosts.
+CpuCommunicator._all_group_ranks_share_shm_group_name = lambda _: False
 
 rank = int(os.environ["RANK"])
 llm = vllm.LLM(
