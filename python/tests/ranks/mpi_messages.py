@@ -247,9 +247,6 @@ def test_groups() -> None:
     assert (rest.size, rest.rank) == (size - 1, rank - 1 if rank else MPI.UNDEFINED)
     assert ends.Translate_ranks([0, 1], everyone) == [size - 1, 0]
     assert ends.Translate_ranks([MPI.PROC_NULL, 1], everyone) == [MPI.PROC_NULL, 0]
-    with pytest.raises(MPI.Exception) as refused:
-        ends.Translate_ranks([2], everyone)
-    assert refused.value.Get_error_class() == MPI.ERR_RANK
     comm = world.Create(rest)
     assert comm == MPI.COMM_NULL if rank == 0 else comm.allgather(rank) == list(range(1, size))
     if rank in (0, size - 1):

@@ -84,6 +84,14 @@ def test_null_and_freed_communicators_refuse() -> None:
             assert caught.value.Get_error_class() == MPI.ERR_COMM
 
 
+def test_a_rank_outside_its_group_is_not_translated() -> None:
+    """Open MPI reads past the group's end, and may crash."""
+    everyone = world.Get_group()
+    with pytest.raises(MPI.Exception) as refused:
+        everyone.Incl([1]).Translate_ranks([1], everyone)
+    assert refused.value.Get_error_class() == MPI.ERR_RANK
+
+
 def test_an_irecv_needs_no_buffer_for_a_large_object() -> None:
     request = world.irecv(source=1 - world.rank)
     world.send(np.ones(1 << 20), 1 - world.rank)
