@@ -2,8 +2,9 @@
 //!
 //! Posting, matching and ending an operation take longer than a small message takes to arrive. So
 //! such a receive is at first only noted. When its caller waits, and nothing older is in the engine,
-//! it takes its message straight off the wire. Any other use of the engine first posts the noted
-//! receives in order, so nothing else needs to know of them.
+//! it takes its message straight off the wire, and so do the receives behind it whose messages are
+//! there too. Any other use of the engine first posts the noted receives in order, so nothing else
+//! needs to know of them.
 
 use std::collections::VecDeque;
 
@@ -17,6 +18,8 @@ use crate::op::{OpId, Parts, Transfer};
 
 /// The most receives that can be noted, or have been and not yet been waited for.
 const REQUESTS: usize = 256;
+/// The longest receive that is ended before its caller asks. Longer ones would gain nothing.
+const SHORT: usize = 128;
 
 /// Names a noted receive.
 #[derive(Clone, Copy)]
@@ -45,6 +48,8 @@ impl FastReceive {
 enum State {
     Noted(FastReceive),
     Posted(OpId),
+    /// It got its message while an older receive was waited for.
+    Received(Status),
 }
 
 pub(crate) struct FastPath {
@@ -102,24 +107,56 @@ impl FastPath {
         messenger: &mut Messenger,
         request: FastRequest,
     ) -> Result<Status, OpId> {
-        if self.noted.front().is_some_and(|first| first.0 == request.0)
-            && let State::Noted(receive) = self.states[request.0]
-            && let Some(status) = self.receive(messenger, receive)
-        {
-            self.noted.pop_front();
-            self.free.push(request);
-            return Ok(status);
+        match self.states[request.0] {
+            State::Received(status) => {
+                self.free.push(request);
+                return Ok(status);
+            }
+            State::Noted(receive) if self.noted.front().is_some_and(|it| it.0 == request.0) => {
+                if let Some(status) = self.receive(messenger, receive) {
+                    self.noted.pop_front();
+                    self.free.push(request);
+                    if self.noted.len() > 1 && status.len <= SHORT {
+                        self.receive_following(messenger, receive.group, receive.source);
+                    }
+                    return Ok(status);
+                }
+            }
+            _ => {}
         }
-        Err(self.take_op(messenger, request))
+        self.release(messenger, request)
     }
 
-    /// Ends a request, and returns the operation that it has become.
+    /// After a receive from this source: ends the next ones from it for as long as their messages are
+    /// there. What allowed the first still holds, and checking it costs as much as taking a message.
     #[inline(never)]
-    pub(crate) fn take_op(&mut self, messenger: &mut Messenger, request: FastRequest) -> OpId {
+    fn receive_following(&mut self, messenger: &mut Messenger, group: GroupId, source: usize) {
+        // The last is left to `receive`, which may then poll at little cost.
+        while self.noted.len() > 1
+            && let Some(&FastRequest(next)) = self.noted.front()
+            && let State::Noted(mut receive) = self.states[next]
+            && (receive.group, receive.source) == (group, source)
+            && receive.region.len() <= SHORT
+            && let Some(status) =
+                messenger.take_next_message(group, source, receive.tag, receive.region.bytes_mut())
+        {
+            self.states[next] = State::Received(status);
+            self.noted.pop_front();
+        }
+    }
+
+    /// Ends a request without a wait. Returns its status, or else the operation that it has become.
+    #[inline(never)]
+    pub(crate) fn release(
+        &mut self,
+        messenger: &mut Messenger,
+        request: FastRequest,
+    ) -> Result<Status, OpId> {
         self.post_noted(messenger);
         self.free.push(request);
         match self.states[request.0] {
-            State::Posted(id) => id,
+            State::Received(status) => Ok(status),
+            State::Posted(id) => Err(id),
             State::Noted(_) => unreachable!("it has just been posted"),
         }
     }

@@ -194,11 +194,11 @@ impl SharedEngine {
         fast_path.complete(messenger, request)
     }
 
-    /// Turns a noted receive into an operation.
-    pub fn take_op(&self, request: FastRequest) -> OpId {
+    /// The same without a look at the wire.
+    pub fn release(&self, request: FastRequest) -> Result<Status, OpId> {
         let mut engine = self.peek();
         let (fast_path, messenger) = engine.fast_path();
-        fast_path.take_op(messenger, request)
+        fast_path.release(messenger, request)
     }
 
     /// Runs a collective, and waits.

@@ -42,7 +42,6 @@ impl Messenger {
         tag: Option<u64>,
         into: &mut [u8],
     ) -> Option<Status> {
-        let context = group.context(Space::Messages);
         if self.receiver.has_held()
             || self.tables.groups.is_aborted(group)
             || !self.tables.peers[source].is_fast_between_frames()
@@ -50,10 +49,33 @@ impl Messenger {
         {
             return None;
         }
-        let (spins, connection) = (
-            self.tables.waiters.neighbours().allow_spinning(),
-            self.tables.peers[source].connection(),
-        );
+        let spins = self.tables.waiters.neighbours().allow_spinning();
+        self.take_off_wire(group, source, tag, spins, into)
+    }
+
+    /// The same for a message that is there already, right after one of this group and source was taken.
+    #[inline(always)]
+    pub(crate) fn take_next_message(
+        &mut self,
+        group: GroupId,
+        source: usize,
+        tag: Option<u64>,
+        into: &mut [u8],
+    ) -> Option<Status> {
+        self.take_off_wire(group, source, tag, false, into).inspect(|_| self.count_bypass())
+    }
+
+    #[inline(always)]
+    fn take_off_wire(
+        &mut self,
+        group: GroupId,
+        source: usize,
+        tag: Option<u64>,
+        spins: bool,
+        into: &mut [u8],
+    ) -> Option<Status> {
+        let (context, connection) =
+            (group.context(Space::Messages), self.tables.peers[source].connection());
         let (tag, len) = connection.in_place()?.take_message(context, tag, spins, into)?;
         let path = connection.carrier();
         self.book_received(source, context, len);

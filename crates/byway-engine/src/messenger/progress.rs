@@ -49,12 +49,17 @@ impl Messenger {
         self.schedule.turn.is_multiple_of(CLOCK)
     }
 
+    #[inline(always)]
+    pub(super) fn count_bypass(&mut self) {
+        self.schedule.bypasses += 1;
+    }
+
     /// Counts a message that is to bypass the poll. Returns false if it is the other peers' turn instead,
     /// which `slack` puts off for so many more.
     #[inline(always)]
     pub(crate) fn may_bypass_poll(&mut self, slack: u32) -> bool {
+        self.count_bypass();
         let Schedule { turn, bypasses, .. } = &mut self.schedule;
-        *bypasses += 1;
         if *bypasses > BYPASSES + slack {
             (*bypasses, *turn) = (0, *turn | (CLOCK - 1));
             return false;

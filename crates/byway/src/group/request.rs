@@ -68,6 +68,12 @@ impl Progress {
         Self { stage: Stage::Ended, handle: 0, status, error: None }
     }
 
+    /// A noted receive that has ended, or become an operation.
+    #[inline(always)]
+    fn unnoted(group: &Group, outcome: Result<Status, OpId>) -> Self {
+        outcome.map_or_else(|id| Self::posted(Ok(id)), |status| Self::ended(group.renumber(status)))
+    }
+
     /// `len` is the output's.
     pub(crate) fn on_gpu(OnGpu(barrier, number): OnGpu, len: usize) -> Self {
         let status = Status::new(0, number, len, None);
@@ -118,10 +124,7 @@ impl Progress {
     fn pending(&mut self, group: &Group) -> Option<OpId> {
         self.check_lineage(group);
         if self.stage == Stage::Noted {
-            (self.stage, self.handle) = (
-                Stage::Posted,
-                group.shared().take_op(FastRequest(self.handle as usize)).data().as_ffi(),
-            );
+            *self = Self::unnoted(group, group.shared().release(FastRequest(self.handle as usize)));
         }
         (self.stage == Stage::Posted).then(|| KeyData::from_ffi(self.handle).into())
     }

@@ -157,3 +157,49 @@ fn receives_keep_their_order_with_and_without_the_fast_path() {
         });
     }
 }
+
+/// Waiting for one short receive may end those behind it, in whatever way their callers then ask.
+#[test]
+fn receives_behind_the_one_waited_for_get_their_own_messages() {
+    Job::new(1).env("BYWAY_PATHS", "shm").run(|_| {
+        let worlds = &World::builder().build_local(3).unwrap();
+        let twins = thread::scope(|scope| {
+            let made = [0, 1, 2].map(|rank| scope.spawn(move || worlds[rank].duplicate().unwrap()));
+            made.map(|it| it.join().unwrap())
+        });
+        let group = |rank: usize, is_twin| if is_twin { &twins[rank] } else { &*worlds[rank] };
+        let mut random = Rng::with_seed(2);
+        for round in 0..2000u64 {
+            let mut seldom = || random.u8(..8) == 0;
+            let keys = Vec::from_iter(
+                (0..round % 12).map(|_| (usize::from(seldom()), seldom(), u64::from(seldom()))),
+            );
+            let post =
+                |&(source, is_twin, tag)| group(2, is_twin).irecv(vec![0u64; 2], source, tag);
+            let requests = Vec::from_iter(keys.iter().map(post));
+            // A stable sort keeps the order among equal keys, which is all that matching promises.
+            let mut sends = Vec::from_iter(keys.iter().enumerate());
+            if random.bool() {
+                sends.sort_by_key(|it| it.1);
+            }
+            for (at, &(source, is_twin, tag)) in sends {
+                let words = [round << 8 | at as u64; 2];
+                group(source, is_twin).send(&words[..1 + at % 2], 2, tag).unwrap();
+            }
+            let mut has_waited = false;
+            for (at, mut request) in requests.into_iter().enumerate() {
+                let is_in_a_run = has_waited && keys[..at].iter().all(|it| *it == keys[at]);
+                let status = match random.u8(..8) {
+                    0 => request.test().unwrap(),
+                    1 if is_in_a_run => request.cancel().unwrap(),
+                    _ => None,
+                };
+                let status = status.unwrap_or_else(|| request.wait().unwrap());
+                has_waited = true;
+                assert_eq!((status.peer, status.tag), (keys[at].0, keys[at].2));
+                assert_eq!(status.len, 8 + at % 2 * 8);
+                assert_eq!(request.into_buffer()[at % 2], round << 8 | at as u64);
+            }
+        }
+    });
+}

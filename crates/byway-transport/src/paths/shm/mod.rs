@@ -155,13 +155,27 @@ impl ShmWire {
 
     /// Writes nothing unless there is room for it all. A long frame goes as several records, so that its
     /// reader can begin early, unless that will want to [peek](Self::peek) at it `in_one_piece`.
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn write_frame(
         &mut self,
         header: &Header,
         body: &[u8],
         in_one_piece: bool,
     ) -> usize {
+        // For a frame that fits in its cell, the compiler leaves out all that concerns the bulk ring.
+        if body.len() <= ring::INLINE - HEADER_LEN {
+            return self.put_frame(header, body, in_one_piece);
+        }
+        self.put_long_frame(header, body, in_one_piece)
+    }
+
+    #[inline(never)]
+    fn put_long_frame(&mut self, header: &Header, body: &[u8], in_one_piece: bool) -> usize {
+        self.put_frame(header, body, in_one_piece)
+    }
+
+    #[inline(always)]
+    fn put_frame(&mut self, header: &Header, body: &[u8], in_one_piece: bool) -> usize {
         if !self.writer.has_room(body.len()) {
             return 0;
         }

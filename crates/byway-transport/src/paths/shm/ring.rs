@@ -91,6 +91,12 @@ impl Position {
     }
 }
 
+/// How many bytes the record with this stamp has in its cell, and in the bulk ring.
+#[inline(always)]
+fn lengths(stamp: u64) -> (usize, usize) {
+    (usize::from((stamp >> 24) as u8), stamp as usize & 0xff_ffff)
+}
+
 /// Whether the other end must be woken, now that there is something for it.
 ///
 /// A fence here would make every write wait for its cache line. Without one, an end that falls
@@ -291,7 +297,7 @@ impl Reader {
     /// Where the record with this stamp has its bytes, if it fits the ring.
     #[inline(always)]
     fn locate(&self, stamp: u64) -> Option<(Range<usize>, Range<usize>)> {
-        let (inline, bulk) = (usize::from((stamp >> 24) as u8), stamp as usize & 0xff_ffff);
+        let (inline, bulk) = lengths(stamp);
         let (cell, start) = (self.at.cell() + 8, self.at.place(bulk));
         let fits = inline <= INLINE && bulk <= BULK_LEN && inline + bulk > 0;
         fits.then_some((cell..cell + inline, start..start + bulk))
@@ -342,7 +348,7 @@ impl Reader {
                 if self.streak > 1 {
                     let ahead = self.at.later(READ_AHEAD).cell();
                     self.memory.prefetch(ahead, false);
-                    if usize::from((stamp >> 24) as u8) > LINE - 8 {
+                    if lengths(stamp).0 > LINE - 8 {
                         self.memory.prefetch(ahead + LINE, false);
                     }
                 }
@@ -358,13 +364,15 @@ impl Reader {
                 })?
             }
         };
-        let (inline, bulk) = self.locate(stamp)?;
+        let stretch = match lengths(stamp) {
+            (inline, 0) if (N * 8..=INLINE).contains(&inline) => {
+                cell + 8 + N * 8..cell + 8 + inline
+            }
+            (inline, 1..) if inline == N * 8 => self.locate(stamp)?.1,
+            _ => return None,
+        };
         let words = self.memory.words::<N>(cell + 8).each_ref().map(|word| word.load(Relaxed));
-        match (inline.len().checked_sub(N * 8)?, bulk.len()) {
-            (_, 0) => Some((words, inline.start + N * 8..inline.end)),
-            (0, _) => Some((words, bulk)),
-            _ => None,
-        }
+        Some((words, stretch))
     }
 
     /// Reads the stretch of the record that `peek` found. Returns whether to wake the writer.
@@ -377,7 +385,11 @@ impl Reader {
     /// Like `take`, for a record whose bytes are no longer needed.
     #[inline(always)]
     pub(super) fn pass(&mut self, stretch: Range<usize>) -> bool {
-        self.at = self.at.past_record(if stretch.start >= BULK { stretch.len() } else { 0 });
+        self.at = if stretch.start < BULK {
+            self.at.later(1)
+        } else {
+            self.at.past_record(stretch.len())
+        };
         self.publish()
     }
 

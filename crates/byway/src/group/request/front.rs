@@ -52,10 +52,8 @@ impl<'w, B> Request<'w, B> {
     pub fn pending_after_spin(&mut self) -> Option<Pending> {
         let (group, progress) = (self.operation.group, &mut self.operation.progress);
         if progress.stage == Stage::Noted && group.shared().is_own() {
-            *progress = match group.shared().complete(FastRequest(progress.handle as usize)) {
-                Ok(status) => Progress::ended(group.renumber(status)),
-                Err(id) => Progress::posted(Ok(id)),
-            };
+            let outcome = group.shared().complete(FastRequest(progress.handle as usize));
+            *progress = Progress::unnoted(group, outcome);
         } else if progress.stage == Stage::Posted && group.shared().is_own() {
             // It may have ended already, and the background thread must still keep out of the way.
             let _engine = group.shared().peek();
