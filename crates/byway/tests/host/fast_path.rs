@@ -186,16 +186,17 @@ fn receives_behind_the_one_waited_for_get_their_own_messages() {
                 let words = [round << 8 | at as u64; 2];
                 group(source, is_twin).send(&words[..1 + at % 2], 2, tag).unwrap();
             }
-            let mut has_waited = false;
             for (at, mut request) in requests.into_iter().enumerate() {
-                let is_in_a_run = has_waited && keys[..at].iter().all(|it| *it == keys[at]);
-                let status = match random.u8(..8) {
-                    0 => request.test().unwrap(),
-                    1 if is_in_a_run => request.cancel().unwrap(),
-                    _ => None,
-                };
-                let status = status.unwrap_or_else(|| request.wait().unwrap());
-                has_waited = true;
+                let is_last_of_key = !keys[at + 1..].contains(&keys[at]);
+                match random.u8(..4) {
+                    0 => _ = request.test().unwrap(),
+                    // Either it has its message already, or it leaves that for another receive.
+                    1 if is_last_of_key && request.cancel().unwrap().is_none() => {
+                        request = post(&keys[at]);
+                    }
+                    _ => {}
+                }
+                let status = request.wait().unwrap();
                 assert_eq!((status.peer, status.tag), (keys[at].0, keys[at].2));
                 assert_eq!(status.len, 8 + at % 2 * 8);
                 assert_eq!(request.into_buffer()[at % 2], round << 8 | at as u64);
