@@ -120,8 +120,10 @@ impl End {
                 self.assert_unchanged(other, other.said.len().min(self.heard.len()) - 1);
                 handshake.announce(Some(CHOICE));
             }
-            // and that is not sealed, and neither is the choice.
-            Ok(Step::Chosen(choice)) if other.said.starts_with(&self.heard) => {
+            // and that is not sealed, and neither is the choice. A changed word may make the leader decline.
+            Ok(Step::Chosen(choice))
+                if other.said.starts_with(&self.heard) && self.said.starts_with(&other.heard) =>
+            {
                 assert_eq!(
                     choice.map(|it| (it.kinds, it.number)),
                     Some((CHOICE.kinds, CHOICE.number))
