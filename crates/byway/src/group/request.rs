@@ -70,7 +70,7 @@ impl Progress {
 
     /// A noted receive that has ended, or become an operation.
     #[inline(always)]
-    fn unnoted(group: &Group, outcome: Result<Status, OpId>) -> Self {
+    fn ended_or_posted(group: &Group, outcome: Result<Status, OpId>) -> Self {
         outcome.map_or_else(|id| Self::posted(Ok(id)), |status| Self::ended(group.renumber(status)))
     }
 
@@ -124,7 +124,8 @@ impl Progress {
     fn pending(&mut self, group: &Group) -> Option<OpId> {
         self.check_lineage(group);
         if self.stage == Stage::Noted {
-            *self = Self::unnoted(group, group.shared().release(FastRequest(self.handle as usize)));
+            let outcome = group.shared().release(FastRequest(self.handle as usize));
+            *self = Self::ended_or_posted(group, outcome);
         }
         (self.stage == Stage::Posted).then(|| KeyData::from_ffi(self.handle).into())
     }

@@ -53,7 +53,7 @@ impl<'w, B> Request<'w, B> {
         let (group, progress) = (self.operation.group, &mut self.operation.progress);
         if progress.stage == Stage::Noted && group.shared().is_own() {
             let outcome = group.shared().complete(FastRequest(progress.handle as usize));
-            *progress = Progress::unnoted(group, outcome);
+            *progress = Progress::ended_or_posted(group, outcome);
         } else if progress.stage == Stage::Posted && group.shared().is_own() {
             // It may have ended already, and the background thread must still keep out of the way.
             let _engine = group.shared().peek();
