@@ -42,8 +42,13 @@ def _memory(layout: Layout) -> float:
     return float(_job(layout, 5, "memory"))
 
 
+def _pair_memory(layout: Layout) -> float:
+    return float(_job(layout, 32, "all-to-all"))
+
+
 BUDGETS = (
     Budget("Start two ranks, move and verify 1 MiB, and exit", "ms", _start_up),
     Budget("CPU of a connected rank that sleeps or waits", "% of a core", _idle),
-    Budget("Host memory per connected local peer", "MiB", _memory),
+    Budget("Host memory for each local peer, once its rings have been filled", "MiB", _memory),
+    Budget("Host memory for a local pair, after a small all-to-all among 32", "MiB", _pair_memory),
 )

@@ -3,12 +3,13 @@
 //! - `byway run budgets first-message` moves and verifies 1 MiB, for the caller to time.
 //! - `byway run budgets idle` prints each connected rank's share of a core, in percent.
 //! - `byway run -n 5 budgets memory` prints rank 0's resident MiB for each of its peers.
+//! - `byway run -n 32 budgets all-to-all` prints the MiB that a small all-to-all leaves for each pair.
 
 use std::error::Error;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use byway::World;
+use byway::{Collective, Reduction, World};
 use rustix::time::{ClockId, clock_gettime};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
@@ -23,7 +24,8 @@ fn main() -> Result {
         Some("first-message") => first_message(&World::from_env()?),
         Some("idle") => idle(),
         Some("memory") => memory(),
-        _ => Err("usage: byway run budgets first-message|idle|memory".into()),
+        Some("all-to-all") => all_to_all(),
+        _ => Err("usage: byway run budgets first-message|idle|memory|all-to-all".into()),
     }
 }
 
@@ -91,13 +93,39 @@ fn memory() -> Result {
     Ok(())
 }
 
+/// Counts everything that the world adds to all ranks, and each shared page once.
+fn all_to_all() -> Result {
+    const BLOCK: usize = 64;
+    let own_share = || kib("/proc/self/smaps_rollup", ["Pss_Anon:", "Pss_Shmem:"]);
+    let before = own_share()?;
+    let world = World::from_env()?;
+    let (size, mut blocks) = (world.size(), vec![1u8; world.size() * BLOCK]);
+    // With counts of their own the blocks go through the pairs' rings, and without through the shared buffer.
+    let counts = vec![BLOCK; size];
+    for counts in [None, Some([&counts[..], &counts[..]])] {
+        world.run(Collective::AllToAll { counts }, &blocks.clone(), &mut blocks)?;
+    }
+    world.barrier()?;
+    let mut added = [own_share()? - before];
+    world.all_reduce(&mut added, Reduction::Sum)?;
+    if world.rank() == 0 {
+        println!("{}", added[0] / 1024.0 / (size * (size - 1) / 2) as f64);
+    }
+    Ok(())
+}
+
 /// Private and shared memory, without the program's code.
 fn resident_kib() -> Result<f64> {
-    let status = fs::read_to_string("/proc/self/status")?;
+    kib("/proc/self/status", ["RssAnon:", "RssShmem:"])
+}
+
+/// The sum of two fields of a file in `/proc`.
+fn kib(file: &str, [private, shared]: [&str; 2]) -> Result<f64> {
+    let status = fs::read_to_string(file)?;
     let field = |name: &str| {
         let line = status.lines().find_map(|line| line.strip_prefix(name));
         let kib = line.and_then(|line| line.split_whitespace().next()?.parse::<f64>().ok());
-        kib.ok_or(format!("/proc/self/status has no {name}"))
+        kib.ok_or(format!("{file} has no {name}"))
     };
-    Ok(field("RssAnon:")? + field("RssShmem:")?)
+    Ok(field(private)? + field(shared)?)
 }

@@ -48,8 +48,7 @@ class Comm(Pickled):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Comm) and self._own is other._own
 
-    def __hash__(self) -> int:
-        return id(self)
+    __hash__ = None  # type: ignore[assignment]
 
     def __repr__(self) -> str:
         return f"<Comm: rank {self.rank} of {self.size}>" if self else "<Comm: null>"
