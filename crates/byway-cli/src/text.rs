@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use byway_doctor::Fix;
-use byway_doctor::findings::some;
+use byway_status::Ranks;
 use serde::Serialize;
 
 /// Changes when a field of the JSON output is removed or changes its meaning.
@@ -43,12 +43,9 @@ pub fn print_lines(lines: &[String]) -> io::Result<()> {
     }
 }
 
-/// Sorted numbers as `0-3, 8`.
+/// Numbers as `0-3, 8`.
 pub fn ranges(numbers: &[usize]) -> String {
-    some(numbers.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    }))
+    Ranks::from_iter(numbers.iter().copied()).numbers()
 }
 
 pub fn fix_line(fix: &Fix) -> String {

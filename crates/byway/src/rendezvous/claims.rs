@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use byway_base::text::list_ranks;
+
 use super::message::{self, Claim, Frame, Message, Nonce, Seal};
 use super::{Addresses, Bootstrap, Failure, NO_RANK};
-
-/// How many missing ranks an error lists.
-const NAMED: usize = 8;
 
 pub(super) struct Claims<'a> {
     bootstrap: &'a Bootstrap<'a>,
@@ -147,14 +146,8 @@ impl<'a> Claims<'a> {
     fn absence(&self) -> Failure {
         let ranks = (0..self.world().1).filter(|&rank| rank != self.bootstrap.member.rank);
         let missing: Vec<_> = ranks.filter(|r| !self.claims.contains_key(r)).collect();
-        let named: Vec<_> = missing.iter().take(NAMED).map(usize::to_string).collect();
-        let mut text = match (missing.len(), named.join(", ")) {
-            (0, _) => "the last rank did not arrive".to_owned(),
-            (1, rank) => format!("rank {rank} did not arrive"),
-            (..=NAMED, ranks) => format!("ranks {ranks} did not arrive"),
-            (count, ranks) => format!("ranks {ranks} and {} more did not arrive", count - NAMED),
-        };
-        text += " before the timeout";
+        let who = if missing.is_empty() { "the last rank".into() } else { list_ranks(&missing) };
+        let mut text = format!("{who} did not arrive before the timeout");
         if self.rejected > 0 {
             text += "; a process with another BYWAY_SECRET was turned away";
         }
