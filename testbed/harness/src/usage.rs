@@ -18,9 +18,14 @@ pub fn threads() -> usize {
 
 /// Whether a thread has this name.
 pub fn has_thread(name: &str) -> bool {
+    thread_state(name).is_some()
+}
+
+/// The kernel's letter for the thread with this name, such as `R` for running and `S` for asleep.
+pub fn thread_state(name: &str) -> Option<char> {
     let tasks = fs::read_dir("/proc/self/task").expect("listing threads").flatten();
-    let mut names = tasks.filter_map(|task| fs::read_to_string(task.path().join("comm")).ok());
-    names.any(|found| found.trim_end() == name)
+    let mut stats = tasks.filter_map(|task| fs::read_to_string(task.path().join("stat")).ok());
+    stats.find_map(|stat| stat.split_once(&format!(" ({name}) "))?.1.chars().next())
 }
 
 /// The size of the address space, in bytes.

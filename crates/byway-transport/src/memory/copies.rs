@@ -134,21 +134,25 @@ impl CopyQueue {
         }
     }
 
+    /// It stays awake for a moment after its last work, since waking takes longer than a short copy.
     fn serve(&self) {
         let mut since = Instant::now();
         loop {
-            if !self.has_work() {
-                if self.0.is_closed.load(SeqCst) {
-                    return;
+            if self.has_work() {
+                if self.run() {
+                    self.0.poller.doorbell().ring();
+                    since = Instant::now();
+                } else {
+                    wait::pause(since.elapsed(), wait::NAP);
                 }
-                std::thread::park();
-            } else if self.run() {
-                self.0.poller.doorbell().ring();
+            } else if self.0.is_closed.load(SeqCst) {
+                return;
+            } else if since.elapsed() < wait::NAP {
+                std::thread::yield_now();
             } else {
-                wait::pause(since.elapsed(), wait::NAP);
-                continue;
+                std::thread::park();
+                since = Instant::now();
             }
-            since = Instant::now();
         }
     }
 

@@ -5,6 +5,7 @@ mod conformance;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod idle;
 mod killed;
 mod pointers;
 mod reuse;
