@@ -4,6 +4,7 @@
 //! be taken from the reader and then fetched back, and stores that bypass the caches are twice as
 //! quick. Threads and virtual CPUs move, so both kinds are timed now and then.
 
+use std::sync::LazyLock;
 use std::time::Instant;
 
 use super::Mapping;
@@ -16,6 +17,13 @@ const PERIOD: u32 = 128;
 const MARGIN: f32 = 1.5;
 /// How many comparisons running it takes to overturn a settled choice.
 const CONVICTION: i8 = 2;
+
+static IS_INTEL: LazyLock<bool> = LazyLock::new(|| {
+    #[cfg(target_arch = "x86_64")]
+    return std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Genu";
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+});
 
 /// The choice of stores for one writer and one reader.
 #[derive(Default)]
@@ -36,6 +44,13 @@ impl Stores {
         } else {
             self.write_long(mapping, offset, bytes);
         }
+    }
+
+    /// Whether a write is quicker if its lines have been prefetched. On a Xeon that hides the wait for the reader's
+    /// cache. On an EPYC the prefetches take longer than the whole write.
+    #[inline(always)]
+    pub fn gain_by_prefetch(&self) -> bool {
+        self.leaning <= 0 && *IS_INTEL
     }
 
     #[inline(never)]

@@ -130,6 +130,10 @@ impl Mapping {
 pub struct Stores(());
 
 impl Stores {
+    pub fn gain_by_prefetch(&self) -> bool {
+        false
+    }
+
     pub fn write(&mut self, mapping: &Mapping, offset: usize, bytes: &[u8]) {
         mapping.write(offset, bytes);
     }

@@ -71,6 +71,22 @@ fn ring_the(doorbell: &Descriptor) {
 
 /// These are for use between frames.
 impl ShmWire {
+    /// A rank that `spins` for a record first uses the wait to prepare its own next write.
+    #[inline(always)]
+    fn next_record(&mut self, spins: bool) -> Option<([u64; HEADER_LEN / 8], Range<usize>)> {
+        if spins && self.writer.has_more_to_fetch() {
+            self.fetch_while_idle();
+        }
+        self.reader.peek(if spins { SPINS } else { 0 })
+    }
+
+    #[inline(never)]
+    fn fetch_while_idle(&mut self) {
+        while self.writer.has_more_to_fetch() && self.reader.is_empty() {
+            self.writer.fetch_more();
+        }
+    }
+
     /// Takes the next frame if it is a whole eager message with this context and tag, and fits. Returns
     /// its tag and its length.
     #[inline]
@@ -81,7 +97,7 @@ impl ShmWire {
         spins: bool,
         into: &mut [u8],
     ) -> Option<(u64, usize)> {
-        let (words, stretch) = self.reader.peek(if spins { SPINS } else { 0 })?;
+        let (words, stretch) = self.next_record(spins)?;
         let (header, len) = (Header::from_words(words), stretch.len());
         let is_wanted = header.is_eager()
             && header.context() == context
@@ -96,7 +112,7 @@ impl ShmWire {
     /// Shows the next frame, unchecked, if it lies in memory in one piece.
     pub fn peek(&mut self, spins: bool) -> Option<FrameView> {
         self.reader.keep_step();
-        let (words, stretch) = self.reader.peek(if spins { SPINS } else { 0 })?;
+        let (words, stretch) = self.next_record(spins)?;
         let header = Header::from_words(words);
         let body = self.inbound.as_ptr().wrapping_add(stretch.start).cast_const();
         self.shown = Some(stretch).filter(|stretch| header.body_len() == stretch.len());
@@ -171,6 +187,7 @@ impl ShmWire {
 
     #[inline(never)]
     fn put_long_frame(&mut self, header: &Header, body: &[u8], in_one_piece: bool) -> usize {
+        self.writer.expect(body.len());
         self.put_frame(header, body, in_one_piece)
     }
 

@@ -23,6 +23,8 @@ const WRITE_AHEAD: u32 = 64;
 const READ_AHEAD: u32 = 4;
 /// How much of a record is fetched before it is used. The CPU's own prefetcher then takes over.
 const FETCHED: usize = 512;
+/// How much an idle writer prefetches between two looks for work.
+const IDLE_FETCH: usize = 1024;
 /// The longest body that is not worth cutting into several records.
 pub(super) const WHOLE: usize = 16 << 10;
 
@@ -128,12 +130,14 @@ pub(super) struct Writer {
     /// The reader's position when it was last looked at.
     consumed: Position,
     stores: Stores,
+    /// The bulk bytes, counted from `at`, that the next body will probably take, less those that have been prefetched.
+    unfetched: Range<usize>,
 }
 
 impl Writer {
     pub(super) fn new(memory: Mapping) -> Self {
         let start = Position::default();
-        Self { memory, at: start, consumed: start, stores: Stores::default() }
+        Self { memory, at: start, consumed: start, stores: Stores::default(), unfetched: 0..0 }
     }
 
     #[inline(always)]
@@ -223,6 +227,30 @@ impl Writer {
         fetch(&self.memory, self.at.place(bulk), bulk, true);
     }
 
+    /// Takes the next body to be this long, for [`fetch_more`](Self::fetch_more).
+    #[inline(always)]
+    pub(super) fn expect(&mut self, len: usize) {
+        self.unfetched = 0..if self.stores.gain_by_prefetch() { len } else { 0 };
+    }
+
+    #[inline(always)]
+    pub(super) fn has_more_to_fetch(&self) -> bool {
+        !self.unfetched.is_empty()
+    }
+
+    /// Takes some of the next body's lines back from the reader's cache, which spares its write the wait.
+    pub(super) fn fetch_more(&mut self) {
+        let Range { start, end } = self.unfetched;
+        let next = end.min(start + IDLE_FETCH);
+        if next > self.room().1 && !(self.refresh() && next <= self.room().1) {
+            return self.expect(0);
+        }
+        for offset in (start..next).step_by(LINE) {
+            self.memory.prefetch(BULK + (self.at.bulk as usize + offset) % BULK_LEN, true);
+        }
+        self.unfetched.start = next;
+    }
+
     /// Publishes the record that has just been written.
     #[inline(always)]
     fn stamp(&mut self, inline: usize, bulk: usize) {
@@ -292,6 +320,10 @@ impl Reader {
     #[inline(always)]
     fn is_between_records(&self) -> bool {
         self.inline.is_empty() && self.bulk.is_empty()
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.is_between_records() && self.next_stamp().is_none()
     }
 
     /// Where the record with this stamp has its bytes, if it fits the ring.
@@ -432,7 +464,7 @@ impl Reader {
     /// Asks to be woken by the next write. Returns false if there is something to read already.
     pub(super) fn arm(&self) -> bool {
         fall_asleep(self.memory.word(READER_ASLEEP));
-        self.is_between_records() && self.next_stamp().is_none()
+        self.is_empty()
     }
 
     pub(super) fn disarm(&self) {
