@@ -65,3 +65,18 @@ def test_a_compiler_that_is_missing_or_fails(env: dict[str, str]) -> None:
     assert "apt install g++" in script(START, 1, env={**env, "CXX": ""}).err
     outcome = run(BUILD, {**env, "CXX": "/bin/sh -c 'echo the error >&2; exit 3'"})
     assert outcome.status == 1 and "status 3" in outcome.err and "\nthe error" in outcome.err
+
+
+def test_pythons_headers_may_be_unpacked_anywhere(env: dict[str, str], tmp_path: Path) -> None:
+    program = f"""
+import sysconfig
+from byway.torch import _build
+sysconfig.get_path = lambda name: {str(tmp_path / "none")!r}
+_build.built("c10d")
+"""
+    command, env = [sys.executable, "-c", program], {**env, "CPATH": f"/nonexistent:{tmp_path}"}
+    outcome = run(command, env)
+    assert outcome.status == 1 and "this needs no root" in outcome.err
+    assert not (tmp_path / "runs").exists()
+    (tmp_path / "Python.h").touch()
+    assert run(command, env).status == 0 and (tmp_path / "runs").exists()

@@ -208,10 +208,15 @@ def _compiler() -> list[str]:
 
 def _includes() -> list[Path]:
     python = Path(sysconfig.get_path("include"))
-    if not (python / "Python.h").exists():
+    searched = [python, *os.environ.get("CPATH", "").split(":")]
+    if not any(Path(folder, "Python.h").exists() for folder in searched):
+        name = f"python{sysconfig.get_python_version()}"
         raise BuildError(
             f"byway needs Python's headers once, to build its PyTorch backend, and {python} has "
-            "none. Install them (`apt install python3-dev` or `dnf install python3-devel`)"
+            "none. Install them (`apt install python3-dev` or `dnf install python3-devel`), or use "
+            "a Python of conda's or uv's. On Debian or Ubuntu this needs no root:\n"
+            f"apt download lib{name}-dev && dpkg -x lib{name}-dev_*.deb headers && "
+            f"export CPATH=$PWD/headers/usr/include:$PWD/headers/usr/include/{name}"
         )
     # conda keeps PyTorch's headers with all the others, and pybind11's in a package of its own.
     roots = [TORCH / "include", Path(sys.base_prefix, "include")]
