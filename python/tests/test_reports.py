@@ -67,6 +67,8 @@ def test_1_rpc_under_mpirun_on_a_gpu_without_an_aperture_file(
 
 @pytest.mark.usefixtures("agent")
 def test_2_rpc_restarts_on_a_card_that_refuses_queues(programs: Path, tmp_path: Path) -> None:
+    if not (programs / "omnipath/libibverbs.so.1").exists():
+        missing("infiniband/verbs.h, from scripts/install-rdma-tools")
     env = {"LD_LIBRARY_PATH": str(programs / "omnipath"), "TP_SOCKET_IFNAME": "lo"}
     example = [sys.executable, str(EXAMPLES / "torch_rpc_restarts.py")]
     (folder := tmp_path / "stock").mkdir()
@@ -96,6 +98,8 @@ def test_3_nccl_on_four_gpus_of_which_two_pairs_have_peer_access(
 
 def test_4_nvshmem_between_hosts_without_gpudirect(programs: Path) -> None:
     launcher("openmpi", 2)
+    if os.geteuid():
+        missing("root")
     env = {**TELLING, "BYWAY_INTERFACES": "", "NVSHMEM_SYMMETRIC_SIZE": "8M"}
     env.update({} if REAL_GPU else stand_in(programs, "gpus=1"))
     outcome = run([str(programs / "apart"), "2", str(programs / "nvshmem_ring")], env)

@@ -87,7 +87,7 @@ pub fn only_in_full() -> bool {
 }
 
 /// Ends the process if `scripts/test` has found that this user can make no namespaces. It then runs each test alone.
-fn need_namespaces() {
+pub fn need_namespaces() {
     if std::env::var_os("TESTBED_NO_NAMESPACES").is_some() {
         skip("it needs namespaces");
         std::process::exit(0);

@@ -123,6 +123,7 @@ fn a_shared_bridge_address_leads_back_to_the_dialler() {
 #[test]
 fn a_killed_test_leaves_no_process_to_hold_a_namespace() {
     const NAME: &str = "a_killed_test_leaves_no_process_to_hold_a_namespace";
+    byway_harness::need_namespaces();
     if env::var_os("VICTIM").is_some() {
         Job::new(1).on(Hosts::new(2, 1)).run(|rank: &Rank| {
             fs::write(env::temp_dir().join("running"), "").unwrap();

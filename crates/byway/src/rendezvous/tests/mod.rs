@@ -129,7 +129,7 @@ fn a_missing_rank_is_named() {
     for venue in Venue::both() {
         let error = assert_fails(venue.gather(0, 2, SHORT), "rank 1 did not arrive");
         assert_eq!(error.rank(), Some(1));
-        assert_fails(venue.gather(0, 20, SHORT), "ranks 1, 2, 3, 4, 5, 6, 7, 8 and 11 more");
+        assert_fails(venue.gather(0, 20, SHORT), "14, 15, 16 and 3 more did not arrive");
         let error = assert_fails(venue.gather(1, 2, SHORT), "rank 0 did not arrive");
         assert_eq!(error.rank(), Some(0));
         venue.assert_works_and_is_left_clean();
