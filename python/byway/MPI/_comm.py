@@ -48,7 +48,9 @@ class Comm(Pickled):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Comm) and self._own is other._own
 
-    __hash__ = None  # type: ignore[assignment]
+    def __hash__(self) -> int:
+        """One for all, since any communicator equals the null one once it has been freed."""
+        return 0
 
     def __repr__(self) -> str:
         return f"<Comm: rank {self.rank} of {self.size}>" if self else "<Comm: null>"
