@@ -208,7 +208,7 @@ def _compiler() -> list[str]:
 
 def _includes() -> list[Path]:
     python = Path(sysconfig.get_path("include"))
-    searched = [python, *os.environ.get("CPATH", "").split(":")]
+    searched = [str(python), *os.environ.get("CPATH", "").split(":")]
     if not any(Path(folder, "Python.h").exists() for folder in searched):
         name = f"python{sysconfig.get_python_version()}"
         raise BuildError(

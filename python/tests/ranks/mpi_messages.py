@@ -299,7 +299,6 @@ def test_subclasses() -> None:
 
     mine = Counting(world)
     assert mine == world and mine.total(2) == 2 * size and not Counting()
-    assert mine in {world} and mine.Dup() not in {world}
     assert type(copy := mine.Dup()) is Counting and copy != world and copy.total(1) == size
 
 

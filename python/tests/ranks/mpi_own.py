@@ -107,3 +107,7 @@ def test_a_world_starts_from_a_real_communicator() -> None:
         byway.init(comm="world")
     with pytest.raises(ValueError, match="leave those out"):
         byway.init(comm=backwards, rank=0)
+
+
+def test_equal_communicators_are_one_key() -> None:
+    assert MPI.Intracomm(world) in {world} and world.Dup() not in {world}
