@@ -45,6 +45,7 @@ impl std::fmt::Display for Hangup {
 }
 
 /// An enum, so that the calls of a small message are direct.
+#[expect(clippy::large_enum_variant, reason = "a box would cost each small message a load")]
 pub(crate) enum Wire {
     Shm(ShmWire),
     Tcp(Box<TcpWire>),
