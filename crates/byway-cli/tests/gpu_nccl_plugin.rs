@@ -68,11 +68,12 @@ impl Process {
     fn suffer(&mut self, rank: &Rank, faults: &[&dyn Fn(&Network)]) -> usize {
         let network = Network::of(rank);
         let sent = || network.bytes_sent(0, 0) + network.bytes_sent(0, 1);
+        let before = sent();
         let mut flows = || {
             let (goal, began) = (sent() + 50 * MIB, Instant::now());
-            wait_until("traffic", || {
-                sent() > goal || self.has_ended() || (goal > 60 * MIB && began.elapsed() > PATIENCE)
-            });
+            // The first wait includes the program's start, which is slow on a busy machine.
+            let has_stalled = || goal > before + 60 * MIB && began.elapsed() > PATIENCE;
+            wait_until("traffic", || sent() > goal || self.has_ended() || has_stalled());
             sent() > goal
         };
         let faults = faults.iter().filter(|_| rank.index() == 0);
@@ -102,8 +103,8 @@ fn output(rank: &Rank, name: &str, of: usize) -> String {
     fs::read_to_string(rank.dir().join(format!("{name}-{of}"))).unwrap()
 }
 
-fn train(rank: &Rank, net: Net, name: &str) -> Process {
-    Process::start(rank, net, name, &["python3", "-c", DDP, "100"])
+fn train(rank: &Rank, net: Net, name: &str, steps: usize) -> Process {
+    Process::start(rank, net, name, &["python3", "-c", DDP, &steps.to_string()])
 }
 
 #[track_caller]
@@ -116,16 +117,20 @@ fn assert_logged(rank: &Rank, name: &str, all: &[&str]) {
 
 #[test]
 fn ddp_ends_with_the_weights_of_an_undisturbed_run() {
+    /// Enough to outlast four faults, each of which starts programs.
+    const STEPS: usize = 300;
     if !has_a_card() {
         return;
     }
     job().deadline(PATIENCE * 8).run(|rank| {
-        let mut undisturbed = train(rank, Net::Sockets, "undisturbed");
+        let mut undisturbed = train(rank, Net::Sockets, "undisturbed", STEPS);
         assert!(undisturbed.0.wait().unwrap().success());
         rank.barrier();
-        let mut disturbed = train(rank, Net::Byway, "disturbed");
+        let mut disturbed = train(rank, Net::Byway, "disturbed", STEPS);
         let struck = disturbed.suffer(rank, &[&reset, &reset, &cut, &|_| {}]);
-        assert!(disturbed.succeeds() && (struck == 4 || rank.index() > 0));
+        let status = disturbed.0.wait().unwrap();
+        assert!(status.success(), "{status}:\n{}", output(rank, "disturbed", rank.index()));
+        assert!(struck == 4 || rank.index() > 0, "only {struck} faults were struck");
         let weights = |name| {
             let log = output(rank, name, rank.index());
             log.split_once("weights ").unwrap().1[..64].to_owned()
@@ -139,7 +144,7 @@ fn ddp_ends_with_the_weights_of_an_undisturbed_run() {
 fn fails_on_sockets(fault: fn(&Network)) {
     if has_a_card() {
         job().run(|rank| {
-            let mut process = train(rank, Net::Sockets, "sockets");
+            let mut process = train(rank, Net::Sockets, "sockets", 100);
             assert!(process.suffer(rank, &[&fault]) == 1 || rank.index() > 0);
             assert!(!process.succeeds());
         });
@@ -168,7 +173,7 @@ fn the_bootstrap_needs_no_interface() {
             Network::of(rank).drop_packets(1, 0);
         }
         rank.barrier();
-        assert!(train(rank, Net::Byway, "byway").0.wait().unwrap().success());
+        assert!(train(rank, Net::Byway, "byway", 100).0.wait().unwrap().success());
         assert_logged(rank, "byway", &["Bootstrap: Using eth1", "via NET/byway"]);
     });
 }
