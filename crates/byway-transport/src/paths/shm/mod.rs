@@ -187,7 +187,9 @@ impl ShmWire {
 
     #[inline(never)]
     fn put_long_frame(&mut self, header: &Header, body: &[u8], in_one_piece: bool) -> usize {
-        self.writer.expect(body.len());
+        if self.writer.gains_by_prefetch() {
+            self.writer.expect(body.len());
+        }
         self.put_frame(header, body, in_one_piece)
     }
 

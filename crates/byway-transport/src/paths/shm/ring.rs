@@ -227,10 +227,15 @@ impl Writer {
         fetch(&self.memory, self.at.place(bulk), bulk, true);
     }
 
+    #[inline(always)]
+    pub(super) fn gains_by_prefetch(&self) -> bool {
+        self.stores.gain_by_prefetch()
+    }
+
     /// Takes the next body to be this long, for [`fetch_more`](Self::fetch_more).
     #[inline(always)]
     pub(super) fn expect(&mut self, len: usize) {
-        self.unfetched = 0..if self.stores.gain_by_prefetch() { len } else { 0 };
+        self.unfetched = 0..len;
     }
 
     #[inline(always)]
@@ -242,7 +247,9 @@ impl Writer {
     pub(super) fn fetch_more(&mut self) {
         let Range { start, end } = self.unfetched;
         let next = end.min(start + IDLE_FETCH);
-        if next > self.room().1 && !(self.refresh() && next <= self.room().1) {
+        // `consumed` stays as it is, since `arm` learns of new room by seeing it change.
+        let unread = || self.at.since(Position::unpack(self.memory.word(CONSUMED).load(Acquire))).1;
+        if next > self.room().1 && next > BULK_LEN.saturating_sub(unread()) {
             return self.expect(0);
         }
         for offset in (start..next).step_by(LINE) {

@@ -60,6 +60,16 @@ fn each_sleeper_is_woken_once() {
 }
 
 #[test]
+fn a_prefetch_does_not_hide_new_room_from_a_writer_that_would_sleep() {
+    let (mut writer, mut reader) = ring();
+    while writer.write(&[], &[1; WHOLE]) > 0 {}
+    assert_eq!(reader.read(&mut vec![0; BULK_LEN], || ()), Ok(BULK_LEN));
+    writer.expect(WHOLE);
+    writer.fetch_more();
+    assert!(writer.has_more_to_fetch() && !writer.arm());
+}
+
+#[test]
 fn a_forged_stamp_is_an_error() {
     let memory = Mapping::private(LEN).unwrap();
     let mut reader = Reader::new(memory.clone());
