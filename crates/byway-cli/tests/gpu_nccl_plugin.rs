@@ -128,8 +128,7 @@ fn ddp_ends_with_the_weights_of_an_undisturbed_run() {
         rank.barrier();
         let mut disturbed = train(rank, Net::Byway, "disturbed", STEPS);
         let struck = disturbed.suffer(rank, &[&reset, &reset, &cut, &|_| {}]);
-        let status = disturbed.0.wait().unwrap();
-        assert!(status.success(), "{status}:\n{}", output(rank, "disturbed", rank.index()));
+        assert!(disturbed.succeeds(), "{}", output(rank, "disturbed", rank.index()));
         assert!(struck == 4 || rank.index() > 0, "only {struck} faults were struck");
         let weights = |name| {
             let log = output(rank, name, rank.index());
