@@ -100,7 +100,7 @@ fn all_to_all() -> Result {
     let before = own_share()?;
     let world = World::from_env()?;
     let (size, mut blocks) = (world.size(), vec![1u8; world.size() * BLOCK]);
-    // With counts of their own the blocks go through the pairs' rings, and without through the shared buffer.
+    // The call with counts sends a message between every pair.
     let counts = vec![BLOCK; size];
     for counts in [None, Some([&counts[..], &counts[..]])] {
         world.run(Collective::AllToAll { counts }, &blocks.clone(), &mut blocks)?;
